@@ -1,0 +1,1 @@
+"""Measurements of learning, speed and durability. `docs/benchmarks.md` has the commands."""

@@ -1,0 +1,57 @@
+"""Meta-reinforcement learning on TensorFlow 2 and Keras 3."""
+
+import importlib
+import os
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from metarl_tf.batches import EpisodeBatch as EpisodeBatch
+    from metarl_tf.batches import StepType as StepType
+    from metarl_tf.batches import TimeStep as TimeStep
+    from metarl_tf.deploy import load_agent as load_agent
+    from metarl_tf.deploy import load_policy as load_policy
+    from metarl_tf.experiment import wrap_experiment as wrap_experiment
+    from metarl_tf.metrics import log_multitask_performance as log_multitask_performance
+    from metarl_tf.metrics import log_performance as log_performance
+    from metarl_tf.runtime import configure as configure
+    from metarl_tf.seeding import set_seed as set_seed
+    from metarl_tf.specs import EnvSpec as EnvSpec
+    from metarl_tf.specs import InOutSpec as InOutSpec
+    from metarl_tf.trainer import TFTrainer as TFTrainer
+    from metarl_tf.trainer import Trainer as Trainer
+
+__version__ = '0.1.0'
+
+# TensorFlow reads these as it loads. oneDNN's kernels announce themselves on stderr at any log
+# level, and are no faster at the sizes of RL's networks.
+os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
+os.environ.setdefault('TF_ENABLE_ONEDNN_OPTS', '0')
+
+# Names load on first use, because importing TensorFlow takes seconds.
+_HOMES = {
+    'EnvSpec': 'specs',
+    'EpisodeBatch': 'batches',
+    'InOutSpec': 'specs',
+    'StepType': 'batches',
+    'TFTrainer': 'trainer',
+    'TimeStep': 'batches',
+    'Trainer': 'trainer',
+    'configure': 'runtime',
+    'load_agent': 'deploy',
+    'load_policy': 'deploy',
+    'log_multitask_performance': 'metrics',
+    'log_performance': 'metrics',
+    'set_seed': 'seeding',
+    'wrap_experiment': 'experiment',
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+    return getattr(importlib.import_module(f'{__name__}.{_HOMES[name]}'), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *_HOMES]

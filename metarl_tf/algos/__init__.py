@@ -1,0 +1,8 @@
+"""The algorithms."""
+
+from metarl_tf.algos.algorithm import Algorithm
+from metarl_tf.algos.ppo import PPO
+from metarl_tf.algos.rl2 import RL2PPO, RL2TRPO
+from metarl_tf.algos.trpo import TRPO
+
+__all__ = ['PPO', 'RL2PPO', 'RL2TRPO', 'TRPO', 'Algorithm']

@@ -1,0 +1,54 @@
+"""What the trainer expects of an algorithm."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.protocols import TrainerServices
+from metarl_tf.sampler import DefaultWorker, LocalSampler
+from metarl_tf.saving import Saveable
+
+
+class Algorithm(Saveable):
+    """A subclass sets `policy`, defines `train`, and lists the rest of its state in `saved`.
+
+    Constructor arguments are saved with their own state, so the policy need not be listed.
+
+    Attributes:
+        policy: What is trained, sampled and deployed.
+        sampler: A sampler that the user built, if any.
+        worker_class: The default worker. One that the user gives must be a subclass of it.
+        worker_args: Arguments that the worker must have.
+        n_envs: The number of env slots, if the algorithm fixes it.
+        max_episode_length: The algorithm's time limit; after `setup`, the one that applies.
+        episodes_per_trial: The episodes through which the policy keeps its memory.
+        task_sampler: The training tasks of a meta-algorithm.
+        meta_evaluator: What measures a meta-algorithm while it trains.
+        wrappers: After `setup`, a description of the transforms on the training env.
+    """
+
+    policy: Any
+    sampler: LocalSampler | None = None
+    worker_class: type[DefaultWorker] = DefaultWorker
+    worker_args: Mapping[str, Any] = MappingProxyType({})
+    n_envs: int | None = None
+    max_episode_length: int | None = None
+    episodes_per_trial = 1
+    task_sampler: Any = None
+    meta_evaluator: Any = None
+    wrappers: str | None = None
+
+    def setup(self, sampler: LocalSampler) -> None:
+        """Meet the sampler that the trainer will use, and refuse an env that does not fit."""
+        self.max_episode_length = sampler.env_spec.max_episode_length
+        self.wrappers = describe_transforms(sampler.probe().transforms)
+        if self.meta_evaluator is not None:
+            self.meta_evaluator.check(self)
+
+    def check_batch_size(self, batch_size: int | None) -> None:
+        """Refuse a `batch_size` of `TFTrainer.train` that the algorithm cannot work with."""
+
+    def train(self, trainer: TrainerServices) -> Any:
+        """Do one epoch's work for each item of `trainer.step_epochs()`."""
+        raise NotImplementedError

@@ -1,0 +1,70 @@
+"""Proximal policy optimisation (Schulman et al. 2017), with the clipped objective."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from metarl_tf import checks, seeding
+from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
+from metarl_tf.algos.sequences import Layout
+from metarl_tf.baselines import Baseline
+from metarl_tf.ops.losses import clipped_surrogate
+from metarl_tf.optimizers import FirstOrderOptimizer
+from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
+from metarl_tf.policies import Policy
+from metarl_tf.sampler import LocalSampler
+
+_FEEDFORWARD = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
+_RECURRENT = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
+
+
+class PPO(PolicyGradient):
+    """Several passes of minibatch gradient steps on each batch, with the ratio clipped.
+
+    Args:
+        lr_clip_range: The likelihood ratio gains nothing beyond 1 plus or minus this.
+        optimizer: `FirstOrderOptimizer` or a subclass.
+        optimizer_args: Its arguments. By default the gradient's norm is clipped to 0.5, and there
+            are 10 passes of 16 minibatches at a rate of 5e-4; for a policy with memory, 4 passes
+            of 2 at 1.5e-3.
+        **kwargs: These and the first four are the arguments of `PolicyGradient`.
+    """
+
+    trains_value_head = True
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: Policy,
+        baseline: Baseline | None = None,
+        sampler: LocalSampler | None = None,
+        *,
+        lr_clip_range: float = 0.2,
+        optimizer: type[FirstOrderOptimizer] | None = None,
+        optimizer_args: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(env_spec, policy, baseline, sampler, **kwargs)
+        self.lr_clip_range = checks.positive('lr_clip_range', lr_clip_range)
+        optimizer_class = check_optimizer(self, optimizer, FirstOrderOptimizer)
+        defaults = {'max_grad_norm': 0.5} | (_RECURRENT if policy.state_size else _FEEDFORWARD)
+        self.optimizer = optimizer_class(**optimizer_class.settings(optimizer_args, defaults))
+        if policy.state_size and self.optimizer.minibatch_steps:
+            raise ValueError(
+                'minibatch_steps would cut up the sequences that a policy with memory learns from. '
+                'Use batch_size, which counts whole episodes or trials, or n_minibatches.'
+            )
+        self.optimizer.build(self.variables)
+        self.record(optimizer_args=self.optimizer.arguments)
+
+    def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        """Return each step's clipped objective."""
+        return clipped_surrogate(ratio, advantages, self.lr_clip_range)
+
+    def _plan(self, layout: Layout) -> Plan:
+        rng = seeding.generator(self.seed, 'minibatches', self.optimizer.updates)
+        return self.optimizer.plan(layout.trained, layout.owners, rng, layout.most_trained)
+
+    def _update(self, rows: Rows, plan: Plan) -> Metrics:
+        return self.optimizer.minimize(self.loss, rows, plan)

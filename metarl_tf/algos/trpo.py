@@ -1,0 +1,52 @@
+"""Trust region policy optimisation (Schulman et al. 2015)."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from metarl_tf import checks
+from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
+from metarl_tf.baselines import Baseline
+from metarl_tf.optimizers import ConjugateGradientOptimizer
+from metarl_tf.optimizers.first_order import Metrics, Rows
+from metarl_tf.policies import Policy
+from metarl_tf.sampler import LocalSampler
+
+
+class TRPO(PolicyGradient):
+    """One natural-gradient step on each batch, within a bound on the mean KL divergence.
+
+    Args:
+        max_kl_step: The bound.
+        optimizer: `ConjugateGradientOptimizer` or a subclass.
+        optimizer_args: Its arguments.
+        **kwargs: These and the first four are the arguments of `PolicyGradient`.
+    """
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: Policy,
+        baseline: Baseline | None = None,
+        sampler: LocalSampler | None = None,
+        *,
+        max_kl_step: float = 0.01,
+        optimizer: type[ConjugateGradientOptimizer] | None = None,
+        optimizer_args: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(env_spec, policy, baseline, sampler, **kwargs)
+        self.max_kl_step = checks.positive('max_kl_step', max_kl_step)
+        optimizer_class = check_optimizer(self, optimizer, ConjugateGradientOptimizer)
+        settings = checks.keywords('optimizer_args', optimizer_args, optimizer_class)
+        self.optimizer = optimizer_class(**settings)
+        self.record(optimizer_args=self.optimizer.arguments)
+
+    def _update(self, rows: Rows, plan: None) -> Metrics:
+        def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
+            loss, metrics = self.loss(rows)
+            return loss, metrics['KL']
+
+        step = self.optimizer.minimize(loss_and_divergence, self.max_kl_step, self.variables)
+        return self.loss(rows)[1] | step

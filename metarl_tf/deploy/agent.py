@@ -1,0 +1,144 @@
+"""A policy with the transforms that it was trained through, acting on one bare env."""
+
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from metarl_tf import checks, seeding, spaces
+from metarl_tf.deploy.export import export_step
+from metarl_tf.envs.rl2_env import RL2Inputs
+from metarl_tf.envs.transform import Transform
+
+
+class Agent:
+    """What `load_agent` returns. Call `act` and `observe` in turn, and `new_task` between tasks.
+
+    An episode ends when `observe` is told so. On an env with no time limit of its own, it also ends
+    when the env is reset after exactly as many steps as the limit in training.
+
+    Attributes:
+        policy: The Keras model. The agent acts on the weights that it had at the last `new_task`.
+        env_spec: The spaces of the env that it expects.
+        deterministic: Whether it takes the mode of the distribution. This may change at any step.
+    """
+
+    _state: np.ndarray
+    _at_limit: np.ndarray | None
+
+    def __init__(
+        self,
+        policy: Any,
+        transforms: Sequence[Transform],
+        *,
+        keeps_memory: bool,
+        max_episode_length: int,
+        deterministic: bool,
+        seed: int | None,
+    ) -> None:
+        self.policy, self.deterministic = policy, deterministic
+        self.env_spec = transforms[-1].inner if transforms else policy.env_spec
+        self._transforms, self._keeps_memory = transforms, keeps_memory
+        self._max_episode_length = max_episode_length
+        self._needs_outcomes = any(isinstance(transform, RL2Inputs) for transform in transforms)
+        for transform in transforms:
+            transform.share(policy.statistics)
+        self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
+        self._n_tasks = 0
+        self.new_task()
+
+    def new_task(self, task: int | None = None, *, seed: int | None = None) -> None:
+        """Forget the last task.
+
+        Args:
+            task: For agents that are told their task. One that infers it refuses this.
+            seed: Seeds the sampling; a `noise_seed` of an evaluation repeats that trial's noise.
+        """
+        if task is not None:
+            raise ValueError('This agent has no tasks or skills to choose from: call new_task().')
+        seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
+        self._n_tasks += 1
+        self._actor = self.policy.actor()
+        self._noise, self._no_noise = self._actor.noise(seed), self._actor.noise(None)
+        self._awaits_outcome = False
+        self._forget()
+        self.new_episode()
+
+    def new_episode(self) -> None:
+        """Tell the agent of a reset that `observe` was not told of."""
+        self._steps, self._at_limit = 0, None
+        for transform in self._transforms:
+            transform.new_episode()
+        if not self._keeps_memory:
+            self._forget()
+
+    def act(self, observation: Any) -> Any:
+        """Return the action for an observation, in the env's units and within its bounds."""
+        if self._awaits_outcome and self._needs_outcomes:
+            raise RuntimeError(
+                'This agent learns from what its actions bring, so call observe(next_observation, '
+                'reward, terminated, truncated) after each act.'
+            )
+        flat = self._flatten(observation)
+        if self._at_limit is not None and not np.array_equal(flat, self._at_limit):
+            self.new_episode()
+        for transform in reversed(self._transforms):
+            observation = transform.observation(observation)
+        spec = self.policy.env_spec
+        inputs = spaces.network_input(spec.observation_space, [observation])
+        noise = next(self._no_noise if self.deterministic else self._noise)
+        actions, self._state, _ = self._actor.step(inputs, self._state, noise[None])
+        action = spaces.clip(spec.action_space, actions)[0]
+        for transform in self._transforms:
+            action = transform.action(action)
+        self._awaits_outcome, self._at_limit = True, None
+        return action
+
+    def observe(
+        self, next_observation: Any, reward: float, terminated: bool, truncated: bool
+    ) -> None:
+        """Tell the agent what its last action brought: the first four results of `env.step`."""
+        if not self._awaits_outcome:
+            raise RuntimeError('observe reports on an action, so call act first.')
+        reward, done = float(reward), bool(terminated or truncated)
+        if not math.isfinite(reward):
+            raise ValueError(f'The reward must be finite, but got {reward}.')
+        for transform in reversed(self._transforms):
+            reward = transform.outcome(reward, done)
+        self._awaits_outcome = False
+        self._steps += 1
+        if done:
+            self.new_episode()
+        elif self._steps == self._max_episode_length:
+            self._at_limit = self._flatten(next_observation)
+
+    def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
+        """Write one step of the agent, for use without this library. See `docs/deployment.md`.
+
+        Args:
+            path: The folder or file to write.
+            format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
+        """
+        export_step(
+            path, format, self.policy, self._transforms, self._keeps_memory, self.deterministic
+        )
+
+    def _forget(self) -> None:
+        self._state = np.zeros((1, self._actor.state_size), np.float32)
+        for transform in self._transforms:
+            transform.new_trial()
+
+    def _flatten(self, observation: Any) -> np.ndarray:
+        space = self.env_spec.observation_space
+        try:
+            flat = space.flatten(spaces.snapshot(space, observation))
+        except (TypeError, ValueError, KeyError, IndexError):
+            flat = None
+        if flat is None or flat.shape != (space.flat_dim,) or not np.isfinite(flat).all():
+            raise ValueError(
+                f'Expected a finite observation of the bare env, from {space}, but got '
+                f'{observation!r}. The agent applies normalize and RL2Env itself.'
+            )
+        return flat

@@ -1,0 +1,65 @@
+"""Reading a policy from a run folder, without running any code that the folder holds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+
+from metarl_tf.deploy.agent import Agent
+from metarl_tf.experiment.snapshot import SnapshotError
+from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
+from metarl_tf.saving.codec import Decoder, UnavailableError
+
+
+def load_policy(
+    run_dir: StrPath, *, epoch: int | str = 'last', custom_objects: Mapping[str, Any] | None = None
+) -> Any:
+    """Return a run's policy as a Keras model, with the statistics of `normalize` in it.
+
+    Args:
+        run_dir: A run folder.
+        epoch: A number of completed epochs, 'last' or 'best'.
+        custom_objects: By name, any Keras classes of your own in the policy's `trunk` or `cell`.
+    """
+    return _open(run_dir, epoch, custom_objects)['policy']
+
+
+def load_agent(
+    run_dir: StrPath,
+    deterministic: bool = True,
+    *,
+    epoch: int | str = 'last',
+    seed: int | None = None,
+    custom_objects: Mapping[str, Any] | None = None,
+) -> Agent:
+    """Return a run's agent, for the env beneath `normalize` and `RL2Env`. Nothing is unpickled.
+
+    Args:
+        run_dir: A run folder.
+        deterministic: Take the mode of the policy's distribution, instead of sampling it.
+        epoch: A number of completed epochs, 'last' or 'best'.
+        seed: Seeds the sampling. By default, the run seed of this process.
+        custom_objects: By name, any Keras classes of your own in the policy's `trunk` or `cell`.
+    """
+    entries = _open(run_dir, epoch, custom_objects)
+    settings = dict(entries['agent'])
+    if wrapper := settings.pop('interfering_wrapper'):
+        raise SnapshotError(
+            f'The policy of {run_dir} was trained with {wrapper} outside normalize or RL2Env. That '
+            'wrapper changes observations or actions, and an agent cannot replay it. Train with it '
+            'inside them, or use load_policy on an env that is wrapped as in training.'
+        )
+    return Agent(entries['policy'], **settings, deterministic=deterministic, seed=seed)
+
+
+def _open(run_dir: StrPath, epoch: int | str, custom_objects: Mapping[str, Any] | None) -> Decoder:
+    entries = open_snapshot(run_dir, epoch).entries(trusted=False)
+    try:
+        with keras.saving.custom_object_scope(dict(custom_objects or {})):
+            entries['policy']
+    except UnavailableError as error:
+        raise SnapshotError(
+            f'The policy of {run_dir} cannot be loaded without running code from the folder: '
+            f'{error}. Pass your Keras classes as custom_objects=, or use TFTrainer.restore.'
+        ) from error
+    return entries

@@ -1,0 +1,120 @@
+"""A point on a plane that must reach a goal which it cannot see."""
+
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf import checks, spaces
+from metarl_tf.envs.tasks import task_value
+from metarl_tf.envs.wrapper import Step
+
+MAX_STEP = 0.1
+
+
+class _Point(gymnasium.Env):
+    """The motion: it starts at the origin, observes its position, and moves up to 0.1 an axis."""
+
+    def __init__(self, goal: Any, max_episode_length: int) -> None:
+        self.max_episode_length = checks.count('max_episode_length', max_episode_length)
+        self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
+        self.action_space = spaces.Box(-MAX_STEP, MAX_STEP, (2,))
+        self.position, self.elapsed_steps = (0.0, 0.0), 0
+        self.set_task({'goal': goal})
+
+    def set_task(self, task: dict[str, Any]) -> None:
+        """Switch to a task, `{'goal': (x, y)}`."""
+        self.goal = task_value(task, 'goal', (2,))
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start an episode."""
+        super().reset(seed=seed)
+        self.position, self.elapsed_steps = (0.0, 0.0), 0
+        return np.zeros(2, np.float32), {}
+
+    def step(self, action: Any) -> Step:
+        """Move. `info['success']` says whether the point is at the goal."""
+        dx, dy = np.asarray(action).tolist()
+        x, y = self.position
+        self.position = (
+            x + min(max(dx, -MAX_STEP), MAX_STEP),
+            y + min(max(dy, -MAX_STEP), MAX_STEP),
+        )
+        self.elapsed_steps += 1
+        reward, success, terminated = self._score(math.dist(self.position, self.goal.tolist()))
+        truncated = self.elapsed_steps >= self.max_episode_length and not terminated
+        observation = np.array(self.position, np.float32)
+        return observation, reward, terminated, truncated, {'success': success}
+
+    def _score(self, distance: float) -> tuple[float, bool, bool]:
+        """Return the reward, whether this is a success, and whether the episode terminates."""
+        raise NotImplementedError
+
+
+class PointEnv(_Point):
+    """The reward is minus the distance to the goal. Success is being within 0.141 of it.
+
+    Args:
+        goal: The goal until `set_task` is called.
+        done_bonus: Added to the reward of a successful step.
+        never_done: Do not end the episode on success.
+        goal_range: Each coordinate of a task's goal is drawn uniformly from this range.
+        max_episode_length: The time limit.
+    """
+
+    def __init__(
+        self,
+        goal: Any = (1.0, 1.0),
+        done_bonus: float = 0.0,
+        never_done: bool = False,
+        *,
+        goal_range: tuple[float, float] = (-2, 2),
+        max_episode_length: int = 100,
+    ) -> None:
+        super().__init__(goal, max_episode_length)
+        self.done_bonus = checks.number('done_bonus', done_bonus)
+        self.never_done = never_done
+        self.goal_range = checks.interval('goal_range', goal_range)
+
+    def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
+        """Draw tasks."""
+        return [{'goal': goal} for goal in self.np_random.uniform(*self.goal_range, (num_tasks, 2))]
+
+    def _score(self, distance: float) -> tuple[float, bool, bool]:
+        success = distance < math.sqrt(2) * MAX_STEP
+        return self.done_bonus * success - distance, success, success and not self.never_done
+
+
+class SparsePointEnv(_Point):
+    """The goal lies on a half-circle, and the reward is 1 near it and 0 elsewhere.
+
+    Args:
+        goal: The goal until `set_task` is called.
+        goal_radius: The reward is paid within this distance of the goal.
+        angle_range: A task's goal is at distance 1, at an angle drawn uniformly from this range.
+        max_episode_length: The time limit.
+    """
+
+    def __init__(
+        self,
+        goal: Any = (0.0, 1.0),
+        *,
+        goal_radius: float = 0.2,
+        angle_range: tuple[float, float] = (0, math.pi),
+        max_episode_length: int = 20,
+    ) -> None:
+        super().__init__(goal, max_episode_length)
+        self.goal_radius = checks.positive('goal_radius', goal_radius)
+        self.angle_range = checks.interval('angle_range', angle_range)
+
+    def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
+        """Draw tasks."""
+        angles = self.np_random.uniform(*self.angle_range, num_tasks)
+        return [{'goal': np.array([math.cos(angle), math.sin(angle)])} for angle in angles]
+
+    def _score(self, distance: float) -> tuple[float, bool, bool]:
+        success = distance < self.goal_radius
+        return float(success), success, False

@@ -1,0 +1,96 @@
+"""What the library's wrappers share, and the plainest of them."""
+
+import dataclasses
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.spaces import to_gymnasium
+from metarl_tf.specs import EnvSpec, as_env_spec, layers, smallest_limit
+
+Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class Wrapper(gymnasium.Wrapper):
+    """A Gymnasium wrapper whose `spec` is an `EnvSpec`.
+
+    Public attributes that it lacks, such as `sample_tasks` and `set_task`, are looked up in the
+    layers beneath it, through other people's wrappers too.
+    """
+
+    def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
+        super().__init__(env)
+        self.env_spec = spec
+        self.observation_space = to_gymnasium(spec.observation_space)
+        self.action_space = to_gymnasium(spec.action_space)
+
+    @property
+    def spec(self) -> EnvSpec:  # type: ignore[override]
+        """The spaces, as akro's, and the smallest time limit of this layer and those beneath."""
+        return self.env_spec
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith('_') or name in ('env', 'env_spec', 'saved'):
+            raise AttributeError(name)
+        return find_attribute(self.env, name)
+
+
+class GymEnv(Wrapper):
+    """Gives a Gymnasium env an `EnvSpec` and, if asked, a time limit.
+
+    Args:
+        env: An env, or the id of a registered one.
+        max_episode_length: A time limit. The env's own applies instead if it is smaller.
+        **make_args: With an id, more arguments for `gymnasium.make`.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env | str, *, max_episode_length: int | None = None, **make_args: Any
+    ) -> None:
+        if isinstance(env, str):
+            env = gymnasium.make(env, **({'disable_env_checker': True} | make_args))
+        elif make_args:
+            raise TypeError(f'GymEnv takes {", ".join(make_args)} only with an id, not an env.')
+        spec = spec_of(env)
+        limit = smallest_limit(max_episode_length, spec.max_episode_length)
+        super().__init__(env, dataclasses.replace(spec, max_episode_length=limit))
+        self.elapsed_steps = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode."""
+        self.elapsed_steps = 0
+        return self.env.reset(seed=seed, options=options)
+
+    def step(self, action: Any) -> Step:
+        """Take a step. An episode that terminates is never also truncated."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self.elapsed_steps += 1
+        truncated = truncated or self.elapsed_steps == self.env_spec.max_episode_length
+        return (
+            observation,
+            float(reward),
+            bool(terminated),
+            bool(truncated and not terminated),
+            info,
+        )
+
+
+def spec_of(env: Any) -> EnvSpec:
+    """Return the spec of something that must be a Gymnasium env."""
+    if not isinstance(env, gymnasium.Env):
+        remedy = ' Build it first.' if callable(env) else ''
+        remedy = f' Use GymEnv({env!r}).' if isinstance(env, str) else remedy
+        raise TypeError(f'env must be an instance of gymnasium.Env, but got {env!r}.{remedy}')
+    return as_env_spec(env)
+
+
+def find_attribute(env: Any, name: str) -> Any:
+    """Return an attribute of the outermost layer that has it."""
+    for layer in layers(env):
+        try:
+            return getattr(layer, name)
+        except AttributeError:
+            continue
+    raise AttributeError(f'Neither {env} nor any layer beneath it has the attribute {name!r}.')

@@ -1,0 +1,27 @@
+"""Launchers, run folders and snapshots; also the task samplers and the meta-evaluator."""
+
+from metarl_tf.experiment import deterministic, task_sampler
+from metarl_tf.experiment.launcher import wrap_experiment
+from metarl_tf.experiment.snapshot import SnapshotError
+from metarl_tf.experiment.snapshotter import SnapshotConfig, Snapshotter
+from metarl_tf.sampler import (
+    ConstructEnvsSampler,
+    EnvPoolSampler,
+    FixedTaskSampler,
+    MetaEvaluator,
+    SetTaskSampler,
+)
+
+__all__ = [
+    'ConstructEnvsSampler',
+    'EnvPoolSampler',
+    'FixedTaskSampler',
+    'MetaEvaluator',
+    'SetTaskSampler',
+    'SnapshotConfig',
+    'SnapshotError',
+    'Snapshotter',
+    'deterministic',
+    'task_sampler',
+    'wrap_experiment',
+]

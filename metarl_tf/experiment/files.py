@@ -1,0 +1,33 @@
+"""Writes that survive a kill or a power cut."""
+
+import os
+from pathlib import Path
+
+
+def write_synced(path: Path, data: bytes, mode: str = 'wb') -> None:
+    """Write or append, and wait until the data is on the disk."""
+    with path.open(mode) as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def replace_synced(path: Path, data: bytes) -> None:
+    """Give a file new contents, such that it is never seen with only part of them."""
+    partial = path.with_name(f'.{path.name}.partial')
+    try:
+        write_synced(partial, data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Wait until a folder's list of names is on the disk, where the system allows that."""
+    if os.name == 'posix':
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

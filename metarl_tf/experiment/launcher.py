@@ -1,0 +1,93 @@
+"""`wrap_experiment`, which gives each call of a launcher a run folder of its own."""
+
+import functools
+import inspect
+import itertools
+import re
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from metarl_tf import checks
+from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath
+
+
+@dataclass(frozen=True)
+class ExperimentContext(SnapshotConfig):
+    """What a launcher gets as its first argument, to hand to `TFTrainer`.
+
+    Attributes:
+        parameters: The launcher's other arguments, which go into `variant.json`.
+    """
+
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+
+
+def wrap_experiment(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Decorate a launcher, `f(ctxt, ...)`, so that it is called without its first argument.
+
+    Use it bare or with options. A call can override the options with a dict as its only positional
+    argument: `launcher({'log_dir': 'runs/a'}, seed=2)`.
+
+    Args:
+        function: The launcher.
+        **options: `name` (by default the function's), `prefix` ('experiment'), `log_dir` (by
+            default `data/local/<prefix>/<name>`), `name_parameters` ('passed' or 'all' adds the
+            launcher's arguments to the name), `snapshot_mode`, `snapshot_gap`, and
+            `use_existing_dir`. Unless that is true, a folder in use gets a suffix: `_1`, `_2`...
+    """
+    _check_options(options)
+    if function is None:
+        return functools.partial(wrap_experiment, **options)
+    signature = inspect.signature(function)
+    if not signature.parameters:
+        raise TypeError(f'{function.__name__} must take the context, ctxt, as its first argument.')
+
+    @functools.wraps(function)
+    def launch(overrides: Mapping[str, Any] | None = None, /, **kwargs: Any) -> Any:
+        if not isinstance(overrides, Mapping | None):
+            raise TypeError(f'Pass the arguments of {function.__name__} by keyword.')
+        bound = signature.bind(None, **kwargs)
+        bound.apply_defaults()
+        every = dict(list(bound.arguments.items())[1:])
+        chosen: dict[str, Any] = {'name': function.__name__} | options | _check_options(overrides)
+        return function(_context(kwargs, every, **chosen), **kwargs)
+
+    return launch
+
+
+def _check_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
+    return checks.keywords('wrap_experiment', options, _context)
+
+
+def _context(
+    passed: Mapping[str, Any],
+    every: Mapping[str, Any],
+    /,
+    *,
+    name: str,
+    prefix: str = 'experiment',
+    log_dir: StrPath | None = None,
+    name_parameters: str | None = None,
+    snapshot_mode: str = 'last',
+    snapshot_gap: int = 1,
+    use_existing_dir: bool = False,
+) -> ExperimentContext:
+    SnapshotConfig('', snapshot_mode, snapshot_gap)  # Refused before any folder is made.
+    if name_parameters is not None:
+        kind = checks.choice('name_parameters', name_parameters, ('passed', 'all'))
+        pairs = (passed if kind == 'passed' else every).items()
+        name += ''.join(re.sub(r'[^\w.=+-]', '-', f'_{key}={value}') for key, value in pairs)
+    base = Path('data', 'local', prefix, name) if log_dir is None else Path(log_dir)
+    base = base.expanduser().absolute()
+    for number in itertools.count():
+        folder = base.with_name(f'{base.name}_{number}') if number else base
+        try:
+            folder.mkdir(parents=True, exist_ok=use_existing_dir)
+            break
+        except FileExistsError:
+            # An empty folder that the user named was made for this run.
+            if log_dir is not None and not number and folder.is_dir() and not any(folder.iterdir()):
+                break
+    return ExperimentContext(str(folder), snapshot_mode, snapshot_gap, every)

@@ -1,0 +1,68 @@
+"""What a run shows on the screen."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+import dowel
+from tqdm import tqdm
+
+
+class Screen(dowel.LogOutput):
+    """A progress bar on a terminal, and one plain line an epoch anywhere else.
+
+    Args:
+        done: The epochs that are already done.
+        total: The epochs of the whole run.
+        silent: Show nothing.
+    """
+
+    def __init__(self, done: int, total: int, silent: bool) -> None:
+        self._total, self._silent = total, silent
+        self._seconds: float | None = None
+        self._first = done + 1
+        self._bar = tqdm(
+            initial=done,
+            total=total,
+            file=sys.stdout,
+            disable=silent or not sys.stdout.isatty(),
+            dynamic_ncols=True,
+            bar_format='epoch {n}/{total} |{bar}| {desc}',
+        )
+
+    @property
+    def types_accepted(self) -> tuple[type, ...]:
+        """Messages, which are shown, and tables, of which `show` gives a summary."""
+        return (str, dowel.TabularInput)
+
+    def record(self, data: Any, prefix: str = '') -> None:
+        """Show a message, unless the user's own `dowel.StdOutput` will."""
+        if isinstance(data, str) and not (
+            self._silent or dowel.logger.has_output_type(dowel.StdOutput)
+        ):
+            tqdm.write(prefix + data, file=sys.stdout)
+            sys.stdout.flush()
+
+    def show(self, done: int, metrics: Mapping[str, Any]) -> str:
+        """Show the end of an epoch, and return the same as one line."""
+        # A running mean, which starts again after the first epoch, since that one compiles.
+        seconds = metrics['Time/Epoch']
+        if self._seconds is not None and done > self._first + 1:
+            seconds = 0.9 * self._seconds + 0.1 * seconds
+        self._seconds = seconds
+        summary = (
+            f'return {metrics["Evaluation/AverageReturn"]:.4g}, '
+            f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s, '
+            f'{tqdm.format_interval(seconds * (self._total - done))} left'
+        )
+        line = f'epoch {done}/{self._total}: {summary}'
+        if not self._bar.disable:
+            self._bar.set_description_str(summary, refresh=False)
+            self._bar.update()
+        elif not self._silent:
+            print(line, flush=True)
+        return line
+
+    def close(self) -> None:
+        """Leave the bar as it stands."""
+        self._bar.close()

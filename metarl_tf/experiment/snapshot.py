@@ -1,0 +1,144 @@
+"""One snapshot: a folder with a manifest, arrays, and users' pickles. See `docs/snapshots.md`."""
+
+import hashlib
+import io
+import itertools
+import json
+import shutil
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import metarl_tf
+from metarl_tf.experiment.files import sync_folder, write_synced
+from metarl_tf.saving.codec import Decoder, Encoder
+
+FORMAT_VERSION = 1
+MANIFEST, ARRAYS, PICKLES = 'manifest.json', 'arrays.npz', 'objects.pkl'
+PARTIAL = '.partial'
+
+
+class SnapshotError(ValueError):
+    """A run cannot be loaded."""
+
+
+class DamagedSnapshotError(SnapshotError):
+    """One of a snapshot's files is not as it was written."""
+
+
+class Contents:
+    """Named entries, encoded as they stand now, to be written now or later.
+
+    Attributes:
+        failures: Why each object that could not be stored was left out, by its path.
+    """
+
+    def __init__(self, entries: Mapping[str, Any]) -> None:
+        self._encoder = Encoder()
+        self._nodes = self._encoder.entries(entries)
+        self.failures = self._encoder.failures
+
+    def write(self, folder: Path, **facts: Any) -> None:
+        """Create a snapshot that, whatever happens, is either whole and on the disk or absent."""
+        pickles = self._encoder.pickles
+        files = {ARRAYS: _archive(self._encoder.arrays), PICKLES: b''.join(pickles)}
+        manifest = {
+            'format_version': FORMAT_VERSION,
+            'library_version': metarl_tf.__version__,
+            **facts,
+            'files': {name: _digest(data) for name, data in files.items()},
+            'pickle_offsets': [0, *itertools.accumulate(map(len, pickles))],
+            'entries': self._nodes,
+        }
+        manifest['checksum'] = _checksum(manifest)
+        files[MANIFEST] = json.dumps(manifest).encode()
+
+        partial = folder.with_name(PARTIAL)
+        shutil.rmtree(partial, ignore_errors=True)
+        try:
+            partial.mkdir(parents=True)
+            for name, data in files.items():
+                write_synced(partial / name, data)
+            sync_folder(partial)
+            partial.rename(folder)
+            sync_folder(folder.parent)
+        finally:
+            shutil.rmtree(partial, ignore_errors=True)
+
+
+class Snapshot:
+    """A snapshot whose manifest and arrays have been read and found whole.
+
+    Args:
+        folder: Its folder.
+        check_pickles: Read and check the file of pickles now, instead of when one is needed.
+    """
+
+    def __init__(self, folder: Path, *, check_pickles: bool = False) -> None:
+        self.folder, self.manifest = folder, _read_manifest(folder / MANIFEST)
+        with np.load(io.BytesIO(self._read(ARRAYS)), allow_pickle=False) as archive:
+            self._arrays = dict(archive)
+        self._pickles = self._read(PICKLES) if check_pickles else None
+
+    def entries(self, *, trusted: bool, replacements: Mapping[str, Any] | None = None) -> Decoder:
+        """Return the entries, built on demand. Only if `trusted` is anything unpickled."""
+        read_pickle = self._read_pickle if trusted else None
+        return Decoder(self.manifest['entries'], self._arrays, read_pickle, replacements)
+
+    def _read_pickle(self, index: int) -> bytes:
+        if self._pickles is None:
+            self._pickles = self._read(PICKLES)
+        start, end = self.manifest['pickle_offsets'][index : index + 2]
+        return self._pickles[start:end]
+
+    def _read(self, name: str) -> bytes:
+        path = self.folder / name
+        data = _read_bytes(path)
+        if _digest(data) != self.manifest['files'][name]:
+            raise DamagedSnapshotError(f'{path} is damaged: it does not match its checksum.')
+        return data
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    data = _read_bytes(path)
+    try:
+        manifest = json.loads(data)
+        version, checksum = int(manifest['format_version']), manifest.pop('checksum', None)
+    except (ValueError, KeyError, TypeError):
+        raise DamagedSnapshotError(f'{path} is damaged: it is not a whole manifest.') from None
+    if version > FORMAT_VERSION:
+        raise SnapshotError(
+            f'{path} has snapshot format {version}, which is newer than the {FORMAT_VERSION} that '
+            f'metarl_tf {metarl_tf.__version__} reads. Upgrade metarl_tf.'
+        )
+    if checksum != _checksum(manifest):
+        raise DamagedSnapshotError(f'{path} is damaged: it does not match its checksum.')
+    return manifest
+
+
+def _read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise DamagedSnapshotError(f'{path} is missing.') from None
+
+
+def _archive(arrays: Mapping[str, np.ndarray]) -> bytes:
+    """Return an `.npz` file. `np.savez` would take some names for its own arguments."""
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, 'w') as archive:
+        for name, array in arrays.items():
+            with archive.open(f'{name}.npy', 'w', force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
+    return file.getvalue()
+
+
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def _checksum(manifest: dict[str, Any]) -> str:
+    return _digest(json.dumps(manifest).encode())

@@ -1,0 +1,176 @@
+"""Which of a run's snapshots are written, kept and loaded."""
+
+import os
+import re
+import shutil
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from metarl_tf import checks
+from metarl_tf.experiment.snapshot import (
+    PARTIAL,
+    Contents,
+    DamagedSnapshotError,
+    Snapshot,
+    SnapshotError,
+)
+from metarl_tf.saving.codec import Decoder
+
+StrPath = str | os.PathLike[str]
+
+SNAPSHOTS = 'snapshots'
+MODES = ('last', 'all', 'gap', 'gap_and_last', 'none')
+_NAME = re.compile(r'(epoch|last|best)_(\d+)(?:\.(\d+))?')
+
+
+@dataclass(frozen=True)
+class SnapshotConfig:
+    """Where a run is written, and which of its snapshots are kept.
+
+    Attributes:
+        snapshot_dir: The run folder.
+        snapshot_mode: 'last' keeps the newest two snapshots, 'all' one for every epoch, 'gap' one
+            for every `snapshot_gap` epochs, and 'gap_and_last' both kinds. All of these keep the
+            best policy so far too. 'none' writes no snapshot.
+        snapshot_gap: The gap of the two modes that have one.
+    """
+
+    snapshot_dir: StrPath
+    snapshot_mode: str = 'last'
+    snapshot_gap: int = 1
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.snapshot_dir, str | os.PathLike):
+            raise TypeError(f'snapshot_dir must be a path, but got {self.snapshot_dir!r}.')
+        checks.choice('snapshot_mode', self.snapshot_mode, MODES)
+        if checks.count('snapshot_gap', self.snapshot_gap) != 1 and 'gap' not in self.snapshot_mode:
+            raise ValueError(
+                f"snapshot_gap has no effect with snapshot_mode='{self.snapshot_mode}'. Choose "
+                "'gap' or 'gap_and_last'."
+            )
+
+
+class Stored(NamedTuple):
+    """A snapshot's folder, and what its name says. These sort from oldest to newest."""
+
+    epoch: int
+    revision: int
+    kind: str
+    folder: Path
+
+
+def stored_snapshots(run_dir: Path, *kinds: str) -> list[Stored]:
+    """Return a run's snapshots of the given kinds, oldest first."""
+    matches = ((_NAME.fullmatch(path.name), path) for path in (run_dir / SNAPSHOTS).glob('*'))
+    return sorted(
+        Stored(int(match[2]), int(match[3] or 0), match[1], path)
+        for match, path in matches
+        if match and match[1] in kinds
+    )
+
+
+def open_snapshot(
+    run_dir: StrPath, epoch: int | str = 'last', check_pickles: bool = False
+) -> Snapshot:
+    """Open the snapshot after `epoch` epochs, the 'last' whole one, or the 'best' policy.
+
+    Damaged snapshots are passed over with a warning, if there is an earlier one to fall back on.
+    """
+    run_dir = Path(run_dir).expanduser()
+    if isinstance(epoch, str):
+        checks.choice('The epoch, if not a number,', epoch, ('last', 'best'))
+    if not run_dir.is_dir():
+        raise FileNotFoundError(
+            f'There is no folder {run_dir}. Give the snapshot_dir of a run: the folder that holds '
+            'its progress.csv.'
+        )
+    kinds = ('best',) if epoch == 'best' else ('epoch', 'last')
+    while True:
+        listed = stored_snapshots(run_dir, *kinds)
+        candidates = [stored for stored in listed if epoch in ('last', 'best', stored.epoch)]
+        if not candidates:
+            raise SnapshotError(_why_none(run_dir, epoch, listed))
+        faults = []
+        for stored in reversed(candidates):
+            try:
+                snapshot = Snapshot(stored.folder, check_pickles=check_pickles)
+            except DamagedSnapshotError as error:
+                faults.append(str(error))
+                continue
+            if faults:
+                warnings.warn(f'{" ".join(faults)} Falling back on {stored.folder}.', stacklevel=3)
+            return snapshot
+        # A live run may have replaced them all while they were being read.
+        if stored_snapshots(run_dir, *kinds) == listed:
+            raise SnapshotError(
+                f'{" ".join(faults)} There is no whole snapshot to fall back on: copy the run '
+                'again from where it came, or start a new one.'
+            )
+
+
+def _why_none(run_dir: Path, epoch: int | str, listed: list[Stored]) -> str:
+    if listed:
+        epochs = ', '.join(str(stored.epoch) for stored in listed[-20:])
+        return f'{run_dir} has no snapshot after {epoch!r} epochs. Its latest are after {epochs}.'
+    return (
+        f'{run_dir} holds no {"best policy" if epoch == "best" else "snapshot"}. Give the '
+        "snapshot_dir of a run that has trained with a snapshot_mode other than 'none'."
+    )
+
+
+class Snapshotter:
+    """Writes a run's snapshots, and removes those that its mode does not keep.
+
+    The arguments are those of `SnapshotConfig`. `TFTrainer` has one of its own.
+    """
+
+    def __init__(
+        self, snapshot_dir: StrPath, snapshot_mode: str = 'last', snapshot_gap: int = 1
+    ) -> None:
+        SnapshotConfig(snapshot_dir, snapshot_mode, snapshot_gap)
+        self.snapshot_dir = Path(snapshot_dir).expanduser().absolute()
+        self.snapshot_mode, self.snapshot_gap = snapshot_mode, snapshot_gap
+
+    def kind(self, itr: int) -> str | None:
+        """Return whether the snapshot after `itr` epochs is kept ('epoch'), 'last' or not due."""
+        mode = self.snapshot_mode
+        if mode == 'all' or ('gap' in mode and itr % self.snapshot_gap == 0):
+            return 'epoch'
+        return 'last' if 'last' in mode else None
+
+    def save_snapshot(self, itr: int, params: Mapping[str, Any]) -> None:
+        """Store named objects as the state after `itr` epochs, if the mode calls for that."""
+        if kind := self.kind(itr):
+            contents = Contents(params)
+            for path, reason in contents.failures.items():
+                warnings.warn(f'{path} is left out of the snapshot ({reason}).', stacklevel=2)
+            self.write(contents, itr, kind)
+
+    def load(self, load_dir: StrPath | None = None, itr: int | str = 'last') -> Decoder:
+        """Return a snapshot's objects by name, such as 'algo' and 'policy'. This unpickles.
+
+        Args:
+            load_dir: A run folder that you trust; by default this one.
+            itr: A number of epochs, 'last' or 'best'.
+        """
+        return open_snapshot(load_dir or self.snapshot_dir, itr).entries(trusted=True)
+
+    def write(self, contents: Contents, epoch: int, kind: str, **facts: Any) -> None:
+        """Write a snapshot, and only then remove those that it makes needless."""
+        older = stored_snapshots(
+            self.snapshot_dir, *(['best'] if kind == 'best' else ['epoch', 'last'])
+        )
+        revision = max((s.revision + 1 for s in older if s.epoch == epoch), default=0)
+        name = f'{kind}_{epoch:06}' + (f'.{revision}' if revision else '')
+        contents.write(self.snapshot_dir / SNAPSHOTS / name, epoch=epoch, **facts)
+
+        others = [stored for stored in older if stored.epoch != epoch]
+        for stored in older:
+            # The snapshot before this one stays, to fall back on if this one is ever damaged.
+            spare = stored.kind == 'last' and stored not in others[-1:]
+            if stored.kind == 'best' or stored.epoch == epoch or spare:
+                # Renamed first, so that a kill leaves no half-removed snapshot behind.
+                shutil.rmtree(stored.folder.rename(stored.folder.with_name(PARTIAL)))

@@ -1,0 +1,131 @@
+"""The part of a policy that turns observations and memory into features."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf.networks.memory import KerasCell, NumpyGRU
+from metarl_tf.networks.mlp import MLP, NumpyMLP
+from metarl_tf.spaces import Box
+from metarl_tf.specs import EnvSpec
+
+BodyStep = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Maps [B, O] observations and [B, H] state to [B, F] features and the next state."""
+
+
+class Trunk(keras.layers.Layer):
+    """A user's Keras model, applied to each step's observation.
+
+    The model gets observations in the input shape that it declares, or else in their space's
+    shape. Under `RL2Env` it may declare the shape of the env's own observation, an image say; the
+    previous action, reward and end flag then go around it.
+    """
+
+    saved = ('model',)
+
+    def __init__(self, spec: EnvSpec, model: keras.Layer) -> None:
+        super().__init__()
+        if not isinstance(model, keras.Layer):
+            raise TypeError(f'trunk must be a Keras model or layer, but got {model!r}.')
+        space, self.model = spec.observation_space, model
+        declared = getattr(model, 'input_shape', None) or (None, None)
+        own = space.shape if isinstance(space, Box) else (space.flat_dim,)
+        self.shape: tuple[Any, ...] = tuple(own if None in declared[1:] else declared[1:])
+        self.size = math.prod(self.shape)
+        if space.flat_dim - self.size not in (0, spec.action_space.flat_dim + 2):
+            raise ValueError(
+                f'trunk takes inputs of shape {self.shape}, but observations have shape {own}.'
+            )
+        self.output_size = int(self.call(tf.zeros((1, space.flat_dim))).shape[-1])
+        self.built = True
+
+    def call(self, observations: tf.Tensor) -> tf.Tensor:
+        """Map [..., O] to [..., output_size]."""
+        encoded = self.model(tf.reshape(observations[..., : self.size], (-1, *self.shape)))
+        shape = tf.concat([tf.shape(observations)[:-1], [math.prod(encoded.shape[1:])]], 0)
+        encoded = tf.reshape(tf.cast(encoded, tf.float32), shape)
+        return tf.concat([encoded, observations[..., self.size :]], -1)
+
+
+class Body(keras.layers.Layer):
+    """observation -> trunk -> encoder -> memory -> features. The trunk and memory are optional.
+
+    Args:
+        input_size: O.
+        trunk: A user's model.
+        encoder: Built-in layers.
+        memory: A `GRU` or a `KerasCell`.
+        skip: Make the features [memory's output, encoder's output], not the first alone.
+    """
+
+    saved = ('trunk', 'encoder', 'memory')
+
+    def __init__(
+        self,
+        input_size: int,
+        trunk: Trunk | None,
+        encoder: MLP,
+        memory: Any = None,
+        skip: bool = False,
+    ) -> None:
+        super().__init__()
+        self.input_size, self.skip = input_size, skip
+        self.trunk, self.encoder, self.memory = trunk, encoder, memory
+        self.state_size = 0 if memory is None else memory.state_size
+        self.output_size = (memory or encoder).output_size + skip * encoder.output_size
+        self.is_builtin = trunk is None and not isinstance(memory, KerasCell)
+        self._traced_step: Any = None
+        self.built = True
+
+    def call(self, observations: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the features and last state, for one step, [B, O], or sequences, [N, T, O]."""
+        encoded = self.encoder(observations if self.trunk is None else self.trunk(observations))
+        if self.memory is None:
+            return encoded, state
+        remembered, state = self.memory(encoded, state)
+        return tf.concat([remembered, encoded], -1) if self.skip else remembered, state
+
+    def to_numpy(self) -> BodyStep:
+        """Return one step as a function of arrays: NumPy if all parts are built in."""
+        if self.is_builtin:
+            memory = None if self.memory is None else self.memory.to_numpy()
+            return NumpyBody(self.encoder.to_numpy(), memory, self.skip)
+        if self._traced_step is None:
+            specs = [tf.TensorSpec((None, size)) for size in (self.input_size, self.state_size)]
+            self._traced_step = _TracedStep(tf.function(self.call).get_concrete_function(*specs))
+        return self._traced_step
+
+
+@dataclass(frozen=True)
+class NumpyBody:
+    """The twin of a `Body` of built-in parts."""
+
+    encoder: NumpyMLP
+    memory: NumpyGRU | None
+    skip: bool
+
+    def __call__(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features and the next state."""
+        encoded = self.encoder(observations)
+        if self.memory is None:
+            return encoded, state
+        state = self.memory(encoded, state)
+        return np.concatenate([state, encoded], 1) if self.skip else state, state
+
+
+@dataclass(frozen=True)
+class _TracedStep:
+    function: Any
+
+    def __call__(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        features, next_state = self.function(tf.constant(observations), tf.constant(state))
+        return features.numpy(), next_state.numpy()

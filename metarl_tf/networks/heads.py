@@ -1,0 +1,189 @@
+"""The part of a policy that turns features into a distribution over actions.
+
+Sampling is a function of the distribution's parameters and explicit noise. Zero noise gives the
+mode.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+
+from metarl_tf import checks, spaces
+from metarl_tf.networks.initializers import small
+from metarl_tf.networks.mlp import MLP, NumpyMLP
+
+Parameters = dict[str, Any]
+
+
+class GaussianHead(keras.layers.Layer):
+    """A diagonal Gaussian over a Box.
+
+    The network works in units where a finite Box is [-1, 1], so deviations and entropies mean the
+    same on every env, with or without `normalize`. The `mean` and `log_std` that come out are in
+    the env's units. `GaussianMLPPolicy` describes the arguments.
+    """
+
+    saved = ('hidden', 'mean_layer', 'std_layer', 'log_std')
+
+    def __init__(
+        self,
+        space: spaces.Box,
+        hidden: MLP,
+        *,
+        output_nonlinearity: str,
+        output_w_init: Any,
+        output_b_init: Any,
+        learn_std: bool,
+        std_share_network: bool,
+        init_std: float,
+        min_std: float | None,
+        max_std: float | None,
+    ) -> None:
+        super().__init__()
+        low = 0.0 if min_std is None else checks.positive('min_std', min_std)
+        high = math.inf if max_std is None else checks.positive('max_std', max_std)
+        init_std = checks.number('init_std', checks.positive('init_std', init_std), low, high)
+        if std_share_network and not learn_std:
+            raise ValueError('std_share_network learns the deviation, so it needs learn_std=True.')
+        self.center, self.scale = spaces.center_and_scale(space)
+        self.log_bounds = (math.log(max(low, 1e-30)), math.log(high))
+        self.noise_size = size = space.flat_dim
+        self.hidden, width = hidden, hidden.output_size
+        w_init = output_w_init or small()
+        self.mean_layer = MLP(width, [size], output_nonlinearity, w_init, output_b_init)
+        self.std_layer = MLP(width, [size], w_init=w_init) if std_share_network else None
+        initial = keras.initializers.Constant(math.log(init_std))
+        self.log_std = self.add_weight((size,), initial, trainable=learn_std, name='log_std')
+        self.built = True
+
+    def call(self, features: tf.Tensor) -> Parameters:
+        """Map [..., F] to `mean` and `log_std`, each [..., A]."""
+        hidden = self.hidden(features)
+        mean = self.mean_layer(hidden)
+        shift = tf.zeros_like(mean) if self.std_layer is None else self.std_layer(hidden)
+        log_std = tf.clip_by_value(self.log_std + shift, *self.log_bounds)
+        return {'mean': mean * self.scale + self.center, 'log_std': log_std + np.log(self.scale)}
+
+    def distribution(self, parameters: Parameters) -> Any:
+        """Return the distribution of flat actions."""
+        normal = tfp.distributions.Normal(parameters['mean'], tf.exp(parameters['log_std']))
+        return tfp.distributions.Independent(normal, 1)
+
+    def entropy(self, distribution: Any) -> tf.Tensor:
+        """Return the entropy in the network's units."""
+        return distribution.entropy() - np.log(self.scale).sum()
+
+    def events(self, actions: np.ndarray) -> np.ndarray:
+        """Return [S, ...] actions as `distribution` takes them."""
+        return actions.reshape(len(actions), -1).astype(np.float32)
+
+    def sample(self, parameters: Parameters, noise: tf.Tensor) -> tf.Tensor:
+        """Return flat actions, given standard normal noise."""
+        return parameters['mean'] + tf.exp(parameters['log_std']) * noise
+
+    def to_numpy(self, space: spaces.Box) -> 'NumpyGaussianHead':
+        """Return the twin, with the present weights."""
+        std_layer = None if self.std_layer is None else self.std_layer.to_numpy()
+        return NumpyGaussianHead(
+            self.hidden.to_numpy(),
+            self.mean_layer.to_numpy(),
+            std_layer,
+            self.log_std.numpy(),
+            self.log_bounds,
+            self.center,
+            self.scale,
+            space.shape,
+        )
+
+
+@dataclass(frozen=True)
+class NumpyGaussianHead:
+    """The twin of `GaussianHead`."""
+
+    hidden: NumpyMLP
+    mean_layer: NumpyMLP
+    std_layer: NumpyMLP | None
+    log_std: np.ndarray
+    log_bounds: tuple[float, float]
+    center: np.ndarray
+    scale: np.ndarray
+    shape: tuple[int, ...]
+
+    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
+        """Return actions in the space's shape, not clipped, and their parameters."""
+        hidden = self.hidden(features)
+        mean = self.mean_layer(hidden) * self.scale + self.center
+        shift = (
+            np.zeros(mean.shape, np.float32) if self.std_layer is None else self.std_layer(hidden)
+        )
+        low, high = self.log_bounds
+        log_std = np.minimum(np.maximum(self.log_std + shift, low), high) + np.log(self.scale)
+        actions = mean + np.exp(log_std) * noise
+        return actions.reshape(-1, *self.shape), {'mean': mean, 'log_std': log_std}
+
+    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
+        """Return [steps, A] of standard normal noise."""
+        return rng.standard_normal((steps, len(self.center)), np.float32)
+
+
+class CategoricalHead(keras.layers.Layer):
+    """A categorical distribution over a Discrete space."""
+
+    saved = ('hidden', 'logit_layer')
+
+    def __init__(
+        self, space: spaces.Discrete, hidden: MLP, *, output_w_init: Any, output_b_init: Any
+    ) -> None:
+        super().__init__()
+        self.start, self.noise_size, self.hidden = int(space.start), space.flat_dim, hidden
+        self.logit_layer = MLP(
+            hidden.output_size, [space.flat_dim], 'linear', output_w_init or small(), output_b_init
+        )
+        self.built = True
+
+    def call(self, features: tf.Tensor) -> Parameters:
+        """Map [..., F] to `logits`, [..., A]."""
+        return {'logits': self.logit_layer(self.hidden(features))}
+
+    def distribution(self, parameters: Parameters) -> Any:
+        """Return the distribution of actions, counted from 0."""
+        return tfp.distributions.Categorical(parameters['logits'])
+
+    def entropy(self, distribution: Any) -> tf.Tensor:
+        """Return the entropy."""
+        return distribution.entropy()
+
+    def events(self, actions: np.ndarray) -> np.ndarray:
+        """Return [S] actions as `distribution` takes them."""
+        return (actions - self.start).astype(np.int32)
+
+    def sample(self, parameters: Parameters, noise: tf.Tensor) -> tf.Tensor:
+        """Return one-hot actions, given Gumbel noise."""
+        return tf.one_hot(tf.argmax(parameters['logits'] + noise, -1), self.noise_size)
+
+    def to_numpy(self, space: spaces.Discrete) -> 'NumpyCategoricalHead':
+        """Return the twin, with the present weights."""
+        return NumpyCategoricalHead(self.hidden.to_numpy(), self.logit_layer.to_numpy(), self.start)
+
+
+@dataclass(frozen=True)
+class NumpyCategoricalHead:
+    """The twin of `CategoricalHead`."""
+
+    hidden: NumpyMLP
+    logit_layer: NumpyMLP
+    start: int
+
+    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
+        """Return actions and their parameters."""
+        logits = self.logit_layer(self.hidden(features))
+        return (logits + noise).argmax(axis=1) + self.start, {'logits': logits}
+
+    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
+        """Return [steps, A] of Gumbel noise."""
+        return rng.gumbel(size=(steps, len(self.logit_layer.biases[0]))).astype(np.float32)

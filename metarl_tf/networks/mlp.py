@@ -1,0 +1,105 @@
+"""The multi-layer perceptron."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks
+from metarl_tf.networks.activations import NUMPY_ACTIVATIONS
+from metarl_tf.networks.initializers import fresh
+
+MAX_WIDTH = 16_384
+_NORM_EPSILON = 1e-5
+
+
+def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
+    """Check a user's sequence of layer widths."""
+    if not isinstance(sizes, Sequence | np.ndarray):
+        raise TypeError(f'{name} must be a sequence of widths, such as (64, 64); got {sizes!r}.')
+    return tuple(checks.count(f'Each of {name}', size, maximum=MAX_WIDTH) for size in sizes)
+
+
+def row_product(rows: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Return `rows @ kernel`, computed so that no row depends on the batch that it is in."""
+    return (rows[:, None, :] @ kernel)[:, 0]
+
+
+class MLP(keras.layers.Layer):
+    """Dense layers, each followed by the activation. With no sizes, it is the identity.
+
+    Args:
+        input_size: The width of the last axis of the input.
+        sizes: The width of each layer.
+        activation: A name from `NUMPY_ACTIVATIONS`.
+        w_init: A Keras initialiser, or its name, for the kernels.
+        b_init: The same for the biases.
+        layer_normalization: Normalise before each activation.
+    """
+
+    saved = ('kernels', 'biases', 'gains')
+
+    def __init__(
+        self,
+        input_size: int,
+        sizes: Sequence[int],
+        activation: str = 'linear',
+        w_init: Any = 'glorot_uniform',
+        b_init: Any = 'zeros',
+        layer_normalization: bool = False,
+    ) -> None:
+        super().__init__()
+        widths = [input_size, *sizes]
+        self.output_size, self.activation = widths[-1], activation
+        self.kernels = [
+            self.add_weight(shape, fresh(w_init), name=f'kernel_{i}')
+            for i, shape in enumerate(zip(widths, sizes, strict=False))
+        ]
+        self.biases = [
+            self.add_weight((size,), fresh(b_init), name=f'bias_{i}')
+            for i, size in enumerate(sizes)
+        ]
+        self.gains = [
+            self.add_weight((size,), 'ones', name=f'gain_{i}')
+            for i, size in enumerate(sizes if layer_normalization else ())
+        ]
+        self.built = True
+
+    def call(self, inputs: tf.Tensor) -> tf.Tensor:
+        """Map [..., input_size] to [..., output_size]."""
+        x = inputs
+        for i, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
+            x = tf.tensordot(x, kernel, 1)
+            if self.gains:
+                mean, variance = tf.nn.moments(x, [-1], keepdims=True)
+                x = (x - mean) * tf.math.rsqrt(variance + _NORM_EPSILON) * self.gains[i]
+            x = keras.activations.get(self.activation)(x + bias)
+        return x
+
+    def to_numpy(self) -> 'NumpyMLP':
+        """Return the twin, with the present weights."""
+        weights = ([w.numpy() for w in getattr(self, name)] for name in self.saved)
+        return NumpyMLP(self.activation, *weights)
+
+
+@dataclass(frozen=True)
+class NumpyMLP:
+    """The twin of `MLP`, for [B, input_size] inputs."""
+
+    activation: str
+    kernels: list[np.ndarray]
+    biases: list[np.ndarray]
+    gains: list[np.ndarray]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Apply the layers."""
+        for i, kernel in enumerate(self.kernels):
+            x = row_product(x, kernel)
+            if self.gains:
+                x = x - x.mean(axis=1, keepdims=True)
+                x = x / np.sqrt((x * x).mean(axis=1, keepdims=True) + _NORM_EPSILON) * self.gains[i]
+            x = NUMPY_ACTIVATIONS[self.activation](x + self.biases[i])
+        return x

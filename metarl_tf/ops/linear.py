@@ -1,0 +1,71 @@
+"""Linear algebra over the flattened weights of a model."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+
+def flatten(tensors: Sequence[Any]) -> tf.Tensor:
+    """Join tensors into one vector."""
+    return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
+
+
+def assign_flat(variables: Sequence[Any], vector: tf.Tensor) -> None:
+    """Invert `flatten`, into variables."""
+    parts = tf.split(vector, [int(np.prod(variable.shape)) for variable in variables])
+    for variable, part in zip(variables, parts, strict=True):
+        variable.assign(tf.reshape(part, variable.shape))
+
+
+def value_and_gradients(
+    function: Callable[[], Any], variables: Sequence[Any]
+) -> tuple[Any, list[tf.Tensor]]:
+    """Call a function, and differentiate its result, or the first of a tuple of results."""
+    with tf.GradientTape() as tape:
+        result = function()
+    scalar = result[0] if isinstance(result, tuple) else result
+    gradients = tape.gradient(scalar, variables)
+    return result, [
+        tf.zeros(variable.shape, variable.dtype) if g is None else tf.convert_to_tensor(g)
+        for g, variable in zip(gradients, variables, strict=True)
+    ]
+
+
+def conjugate_gradients(
+    product: Callable[[tf.Tensor], tf.Tensor], target: tf.Tensor, iterations: int
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Approximately solve A x = target, for a symmetric positive definite A.
+
+    It stops early at a solution, or where A, as estimated, has no positive curvature.
+
+    Args:
+        product: Maps v to A v.
+        target: A vector.
+        iterations: The most products to take.
+
+    Returns:
+        x, and x·A x.
+    """
+
+    def unfinished(i: tf.Tensor, _: tf.Tensor, residual: tf.Tensor, *__: tf.Tensor) -> tf.Tensor:
+        return (i < iterations) & (_dot(residual, residual) > 1e-10 * _dot(target, target))
+
+    def improve(
+        i: tf.Tensor, x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor
+    ) -> tuple[tf.Tensor, ...]:
+        image = tf.ensure_shape(product(direction), direction.shape)
+        curvature, error = _dot(direction, image), _dot(residual, residual)
+        size = tf.where(curvature > 0, error / curvature, 0.0)
+        x, residual = x + size * direction, residual - size * image
+        direction = residual + _dot(residual, residual) / error * direction
+        return tf.where(curvature > 0, i + 1, iterations), x, residual, direction
+
+    start = (tf.constant(0), tf.zeros_like(target), target, target)
+    _, x, residual, _ = tf.while_loop(unfinished, improve, start)
+    return x, _dot(x, target - residual)
+
+
+def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_sum(left * right)

@@ -1,0 +1,149 @@
+"""The constrained step of TRPO (Schulman et al. 2015, appendix C)."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from metarl_tf import checks
+from metarl_tf.ops.linear import assign_flat, conjugate_gradients, flatten, value_and_gradients
+from metarl_tf.optimizers.first_order import Metrics
+from metarl_tf.saving import Saveable
+
+Scalar = Callable[[], tf.Tensor]
+"""A function of the variables' present values."""
+
+
+def _flat_gradient(function: Scalar, variables: Sequence[Any]) -> tf.Tensor:
+    return flatten(value_and_gradients(function, variables)[1])
+
+
+def exact_hvp(function: Scalar, variables: Sequence[Any], vector: tf.Tensor) -> tf.Tensor:
+    """Return the product of a function's Hessian and a vector, by differentiating twice."""
+    return _flat_gradient(
+        lambda: tf.reduce_sum(_flat_gradient(function, variables) * vector), variables
+    )
+
+
+class FiniteDifferenceHVP(Saveable):
+    """A Hessian-vector product from the difference of two gradients.
+
+    Use it for a `cell=` or `trunk=` that has no second derivative.
+
+    Args:
+        base_eps: How far the weights move, as a Euclidean distance. Below 1e-3 the difference is
+            lost in float32's rounding, so a smaller value is raised to that, with a warning.
+        symmetric: Move both ways, which is more accurate.
+    """
+
+    SMALLEST_STEP = 1e-3
+
+    def __init__(self, base_eps: float = 3e-3, symmetric: bool = True) -> None:
+        self.base_eps = max(checks.positive('base_eps', base_eps), self.SMALLEST_STEP)
+        self.symmetric = symmetric
+        if self.base_eps != base_eps:
+            warnings.warn(
+                f'base_eps={base_eps} is too small for float32 to resolve; using {self.base_eps}.',
+                stacklevel=3,
+            )
+            self.record(base_eps=self.base_eps)
+
+    def __call__(self, function: Scalar, variables: Sequence[Any], vector: tf.Tensor) -> tf.Tensor:
+        """Return the product, and leave the variables as they were."""
+        start, step = flatten(variables), self.base_eps / (tf.norm(vector) + 1e-30)
+
+        def gradient_at(shift: Any) -> tf.Tensor:
+            assign_flat(variables, start + shift * vector)
+            return _flat_gradient(function, variables)
+
+        back = -step if self.symmetric else 0.0
+        product = (gradient_at(step) - gradient_at(back)) / (step - back)
+        assign_flat(variables, start)
+        return product
+
+
+class ConjugateGradientOptimizer(Saveable):
+    """Takes the natural-gradient step that a constraint allows, then backtracks until it holds.
+
+    Args:
+        cg_iters: The most iterations of conjugate gradients.
+        reg_coeff: Damping, added to the diagonal of the constraint's Hessian.
+        backtrack_ratio: Each backtrack shortens the step by this factor.
+        max_backtracks: The most step lengths to try. If all fail, the weights are restored.
+        accept_violation: Keep the last, shortest step even if it fails.
+        hvp_approach: A `FiniteDifferenceHVP`. By default the Hessian product is exact.
+    """
+
+    def __init__(
+        self,
+        *,
+        cg_iters: int = 10,
+        reg_coeff: float = 1e-2,
+        backtrack_ratio: float = 0.8,
+        max_backtracks: int = 15,
+        accept_violation: bool = False,
+        hvp_approach: FiniteDifferenceHVP | None = None,
+    ) -> None:
+        self.cg_iters = checks.count('cg_iters', cg_iters, maximum=10_000)
+        self.reg_coeff = checks.number('reg_coeff', reg_coeff, low=0)
+        self.backtrack_ratio = checks.positive('backtrack_ratio', backtrack_ratio, high=1)
+        self.max_backtracks = checks.count('max_backtracks', max_backtracks, maximum=10_000)
+        self.accept_violation = bool(accept_violation)
+        if not (hvp_approach is None or isinstance(hvp_approach, FiniteDifferenceHVP)):
+            raise TypeError(
+                f'hvp_approach must be None or FiniteDifferenceHVP(), but got {hvp_approach!r}.'
+            )
+        self._hvp = hvp_approach or exact_hvp
+
+    def minimize(
+        self,
+        loss_and_constraint: Callable[[], tuple[tf.Tensor, tf.Tensor]],
+        limit: float,
+        variables: Sequence[Any],
+    ) -> Metrics:
+        """Lower a loss while a constraint stays within a limit. Call this inside a `tf.function`.
+
+        The constraint must be at its minimum, zero, at the present weights, as a KL divergence is.
+
+        Returns:
+            `Loss` and `GradientNorm` before the step, `LossAfter` it, the number of
+            `Backtracks`, and whether the step was `Accepted`.
+        """
+        start = flatten(variables)
+        (loss, _), gradients = value_and_gradients(loss_and_constraint, variables)
+        gradient = flatten(gradients)
+
+        def damped_product(vector: tf.Tensor) -> tf.Tensor:
+            product = self._hvp(lambda: loss_and_constraint()[1], variables, vector)
+            return product + self.reg_coeff * vector
+
+        direction, curvature = conjugate_gradients(damped_product, gradient, self.cg_iters)
+        step = tf.where(curvature > 0, tf.sqrt(2 * limit / curvature) * direction, 0.0)
+
+        def succeeded(new_loss: tf.Tensor, constraint: tf.Tensor) -> tf.Tensor:
+            return (new_loss < loss) & (constraint <= limit)
+
+        def searching(tries: tf.Tensor, *result: tf.Tensor) -> tf.Tensor:
+            return (tries < self.max_backtracks) & ~succeeded(*result)
+
+        def try_step(tries: tf.Tensor, *_: tf.Tensor) -> tuple[tf.Tensor, ...]:
+            assign_flat(
+                variables, start - self.backtrack_ratio ** tf.cast(tries, tf.float32) * step
+            )
+            return tries + 1, *loss_and_constraint()
+
+        tries, new_loss, constraint = tf.while_loop(
+            searching, try_step, (tf.constant(0), loss, tf.constant(0.0))
+        )
+        accepted = succeeded(new_loss, constraint)
+        if self.accept_violation:
+            accepted = tf.math.is_finite(new_loss + constraint)
+        assign_flat(variables, tf.where(accepted, flatten(variables), start))
+        return {
+            'Loss': loss,
+            'GradientNorm': tf.norm(gradient),
+            'LossAfter': tf.where(accepted, new_loss, loss),
+            'Backtracks': tries - 1,
+            'Accepted': tf.cast(accepted, tf.int32),
+        }

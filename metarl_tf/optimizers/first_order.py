@@ -1,0 +1,191 @@
+"""Passes of minibatch gradient descent over a batch."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks
+from metarl_tf.ops.linear import value_and_gradients
+from metarl_tf.ops.padding import Capacities, pad_to
+from metarl_tf.saving import Saveable
+
+Rows = dict[str, Any]
+"""Tensors, or dicts of them, with a common first axis. `mask` is 1 where they hold real steps."""
+
+Metrics = dict[str, Any]
+
+_SIZES = ('batch_size', 'minibatch_steps', 'n_minibatches')
+
+
+class Plan(NamedTuple):
+    """One update's gradient steps: the first `n_steps` lines of `rows`, in which -1 is padding."""
+
+    rows: np.ndarray
+    n_steps: np.ndarray
+    rate_factor: np.ndarray
+
+
+class FirstOrderOptimizer(Saveable):
+    """Shuffles a batch into minibatches, several times over, and takes a step on each.
+
+    Give at most one of `batch_size`, `minibatch_steps` and `n_minibatches`. With none, each step
+    sees the whole batch. Minibatches are as even as they can be.
+
+    Args:
+        optimizer: A Keras optimiser's class or name.
+        learning_rate: A number, or a Keras schedule, which counts gradient steps.
+        max_optimization_epochs: The number of passes over the batch.
+        batch_size: The most whole episodes, or RL2 trials, in a minibatch.
+        minibatch_steps: The most steps in a minibatch. Only for models with no memory.
+        n_minibatches: The number of minibatches in a pass.
+        max_grad_norm: Clip the global norm of the gradient to this.
+        decay_epochs: Lower the learning rate linearly, to zero after this many updates.
+    """
+
+    saved = ('keras_optimizer', 'updates', 'capacities')
+
+    def __init__(
+        self,
+        *,
+        optimizer: Any = 'adam',
+        learning_rate: Any = 1e-3,
+        max_optimization_epochs: int = 10,
+        batch_size: int | None = None,
+        minibatch_steps: int | None = None,
+        n_minibatches: int | None = None,
+        max_grad_norm: float | None = None,
+        decay_epochs: int | None = None,
+    ) -> None:
+        self.passes = checks.count('max_optimization_epochs', max_optimization_epochs, 1, 10_000)
+        self.batch_size = checks.optional_count('batch_size', batch_size)
+        self.minibatch_steps = checks.optional_count('minibatch_steps', minibatch_steps)
+        self.n_minibatches = checks.optional_count('n_minibatches', n_minibatches)
+        if len([name for name in _SIZES if getattr(self, name)]) > 1:
+            raise ValueError(f'Give at most one of {", ".join(_SIZES)}.')
+        if max_grad_norm is not None:
+            checks.positive('max_grad_norm', max_grad_norm)
+        self.max_grad_norm = max_grad_norm
+        self.decay_epochs = checks.optional_count('decay_epochs', decay_epochs)
+        if not isinstance(learning_rate, keras.optimizers.schedules.LearningRateSchedule):
+            learning_rate = checks.number('learning_rate', learning_rate, low=0)
+        elif decay_epochs:
+            raise ValueError('learning_rate is a schedule already, so leave out decay_epochs.')
+        self._learning_rate = learning_rate
+        self.keras_optimizer = _optimizer_class(optimizer)(learning_rate=learning_rate)
+        self.updates, self.capacities = 0, Capacities()
+        self._variables: list[Any] = []
+
+    @classmethod
+    def settings(
+        cls, given: Mapping[str, Any] | None, defaults: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """Complete a user's `optimizer_args`. A minibatch size in them replaces the default one."""
+        given = checks.keywords('optimizer_args', given, cls)
+        dropped = _SIZES if given.keys() & set(_SIZES) else ()
+        return {k: v for k, v in defaults.items() if k not in dropped} | given
+
+    def build(self, variables: Sequence[Any]) -> None:
+        """Choose the variables to optimise."""
+        self._variables = list(variables)
+        self.keras_optimizer.build(self._variables)
+
+    def plan(
+        self, rows: np.ndarray, sequences: np.ndarray, rng: np.random.Generator, most_rows: int
+    ) -> Plan:
+        """Lay out the next update.
+
+        Args:
+            rows: [R], the indices of the rows to train on: steps, or whole sequences.
+            sequences: [R], the episode or trial of each, counted from 0.
+            rng: Shuffles them.
+            most_rows: How many there could be, were every sequence of full length.
+        """
+        units = sequences if self.batch_size else np.arange(len(rows))
+        n_units, size = int(units.max()) + 1, self.batch_size or self.minibatch_steps
+        n_minibatches = math.ceil(n_units / size) if size else min(self.n_minibatches or 1, n_units)
+        owners = [(rng.permutation(n_units) % n_minibatches)[units] for _ in range(self.passes)]
+        counts = np.concatenate([np.bincount(owner) for owner in owners])
+        table = np.full((len(counts), counts.max()), -1, np.int32)
+        table[np.arange(table.shape[1]) < counts[:, None]] = np.concatenate(
+            [rows[np.argsort(owner, kind='stable')] for owner in owners]
+        )
+        share = (self.batch_size / n_units) if self.batch_size else 1 / n_minibatches
+        widest = self.minibatch_steps or math.ceil(most_rows * min(share, 1))
+        shape = (
+            self.capacities.fit('steps', table.shape[0]),
+            self.capacities.fit('width', table.shape[1], max(widest, table.shape[1])),
+        )
+        factor = max(0.0, 1 - self.updates / self.decay_epochs) if self.decay_epochs else 1.0
+        self.updates += 1
+        return Plan(pad_to(table, shape, -1), np.array(len(table), np.int32), np.array(factor, 'f'))
+
+    def minimize(
+        self, loss: Callable[[Rows], tuple[tf.Tensor, Metrics]], rows: Rows, plan: Plan
+    ) -> Metrics:
+        """Take the steps of a plan. Call this inside a `tf.function`.
+
+        It stops at a loss or gradient that is not finite, which does not reach the weights.
+
+        Returns:
+            The mean over the steps of `Loss`, `GradientNorm` and the loss's own metrics, with
+            `LearningRate` and the number of `GradientSteps` taken.
+        """
+        optimizer = self.keras_optimizer
+        if self.decay_epochs:
+            optimizer.learning_rate = self._learning_rate * plan.rate_factor
+
+        def minibatch(step: Any) -> Rows:
+            indices = tf.gather(plan.rows, step)
+            chosen = tf.nest.map_structure(lambda x: tf.gather(x, tf.maximum(indices, 0)), rows)
+            real = tf.reshape(indices >= 0, [-1] + [1] * (len(chosen['mask'].shape) - 1))
+            return chosen | {'mask': tf.where(real, chosen['mask'], 0.0)}
+
+        def unfinished(step: tf.Tensor, totals: Metrics) -> tf.Tensor:
+            return (step < plan.n_steps) & tf.math.is_finite(
+                totals['Loss'] + totals['GradientNorm']
+            )
+
+        def take_step(step: tf.Tensor, totals: Metrics) -> tuple[tf.Tensor, Metrics]:
+            data = minibatch(step)
+            (value, metrics), gradients = value_and_gradients(lambda: loss(data), self._variables)
+            norm = tf.linalg.global_norm(gradients)
+            factor = tf.minimum(1.0, self.max_grad_norm / norm) if self.max_grad_norm else 1.0
+            finite = tf.math.is_finite(value + norm)
+            optimizer.apply([tf.where(finite, g * factor, 0.0) for g in gradients], self._variables)
+            metrics = metrics | {'Loss': value, 'GradientNorm': norm}
+            return step + 1, {name: totals[name] + metrics[name] for name in totals}
+
+        # Only the names are used, so the compiler drops this call.
+        names = ('Loss', 'GradientNorm', *loss(minibatch(0))[1])
+        start = (tf.constant(0), {name: tf.constant(0.0) for name in names})
+        steps, totals = tf.while_loop(unfinished, take_step, start)
+        means = {name: total / tf.cast(steps, tf.float32) for name, total in totals.items()}
+        rate = tf.convert_to_tensor(optimizer.learning_rate)
+        return means | {'LearningRate': rate, 'GradientSteps': steps}
+
+
+def read_metrics(metrics: Metrics, subject: str) -> dict[str, float]:
+    """Return an update's metrics as numbers, or stop the run if its loss was not finite."""
+    values = {name: np.asarray(value).item() for name, value in sorted(metrics.items())}
+    if not math.isfinite(values['Loss'] + values['GradientNorm']):
+        raise FloatingPointError(
+            f'The {subject} loss is {values["Loss"]} and the norm of its gradient is '
+            f'{values["GradientNorm"]}, at gradient step {values.get("GradientSteps", 1)} of this '
+            'update. Try a lower learning rate, or normalize() for large observations or rewards.'
+        )
+    return values
+
+
+def _optimizer_class(optimizer: Any) -> type:
+    if isinstance(optimizer, str):
+        return type(keras.optimizers.get(optimizer))
+    if isinstance(optimizer, type) and issubclass(optimizer, keras.optimizers.Optimizer):
+        return optimizer
+    raise TypeError(
+        "optimizer must be a Keras optimiser's name or class, such as keras.optimizers.Adam, "
+        f'but got {optimizer!r}.'
+    )

@@ -1,0 +1,13 @@
+"""Policies: Keras models that learn, each with an actor that acts."""
+
+from metarl_tf.policies.categorical import CategoricalGRUPolicy, CategoricalMLPPolicy
+from metarl_tf.policies.gaussian import GaussianGRUPolicy, GaussianMLPPolicy
+from metarl_tf.policies.policy import Policy
+
+__all__ = [
+    'CategoricalGRUPolicy',
+    'CategoricalMLPPolicy',
+    'GaussianGRUPolicy',
+    'GaussianMLPPolicy',
+    'Policy',
+]

@@ -1,0 +1,209 @@
+"""What all policies share."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks, seeding, spaces
+from metarl_tf.moments import Statistics
+from metarl_tf.networks.activations import activation_name
+from metarl_tf.networks.body import Body, Trunk
+from metarl_tf.networks.heads import Parameters
+from metarl_tf.networks.memory import GRU, KerasCell
+from metarl_tf.networks.mlp import MAX_WIDTH, MLP, layer_sizes
+from metarl_tf.policies.actor import NetworkActor
+from metarl_tf.protocols import Actor
+from metarl_tf.saving import Saveable, build, get_state, set_state
+from metarl_tf.saving.codec import Decoder, Encoder
+from metarl_tf.specs import as_env_spec
+
+DEFAULT_HIDDEN_DIM = 64
+
+
+class Policy(Saveable, keras.Model):
+    """A Keras model: a body that computes features, and a head that gives a distribution.
+
+    Axes: B envs or steps, N sequences, T time, O flat observation, H state.
+
+    Attributes:
+        env_spec: The spaces that it was built for.
+        body: Maps observations and state to features and state.
+        head: Maps features to the parameters of a distribution.
+        statistics: What `normalize` has learned while this policy trained.
+    """
+
+    saved = ('body', 'head', 'statistics')
+    body: Body
+    head: Any
+
+    def __init__(self, env_spec: Any, name: str | None) -> None:
+        super().__init__(name=name)
+        self.env_spec = as_env_spec(env_spec)
+        self.record(env_spec=self.env_spec)
+        self.statistics = Statistics()
+        self._by_hand = _ByHand()
+        self.built = True
+
+    @property
+    def state_size(self) -> int:
+        """H, which is 0 for a policy with no memory."""
+        return self.body.state_size
+
+    def call(self, observations: tf.Tensor, state: Any = None) -> tuple[Parameters, tf.Tensor]:
+        """Return the distribution's parameters and the last state.
+
+        Args:
+            observations: One step, [B, O], or sequences, [N, T, O].
+            state: [B, H] or [N, H]. By default it is blank.
+        """
+        if state is None:
+            state = tf.zeros((tf.shape(observations)[0], self.state_size))
+        features, state = self.body(observations, state)
+        return self.head(features), state
+
+    def distribution(self, observations: Any, state: Any = None) -> Any:
+        """Return the actions' TensorFlow Probability distribution. Arguments are as for `call`."""
+        return self.head.distribution(self(observations, state)[0])
+
+    def actor(self) -> Actor:
+        """Return the acting half, with a copy of the present built-in weights."""
+        head = self.head.to_numpy(self.env_spec.action_space)
+        return NetworkActor(self.body.to_numpy(), head, self.state_size, self.head.noise_size)
+
+    def reset(self, do_resets: Sequence[bool] | None = None) -> None:
+        """Clear the memory that `get_action` and `get_actions` keep, for all envs or for some."""
+        state = self._by_hand.state
+        if do_resets is None or state is None or len(state) != len(do_resets):
+            self._by_hand.state = None
+        else:
+            self._by_hand.state = np.where(np.asarray(do_resets, bool)[:, None], 0, state)
+
+    def get_action(self, observation: Any) -> tuple[Any, Parameters]:
+        """Sample one action, within bounds, and return it with its distribution's parameters."""
+        actions, parameters = self.get_actions([observation])
+        return actions[0], {key: value[0] for key, value in parameters.items()}
+
+    def get_actions(self, observations: Any) -> tuple[np.ndarray, Parameters]:
+        """Sample an action for each of B envs. For speed, use a sampler or `load_agent`."""
+        inputs = spaces.network_input(self.env_spec.observation_space, observations)
+        if inputs.shape[1] != self.body.input_size:
+            raise ValueError(
+                f'The policy takes observations of {self.body.input_size} numbers, '
+                f'but got {inputs.shape[1]}.'
+            )
+        actor, by_hand = self.actor(), self._by_hand
+        if by_hand.state is None or not self.state_size:
+            by_hand.state = np.zeros((len(inputs), self.state_size), np.float32)
+        if len(by_hand.state) != len(inputs):
+            raise ValueError(
+                f'The policy remembers {len(by_hand.state)} envs, but got {len(inputs)} '
+                'observations. Call reset() first.'
+            )
+        stream = actor.noise(seeding.next_seed('actions'))
+        noise = np.array([next(stream) for _ in inputs])
+        actions, by_hand.state, parameters = actor.step(inputs, by_hand.state, noise)
+        return spaces.clip(self.env_spec.action_space, actions), parameters
+
+    def get_param_values(self) -> dict[str, Any]:
+        """Return a copy of the weights and the statistics, by name."""
+        return get_state(self)
+
+    def set_param_values(self, values: dict[str, Any]) -> None:
+        """Invert `get_param_values`."""
+        set_state(self, values)
+
+    def get_config(self) -> dict[str, Any]:
+        """Describe the model for a `.keras` file."""
+        encoder = Encoder(inline_arrays=True, with_state=False)
+        arguments = self.arguments
+        # Keras must see the users' own layers itself, to apply `custom_objects` to them.
+        parts = {k: arguments.pop(k) for k in ('trunk', 'cell') if arguments.get(k) is not None}
+        entries = encoder.entries({'arguments': arguments, 'moments': self.statistics.moments})
+        return entries | {'parts': keras.saving.serialize_keras_object(parts)}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> 'Policy':
+        """Invert `get_config`."""
+        entries = Decoder(config)
+        parts = keras.saving.deserialize_keras_object(config['parts'])
+        policy = build(cls, entries['arguments'] | parts)
+        policy.statistics.moments = entries['moments']
+        return policy
+
+    def _action_space(self, kind: Any, alternative: str) -> Any:
+        """Return the action space, which must be of the given kind."""
+        space = self.env_spec.action_space
+        if isinstance(space, kind) and (kind is not spaces.Box or space.dtype.kind == 'f'):
+            return space
+        raise ValueError(
+            f'{type(self).__name__} needs {"a float Box" if kind is spaces.Box else "Discrete"} '
+            f'actions, but env_spec has {space}. {alternative}'
+        )
+
+    def _activation(self, argument: str, activation: Any) -> str:
+        """Return an activation's name, and remember that in place of the argument."""
+        name = activation_name(argument, activation)
+        self.record(**{argument: name})
+        return name
+
+    def _build_body(
+        self,
+        trunk: keras.Layer | None,
+        sizes: tuple[int, ...],
+        layer_args: dict[str, Any],
+        build_memory: Any = lambda size: None,
+        skip: bool = False,
+    ) -> None:
+        input_size = self.env_spec.observation_space.flat_dim
+        wrapped = None if trunk is None else Trunk(self.env_spec, trunk)
+        encoder = MLP(input_size if wrapped is None else wrapped.output_size, sizes, **layer_args)
+        self.body = Body(input_size, wrapped, encoder, build_memory(encoder.output_size), skip)
+
+    def _build_feedforward(
+        self, trunk: keras.Layer | None, hidden_sizes: Sequence[int], **layer_args: Any
+    ) -> MLP:
+        """Build a body with no memory, and return the head's hidden layers: none."""
+        self._build_body(trunk, layer_sizes('hidden_sizes', hidden_sizes), layer_args)
+        return MLP(self.body.output_size, ())
+
+    def _build_recurrent(
+        self,
+        trunk: keras.Layer | None,
+        cell: keras.Layer | None,
+        hidden_dim: int | None,
+        encoder_sizes: Sequence[int],
+        head_sizes: Sequence[int],
+        recurrent_w_init: Any,
+        state_include_action: bool,
+        **layer_args: Any,
+    ) -> MLP:
+        """Build a body with memory, and return the head's hidden layers."""
+        if state_include_action:
+            raise ValueError(
+                'state_include_action must be False: wrap the env in RL2Env instead, which gives '
+                'the policy its previous action, and the reward too.'
+            )
+        if cell is not None and (hidden_dim is not None or recurrent_w_init is not None):
+            raise ValueError('hidden_dim and recurrent_w_init are for the GRU; set them on cell.')
+
+        def build_memory(input_size: int) -> Any:
+            if cell is not None:
+                return KerasCell(input_size, cell)
+            units = checks.optional_count('hidden_dim', hidden_dim, MAX_WIDTH) or DEFAULT_HIDDEN_DIM
+            self.record(hidden_dim=units)
+            recurrent = recurrent_w_init or 'orthogonal'
+            return GRU(input_size, units, layer_args['w_init'], recurrent, layer_args['b_init'])
+
+        head_sizes = layer_sizes('head_sizes', head_sizes)
+        encoder_sizes = layer_sizes('encoder_sizes', encoder_sizes)
+        self._build_body(trunk, encoder_sizes, layer_args, build_memory, skip=bool(head_sizes))
+        return MLP(self.body.output_size, head_sizes, **layer_args)
+
+
+class _ByHand:
+    """The memory behind `get_action`, kept where Keras does not track it."""
+
+    state: np.ndarray | None = None

@@ -1,0 +1,51 @@
+"""The interfaces through which a lower layer uses a higher one."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from metarl_tf.batches import EpisodeBatch
+
+
+class Actor(Protocol):
+    """The acting half of a policy: a function of explicit state and explicit noise.
+
+    Axes: B envs, O flat observation, H state.
+    """
+
+    @property
+    def state_size(self) -> int:
+        """H. A blank state is all zeros."""
+
+    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
+        """Yield the noise of one step after another. With no seed, what makes `step` greedy."""
+
+    def step(
+        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """Map [B, O] observations, [B, H] state and noise to actions, the next state and info."""
+
+
+class TrainerServices(Protocol):
+    """What an algorithm's `train` may ask of the trainer."""
+
+    step_itr: int
+    seed: int
+
+    @property
+    def run_dir(self) -> Path | None:
+        """The run folder, if there is one."""
+
+    def step_epochs(self) -> Iterator[int]:
+        """Yield each epoch's number, and log and save the epoch when the loop comes round."""
+
+    def obtain_episodes(
+        self,
+        itr: int,
+        batch_size: int | None = None,
+        agent_update: Any = None,
+        env_update: Any = None,
+    ) -> EpisodeBatch:
+        """Sample with the current policy."""

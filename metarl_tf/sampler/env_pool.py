@@ -1,0 +1,106 @@
+"""The live envs of a worker."""
+
+import collections
+import copy
+import functools
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.envs.interference import interfering_wrapper
+from metarl_tf.envs.normalized import normalizers_of
+from metarl_tf.envs.rl2_env import has_rl2_inputs
+from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.wrapper import spec_of
+from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
+
+
+class LiveEnv:
+    """An env, with what the rollout loop needs to know of its wrappers.
+
+    Attributes:
+        observation_normalizer: The layer that holds raw observations, if any are changed.
+        reward_normalizer: The layer that holds raw rewards, if any are changed.
+        checked_for: The spec of the last policy that was found to fit it.
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env, self.spec = env, spec_of(env)
+        self.transforms = list(transforms_of(env))
+        self.has_rl2_inputs = has_rl2_inputs(env)
+        inside_out = normalizers_of(env)[::-1]
+        self.observation_normalizer = next((n for n in inside_out if n.normalize_obs), None)
+        self.reward_normalizer = next(
+            (n for n in inside_out if n.normalize_reward or n.scale_reward != 1), None
+        )
+        self.normalizes_reward = any(n.normalize_reward for n in inside_out)
+        self.checked_for: Any = None
+
+    @functools.cached_property
+    def interfering_wrapper(self) -> str | None:
+        """The name of a user's wrapper that would keep a deployed agent from replaying ours."""
+        return interfering_wrapper(self.env)
+
+
+class _Entry:
+    def __init__(self, env: gymnasium.Env, is_copy: bool) -> None:
+        self.env, self.is_copy = env, is_copy
+        self.live: LiveEnv | None = None
+
+
+class EnvPool:
+    """Builds or copies as many envs as run side by side, and uses them again for later tasks."""
+
+    def __init__(self) -> None:
+        self._entries: dict[EnvSource, list[_Entry]] = {}
+        self.copy_error: Exception | None = None
+
+    def lease(self, updates: Sequence[EnvUpdate]) -> list[LiveEnv]:
+        """Return distinct envs, set to the tasks, for as many of the leading updates as it can.
+
+        An env that cannot be copied, a robot say, serves one update at a time.
+        """
+        for source in self._entries.keys() - {update.source for update in updates}:
+            self._release(source)
+        taken: collections.Counter[EnvSource] = collections.Counter()
+        cores: set[int] = set()
+        leased = []
+        for update in updates:
+            spare, index = self._entries.setdefault(update.source, []), taken[update.source]
+            entry = spare[index] if index < len(spare) else _Entry(update.source.build(), False)
+            if id(entry.env.unwrapped) in cores:
+                try:
+                    entry = _Entry(copy_env(entry.env), is_copy=True)
+                except Exception as error:  # Users' envs fail to copy with errors of any kind.
+                    self.copy_error = error
+                    break
+            spare[index : index + 1] = [entry]
+            taken[update.source] += 1
+            cores.add(id(entry.env.unwrapped))
+            env = update.apply(entry.env)
+            if entry.live is None or entry.live.env is not env:
+                entry.live = LiveEnv(env)
+            leased.append(entry.live)
+        return leased
+
+    def close(self) -> None:
+        """Close every env that the pool built or copied. It builds more if it is used again."""
+        for source in list(self._entries):
+            self._release(source)
+
+    def _release(self, source: EnvSource) -> None:
+        for entry in self._entries.pop(source):
+            if entry.is_copy or not source.shared:
+                entry.env.close()
+
+
+def copy_env(env: gymnasium.Env) -> gymnasium.Env:
+    """Return a deep copy. Unlike Gymnasium's own, it keeps a MuJoCo env's task and model edits."""
+    core, memo = env.unwrapped, {}
+    mujoco_env = sys.modules.get('gymnasium.envs.mujoco.mujoco_env')
+    if mujoco_env and isinstance(core, mujoco_env.MujocoEnv):
+        memo[id(core)] = twin = object.__new__(type(core))
+        vars(twin).update(copy.deepcopy(vars(core), memo))
+    return copy.deepcopy(env, memo)

@@ -1,0 +1,200 @@
+"""Sampling in the training process."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from metarl_tf import checks, seeding
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.sampler.env_pool import LiveEnv
+from metarl_tf.sampler.env_update import as_updates
+from metarl_tf.sampler.slot import Job
+from metarl_tf.sampler.workers import DefaultWorker
+from metarl_tf.saving import Saveable
+from metarl_tf.specs import EnvSpec, smallest_limit
+
+MOST_DEFAULT_ENVS = 32
+
+
+class LocalSampler(Saveable):
+    """Runs the rollout loop in this process, over all of the env slots at once.
+
+    Args:
+        agents: The policy.
+        envs: An env, which is copied for each slot; a function that builds one; or a list of those
+            or of a task sampler's tasks, which the slots take in turn.
+        max_episode_length: A time limit. The env's or the algorithm's applies if it is smaller.
+        seed: By default, the run seed.
+        n_envs: The number of slots. By default, one for each env of a list, or else as many as
+            there is room for full episodes in the first batch, up to 32.
+        n_workers: Never changes the results. Here all workers' shares run as one.
+        worker_class: By default the algorithm's, or else `DefaultWorker`.
+        worker_args: More arguments for the worker.
+
+    Attributes:
+        total_env_steps: The steps taken so far.
+    """
+
+    saved = ('total_env_steps', 'n_envs', 'trials', 'flights')
+
+    def __init__(
+        self,
+        agents: Any,
+        envs: Any,
+        *,
+        max_episode_length: int | None = None,
+        seed: int | None = None,
+        n_envs: int | None = None,
+        n_workers: int = 1,
+        worker_class: type[DefaultWorker] | None = None,
+        worker_args: Mapping[str, Any] | None = None,
+    ) -> None:
+        if not hasattr(agents, 'actor'):
+            raise TypeError(f'agents must be one policy, but got {agents!r}.')
+        checks.count('n_workers', n_workers)
+        self.envs, self._updates = envs, as_updates(envs)
+        self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
+        self.record(seed=self.seed)
+        self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
+        self.total_env_steps = 0
+        self.trials = np.zeros(0, np.int64)
+        self.flights: dict[int, dict[str, Any]] = {}
+        self._trains = False
+        self._probed: LiveEnv | None = None
+        self._hire(agents, worker_class or DefaultWorker, worker_args, max_episode_length)
+
+    def adopt(self, algo: Any) -> None:
+        """Serve an algorithm: take its worker, slots and time limit where none were given.
+
+        From then on, each batch updates the policy's statistics.
+        """
+        if self.worker.agent is not algo.policy:
+            raise ValueError("The sampler's agents must be the algorithm's policy itself.")
+        given = self.arguments
+        usual = getattr(algo, 'worker_class', DefaultWorker)
+        worker_class, worker_args = given['worker_class'] or usual, dict(given['worker_args'] or {})
+        if not issubclass(worker_class, usual):
+            raise ValueError(
+                f'{type(algo).__name__} needs worker_class={usual.__name__}, which is its default, '
+                f'but got {worker_class.__name__}.'
+            )
+        for name, value in getattr(algo, 'worker_args', {}).items():
+            worker_args[name] = _agreed(name, worker_args.get(name), value)
+        self.n_envs = _agreed('n_envs', self.n_envs, getattr(algo, 'n_envs', None))
+        limit = smallest_limit(
+            given['max_episode_length'], getattr(algo, 'max_episode_length', None)
+        )
+        self.shutdown_worker()
+        self._hire(algo.policy, worker_class, worker_args, limit)
+        self._trains = True
+
+    def probe(self) -> LiveEnv:
+        """Return the first env, so that its wrappers can be looked at."""
+        if self._probed is None:
+            (self._probed,) = self.worker.pool.lease(self._updates[:1])
+        return self._probed
+
+    @property
+    def env_spec(self) -> EnvSpec:
+        """The first env's spec, with the time limit that applies. An unfit env is refused."""
+        live = self.probe()
+        return dataclasses.replace(live.spec, max_episode_length=self.worker.admit(live))
+
+    def obtain_samples(
+        self,
+        itr: int = 0,
+        num_samples: int | None = None,
+        agent_update: Any = None,
+        env_update: Any = None,
+    ) -> EpisodeBatch:
+        """Collect a batch, in slot order.
+
+        Args:
+            itr: The caller's iteration. Every call draws new episodes, whatever it is.
+            num_samples: The fewest steps to take, shared evenly between the slots; exactly this
+                many with `FragmentWorker`. By default, each slot does one episode or trial.
+            agent_update: A policy or its parameter values. By default the policy is used as it is.
+            env_update: Replaces `envs`.
+        """
+        checks.optional_count('batch_size', num_samples, checks.MAX_BATCH_STEPS)
+        self.worker.update_agent(agent_update)
+        if env_update is not None:
+            self.envs, self._updates = env_update, as_updates(env_update)
+            self.trials[list(self.flights)] += 1
+            self.flights = {}
+        jobs = self._jobs(num_samples)
+        # For envs that draw from the global generators.
+        with seeding.seeded_globals(seeding.derive(self.seed, 'rollout', self.total_env_steps)):
+            batch, trials, flights = self.worker.collect(jobs)
+        self.trials[: len(jobs)] = trials
+        self.flights = {slot: flight for slot, flight in enumerate(flights) if flight}
+        self.total_env_steps += len(batch.rewards)
+        if self._trains:
+            self._update_statistics(batch)
+        return batch
+
+    def shutdown_worker(self) -> None:
+        """Close the envs that the sampler built. It builds them again if it is used again."""
+        self.worker.shutdown()
+        self._probed = None
+
+    def _hire(self, agent: Any, worker_class: Any, worker_args: Any, limit: int | None) -> None:
+        if not (isinstance(worker_class, type) and issubclass(worker_class, DefaultWorker)):
+            raise TypeError(f'worker_class must be a worker class, but got {worker_class!r}.')
+        # Arguments for the algorithm's own worker have to wait for `adopt`.
+        waiting = self.arguments['worker_class'] is None and not hasattr(self, 'worker')
+        arguments = {} if waiting else checks.keywords('worker_args', worker_args, worker_class)
+        self._unused_args = worker_args if waiting else None
+        self.worker = worker_class(seed=self.seed, max_episode_length=limit, **arguments)
+        self.worker.update_agent(agent)
+        self.n_envs = _agreed('n_envs', getattr(self.worker, 'n_envs', None), self.n_envs)
+
+    def _jobs(self, num_samples: int | None) -> list[Job]:
+        if self._unused_args:
+            limit = self.worker.max_episode_length
+            self._hire(self.worker.agent, DefaultWorker, self._unused_args, limit)
+        unit, updates = self.worker.unit, self._updates
+        longest = (self.env_spec.max_episode_length or 0) * (unit.episodes + unit.test_episodes)
+        if self.n_envs is None and not isinstance(self.envs, list | tuple):
+            self.n_envs = min(max((num_samples or 0) // longest, 1), MOST_DEFAULT_ENVS)
+        n_slots = self.n_envs or len(updates)
+        if n_slots < len(updates):
+            raise ValueError(
+                f'n_envs is {n_slots}, which leaves out some of the {len(updates)} envs.'
+            )
+        if unit.fragments and (num_samples or n_slots) < n_slots:
+            raise ValueError(f'batch_size is {num_samples}, which is fewer than n_envs, {n_slots}.')
+        if not unit.fragments and n_slots * longest > checks.MAX_BATCH_STEPS:
+            raise ValueError(
+                f'{n_slots:,} slots of up to {longest:,} steps pass the limit of '
+                f'{checks.MAX_BATCH_STEPS:,} steps in a batch. Use fewer, or a shorter time limit.'
+            )
+        self.trials = np.pad(self.trials, (0, max(n_slots - len(self.trials), 0)))
+        steps, extra = divmod(num_samples or 0, n_slots)
+        return [
+            Job(
+                slot,
+                updates[slot % len(updates)],
+                self.seed,
+                trial,
+                max(steps + (slot < extra), 1),
+                self.flights.get(slot),
+            )
+            for slot, trial in enumerate(self.trials[:n_slots].tolist())
+        ]
+
+    def _update_statistics(self, batch: EpisodeBatch) -> None:
+        live, statistics = self.probe(), self.worker.agent.statistics
+        if live.observation_normalizer is not None:
+            space = live.observation_normalizer.inner.observation_space
+            statistics['observation'].update(space.flatten_n(batch.raw_observations))
+        if live.normalizes_reward:
+            statistics['reward'].update(batch.raw_rewards)
+
+
+def _agreed(name: str, first: Any, second: Any) -> Any:
+    if first is not None and second is not None and first != second:
+        raise ValueError(f'{name} is given twice, as {first} and as {second}. Give it once.')
+    return second if first is None else first

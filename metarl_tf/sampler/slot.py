@@ -1,0 +1,234 @@
+"""One env's part in a rollout: its trials, episodes and steps."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from metarl_tf import infos, seeding, spaces
+from metarl_tf.batches import StepType
+from metarl_tf.protocols import Actor
+from metarl_tf.sampler.env_pool import LiveEnv
+from metarl_tf.sampler.env_update import EnvUpdate
+
+
+@dataclass(frozen=True)
+class Unit:
+    """What the rollout loop collects at a time.
+
+    Attributes:
+        episodes: The episodes of a trial, through which the actor's state is kept.
+        test_episodes: More episodes that end the trial. Each is free of noise, and starts from the
+            state that the others left.
+        deterministic: Leave out the noise in all episodes.
+        keep_memory: If false, every episode starts from a blank state.
+        fragments: Stop at the job's number of steps, even in mid-episode.
+    """
+
+    episodes: int = 1
+    test_episodes: int = 0
+    deterministic: bool = False
+    keep_memory: bool = True
+    fragments: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    """One slot's work. All of its randomness is derived from (seed, slot, trial).
+
+    Attributes:
+        slot: The slot's number.
+        env: Its env.
+        seed: The run seed.
+        trial: The number of the trial to start, or of the one in flight.
+        steps: Trials are started until this many steps have been taken.
+        flight: The episode that the slot's last fragment left unfinished.
+    """
+
+    slot: int
+    env: EnvUpdate
+    seed: int
+    trial: int = 0
+    steps: int = 1
+    flight: dict[str, Any] | None = None
+
+
+@dataclass
+class Log:
+    """What a slot has seen in one rollout: the env's side of an `EpisodeBatch`."""
+
+    observations: list[Any] = field(default_factory=list)
+    raw_observations: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+    raw_rewards: list[float] = field(default_factory=list)
+    step_types: list[int] = field(default_factory=list)
+    env_infos: list[dict[str, Any]] = field(default_factory=list)
+    last_observations: list[Any] = field(default_factory=list)
+    raw_last_observations: list[Any] = field(default_factory=list)
+    lengths: list[int] = field(default_factory=list)
+    episode_infos: list[dict[str, int]] = field(default_factory=list)
+
+
+_FIRST, _MID, _TERMINAL, _TIMEOUT = map(int, StepType)
+
+
+class Slot:
+    """Steps one env through a job. The loop reads `observation`, `state` and `noise` from it.
+
+    Attributes:
+        running: Whether it wants another action.
+        elapsed: The steps taken in the present episode; None between trials.
+    """
+
+    observation: Any
+    raw_observation: Any
+    state: np.ndarray
+    noise: Iterator[np.ndarray]
+
+    def __init__(self, job: Job, live: LiveEnv, unit: Unit, limit: int, actor: Actor) -> None:
+        self.job, self.live, self.unit, self.limit, self.actor = job, live, unit, limit, actor
+        self.trial = job.trial
+        self.elapsed: int | None = None
+        self.running = False
+
+    def start(self, job: Job) -> None:
+        """Begin a job, carrying on with the episode in flight if there is one."""
+        self.job, self.log, self.running, self._logged = job, Log(), True, 0
+        if self.elapsed is None:
+            self._start_trial()
+
+    def step(self, action: Any) -> None:
+        """Take one step, and start the next episode or trial if one is due."""
+        log, normalizer = self.log, self.live.reward_normalizer
+        log.observations.append(self.observation)
+        log.raw_observations.append(self.raw_observation)
+        observation, reward, terminated, truncated, info = self.live.env.step(action)
+        self.elapsed = elapsed = (self.elapsed or 0) + 1
+        reward = float(reward)
+        if not math.isfinite(reward):
+            raise self.failure(f'returned the reward {reward}')
+        self._observe(observation)
+        log.rewards.append(reward)
+        log.raw_rewards.append(reward if normalizer is None else normalizer.raw_reward)
+        log.env_infos.append(infos.freeze(info))
+
+        if terminated or truncated or elapsed >= self.limit:
+            log.step_types.append(_TERMINAL if terminated else _TIMEOUT)
+            self._end_episode()
+        else:
+            log.step_types.append(_MID if elapsed > 1 else _FIRST)
+            if self.unit.fragments and len(log.rewards) >= self.job.steps:
+                self._end_segment()
+                self.running = False
+
+    def replay(self, flight: dict[str, Any]) -> bool:
+        """Bring a new env to where an episode was left, by resetting it and repeating the actions.
+
+        Returns:
+            Whether it got there. If not, the episode is given up.
+        """
+        self._start_trial()
+        ended = False
+        for action in flight['actions'].copy():
+            observation, _, terminated, truncated, _ = self.live.env.step(action)
+            self._observe(observation)
+            if ended := terminated or truncated:
+                break
+        normalizer = self.live.observation_normalizer
+        flatten = (
+            self.live.spec if normalizer is None else normalizer.inner
+        ).observation_space.flatten
+        if ended or not np.array_equal(
+            flatten(self.raw_observation), flatten(flight['raw_observation'])
+        ):
+            self.trial, self.elapsed = self.trial + 1, None
+            return False
+        self.elapsed = len(flight['actions'])
+        self.observation, self.state = flight['observation'], flight['state']
+        self.noise = itertools.islice(self.noise, self.elapsed, None)
+        return True
+
+    def failure(self, what: str, error: type[Exception] = FloatingPointError) -> Exception:
+        """Return an error that names the env, its task and the step."""
+        task = '' if self.job.env.task is None else f', on the task {self.job.env.task!r}'
+        return error(
+            f'{type(self.live.env.unwrapped).__name__} {what} at step {self.elapsed} of an episode '
+            f'(env slot {self.job.slot}, reset with seed {self._seeds[self._episode]}{task}).'
+        )
+
+    def _start_trial(self) -> None:
+        unit, job = self.unit, self.job
+        sequence = seeding.sequence(job.seed, 'trial', job.slot, self.trial)
+        words = sequence.generate_state(1 + unit.episodes + unit.test_episodes).tolist()
+        self._noise_seed, *self._seeds = words
+        self.noise = self.actor.noise(None if unit.deterministic else self._noise_seed)
+        self._episode = 0
+        self._start_episode()
+
+    def _start_episode(self) -> None:
+        unit, live, episode = self.unit, self.live, self._episode
+        blank = not unit.keep_memory or not min(episode, unit.episodes)
+        if episode >= unit.episodes:
+            self.noise = self.actor.noise(None)
+        if blank:
+            self.state = np.zeros(self.actor.state_size, np.float32)
+        elif episode == unit.episodes:
+            self._adapted = self.state, [transform.memory for transform in live.transforms]
+        elif episode > unit.episodes:
+            self.state, memories = self._adapted
+            for transform, memory in zip(live.transforms, memories, strict=True):
+                transform.memory = memory
+
+        self.elapsed = 0
+        options = {'options': {'new_trial': True}} if blank and live.has_rl2_inputs else {}
+        observation, _ = live.env.reset(seed=self._seeds[episode], **options)
+        self._observe(observation)
+        shape = live.spec.observation_space.shape
+        if shape is not None and self.observation.shape != shape:
+            raise self.failure(
+                f'returned an observation of shape {self.observation.shape}, not the {shape} of '
+                'its observation_space,',
+                ValueError,
+            )
+
+    def _observe(self, observation: Any) -> None:
+        live, normalizer = self.live, self.live.observation_normalizer
+        self.observation = self.raw_observation = spaces.snapshot(
+            live.spec.observation_space, observation
+        )
+        if normalizer is not None:
+            space = normalizer.inner.observation_space
+            self.raw_observation = spaces.snapshot(space, normalizer.raw_observation)
+
+    def _end_segment(self) -> None:
+        """Close the log's entry for the present episode, or for this fragment of it."""
+        log = self.log
+        if not np.isfinite(self.live.spec.observation_space.flatten(self.observation)).all():
+            raise self.failure(f'returned the observation {self.observation}')
+        log.last_observations.append(self.observation)
+        log.raw_last_observations.append(self.raw_observation)
+        log.lengths.append(len(log.rewards) - self._logged)
+        self._logged = len(log.rewards)
+        log.episode_infos.append(
+            {
+                'slot': self.job.slot,
+                'trial': self.trial,
+                'episode': self._episode,
+                'seed': self._seeds[self._episode],
+                'noise_seed': self._noise_seed,
+            }
+        )
+
+    def _end_episode(self) -> None:
+        self._end_segment()
+        if self._episode + 1 < len(self._seeds):
+            self._episode += 1
+            self._start_episode()
+            return
+        self.trial, self.elapsed = self.trial + 1, None
+        self.running = self._logged < self.job.steps
+        if self.running:
+            self._start_trial()

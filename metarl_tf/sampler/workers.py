@@ -1,0 +1,270 @@
+"""Workers: each runs the one rollout loop over a share of the slots, with its own unit of work."""
+
+import dataclasses
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metarl_tf import checks, infos, metrics, seeding, spaces
+from metarl_tf.batches import EpisodeBatch, StepType
+from metarl_tf.protocols import Actor
+from metarl_tf.sampler.env_pool import EnvPool, LiveEnv
+from metarl_tf.sampler.env_update import EnvUpdate, as_updates
+from metarl_tf.sampler.rollout import rollout
+from metarl_tf.sampler.slot import Job, Slot, Unit
+from metarl_tf.specs import check_same_spaces, smallest_limit
+
+MAX_LIVE_ENVS = 256
+"""More slots than this take turns. Slots are independent, so that changes no result."""
+
+
+class Share(NamedTuple):
+    """What a worker returns: the episodes, and each job's next `trial` and `flight`."""
+
+    batch: EpisodeBatch
+    trials: list[int]
+    flights: list[dict[str, Any] | None]
+
+
+class DefaultWorker:
+    """Collects whole episodes, each from a blank state.
+
+    A sampler builds its own workers. To drive one by hand, call `update_agent`, `update_env`, and
+    then `rollout`.
+
+    Args:
+        seed: By default, the run seed.
+        max_episode_length: A time limit. The env's own applies instead if it is smaller.
+        worker_number: The slot that `rollout` samples.
+        deterministic: Take the mode of the policy's distribution.
+    """
+
+    def __init__(
+        self,
+        *,
+        seed: int | None = None,
+        max_episode_length: int | None = None,
+        worker_number: int = 0,
+        deterministic: bool = False,
+    ) -> None:
+        self.unit = Unit(deterministic=deterministic)
+        self.max_episode_length = smallest_limit(max_episode_length)
+        self.agent: Any = None
+        self.pool = EnvPool()
+        self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
+        self._number = checks.count('worker_number', worker_number, 0)
+        self._jobs: list[Job] = []
+
+    def update_agent(self, agent_update: Any) -> None:
+        """Take a policy, or new parameter values for the present one. None changes nothing."""
+        if isinstance(agent_update, dict):
+            self.agent.set_param_values(agent_update)
+        elif hasattr(agent_update, 'actor'):
+            self.agent = agent_update
+        elif agent_update is not None:
+            raise TypeError(f'Expected a policy or its parameter values, but got {agent_update!r}.')
+
+    def update_env(self, env_update: Any) -> None:
+        """Take an env, or a task from a task sampler. None changes nothing."""
+        if env_update is not None:
+            (update,) = as_updates(env_update)
+            trials = [job.trial + (job.flight is not None) for job in self._jobs]
+            self._jobs = self._jobs_by_hand(update, max(trials, default=0))
+
+    def rollout(self) -> EpisodeBatch:
+        """Collect one unit: an episode, a trial or a fragment."""
+        if self.agent is None or not self._jobs:
+            raise RuntimeError('Call update_agent and update_env before rollout.')
+        batch, trials, flights = self.collect(self._jobs)
+        self._jobs = [
+            dataclasses.replace(job, trial=trial, flight=flight)
+            for job, trial, flight in zip(self._jobs, trials, flights, strict=True)
+        ]
+        return batch
+
+    def shutdown(self) -> None:
+        """Close the envs that the worker built."""
+        self.pool.close()
+
+    def collect(self, jobs: Sequence[Job]) -> Share:
+        """Do the jobs, which must be in slot order, with the agent's present weights."""
+        actor, batches = self.agent.actor(), []
+        trials: list[int] = []
+        while waiting := jobs[len(trials) : len(trials) + MAX_LIVE_ENVS]:
+            slots = self._open_slots(waiting, actor)
+            for slot in slots:
+                slot.start(slot.job)
+            batches.append(rollout(actor, slots))
+            trials += [slot.trial for slot in slots]
+        return Share(EpisodeBatch.concatenate(*batches), trials, [None] * len(jobs))
+
+    def admit(self, live: LiveEnv) -> int:
+        """Refuse an env that the agent cannot be sampled on, and return its time limit."""
+        if live.checked_for is not self.agent.env_spec:
+            check_same_spaces('the policy', self.agent.env_spec, 'the env', live.spec)
+            live.checked_for = self.agent.env_spec
+        limits = [self.max_episode_length, live.spec.max_episode_length]
+        if not any(limits):
+            raise ValueError(
+                f'{type(live.env.unwrapped).__name__} has no time limit, so an episode might never '
+                'end. Give max_episode_length to GymEnv, the algorithm or the sampler.'
+            )
+        for transform in live.transforms:
+            transform.share(self.agent.statistics)
+        return min(filter(None, limits))
+
+    def _open_slots(self, jobs: Sequence[Job], actor: Actor) -> list[Slot]:
+        envs = self.pool.lease([job.env for job in jobs])
+        return [
+            Slot(job, live, self.unit, self.admit(live), actor)
+            for job, live in zip(jobs, envs, strict=False)
+        ]
+
+    def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
+        return [Job(self._number, env, self._seed, trial)]
+
+
+class RL2Worker(DefaultWorker):
+    """Collects trials: several episodes on one task, through which the actor's state is kept.
+
+    Args:
+        n_episodes_per_trial: The episodes of a trial.
+        n_test_episodes: More episodes that end the trial. Each is free of noise, and starts from
+            the state that the others left.
+        keep_memory: If false, every episode starts from a blank state.
+        **kwargs: The arguments of `DefaultWorker`.
+    """
+
+    def __init__(
+        self,
+        *,
+        n_episodes_per_trial: int = 2,
+        n_test_episodes: int = 0,
+        keep_memory: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        tests = checks.count('n_test_episodes', n_test_episodes, minimum=0)
+        episodes = checks.count('n_episodes_per_trial', n_episodes_per_trial, 0 if tests else 1)
+        self.unit = dataclasses.replace(
+            self.unit, episodes=episodes, test_episodes=tests, keep_memory=keep_memory
+        )
+
+
+class FragmentWorker(DefaultWorker):
+    """Collects an exact number of steps, from episodes that carry on from one call to the next.
+
+    The batch's `episode_infos` say which episodes `finished` in it, and give the `earlier_rewards`
+    and `earlier_success` of each, so that logged returns are those of whole episodes.
+
+    Args:
+        n_envs: The number of slots, if the algorithm does not set it.
+        timesteps_per_call: Each slot's steps are rounded up to a multiple of this.
+        **kwargs: The arguments of `DefaultWorker`.
+    """
+
+    def __init__(
+        self, *, n_envs: int | None = None, timesteps_per_call: int = 1, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.n_envs = checks.optional_count('n_envs', n_envs, MAX_LIVE_ENVS)
+        self.timesteps_per_call = checks.count('timesteps_per_call', timesteps_per_call)
+        self.unit = dataclasses.replace(self.unit, fragments=True)
+        self._slots: list[Slot] = []
+
+    def shutdown(self) -> None:
+        """Close the envs that the worker built. Episodes in flight can be replayed later."""
+        self._slots = []
+        super().shutdown()
+
+    def collect(self, jobs: Sequence[Job]) -> Share:
+        """Do the jobs, which must be in slot order, with the agent's present weights."""
+        actor, multiple = self.agent.actor(), self.timesteps_per_call
+        slots, self._slots = self._slots, []  # A rollout that fails leaves none to trust.
+        if not self._carry_on(slots, jobs):
+            slots = self._reopen(jobs, actor)
+        earlier = [job.flight if s.elapsed else None for s, job in zip(slots, jobs, strict=True)]
+        for slot, job in zip(slots, jobs, strict=True):
+            slot.actor = actor
+            self.admit(slot.live)
+            slot.start(dataclasses.replace(job, steps=-(-job.steps // multiple) * multiple))
+        batch = _with_history(rollout(actor, slots), slots, earlier)
+        self._slots = slots
+        return Share(batch, [slot.trial for slot in slots], _flights(batch, slots, earlier))
+
+    def _carry_on(self, slots: list[Slot], jobs: Sequence[Job]) -> bool:
+        """Return whether the live envs stand exactly where the jobs start."""
+        return len(slots) == len(jobs) and all(
+            slot.job.env is job.env
+            and (slot.job.slot, slot.trial) == (job.slot, job.trial)
+            and slot.elapsed == (job.flight and len(job.flight['actions']))
+            for slot, job in zip(slots, jobs, strict=True)
+        )
+
+    def _reopen(self, jobs: Sequence[Job], actor: Actor) -> list[Slot]:
+        checks.count('With fragments, n_envs', len(jobs), maximum=MAX_LIVE_ENVS)
+        slots = self._open_slots(jobs, actor)
+        if len(slots) < len(jobs):
+            raise ValueError(
+                f'Fragments need {len(jobs)} live envs, but the env cannot be copied. Use '
+                'n_envs=1, or pass a function that builds the env.'
+            ) from self.pool.copy_error
+        lost = [slot for slot in slots if slot.job.flight and not slot.replay(slot.job.flight)]
+        if lost:
+            warnings.warn(
+                f'The resume is inexact: {type(lost[0].live.env.unwrapped).__name__} did not '
+                f'repeat itself from the same seed and actions, so {len(lost)} episodes restart.',
+                stacklevel=2,
+            )
+        return slots
+
+    def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
+        n_envs = self.n_envs or 1
+        return [Job(self._number * n_envs + i, env, self._seed, trial) for i in range(n_envs)]
+
+
+def _with_history(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) -> EpisodeBatch:
+    """Tell of each episode whether it finished, and what it earned in earlier fragments."""
+    flights = []
+    for slot, flight in zip(slots, earlier, strict=True):
+        flights += [flight] + [None] * (len(slot.log.lengths) - 1)
+    history = {
+        'finished': batch.step_types[batch.ends] >= StepType.TERMINAL,
+        'earlier_rewards': infos.objects([f['rewards'] if f else np.zeros(0) for f in flights]),
+        'earlier_success': np.array([bool(f and f['success']) for f in flights]),
+    }
+    return dataclasses.replace(batch, episode_infos=batch.episode_infos | history)
+
+
+def _flights(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) -> list[Any]:
+    """Return, for each slot, all that is needed to replay and carry on its unfinished episode."""
+    flights: list[Any] = []
+    starts, successes, last = batch.starts, metrics.step_successes(batch), -1
+    for slot, flight in zip(slots, earlier, strict=True):
+        last += len(slot.log.lengths)
+        if slot.elapsed is None:
+            flights.append(None)
+            continue
+        steps = slice(starts[last], starts[last] + batch.lengths[last])
+        actions = spaces.clip(batch.env_spec.action_space, batch.actions[steps])
+        if flight and len(slot.log.lengths) == 1:
+            actions = np.concatenate([flight['actions'], actions])
+        history = batch.episode_infos
+        flights.append(
+            {
+                'actions': actions,
+                'rewards': np.concatenate(
+                    [history['earlier_rewards'][last], batch.raw_rewards[steps]]
+                ),
+                'success': bool(
+                    history['earlier_success'][last]
+                    or (successes is not None and successes[steps].any())
+                ),
+                'observation': slot.observation,
+                'raw_observation': slot.raw_observation,
+                'state': slot.state,
+            }
+        )
+    return flights

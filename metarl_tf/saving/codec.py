@@ -1,0 +1,229 @@
+"""Objects as JSON, named arrays and, for users' own objects only, pickles.
+
+Plain values and lists stand for themselves, as do dicts with string keys. Anything else is a dict
+with a '$' key that gives its kind. `docs/snapshots.md` lists the kinds.
+"""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import keras
+import numpy as np
+
+from metarl_tf import spaces
+from metarl_tf.saving import pickling
+from metarl_tf.saving.names import is_ours, public_name, resolve_class
+from metarl_tf.saving.state import Saveable, build, get_state, set_state
+from metarl_tf.specs import EnvSpec, InOutSpec
+
+_KERAS_KINDS = (
+    keras.Layer,
+    keras.Initializer,
+    keras.optimizers.schedules.LearningRateSchedule,
+)
+
+
+class UnavailableError(ValueError):
+    """A stored object cannot be built again here."""
+
+
+class Encoder:
+    """Encodes named entries, each of which may refer to those before it.
+
+    Attributes:
+        arrays: The arrays met so far, by their paths.
+        pickles: The pickles of the users' objects met so far.
+        failures: Why each object that could not be stored was left out, by its path.
+    """
+
+    def __init__(self, *, inline_arrays: bool = False, with_state: bool = True) -> None:
+        self.arrays: dict[str, np.ndarray] = {}
+        self.pickles: list[bytes] = []
+        self.failures: dict[str, str] = {}
+        self._inline_arrays = inline_arrays
+        self._with_state = with_state
+        self._shared: dict[int, str] = {}
+        self._in_owner_state: set[int] = set()
+
+    def entries(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        """Encode the entries in order."""
+        nodes = {}
+        for name, value in values.items():
+            nodes[name] = self.encode(value, name)
+            if not isinstance(value, int | float | str | tuple | None):
+                self._shared.setdefault(id(value), name)
+        return nodes
+
+    def encode(self, value: Any, path: str) -> Any:
+        """Encode one value, whose arrays are named after `path`."""
+        if isinstance(value, np.generic) and value.dtype.kind in 'biufU':
+            value = value.item()
+        if isinstance(value, float) and not math.isfinite(value):
+            return {'$': 'float', 'value': repr(value)}
+        if value is None or type(value) in (bool, int, float, str):
+            return value
+        if id(value) in self._shared:
+            return {'$': 'entry', 'name': self._shared[id(value)]}
+        if isinstance(value, np.ndarray) and value.dtype.kind in 'biuf':
+            return self._array(value, path)
+        if type(value) in (list, tuple) and not (value and all(map(_is_foreign, value))):
+            items = [self.encode(item, f'{path}/{i}') for i, item in enumerate(value)]
+            return items if isinstance(value, list) else {'$': 'tuple', 'items': items}
+        if type(value) is dict:
+            if all(type(key) is str and key != '$' for key in value):
+                return {key: self.encode(item, f'{path}/{key}') for key, item in value.items()}
+            return {'$': 'dict', 'items': self.encode([list(item) for item in value.items()], path)}
+        try:
+            return self._object(value, path)
+        except Exception as error:  # Users' objects fail to pickle with errors of any kind.
+            self.failures[path] = f'{type(error).__name__}: {error}'
+            return {'$': 'missing', 'reason': self.failures[path]}
+
+    def _array(self, value: np.ndarray, path: str) -> dict[str, Any]:
+        if self._inline_arrays:
+            items = self.encode(value.ravel().tolist(), path)
+            return {
+                '$': 'array',
+                'dtype': value.dtype.name,
+                'shape': [*value.shape],
+                'items': items,
+            }
+        while path in self.arrays:
+            path += "'"
+        self.arrays[path] = value
+        return {'$': 'array', 'name': path}
+
+    def _object(self, value: Any, path: str) -> dict[str, Any]:
+        cls = type(value)
+        if isinstance(value, type) and is_ours(value) and public_name(value):
+            return {'$': 'class', 'name': public_name(value)}
+        if isinstance(value, Saveable):
+            parts = (getattr(value, name) for name in value.saved)
+            self._in_owner_state |= {id(part) for part in parts if isinstance(part, Saveable)}
+            node = self._call(cls, value.arguments, path)
+            if self._with_state and id(value) not in self._in_owner_state:
+                node['state'] = self.encode(get_state(value), path)
+            return node
+        if isinstance(value, EnvSpec | InOutSpec):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return self._call(cls, fields, path)
+        if cls.__module__ == spaces.__name__:
+            return self._call(cls, spaces.describe(cls.__name__, value), path)
+        if isinstance(value, _KERAS_KINDS):
+            custom = _custom_classes(value)
+            config = json.loads(json.dumps(keras.saving.serialize_keras_object(value)))
+            return {'$': 'keras', 'config': config, 'custom': self.encode(custom, f'{path}/custom')}
+        self.pickles.append(pickling.dumps(value, self._shared))
+        return {'$': 'pickle', 'index': len(self.pickles) - 1, 'type': cls.__name__}
+
+    def _call(self, cls: type, arguments: dict[str, Any], path: str) -> dict[str, Any]:
+        return {
+            '$': 'object',
+            'class': self.encode(cls, f'{path}/class'),
+            'arguments': self.encode(arguments, f'{path}/arguments'),
+        }
+
+
+class Decoder:
+    """Builds entries on demand, so that one which is replaced or unused need not be readable.
+
+    Args:
+        nodes: What `Encoder.entries` returned.
+        arrays: The encoder's arrays.
+        read_pickle: Gives the bytes of a pickle by its index. Without it nothing is unpickled,
+            and Keras loads in its safe mode.
+        replacements: Entries to use in place of the stored ones.
+    """
+
+    def __init__(
+        self,
+        nodes: Mapping[str, Any],
+        arrays: Mapping[str, np.ndarray] | None = None,
+        read_pickle: Callable[[int], bytes] | None = None,
+        replacements: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._nodes, self._arrays, self._read_pickle = nodes, arrays or {}, read_pickle
+        self._built = dict(replacements or {})
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._built:
+            self._built[name] = self.decode(self._nodes[name])
+        return self._built[name]
+
+    def decode(self, node: Any) -> Any:
+        """Invert `Encoder.encode`."""
+        if isinstance(node, list):
+            return [self.decode(item) for item in node]
+        if not isinstance(node, dict):
+            return node
+        match node.get('$'):
+            case None:
+                return {key: self.decode(item) for key, item in node.items()}
+            case 'float':
+                return float(node['value'])
+            case 'tuple':
+                return tuple(self.decode(node['items']))
+            case 'dict':
+                return dict(self.decode(node['items']))
+            case 'entry':
+                return self[node['name']]
+            case 'array' if 'name' in node:
+                return self._arrays[node['name']]
+            case 'array':
+                return np.array(self.decode(node['items']), node['dtype']).reshape(node['shape'])
+            case 'class':
+                return resolve_class(node['name'])
+            case 'object':
+                built = build(self.decode(node['class']), self.decode(node['arguments']))
+                if 'state' in node:
+                    set_state(built, self.decode(node['state']))
+                return built
+            case 'keras':
+                return self._keras(node)
+            case 'pickle':
+                return self._unpickle(node)
+            case 'missing':
+                raise UnavailableError(f'it could not be pickled ({node["reason"]})')
+            case kind:
+                raise UnavailableError(f'its kind, {kind!r}, is unknown')
+
+    def _keras(self, node: dict[str, Any]) -> Any:
+        trusted = self._read_pickle is not None
+        try:
+            return keras.saving.deserialize_keras_object(
+                json.loads(json.dumps(node['config'])),  # Keras edits the config in place.
+                custom_objects=self.decode(node['custom']) if trusted else None,
+                safe_mode=not trusted,
+            )
+        except (TypeError, ValueError, NotImplementedError) as error:
+            needs = ', '.join(node['custom']) or node['config']['class_name']
+            raise UnavailableError(f'it needs your own Keras code ({needs})') from error
+
+    def _unpickle(self, node: dict[str, Any]) -> Any:
+        if self._read_pickle is None:
+            raise UnavailableError(f'it holds a {node["type"]} of your own, stored as a pickle')
+        data = self._read_pickle(node['index'])
+        try:
+            return pickling.loads(data, self.__getitem__)
+        except UnavailableError:
+            raise
+        except Exception as error:  # A pickle runs users' code, which may raise anything.
+            raise UnavailableError(
+                f'its pickle does not load here ({type(error).__name__}: {error})'
+            ) from error
+
+
+def _is_foreign(value: Any) -> bool:
+    """Return whether a value would be pickled. A list of such is one pickle, to keep sharing."""
+    plain = (type(None), int, float, str, list, tuple, dict, np.ndarray, np.generic)
+    described = isinstance(value, (*plain, Saveable, EnvSpec, InOutSpec, *_KERAS_KINDS))
+    return not described and type(value).__module__ != spaces.__name__
+
+
+def _custom_classes(value: Any) -> dict[str, type]:
+    parts = value._flatten_layers() if isinstance(value, keras.Layer) else [value]
+    classes = {type(part) for part in parts if not type(part).__module__.startswith('keras.')}
+    return {keras.saving.get_registered_name(cls): cls for cls in classes}

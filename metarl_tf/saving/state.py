@@ -1,0 +1,148 @@
+"""An object is its class, its constructor's arguments, and the state that it names."""
+
+import copy
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import keras
+import numpy as np
+
+from metarl_tf.saving.names import is_ours
+
+POSITIONAL = '*'
+"""The key under which a user's class keeps its positional arguments."""
+
+
+class Saveable:
+    """A class that remembers its constructor's arguments and names the rest of its state.
+
+    A subclass lists in `saved` the attributes that change after construction. Each may be a Keras
+    variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
+    all that snapshots, `pickle` and `copy.deepcopy` need.
+    """
+
+    saved: ClassVar[tuple[str, ...]] = ()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if '__init__' in vars(cls):
+            cls.__init__ = _recording(cls.__init__)  # type: ignore[method-assign]
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The arguments that build this object again."""
+        call = vars(self).get('_call')
+        return {} if call is None else dict(call.arguments)
+
+    def record(self, **effective: Any) -> None:
+        """Replace remembered arguments, such as defaults, by the values that they stood for."""
+        arguments = vars(self)['_call'].arguments
+        arguments.update({name: effective[name] for name in effective if name in arguments})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return build, (type(self), self.arguments), (get_state(self),)
+
+    def __setstate__(self, state: tuple[Any]) -> None:
+        set_state(self, state[0])
+
+
+class _Call:
+    """Holds arguments where Keras does not look for weights to track."""
+
+    def __init__(self) -> None:
+        self.arguments: dict[str, Any] = {}
+        self.passes_keywords_on = True
+
+
+def _recording(init: Callable[..., None]) -> Callable[..., None]:
+    signature = inspect.signature(init)
+    rest = [name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD]
+
+    @functools.wraps(init)
+    def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        call = vars(self).setdefault('_call', _Call())
+        if call.passes_keywords_on and not is_ours(type(self)):
+            call.arguments = {POSITIONAL: args, **kwargs} if args else dict(kwargs)
+            call.passes_keywords_on = False
+        elif call.passes_keywords_on:
+            # Our defaults are remembered too, so that changing one never changes a stored run.
+            try:
+                bound = signature.bind(self, *args, **kwargs)
+            except TypeError as error:
+                raise TypeError(f'{type(self).__name__}() {error}') from None
+            bound.apply_defaults()
+            named = {k: v for k, v in bound.arguments.items() if k not in ('self', *rest)}
+            call.arguments = named | call.arguments
+            call.passes_keywords_on = bool(rest)
+        init(self, *args, **kwargs)
+
+    return recording_init
+
+
+def build(cls: type, arguments: dict[str, Any]) -> Any:
+    """Call a class with the arguments that one of its instances remembered."""
+    keywords = dict(arguments)
+    return cls(*keywords.pop(POSITIONAL, ()), **keywords)
+
+
+def get_state(target: Any) -> Any:
+    """Return a copy of the state that `target` names, as nested dicts and lists of plain data."""
+    parts = _parts(target)
+    if parts is not None:
+        return {name: get_state(part) for name, part in parts.items()}
+    if isinstance(target, list) and not target:  # Keras tracks lists with a class of its own.
+        return []
+    return np.array(target.numpy()) if _is_variable(target) else copy.deepcopy(target)
+
+
+def set_state(target: Any, state: Any) -> None:
+    """Invert `get_state`, in place."""
+    if _is_variable(target):
+        target.assign(state)
+        return
+    parts = _parts(target) or {}
+    if parts.keys() != state.keys():
+        raise ValueError(
+            f'{type(target).__name__} has the state {list(parts)}, but was given {list(state)}.'
+        )
+    for name, part in parts.items():
+        if _is_variable(part) or _parts(part) is not None:
+            set_state(part, state[name])
+        else:
+            setattr(target, name, copy.deepcopy(state[name]))
+
+
+def trainable_variables(*targets: Any) -> list[Any]:
+    """Return the trainable variables in objects' state, in the order in which they name them.
+
+    An optimiser's slots are stored in this order, which, unlike Keras's, is part of the format.
+    """
+    found = {}
+    for target in targets:
+        if _is_variable(target) and target.trainable:
+            found[id(target)] = target
+        found |= {id(v): v for v in trainable_variables(*(_parts(target) or {}).values())}
+    return list(found.values())
+
+
+def _is_variable(target: Any) -> bool:
+    return isinstance(target, keras.Variable) or hasattr(target, 'read_value')
+
+
+def _parts(target: Any) -> dict[str, Any] | None:
+    """Return the named parts of something that is restored in place; None for plain data."""
+    if hasattr(target, 'saved') and not isinstance(target, type):
+        return {name: getattr(target, name) for name in target.saved}
+    if isinstance(target, keras.Layer):
+        target = target.weights
+    elif isinstance(target, keras.optimizers.Optimizer):
+        target = target.variables
+    elif not (isinstance(target, list | tuple) and target and all(map(_is_live, target))):
+        return None
+    return {str(i): part for i, part in enumerate(target)}
+
+
+def _is_live(target: Any) -> bool:
+    return _is_variable(target) or _parts(target) is not None

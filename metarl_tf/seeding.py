@@ -1,0 +1,81 @@
+"""Randomness that is derived from (run seed, purpose, counters), never taken from a shared stream.
+
+What one part of a run draws thus never depends on what another part drew before it. That is why a
+run repeats, a resumed run equals an unbroken one, and evaluation leaves training alone.
+"""
+
+import contextlib
+import random
+import secrets
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from metarl_tf import checks
+
+
+@dataclass
+class Root:
+    """The process's run seed, and how many seeds `next_seed` has given out for each purpose."""
+
+    saved = ('seed', 'counters')
+
+    seed: int = field(default_factory=lambda: secrets.randbits(32))
+    counters: dict[str, int] = field(default_factory=dict)
+
+
+root = Root()
+
+
+def set_seed(seed: int) -> None:
+    """Set the run seed. Call it before building models or drawing tasks.
+
+    It also seeds `random`, NumPy's global generator, Keras and TensorFlow, for your own code.
+    """
+    import keras  # Slow to import, and workers that only act never need it.
+
+    root.seed = checks.count('seed', seed, minimum=0, maximum=2**32 - 1)
+    root.counters = {}
+    keras.utils.set_random_seed(root.seed)
+
+
+def get_seed() -> int:
+    """Return the run seed: the one given to `set_seed`, or else one drawn at start-up."""
+    return root.seed
+
+
+def sequence(seed: int, purpose: str, *counters: int) -> np.random.SeedSequence:
+    """Return the seed sequence of one draw."""
+    return np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *counters))
+
+
+def derive(seed: int, purpose: str, *counters: int) -> int:
+    """Return the 32-bit seed of one draw."""
+    return int(sequence(seed, purpose, *counters).generate_state(1)[0])
+
+
+def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
+    """Return the generator of one draw."""
+    return np.random.default_rng(sequence(seed, purpose, *counters))
+
+
+def next_seed(purpose: str) -> int:
+    """Return a new seed for a draw that has no counter of its own, such as initial weights."""
+    counter = root.counters.get(purpose, 0)
+    root.counters[purpose] = counter + 1
+    return derive(root.seed, purpose, counter)
+
+
+@contextlib.contextmanager
+def seeded_globals(seed: int) -> Iterator[None]:
+    """Seed `random` and `numpy.random` around users' code, and put their states back after it."""
+    python_state, numpy_state = random.getstate(), np.random.get_state()
+    random.seed(derive(seed, 'random'))
+    np.random.seed(derive(seed, 'numpy.random'))
+    try:
+        yield
+    finally:
+        random.setstate(python_state)
+        np.random.set_state(numpy_state)

@@ -1,0 +1,446 @@
+"""The scope of a run."""
+
+import contextlib
+import dataclasses
+import os
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from dowel import logger, tabular
+
+from metarl_tf import checks, runtime, seeding
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.experiment import run_state, variant
+from metarl_tf.experiment.logs import STEPS, attached, scalars
+from metarl_tf.experiment.progress import Screen
+from metarl_tf.experiment.recorder import Recorder
+from metarl_tf.experiment.run_folder import RunFolder
+from metarl_tf.experiment.run_state import Progress
+from metarl_tf.experiment.snapshot import Contents
+from metarl_tf.experiment.snapshotter import SnapshotConfig, Snapshotter, StrPath, open_snapshot
+from metarl_tf.metrics import outcomes
+from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler.task_sampler import draw_tasks
+from metarl_tf.saving import set_state
+
+Callback = Callable[['TFTrainer', dict[str, Any]], Any]
+
+RETURN = 'Evaluation/AverageReturn'
+
+
+class TFTrainer:
+    """Runs an algorithm, and owns its sampler, logs and snapshots.
+
+    All of those are released whenever `train` or `resume` ends, so `with` is optional.
+
+    Args:
+        snapshot_config: A launcher's `ctxt`, a `SnapshotConfig`, or a folder. With None nothing is
+            written, except that a restored run carries on in the folder that it came from.
+        show_progress: Show a progress bar, or a line an epoch when the output is not a terminal.
+
+    Attributes:
+        algo: The algorithm, after `setup` or `restore`.
+        sampler: Its sampler.
+        seed: The run seed.
+        step_itr: The number of the present epoch, from 0.
+    """
+
+    def __init__(
+        self, snapshot_config: SnapshotConfig | StrPath | None = None, *, show_progress: bool = True
+    ) -> None:
+        if isinstance(snapshot_config, str | os.PathLike):
+            snapshot_config = SnapshotConfig(snapshot_config)
+        if not isinstance(snapshot_config, SnapshotConfig | None):
+            raise TypeError(
+                'snapshot_config must be the ctxt of @wrap_experiment, a SnapshotConfig, a folder '
+                f'or None, but got {snapshot_config!r}.'
+            )
+        self.algo: Any = None
+        self.sampler: Any = None
+        self.seed, self.step_itr = seeding.get_seed(), 0
+        self._config, self._show_progress = snapshot_config, show_progress
+        self._parameters = variant.describe(getattr(snapshot_config, 'parameters', {}))
+        self._recorder = self._new_recorder(snapshot_config)
+        self._progress = Progress()
+        self._epoch: _Epoch | None = None
+        self._screen: Screen | None = None
+        self._callbacks: Sequence[Callback] = ()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._release_sampler()
+
+    @property
+    def run_dir(self) -> Path | None:
+        """The run folder, if there is one."""
+        return None if self._recorder is None else self._recorder.folder.path
+
+    @property
+    def total_env_steps(self) -> int:
+        """The env steps taken for training. Evaluation does not count."""
+        return self._progress.total_env_steps
+
+    @property
+    def epochs_done(self) -> int:
+        """The epochs that have been completed."""
+        return self._progress.epoch
+
+    def setup(
+        self,
+        algo: Any,
+        env: Any = None,
+        *,
+        sampler_cls: type[LocalSampler] | None = None,
+        sampler_args: Mapping[str, Any] | None = None,
+        n_workers: int | None = None,
+        worker_class: type | None = None,
+        worker_args: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Choose the algorithm and the env, and refuse them if they do not fit.
+
+        Args:
+            algo: An algorithm: anything with a `policy` and a `train(trainer)` method.
+            env: What `LocalSampler` takes as `envs`. It may be left out if the algorithm has a
+                sampler or a task sampler.
+            sampler_cls: By default `LocalSampler`.
+            sampler_args: More arguments for it.
+            n_workers: Never changes the results.
+            worker_class: By default the algorithm's own.
+            worker_args: More arguments for the worker.
+        """
+        if not (hasattr(algo, 'policy') and callable(getattr(algo, 'train', None))):
+            raise TypeError(f'algo must have a policy and a train method, but got {algo!r}.')
+        named: dict[str, Any] = {
+            'n_workers': n_workers,
+            'worker_class': worker_class,
+            'worker_args': worker_args,
+        }
+        named = {name: value for name, value in named.items() if value is not None}
+        sampler = getattr(algo, 'sampler', None)
+        if sampler is not None and (sampler_cls or sampler_args or named):
+            raise ValueError('The algorithm was given sampler=, so give setup no sampler settings.')
+        if sampler is None:
+            if env is None and getattr(algo, 'task_sampler', None) is None:
+                raise ValueError('setup needs an env, since the algorithm has no tasks of its own.')
+            env = draw_tasks(algo.task_sampler, 1, seeding.get_seed()) if env is None else env
+            sampler_cls = sampler_cls or LocalSampler
+            arguments = checks.keywords('sampler_args', sampler_args, sampler_cls)
+            sampler = sampler_cls(algo.policy, env, **arguments, **named)
+
+        self._release_sampler()
+        sampler.adopt(algo)
+        self.algo, self.sampler, self.seed = algo, sampler, seeding.get_seed()
+        try:
+            if hasattr(algo, 'setup'):
+                algo.setup(sampler)
+            sampler.worker.admit(sampler.probe())
+        except BaseException:
+            self._release_sampler()
+            self.algo = self.sampler = None
+            raise
+        self._progress, self._recorder = Progress(), self._new_recorder(self._config)
+
+    def train(
+        self, n_epochs: int, batch_size: int | None = None, *, callbacks: Sequence[Callback] = ()
+    ) -> float:
+        """Start a run. If the run folder holds an earlier one, that is first moved aside.
+
+        Args:
+            n_epochs: The number of epochs.
+            batch_size: The env steps of each batch. RL2 needs none.
+            callbacks: Each is called as `f(trainer, metrics)` after every epoch has been logged and
+                saved. A true result stops the run.
+
+        Returns:
+            The last epoch's average return.
+        """
+        self._check_plan(n_epochs, batch_size, callbacks)
+        if self.epochs_done:
+            self._progress, self._recorder = Progress(), self._new_recorder(self._config)
+        return self.resume(n_epochs, batch_size, callbacks=callbacks)
+
+    def resume(
+        self,
+        n_epochs: int | None = None,
+        batch_size: int | None = None,
+        *,
+        callbacks: Sequence[Callback] = (),
+    ) -> float:
+        """Carry on with the run that was restored, or that this trainer has trained so far.
+
+        Args:
+            n_epochs: The total to reach, not an addition. By default, the run's own.
+            batch_size: By default, the run's own.
+            callbacks: As for `train`.
+
+        Returns:
+            The last epoch's average return.
+        """
+        progress = self._progress
+        n_epochs = progress.n_epochs if n_epochs is None else n_epochs
+        batch_size = progress.batch_size if batch_size is None else batch_size
+        self._check_plan(n_epochs, batch_size, callbacks)
+        if n_epochs < progress.epoch:
+            raise ValueError(
+                f'n_epochs is the total to reach, but it is {n_epochs} and the run has already '
+                f'done {progress.epoch}.'
+            )
+        progress.n_epochs, progress.batch_size, self._callbacks = n_epochs, batch_size, callbacks
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._release_sampler)
+            stack.callback(setattr, self, '_screen', None)
+            stack.enter_context(_exit_on_sigterm())
+            screen = Screen(progress.epoch, n_epochs, silent=not self._show_progress)
+            self._screen = stack.enter_context(attached(screen))
+            stack.enter_context(self._open_folder())
+            self.algo.train(self)
+        return progress.last_return
+
+    def restore(
+        self,
+        from_dir: StrPath,
+        from_epoch: int | str = 'last',
+        *,
+        env: Any = None,
+        task_sampler: Any = None,
+        meta_evaluator: Any = None,
+    ) -> None:
+        """Load a run, ready for `resume`. This runs pickled code: use it only on folders you trust.
+
+        If `from_dir` is this trainer's own folder the run continues there. Otherwise it forks into
+        this trainer's folder, history included.
+
+        Args:
+            from_dir: A run folder.
+            from_epoch: A number of completed epochs, or 'last' for the newest whole snapshot.
+            env: Replaces the stored env, which then need not be loadable.
+            task_sampler: Replaces the stored task sampler in the same way.
+            meta_evaluator: Replaces the stored meta-evaluator in the same way.
+        """
+        given = {'env': env, 'task_sampler': task_sampler, 'meta_evaluator': meta_evaluator}
+        given = {name: value for name, value in given.items() if value is not None}
+        snapshot = open_snapshot(from_dir, from_epoch, check_pickles=not given)
+        entries = run_state.open_run(snapshot, given)
+        algo, stored = entries['algo'], entries['sampler']
+        set_state(seeding.root, entries['seeding'])
+        if getattr(algo, 'sampler', None) is not None:
+            algo.sampler = None  # The stored sampler is built again below, on the restored env.
+        self.setup(
+            algo, entries['env'], sampler_cls=stored['class'], sampler_args=stored['arguments']
+        )
+        set_state(self.sampler, stored['state'])
+
+        run = entries['run']
+        self.seed, self._parameters = run['seed'], run['parameters']
+        self._progress = Progress(**entries['progress'])
+        self.step_itr = self._progress.epoch
+        origin = RunFolder(snapshot.folder.parent.parent.absolute())
+        config = self._config or SnapshotConfig(
+            origin.path, run['snapshot_mode'], run['snapshot_gap']
+        )
+        self._recorder = self._new_recorder(config, origin)
+
+    def save(self, epoch: int | None = None) -> None:
+        """Write a snapshot that is kept whatever the mode, from a callback or outside `train`.
+
+        Args:
+            epoch: If given, it must be the number of completed epochs, which names the snapshot.
+        """
+        self._check_ready()
+        if self._recorder is None:
+            raise ValueError('There is nowhere to save: give TFTrainer a run folder.')
+        if self._epoch is not None and self._screen is not None:
+            raise RuntimeError('A run can be saved only between epochs. Call save from a callback.')
+        if epoch not in (None, self.epochs_done):
+            raise ValueError(
+                f'epoch is {epoch}, but the run stands after {self.epochs_done} epochs.'
+            )
+        with contextlib.nullcontext() if self._recorder.is_open else self._open_folder():
+            self._recorder.save(self._contents, self.epochs_done, keep=True)
+
+    def step_epochs(self) -> Iterator[int]:
+        """Yield each remaining epoch's number. Algorithms loop over this in their `train`.
+
+        When the loop comes round, what was recorded in `dowel.tabular` becomes the epoch's row, and
+        the run is saved.
+        """
+        if self._screen is None:
+            raise RuntimeError(
+                "step_epochs is for an algorithm's train method. Call trainer.train."
+            )
+        while self._progress.epoch < self._progress.n_epochs:
+            self.step_itr = self._progress.epoch
+            self._epoch = epoch = _Epoch()
+            _clear_table()
+            yield self.step_itr
+            self._epoch = None
+            metrics = self._finish_epoch(epoch, self._screen)
+            if any([callback(self, dict(metrics)) for callback in self._callbacks]):  # noqa: C419
+                return
+
+    def obtain_episodes(
+        self,
+        itr: int,
+        batch_size: int | None = None,
+        agent_update: Any = None,
+        env_update: Any = None,
+    ) -> EpisodeBatch:
+        """Sample for training. The arguments are those of `LocalSampler.obtain_samples`.
+
+        `batch_size` is by default that of `train`.
+        """
+        self._check_ready()
+        epoch, recorder = self._epoch or _Epoch(), self._recorder
+        if epoch.agent is None and recorder and recorder.snapshotter.snapshot_mode != 'none':
+            epoch.agent = self._agent_contents()
+        start = time.perf_counter()
+        batch_size = batch_size or self._progress.batch_size
+        batch = self.sampler.obtain_samples(itr, batch_size, agent_update, env_update)
+        epoch.sampling_seconds += time.perf_counter() - start
+        epoch.steps += len(batch.rewards)
+        epoch.returns += outcomes(batch).returns.tolist()
+        self._progress.total_env_steps += len(batch.rewards)
+        return batch
+
+    def _finish_epoch(self, epoch: '_Epoch', screen: Screen) -> dict[str, Any]:
+        progress, seconds = self._progress, time.perf_counter() - epoch.start
+        progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + seconds
+        values = {
+            'Epoch': progress.epoch - 1,
+            STEPS: progress.total_env_steps,
+            RETURN: float(np.mean(epoch.returns)) if epoch.returns else float('nan'),
+            **tabular.as_dict,
+            'Time/Total': progress.seconds,
+            'Time/Epoch': seconds,
+            'Time/Sampling': epoch.sampling_seconds,
+            'Time/StepsPerSecond': epoch.steps / seconds,
+        }
+        metrics = scalars(values)
+        progress.last_return = float(metrics[RETURN])
+        summary = screen.show(progress.epoch, metrics)
+
+        # For outputs that the user has added to dowel's logger.
+        tabular.as_dict.update(metrics)
+        logger.log(tabular)
+        logger.dump_all(progress.epoch - 1)
+        _clear_table()
+
+        if self._recorder is not None:
+            self._recorder.log(values, summary)
+            evaluator = getattr(self.algo, 'meta_evaluator', None)
+            if evaluator is not None:
+                score = metrics.get(f'{evaluator.prefix}/AverageReturn', np.nan)
+                self._recorder.offer_best(self._agent_contents, progress.epoch, score)
+            elif (agent := epoch.agent) is not None:
+                # The return is that of the policy which sampled, before it was updated.
+                self._recorder.offer_best(lambda: agent, progress.epoch - 1, progress.last_return)
+            self._recorder.save(self._contents, progress.epoch)
+        return metrics
+
+    def _open_folder(self) -> contextlib.AbstractContextManager[None]:
+        if self._recorder is None:
+            return contextlib.nullcontext()
+        sampler = {k: v for k, v in self.sampler.arguments.items() if k not in ('agents', 'envs')}
+        settings = {
+            **self._run_facts(),
+            'n_epochs': self._progress.n_epochs,
+            'batch_size': self._progress.batch_size,
+            'algo': self.algo,
+            'env': str(self.sampler.probe().env),
+            'sampler': {
+                'class': type(self.sampler),
+                **sampler,
+                'worker_class': type(self.sampler.worker),
+            },
+            'runtime': runtime.settings(),
+            'versions': variant.versions(),
+        }
+        return self._recorder.open(self._progress, variant.describe(settings), self._contents)
+
+    def _run_facts(self) -> dict[str, Any]:
+        snapshotter = self._recorder and self._recorder.snapshotter
+        modes = {name: getattr(snapshotter, name) for name in ('snapshot_mode', 'snapshot_gap')}
+        return {'seed': self.seed, 'parameters': self._parameters, **modes}
+
+    def _contents(self) -> Contents:
+        return run_state.run_contents(
+            self.algo, self.sampler, self._progress, run=self._run_facts()
+        )
+
+    def _agent_contents(self) -> Contents:
+        return Contents(run_state.agent_entries(self.algo, self.sampler))
+
+    @staticmethod
+    def _new_recorder(
+        config: SnapshotConfig | None, origin: RunFolder | None = None
+    ) -> Recorder | None:
+        if config is None:
+            return None
+        return Recorder(
+            Snapshotter(config.snapshot_dir, config.snapshot_mode, config.snapshot_gap), origin
+        )
+
+    def _check_ready(self) -> None:
+        if self.algo is None:
+            raise RuntimeError('The trainer has no algorithm yet. Call setup or restore first.')
+
+    def _check_plan(
+        self, n_epochs: int, batch_size: int | None, callbacks: Sequence[Callback]
+    ) -> None:
+        self._check_ready()
+        if self._screen is not None:
+            raise RuntimeError('This trainer is already training.')
+        checks.count('n_epochs', n_epochs)
+        checks.optional_count('batch_size', batch_size, checks.MAX_BATCH_STEPS)
+        if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
+            raise TypeError(f'callbacks must be a list of functions, but got {callbacks!r}.')
+        if hasattr(self.algo, 'check_batch_size'):
+            self.algo.check_batch_size(batch_size)
+
+    def _release_sampler(self) -> None:
+        if self.sampler is not None:
+            self.sampler.shutdown_worker()
+
+
+Trainer = TFTrainer
+
+
+@dataclasses.dataclass
+class _Epoch:
+    """What the trainer has seen of the present epoch. `agent` is the policy that sampled first."""
+
+    start: float = dataclasses.field(default_factory=time.perf_counter)
+    sampling_seconds: float = 0.0
+    steps: int = 0
+    returns: list[float] = dataclasses.field(default_factory=list)
+    agent: Contents | None = None
+
+
+def _clear_table() -> None:
+    tabular.mark_all()
+    tabular.clear()
+
+
+@contextlib.contextmanager
+def _exit_on_sigterm() -> Iterator[None]:
+    """Make SIGTERM unwind the stack, as Ctrl-C does, unless the user handles it."""
+
+    def leave(number: int, frame: object) -> None:
+        raise SystemExit(128 + number)
+
+    is_main = threading.current_thread() is threading.main_thread()
+    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
+        yield
+        return
+    signal.signal(signal.SIGTERM, leave)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)

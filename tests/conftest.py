@@ -1,0 +1,17 @@
+import dowel
+import hypothesis
+import pytest
+
+from metarl_tf import configure, set_seed
+
+configure(threads=1, device='cpu')
+hypothesis.settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
+hypothesis.settings.load_profile('seeded')
+
+
+@pytest.fixture(autouse=True)
+def clean_slate(tmp_path, monkeypatch):
+    set_seed(0)
+    monkeypatch.chdir(tmp_path)
+    dowel.tabular.mark_all()
+    dowel.tabular.clear()

@@ -1,0 +1,103 @@
+import pickle
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import check_env
+
+from metarl_tf.envs import (
+    BanditEnv,
+    HalfCheetahDirEnv,
+    HalfCheetahVelEnv,
+    PointEnv,
+    SparsePointEnv,
+)
+from metarl_tf.sampler.env_pool import copy_env
+from metarl_tf.saving import pickling
+
+FAMILIES = [BanditEnv, PointEnv, SparsePointEnv, HalfCheetahVelEnv, HalfCheetahDirEnv]
+
+
+@pytest.mark.filterwarnings('ignore::UserWarning')
+@pytest.mark.parametrize('family', FAMILIES)
+def test_a_family_follows_gymnasiums_api_and_refuses_a_foreign_task(family):
+    env = family()
+    env.set_task(env.sample_tasks(1)[0])
+    check_env(env, skip_render_check=True)
+    with pytest.raises(ValueError, match='must be a dict with the key'):
+        env.set_task({'colour': 1})
+
+
+@pytest.mark.parametrize(
+    ('env', 'low', 'high'),
+    [
+        (BanditEnv(), 0, 1),
+        (BanditEnv(odds_range=(0.2, 0.3)), 0.2, 0.3),
+        (PointEnv(), -2, 2),
+        (PointEnv(goal_range=(3, 4)), 3, 4),
+        (SparsePointEnv(), -1, 1),
+        (HalfCheetahVelEnv(), 0, 2),
+        (HalfCheetahVelEnv(velocity_range=(2, 3)), 2, 3),
+        (HalfCheetahDirEnv(), -1, 1),
+    ],
+)
+def test_tasks_fill_their_range(env, low, high):
+    env.reset(seed=0)
+    values = np.array([next(iter(task.values())) for task in env.sample_tasks(2000)])
+    np.testing.assert_allclose([values.min(), values.max()], [low, high], atol=0.02)
+
+
+def test_an_arm_pays_at_its_odds():
+    env = BanditEnv(2)
+    env.set_task({'odds': [0.2, 1.0]})
+    env.reset(seed=0)
+    assert np.mean([env.step(0)[1] for _ in range(4000)]) == pytest.approx(0.2, abs=0.02)
+    assert env.step(1)[1:4] == (1, True, False)
+
+
+@pytest.mark.parametrize('never_done', [False, True])
+def test_the_point_is_paid_minus_its_distance(never_done):
+    env = PointEnv((0.3, 0), done_bonus=5, never_done=never_done)
+    assert not env.reset()[0].any()
+    assert env.step([9, 0])[1:] == (pytest.approx(-0.2), False, False, {'success': False})
+    assert env.step([9, 0])[1:] == (pytest.approx(4.9), not never_done, False, {'success': True})
+
+
+def test_the_sparse_point_is_paid_only_near_a_goal_on_the_half_circle():
+    env = SparsePointEnv((0.45, 0))
+    env.reset(seed=0)
+    steps = [env.step([0.1, 0]) for _ in range(20)]
+    assert [step[1] for step in steps] == [0, 0, 1, 1, 1, 1] + [0] * 14
+    assert [step[2] or step[3] for step in steps] == [False] * 19 + [True]
+    goals = np.array([task['goal'] for task in env.sample_tasks(100)])
+    np.testing.assert_allclose(np.linalg.norm(goals, axis=1), 1)
+    assert (goals[:, 1] >= 0).all()
+
+
+@pytest.mark.parametrize(
+    ('env', 'score'),
+    [
+        (HalfCheetahVelEnv({'velocity': 1.5}), lambda v: -abs(v - 1.5)),
+        (HalfCheetahDirEnv({'direction': -1}), lambda v: -v),
+    ],
+)
+def test_the_cheetah_moves_as_gymnasiums_does(env, score):
+    reference = gymnasium.make('HalfCheetah-v5')
+    np.testing.assert_array_equal(env.reset(seed=3)[0], reference.reset(seed=3)[0])
+    for action in np.random.default_rng(0).uniform(-1, 1, (30, 6)):
+        observation, reward, *_ = env.step(action)
+        expected, *_, info = reference.step(action)
+        np.testing.assert_allclose(observation, expected, atol=1e-7)
+        assert reward == pytest.approx(score(info['x_velocity']) - 0.05 * action @ action)
+
+
+@pytest.mark.parametrize('duplicate', [copy_env, lambda env: pickle.loads(pickling.dumps(env))])
+@pytest.mark.parametrize('make', [HalfCheetahVelEnv, lambda: gymnasium.make('Hopper-v5')])
+def test_a_copy_of_a_mujoco_env_keeps_its_task_and_model_edits(make, duplicate):
+    env = make()
+    env.unwrapped.model.opt.gravity[2], env.unwrapped.velocity = -3, 1.25
+    twin, action = duplicate(env), np.ones(env.action_space.shape)
+    assert twin.unwrapped.data is not env.unwrapped.data
+    assert twin.unwrapped.velocity == 1.25
+    np.testing.assert_equal(twin.reset(seed=0), env.reset(seed=0))
+    np.testing.assert_equal(twin.step(action), env.step(action))

@@ -1,0 +1,55 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from metarl_tf.networks.memory import GRU
+from tests.toys import randomize
+
+
+@pytest.fixture
+def pair():
+    ours = randomize(GRU(3, 5))
+    theirs = keras.layers.GRU(5, return_sequences=True, unroll=True)
+    theirs.build((None, 7, 3))
+    theirs.set_weights(ours.get_weights())
+    return (lambda x, h: ours(x, h)[0], ours.weights), (theirs, theirs.weights)
+
+
+def derivatives(layer, variables, order):
+    rng = np.random.default_rng(1)
+    inputs, state = (tf.constant(rng.normal(size=s), tf.float32) for s in [(4, 7, 3), (4, 5)])
+    sources = [inputs, state, *variables]
+
+    def scalar(order):
+        if order == 0:
+            return tf.reduce_sum(tf.sin(3 * layer(inputs, state)))
+        return sum(tf.reduce_sum(tf.sin(g)) for g in gradients(order))
+
+    def gradients(order):
+        with tf.GradientTape() as tape:
+            tape.watch([inputs, state])
+            value = scalar(order - 1)
+        return tape.gradient(value, sources)
+
+    return gradients(order) if order else [layer(inputs, state)]
+
+
+@pytest.mark.parametrize('compiled', [False, True])
+@pytest.mark.parametrize('order', [0, 1, 2])
+def test_outputs_and_two_derivatives_equal_those_of_keras(pair, order, compiled):
+    ours, theirs = pair
+    function = lambda: derivatives(*ours, order)  # noqa: E731
+    got = tf.function(function, jit_compile=True)() if compiled else function()
+    for actual, expected in zip(got, derivatives(*theirs, order), strict=True):
+        np.testing.assert_allclose(actual, expected, atol=2e-4 * np.abs(expected).max())
+
+
+def test_steps_equal_the_sequence():
+    layer, state = randomize(GRU(3, 5)), tf.zeros((2, 5))
+    inputs = tf.random.stateless_normal((2, 6, 3), (0, 1))
+    outputs, last = layer(inputs, state)
+    for t in range(6):
+        _, state = layer(inputs[:, t], state)
+        np.testing.assert_allclose(state, outputs[:, t], atol=1e-6)
+    np.testing.assert_allclose(state, last, atol=1e-6)

@@ -1,0 +1,186 @@
+"""Small envs, and short ways to build and run algorithms."""
+
+import csv
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+from gymnasium import spaces
+
+from metarl_tf import TFTrainer
+from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, TRPO
+from metarl_tf.baselines import LinearFeatureBaseline
+from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+from metarl_tf.policies import (
+    CategoricalGRUPolicy,
+    CategoricalMLPPolicy,
+    GaussianGRUPolicy,
+    GaussianMLPPolicy,
+)
+from metarl_tf.sampler import FragmentWorker, LocalSampler
+from metarl_tf.saving import get_state
+
+ROOT = Path(__file__).parents[1]
+ALGORITHMS = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
+
+
+class ToyEnv(gymnasium.Env):
+    """Random observations and a constant reward, unless a test gives it other functions."""
+
+    def __init__(
+        self,
+        observation_space=None,
+        action_space=None,
+        limit=5,
+        reward=lambda env, action: 1.0,
+        terminates=lambda env: False,
+        info=lambda env: {},
+        observation=None,
+    ):
+        self.observation_space = observation_space or spaces.Box(-1, 1, (2,))
+        self.action_space = action_space or spaces.Box(-1, 1, (1,))
+        self.max_episode_length = limit
+        self.reward, self.terminates, self.info = reward, terminates, info
+        self.observation, self.task, self.closed = observation, 0.0, False
+
+    def sample_tasks(self, n):
+        return self.np_random.uniform(size=n).tolist()
+
+    def set_task(self, task):
+        self.task = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        if self.observation is None:
+            self.observation_space.seed(seed)
+        self.t = 0
+        return self.observe(), {}
+
+    def observe(self):
+        return self.observation(self) if self.observation else self.observation_space.sample()
+
+    def step(self, action):
+        assert self.action_space.contains(action), action
+        self.t += 1
+        reward = self.reward(self, action)
+        return self.observe(), reward, self.terminates(self), False, self.info(self)
+
+    def close(self):
+        self.closed = True
+
+
+class Robot(PointEnv):
+    """Can be neither pickled nor copied."""
+
+    def __init__(self):
+        super().__init__(max_episode_length=6)
+        self.lock = threading.Lock()
+
+
+def counter(env):
+    return np.full(2, env.t / 100, np.float32)
+
+
+def ragged(env):
+    return bool(env.np_random.random() < 0.2)
+
+
+def small_policy(env, memory=False, **kwargs):
+    discrete = isinstance(env.action_space, spaces.Discrete)
+    if memory:
+        sizes = {'encoder_sizes': (8,), 'head_sizes': (8,)}
+        sizes |= {} if 'cell' in kwargs else {'hidden_dim': 8}
+        return (CategoricalGRUPolicy if discrete else GaussianGRUPolicy)(env, **sizes | kwargs)
+    cls = CategoricalMLPPolicy if discrete else GaussianMLPPolicy
+    return cls(env, **{'hidden_sizes': (8,)} | kwargs)
+
+
+def small_algo(name, make_env, **kwargs):
+    """Return an algorithm with a tiny policy, and the env to set it up with."""
+    if name in ('ppo', 'trpo'):
+        env = make_env()
+        kwargs.setdefault('baseline', LinearFeatureBaseline(env))
+        policy = kwargs.pop('policy', None) or small_policy(env)
+        return (PPO if name == 'ppo' else TRPO)(env, policy, **kwargs), env
+    tasks = SetTaskSampler(lambda: RL2Env(make_env()))
+    env = tasks.sample(1)[0]()
+    kwargs = {'meta_batch_size': 4, 'episodes_per_trial': 2} | kwargs
+    policy = kwargs.pop('policy', None) or small_policy(env, memory=True)
+    cls = RL2PPO if name == 'rl2_ppo' else RL2TRPO
+    return cls(env_spec=env, policy=policy, task_sampler=tasks, **kwargs), env
+
+
+def batch_size_of(algo, steps=40):
+    return None if algo.task_sampler else steps
+
+
+def train(algo, env, n_epochs=2, batch_size=40, folder=None, callbacks=(), **setup):
+    with TFTrainer(folder, show_progress=False) as trainer:
+        trainer.setup(algo, env, **setup)
+        trainer.train(n_epochs, batch_size_of(algo, batch_size), callbacks=callbacks)
+    return trainer
+
+
+def stateful_run(name, folder):
+    """Return a trainer, set up with every kind of state that the algorithm can have."""
+
+    def make_env():
+        env = PointEnv(goal=(0.2, 0.2), goal_range=(-0.3, 0.3), max_episode_length=7)
+        return normalize(env, normalize_obs=True, normalize_reward=True)
+
+    kwargs = {'baseline': None} if name != 'trpo' else {}
+    if name.endswith('ppo'):
+        kwargs['optimizer_args'] = {'decay_epochs': 100, 'max_optimization_epochs': 2}
+    if name.startswith('rl2'):
+        tests = SetTaskSampler(lambda: RL2Env(make_env()))
+        evaluator = MetaEvaluator(test_task_sampler=tests, n_test_tasks=3)
+        kwargs |= {'meta_evaluator': evaluator, 'n_epochs_per_eval': 2}
+    trainer = TFTrainer(folder, show_progress=False)
+    trainer.setup(
+        *small_algo(name, make_env, **kwargs),
+        worker_class=FragmentWorker if name == 'ppo' else None,
+    )
+    return trainer
+
+
+def sample(env, policy=None, steps=None, **kwargs):
+    return LocalSampler(policy or small_policy(env), env, **kwargs).obtain_samples(0, steps)
+
+
+def leaves(state):
+    if isinstance(state, dict):
+        return [leaf for part in state.values() for leaf in leaves(part)]
+    return [np.asarray(state)] if isinstance(state, np.ndarray | float | int) else []
+
+
+def weights(model):
+    return np.concatenate([leaf.ravel() for leaf in leaves(get_state(model))])
+
+
+def randomize(model, scale=0.5):
+    rng = np.random.default_rng(0)
+    for variable in model.trainable_variables:
+        variable.assign(rng.normal(0, scale, variable.shape))
+    return model
+
+
+def progress(folder):
+    """Return the rows of progress.csv, apart from the clock's columns."""
+    with (Path(folder) / 'progress.csv').open(newline='', encoding='utf-8') as file:
+        return [[(k, v) for k, v in row.items() if 'Time' not in k] for row in csv.DictReader(file)]
+
+
+def python(*args, wait=True):
+    """Run a new Python process that can import the tests."""
+    command = [sys.executable, *map(str, args)]
+    options = {'env': os.environ | {'PYTHONPATH': str(ROOT)}, 'text': True}
+    if not wait:
+        return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, **options)
+    result = subprocess.run(command, capture_output=True, timeout=400, **options)
+    assert result.returncode == 0, result.stderr
+    return result
