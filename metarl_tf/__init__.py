@@ -22,10 +22,8 @@ if TYPE_CHECKING:
 
 __version__ = '0.1.0'
 
-# TensorFlow reads these as it loads. oneDNN's kernels announce themselves on stderr at any log
-# level, and are no faster at the sizes of RL's networks.
+# Keeps TensorFlow's notes about missing GPUs off the screen, if it has not loaded yet.
 os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
-os.environ.setdefault('TF_ENABLE_ONEDNN_OPTS', '0')
 
 # Names load on first use, because importing TensorFlow takes seconds.
 _HOMES = {

@@ -54,7 +54,8 @@ def settings() -> dict[str, Any]:
 
 def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     """Return `function` as a `tf.function`. Each new shape of its arguments compiles it again."""
-    return tf.function(function, jit_compile=xla)
+    # AutoGraph reads the source from disk each time, so editing a file would change a live run.
+    return tf.function(function, jit_compile=xla, autograph=False)
 
 
 def _gpus_of(device: str) -> list[Any]:

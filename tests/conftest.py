@@ -1,3 +1,8 @@
+import os
+
+# Most of the tests' time is spent compiling, and this halves it.
+os.environ.setdefault('XLA_FLAGS', '--xla_backend_optimization_level=0')
+
 import dowel
 import hypothesis
 import pytest

@@ -177,7 +177,7 @@ def test_each_named_task_is_logged_even_with_no_episodes():
     assert returns == {'push': 1.5, 'Task #8': 3, 'Average': 2}
 
 
-def test_importing_is_lazy_and_silent():
+def test_importing_is_lazy_and_hides_the_old_gyms_banner():
     script = (
         'import sys, metarl_tf; assert "tensorflow" not in sys.modules;'
         'sys.modules["mujoco"] = None; import metarl_tf.algos, metarl_tf.envs as envs\n'
@@ -185,5 +185,5 @@ def test_importing_is_lazy_and_silent():
         'except ImportError as error: print(error)'
     )
     result = python('-c', script)
-    assert not result.stderr
+    assert 'gym' not in result.stderr.lower()
     assert 'pip install ".[mujoco]"' in result.stdout

@@ -143,9 +143,8 @@ class PolicyGradient(Algorithm):
         distribution = head.distribution(head(features))
         log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
         ratio = tf.exp(tf.where(mask > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0))
-        divergence = head.distribution(rows['old_parameters']).kl_divergence(distribution)
         metrics = {
-            'KL': masked_mean(divergence, mask),
+            'KL': self._divergence(rows, distribution),
             'Entropy': masked_mean(head.entropy(distribution), mask),
         }
         loss = -masked_mean(self.surrogate(ratio, rows['advantages']), mask)
@@ -215,6 +214,10 @@ class PolicyGradient(Algorithm):
             'old_log_probs': distribution.log_prob(rows['actions']),
         }
         return features, self._entropy(distribution), old
+
+    def _divergence(self, rows: Rows, distribution: Any) -> tf.Tensor:
+        old = self.policy.head.distribution(rows['old_parameters'])
+        return masked_mean(old.kl_divergence(distribution), rows['mask'])
 
     def _entropy(self, distribution: Any) -> tf.Tensor:
         entropy = self.policy.head.entropy(distribution)

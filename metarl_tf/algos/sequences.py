@@ -110,7 +110,9 @@ class Layout:
         if state_size:
             fixed_count = is_trial or (lengths == longest).all()
             rows = capacities.fit('rows', n, n if fixed_count else np.inf)
-            self._shape: tuple[int, ...] = (rows, capacities.fit('time', spans.max(), max_span))
+            # The longest sequence varies a lot, so the time limit is used unless it is far off.
+            span = max_span if 4 * spans.max() >= max_span else spans.max()
+            self._shape: tuple[int, ...] = (rows, capacities.fit('time', span, max_span))
             self._index = (owners, positions - (np.cumsum(spans) - spans)[owners])
             self.trained = self.owners = np.arange(n)
             self.most_trained = rows

@@ -9,6 +9,7 @@ from metarl_tf import checks
 from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
 from metarl_tf.baselines import Baseline
 from metarl_tf.optimizers import ConjugateGradientOptimizer
+from metarl_tf.optimizers.conjugate_gradient import Constraint
 from metarl_tf.optimizers.first_order import Metrics, Rows
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import LocalSampler
@@ -48,5 +49,16 @@ class TRPO(PolicyGradient):
             loss, metrics = self.loss(rows)
             return loss, metrics['KL']
 
-        step = self.optimizer.minimize(loss_and_divergence, self.max_kl_step, self.variables)
+        head, old = self.policy.head, rows['old_parameters']
+
+        def parameters() -> list[tf.Tensor]:
+            return tf.nest.flatten(head(self.policy.body(rows['observations'], rows['states'])[0]))
+
+        def divergence(outputs: list[tf.Tensor]) -> tf.Tensor:
+            return self._divergence(rows, head.distribution(tf.nest.pack_sequence_as(old, outputs)))
+
+        constraint = Constraint(parameters, divergence, has_loops=not self.policy.body.is_builtin)
+        step = self.optimizer.minimize(
+            loss_and_divergence, constraint, self.max_kl_step, self.variables
+        )
         return self.loss(rows)[1] | step

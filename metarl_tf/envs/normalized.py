@@ -67,7 +67,7 @@ class Normalize(Transform):
         if not self.frozen:
             self.statistics['observation'].update(flat[None])
         # Clipping must not hide an infinite value from the sampler's check.
-        encoded = self.encode(flat, []) if math.isfinite(flat.sum()) else flat
+        encoded = self.encode(flat, []) if math.isfinite(flat.dot(flat)) else flat
         return encoded.astype(np.float32).reshape(self.outer.observation_space.shape)
 
     def action(self, action: Any) -> Any:

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from metarl_tf.networks.memory import KerasCell, NumpyGRU
 from metarl_tf.networks.mlp import MLP, NumpyMLP
+from metarl_tf.runtime import compile_function
 from metarl_tf.spaces import Box
 from metarl_tf.specs import EnvSpec
 
@@ -97,7 +98,9 @@ class Body(keras.layers.Layer):
             return NumpyBody(self.encoder.to_numpy(), memory, self.skip)
         if self._traced_step is None:
             specs = [tf.TensorSpec((None, size)) for size in (self.input_size, self.state_size)]
-            self._traced_step = _TracedStep(tf.function(self.call).get_concrete_function(*specs))
+            self._traced_step = _TracedStep(
+                compile_function(self.call, xla=False).get_concrete_function(*specs)
+            )
         return self._traced_step
 
 

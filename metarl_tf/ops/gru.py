@@ -49,18 +49,7 @@ def gru_sequence(
         inputs, candidate_bias = _split_inputs(projected, bias)
         return _scan(_forward_step, initial_state, inputs, [kernel, candidate_bias]), gradient
 
-    # This closes over the outer `states`, so a second derivative comes back through `run`.
     def gradient(d_states: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        previous = _delay(states, initial_state)
-        inputs, candidate_bias = _split_inputs(projected, bias)
-        update, reset, gated, candidate = _gates(inputs, _product(previous, kernel), candidate_bias)
-        # How the next state moves with the argument of each of the three nonlinearities.
-        by_candidate = (1 - update) * (1 - candidate**2)
-        by_update = (previous - candidate) * update * (1 - update)
-        by_reset = by_candidate * gated * (1 - reset)
-        by_projected = tf.concat([by_update, by_reset, by_candidate], -1)
-        by_recurrent = tf.concat([by_update, by_reset, by_candidate * reset], -1)
-
         total = _propagate_back(d_states, update, by_recurrent, kernel)
         d_recurrent = _thrice(total) * by_recurrent
         return (
@@ -71,6 +60,18 @@ def gru_sequence(
         )
 
     states = run(projected, initial_state, kernel, bias)
+
+    # What `gradient` reads: how the next state moves with the argument of each nonlinearity. It is
+    # worked out here so that every gradient shares it, and a second derivative can follow it back
+    # through `run`. The compiler drops it if no gradient is taken.
+    previous = _delay(states, initial_state)
+    inputs, candidate_bias = _split_inputs(projected, bias)
+    update, reset, gated, candidate = _gates(inputs, _product(previous, kernel), candidate_bias)
+    by_candidate = (1 - update) * (1 - candidate**2)
+    by_update = (previous - candidate) * update * (1 - update)
+    by_reset = by_candidate * gated * (1 - reset)
+    by_projected = tf.concat([by_update, by_reset, by_candidate], -1)
+    by_recurrent = tf.concat([by_update, by_reset, by_candidate * reset], -1)
     return states
 
 

@@ -26,10 +26,14 @@ def value_and_gradients(
     with tf.GradientTape() as tape:
         result = function()
     scalar = result[0] if isinstance(result, tuple) else result
-    gradients = tape.gradient(scalar, variables)
-    return result, [
-        tf.zeros(variable.shape, variable.dtype) if g is None else tf.convert_to_tensor(g)
-        for g, variable in zip(gradients, variables, strict=True)
+    return result, or_zeros(tape.gradient(scalar, variables), variables)
+
+
+def or_zeros(gradients: Sequence[Any], sources: Sequence[Any]) -> list[tf.Tensor]:
+    """Return a tape's gradients as dense tensors, with zeros where it found none."""
+    return [
+        tf.zeros(source.shape, source.dtype) if g is None else tf.convert_to_tensor(g)
+        for g, source in zip(gradients, sources, strict=True)
     ]
 
 

@@ -2,28 +2,67 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from metarl_tf import checks
-from metarl_tf.ops.linear import assign_flat, conjugate_gradients, flatten, value_and_gradients
+from metarl_tf.ops.linear import (
+    assign_flat,
+    conjugate_gradients,
+    flatten,
+    or_zeros,
+    value_and_gradients,
+)
 from metarl_tf.optimizers.first_order import Metrics
 from metarl_tf.saving import Saveable
 
-Scalar = Callable[[], tf.Tensor]
-"""A function of the variables' present values."""
+Product = Callable[[tf.Tensor], tf.Tensor]
 
 
-def _flat_gradient(function: Scalar, variables: Sequence[Any]) -> tf.Tensor:
-    return flatten(value_and_gradients(function, variables)[1])
+class Constraint(NamedTuple):
+    """A divergence of a model's outputs from what they are now, which is thus at its minimum.
+
+    Attributes:
+        outputs: Returns a list of tensors, from the variables' present values.
+        divergence: Maps those to a scalar.
+        has_loops: Whether the model has loops that TensorFlow differentiates by itself. Those
+            cannot be differentiated from inside another loop, so each product runs them anew.
+    """
+
+    outputs: Callable[[], list[tf.Tensor]]
+    divergence: Callable[[list[tf.Tensor]], tf.Tensor]
+    has_loops: bool = False
 
 
-def exact_hvp(function: Scalar, variables: Sequence[Any], vector: tf.Tensor) -> tf.Tensor:
-    """Return the product of a function's Hessian and a vector, by differentiating twice."""
-    return _flat_gradient(
-        lambda: tf.reduce_sum(_flat_gradient(function, variables) * vector), variables
-    )
+def exact_hvp(constraint: Constraint, variables: Sequence[Any]) -> Product:
+    """Return the product of a constraint's Hessian with a vector.
+
+    At the minimum the Hessian is J' M J, where J is the Jacobian of the outputs and M the Hessian
+    of the divergence. J v is found as the derivative of J' u, which is linear in u.
+    """
+    with tf.GradientTape(persistent=True) as backward:
+        outputs = constraint.outputs()
+
+    def pull_back(weights: list[tf.Tensor]) -> tf.Tensor:
+        return flatten(or_zeros(backward.gradient(outputs, variables, weights), variables))
+
+    probes = [tf.zeros_like(output) for output in outputs]
+    with tf.GradientTape(persistent=True, watch_accessed_variables=False) as forward:
+        forward.watch(probes)
+        pulled = pull_back(probes)
+    with tf.GradientTape(persistent=True) as curvature:
+        curvature.watch(outputs)
+        with tf.GradientTape() as slope:
+            slope.watch(outputs)
+            divergence = constraint.divergence(outputs)
+        slopes = slope.gradient(divergence, outputs)
+
+    def product(vector: tf.Tensor) -> tf.Tensor:
+        moves = or_zeros(forward.gradient(pulled, probes, vector), probes)
+        return pull_back(curvature.gradient(slopes, outputs, moves))
+
+    return product
 
 
 class FiniteDifferenceHVP(Saveable):
@@ -49,17 +88,25 @@ class FiniteDifferenceHVP(Saveable):
             )
             self.record(base_eps=self.base_eps)
 
-    def __call__(self, function: Scalar, variables: Sequence[Any], vector: tf.Tensor) -> tf.Tensor:
-        """Return the product, and leave the variables as they were."""
-        start, step = flatten(variables), self.base_eps / (tf.norm(vector) + 1e-30)
+    def __call__(self, constraint: Constraint, variables: Sequence[Any]) -> Product:
+        """Return the product, which leaves the variables as they were."""
+        start = flatten(variables)
 
-        def gradient_at(shift: Any) -> tf.Tensor:
-            assign_flat(variables, start + shift * vector)
-            return _flat_gradient(function, variables)
+        def gradient_at(point: tf.Tensor) -> tf.Tensor:
+            assign_flat(variables, point)
+            _, gradients = value_and_gradients(
+                lambda: constraint.divergence(constraint.outputs()), variables
+            )
+            assign_flat(variables, start)
+            return flatten(gradients)
 
-        back = -step if self.symmetric else 0.0
-        product = (gradient_at(step) - gradient_at(back)) / (step - back)
-        assign_flat(variables, start)
+        def product(vector: tf.Tensor) -> tf.Tensor:
+            step = self.base_eps / (tf.norm(vector) + 1e-30)
+            ahead = gradient_at(start + step * vector)
+            if self.symmetric:
+                return (ahead - gradient_at(start - step * vector)) / (2 * step)
+            return ahead / step  # The gradient at the minimum is zero.
+
         return product
 
 
@@ -99,30 +146,36 @@ class ConjugateGradientOptimizer(Saveable):
     def minimize(
         self,
         loss_and_constraint: Callable[[], tuple[tf.Tensor, tf.Tensor]],
+        constraint: Constraint,
         limit: float,
         variables: Sequence[Any],
     ) -> Metrics:
         """Lower a loss while a constraint stays within a limit. Call this inside a `tf.function`.
 
-        The constraint must be at its minimum, zero, at the present weights, as a KL divergence is.
+        Args:
+            loss_and_constraint: Returns both values, in one pass over the model.
+            constraint: The same constraint, in the form that a Hessian product takes.
+            limit: The most that it may be.
+            variables: What to change.
 
         Returns:
-            `Loss` and `GradientNorm` before the step, `LossAfter` it, the number of
-            `Backtracks`, and whether the step was `Accepted`.
+            `Loss` and `GradientNorm` before the step, `LossAfter` it, the number of `Backtracks`,
+            and whether the step was `Accepted`.
         """
         start = flatten(variables)
         (loss, _), gradients = value_and_gradients(loss_and_constraint, variables)
         gradient = flatten(gradients)
+        shared = None if constraint.has_loops else self._hvp(constraint, variables)
 
         def damped_product(vector: tf.Tensor) -> tf.Tensor:
-            product = self._hvp(lambda: loss_and_constraint()[1], variables, vector)
-            return product + self.reg_coeff * vector
+            product = shared or self._hvp(constraint, variables)
+            return product(vector) + self.reg_coeff * vector
 
         direction, curvature = conjugate_gradients(damped_product, gradient, self.cg_iters)
         step = tf.where(curvature > 0, tf.sqrt(2 * limit / curvature) * direction, 0.0)
 
-        def succeeded(new_loss: tf.Tensor, constraint: tf.Tensor) -> tf.Tensor:
-            return (new_loss < loss) & (constraint <= limit)
+        def succeeded(new_loss: tf.Tensor, value: tf.Tensor) -> tf.Tensor:
+            return (new_loss < loss) & (value <= limit)
 
         def searching(tries: tf.Tensor, *result: tf.Tensor) -> tf.Tensor:
             return (tries < self.max_backtracks) & ~succeeded(*result)
@@ -133,12 +186,12 @@ class ConjugateGradientOptimizer(Saveable):
             )
             return tries + 1, *loss_and_constraint()
 
-        tries, new_loss, constraint = tf.while_loop(
+        tries, new_loss, value = tf.while_loop(
             searching, try_step, (tf.constant(0), loss, tf.constant(0.0))
         )
-        accepted = succeeded(new_loss, constraint)
+        accepted = succeeded(new_loss, value)
         if self.accept_violation:
-            accepted = tf.math.is_finite(new_loss + constraint)
+            accepted = tf.math.is_finite(new_loss + value)
         assign_flat(variables, tf.where(accepted, flatten(variables), start))
         return {
             'Loss': loss,

@@ -7,6 +7,7 @@ with a '$' key that gives its kind. `docs/snapshots.md` lists the kinds.
 import dataclasses
 import json
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -91,8 +92,9 @@ class Encoder:
                 'shape': [*value.shape],
                 'items': items,
             }
+        path = re.sub(r'[^\w/.-]', '_', path, flags=re.ASCII)  # It names a member of a zip file.
         while path in self.arrays:
-            path += "'"
+            path += '_'
         self.arrays[path] = value
         return {'$': 'array', 'name': path}
 

@@ -85,7 +85,8 @@ def test_conjugate_gradients_stay_finite_with_no_gradient_or_no_curvature():
 
 
 @given(st.lists(st.integers(1, 1000), min_size=1))
-def test_a_capacity_always_fits_without_great_waste(needs):
+def test_a_capacity_always_fits_and_shrinks_in_the_end(needs):
     capacities = Capacities()
     for needed in needs:
-        assert needed <= capacities.fit('n', needed, most=1000) <= min(5 * needed, 1000)
+        assert needed <= capacities.fit('n', needed, most=1000) <= 1000
+    assert [capacities.fit('n', 10) for _ in range(Capacities.PATIENCE)][-1] <= 30

@@ -13,7 +13,7 @@ from metarl_tf.optimizers import (
     FiniteDifferenceHVP,
     FirstOrderOptimizer,
 )
-from metarl_tf.optimizers.conjugate_gradient import exact_hvp
+from metarl_tf.optimizers.conjugate_gradient import Constraint, exact_hvp
 from metarl_tf.optimizers.first_order import read_metrics
 from metarl_tf.policies import GaussianGRUPolicy
 
@@ -101,14 +101,16 @@ def test_both_hessian_products_agree_on_a_recurrent_policy():
     old, before = policy.distribution(inputs), flatten(variables)
     vector = 100 * tf.random.stateless_normal(before.shape, (0, 1))
 
-    def divergence():
-        return tf.reduce_mean(old.kl_divergence(policy.distribution(inputs)))
+    def divergence(outputs):
+        new = policy.head.distribution(dict(zip(('log_std', 'mean'), outputs, strict=True)))
+        return tf.reduce_mean(old.kl_divergence(new))
 
-    exact = exact_hvp(divergence, variables, vector)
+    constraint = Constraint(lambda: tf.nest.flatten(policy(inputs)[0]), divergence)
+    exact = tf.function(lambda: exact_hvp(constraint, variables)(vector), jit_compile=True)()
     with pytest.warns(UserWarning, match='too small for float32'):
         tiny = FiniteDifferenceHVP(base_eps=1e-8)
     for approach in (FiniteDifferenceHVP(), FiniteDifferenceHVP(symmetric=False), tiny):
-        product = approach(divergence, variables, vector)
+        product = approach(constraint, variables)(vector)
         assert tf.norm(product - exact) < 0.02 * tf.norm(exact)
         np.testing.assert_array_equal(flatten(variables), before)
 
@@ -117,10 +119,14 @@ def constrained_step(loss, **settings):
     x = keras.Variable([1.0, 1.0])
     optimizer = ConjugateGradientOptimizer(reg_coeff=0, **settings)
 
-    def both():
-        return loss(x - 1), 0.5 * tf.reduce_sum([1.0, 100.0] * (x - 1) ** 2)
+    constraint = Constraint(lambda: [(x - 1) * [1.0, 10.0]], lambda y: tf.nn.l2_loss(y[0]))
 
-    metrics = tf.function(lambda: optimizer.minimize(both, 0.5, [x]), jit_compile=True)()
+    def both():
+        return loss(x - 1), constraint.divergence(constraint.outputs())
+
+    metrics = tf.function(
+        lambda: optimizer.minimize(both, constraint, 0.5, [x]), jit_compile=True
+    )()
     return x.numpy() - 1, metrics
 
 

@@ -1,0 +1,88 @@
+"""Time our side of a workload, in a process of its own.
+
+The last line of output is a JSON list of the seconds that each epoch took. The line before it is
+the memory, in MB, that training added to the process at its peak.
+"""
+
+import argparse
+import itertools
+import json
+import resource
+import time
+from typing import Any
+
+from metarl_tf import TFTrainer, set_seed
+from metarl_tf.algos import PPO, RL2PPO, RL2TRPO
+from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline
+from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, RL2Env
+from metarl_tf.experiment import SetTaskSampler
+from metarl_tf.policies import GaussianGRUPolicy, GaussianMLPPolicy
+from metarl_tf.sampler import FragmentWorker
+
+
+def set_up_rl2(trainer: TFTrainer, args: argparse.Namespace) -> None:
+    """Use garage's shape: a bare GRU of 64, a linear baseline, and full-batch passes."""
+    steps, on_cheetah = args.steps, args.env == 'cheetah'
+    tasks = SetTaskSampler(
+        lambda: RL2Env(
+            GymEnv(HalfCheetahVelEnv(), max_episode_length=steps)
+            if on_cheetah
+            else PointEnv(never_done=True, max_episode_length=steps)
+        )
+    )
+    spec = tasks.sample(1)[0]().spec
+    shared: dict[str, Any] = {
+        'env_spec': spec,
+        'policy': GaussianGRUPolicy(spec, hidden_dim=64, encoder_sizes=(), head_sizes=()),
+        'baseline': LinearFeatureBaseline(spec),
+        'task_sampler': tasks,
+        'meta_batch_size': args.trials,
+        'episodes_per_trial': 4,
+    }
+    if args.algo == 'rl2_ppo':
+        passes = {'batch_size': None, 'max_optimization_epochs': 10}
+        trainer.setup(RL2PPO(optimizer_args=passes, **shared))
+    else:
+        trainer.setup(RL2TRPO(**shared))
+
+
+def set_up_ppo(trainer: TFTrainer) -> None:
+    """Use Stable-Baselines3's shape: two tanh networks of 64 x 64, 10 passes in steps of 64."""
+    env = GymEnv('HalfCheetah-v5')
+    passes = {'learning_rate': 3e-4, 'max_optimization_epochs': 10, 'minibatch_steps': 64}
+    baseline = ContinuousMLPBaseline(env, optimizer_args=passes | {'max_grad_norm': 0.5})
+    algo = PPO(env, GaussianMLPPolicy(env, init_std=1.0), baseline, n_envs=8, optimizer_args=passes)
+    trainer.setup(algo, env, worker_class=FragmentWorker)
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('algo', choices=['rl2_ppo', 'rl2_trpo', 'ppo'])
+    parser.add_argument('env', choices=['cheetah', 'point'])
+    parser.add_argument('n_epochs', type=int)
+    parser.add_argument('--trials', type=int, default=10)
+    parser.add_argument('--steps', type=int, default=100, help='of an episode')
+    args = parser.parse_args()
+
+    set_seed(1)
+    trainer = TFTrainer(show_progress=False)
+    if args.algo == 'ppo':
+        set_up_ppo(trainer)
+    else:
+        set_up_rl2(trainer, args)
+    before, times = peak_megabytes(), [time.perf_counter()]
+    trainer.train(
+        args.n_epochs,
+        8 * 2048 if args.algo == 'ppo' else None,
+        callbacks=[lambda *_: times.append(time.perf_counter())],
+    )
+    print(peak_megabytes() - before)
+    print(json.dumps([end - start for start, end in itertools.pairwise(times)]))
+
+
+if __name__ == '__main__':
+    main()

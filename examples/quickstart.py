@@ -1,0 +1,52 @@
+"""Meta-train RL2 to find hidden goals, and watch it adapt to goals that it has never seen.
+
+A point must reach a goal that it cannot observe. It has only its rewards to go by, and four
+episodes on each task. This takes about a minute on two cores, and needs no MuJoCo.
+"""
+
+import argparse
+from pathlib import Path
+
+from metarl_tf import TFTrainer, set_seed, wrap_experiment
+from metarl_tf.algos import RL2PPO
+from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
+from metarl_tf.policies import GaussianGRUPolicy
+
+
+@wrap_experiment
+def quickstart(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None:
+    """Train, then print and plot the return by episode on unseen goals."""
+    set_seed(seed)
+    tasks = SetTaskSampler(
+        lambda: normalize(
+            RL2Env(PointEnv(goal_range=(-1, 1), max_episode_length=20)), normalize_obs=True
+        )
+    )
+    train_tasks, test_tasks = tasks.split(n_train=2000, n_test=200)
+    spec = tasks.sample(1)[0]().spec
+    algo = RL2PPO(
+        env_spec=spec,
+        policy=GaussianGRUPolicy(env_spec=spec),
+        task_sampler=train_tasks,
+        meta_batch_size=80,
+        episodes_per_trial=4,
+        discount=0.95,
+        gae_lambda=0.7,
+        optimizer_args={'learning_rate': 3e-3, 'n_minibatches': 4, 'decay_epochs': n_epochs},
+    )
+    with TFTrainer(ctxt) as trainer:
+        trainer.setup(algo)
+        trainer.train(n_epochs)
+
+    result = MetaEvaluator(test_task_sampler=test_tasks).evaluate(algo)
+    plot = Path(ctxt.snapshot_dir, 'adaptation.png')
+    result.plot(plot)
+    print(f'\nOn unseen goals. {result}\nThe plot is {plot}')
+
+
+if __name__ == '__main__':
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument('--seed', type=int, default=1)
+    parser.add_argument('--n_epochs', type=int, default=150)
+    quickstart(**vars(parser.parse_args()))

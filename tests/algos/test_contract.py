@@ -1,0 +1,288 @@
+"""What must hold for every algorithm."""
+
+import copy
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from gymnasium import spaces
+
+from metarl_tf import TFTrainer, configure, set_seed
+from metarl_tf.algos import PPO, RL2PPO
+from metarl_tf.algos.sequences import Layout
+from metarl_tf.baselines import RecurrentBaseline
+from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf.experiment import SetTaskSampler
+from metarl_tf.ops.linear import flatten, value_and_gradients
+from metarl_tf.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHVP
+from metarl_tf.sampler import DefaultWorker, LocalSampler, RL2Worker
+from tests.toys import (
+    ALGORITHMS,
+    ToyEnv,
+    progress,
+    ragged,
+    randomize,
+    small_algo,
+    small_policy,
+    train,
+    weights,
+)
+
+MIXED = spaces.Dict(
+    z=spaces.Discrete(3),
+    a=spaces.Box(-1, 1, (4,), np.float64),
+    m=spaces.MultiDiscrete([2, 5]),
+    t=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(0, 3, (2, 2), np.uint8)]),
+)
+
+
+def odd_info(env):
+    return {'text': 'a', 'none': None} | ({'deep': {'x': 1}, 'success': True} if env.t > 4 else {})
+
+
+def assert_trains(algo, env, **kwargs):
+    before = weights(algo.policy)
+    train(algo, env, **kwargs)
+    after = weights(algo.policy)
+    assert np.isfinite(after).all()
+    assert (after[: len(before)] != before).any()
+
+
+@pytest.mark.parametrize('name', ALGORITHMS)
+def test_it_trains_on_mixed_observations_odd_infos_and_ragged_episodes(name):
+    def make():
+        actions = spaces.Discrete(3, start=5)
+        return ToyEnv(MIXED, actions, reward=lambda e, a: a, terminates=ragged, info=odd_info)
+
+    algo, env = small_algo(name, make, baseline=None)
+    assert_trains(algo, env, folder='run')
+    if algo.task_sampler is None:
+        observation = LocalSampler(algo.policy, env).obtain_samples().observations[0]
+        assert (observation['a'].dtype, observation['t'][1].dtype) == (np.float64, np.uint8)
+
+
+@pytest.mark.parametrize(
+    'space',
+    [spaces.Discrete(7), spaces.MultiDiscrete([2, 5]), spaces.Box(0, 255, (7, 1), np.uint8)],
+)
+def test_plain_observation_spaces_train_and_keep_their_dtypes(space):
+    algo, env = small_algo('ppo', lambda: ToyEnv(space, reward=lambda e, a: a[0]))
+    assert algo.policy.body.input_size == 7
+    assert_trains(algo, env)
+    assert LocalSampler(algo.policy, env).obtain_samples().observations.dtype == space.dtype
+
+
+@pytest.mark.parametrize('name', ALGORITHMS)
+def test_one_sample_constant_rewards_and_a_saturated_tanh_leave_the_weights_finite(name):
+    def make():
+        return ToyEnv(spaces.Box(1e4, 1e4 + 1, (2,)), terminates=lambda env: True)
+
+    is_rl2 = name.startswith('rl2')
+    env = RL2Env(make()) if is_rl2 else make()
+    policy = randomize(small_policy(env, memory=is_rl2, output_nonlinearity='tanh'))
+    sizes = {'meta_batch_size': 1, 'episodes_per_trial': 1} if is_rl2 else {}
+    algo, env = small_algo(name, make, policy=policy, baseline=None, **sizes)
+    train(algo, env, n_epochs=20, batch_size=1)
+    assert np.isfinite(weights(algo.policy)).all()
+    assert np.isfinite(weights(algo.baseline)).all()
+
+
+@pytest.mark.parametrize('name', ALGORITHMS)
+def test_padding_is_invisible(name):
+    def make():
+        return ToyEnv(
+            action_space=spaces.Box(999, 1000, (1,)), terminates=ragged, reward=lambda e, a: a[0]
+        )
+
+    entropy = {'entropy_method': 'max', 'policy_ent_coeff': 0.1}
+    algo, env = small_algo(name, make, baseline=None, **entropy)
+    trainer = TFTrainer()
+    trainer.setup(algo, env)
+    sequences = algo._sequences(trainer.obtain_episodes(0, 30))
+
+    def measure(factor):
+        twin = copy.deepcopy(algo)
+        twin.capacities.fit = lambda name, needed, most: factor * needed
+        rows, baseline_metrics = twin._prepare(sequences, Layout(sequences, twin.capacities))
+        randomize(twin.policy, 0.1)
+        rows = tf.nest.map_structure(tf.constant, rows)
+        (loss, metrics), gradients = value_and_gradients(lambda: twin.loss(rows), twin.variables)
+        advantages = rows['advantages'][rows['mask'] > 0]
+        scalars = [loss, *metrics.values(), *baseline_metrics.values()]
+        return np.concatenate([scalars, advantages, flatten(gradients)])
+
+    np.testing.assert_allclose(measure(10), measure(1), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize('name', ALGORITHMS)
+def test_compiling_stops_and_snapshots_level_off(name, tmp_path):
+    def make():
+        return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
+
+    def note(trainer, metrics):
+        functions = (algo.compiled_look, algo.compiled_update)
+        traces.append(sum(f.experimental_get_tracing_count() for f in functions))
+        sizes.append(sum(p.stat().st_size for p in tmp_path.glob('run/snapshots/*/*')))
+
+    traces, sizes = [], []
+    algo, env = small_algo(name, make)
+    train(algo, env, n_epochs=200, batch_size=100, folder='run', callbacks=[note])
+    assert traces[50] == traces[-1] <= 8
+    assert max(sizes[50:]) < 1.02 * sizes[50]
+
+
+@pytest.mark.parametrize('name', ['trpo', 'rl2_ppo'])
+def test_the_same_seed_gives_the_same_csv_and_another_does_not(name):
+    for folder, seed in [('a', 1), ('b', 1), ('c', 2)]:
+        set_seed(seed)
+        train(*small_algo(name, lambda: PointEnv(max_episode_length=5)), folder=folder)
+    assert progress('a') == progress('b') != progress('c')
+
+
+@pytest.mark.parametrize('name', ALGORITHMS)
+def test_no_time_limit_is_refused_at_setup(name):
+    with pytest.raises(ValueError, match='max_episode_length'):
+        TFTrainer().setup(*small_algo(name, lambda: ToyEnv(limit=None)))
+    trainer = TFTrainer()
+    trainer.setup(*small_algo(name, lambda: ToyEnv(limit=None), max_episode_length=3))
+    assert set(trainer.obtain_episodes(0).lengths) == {3}
+
+
+@pytest.mark.parametrize(
+    ('name', 'optimizer_args'),
+    [('rl2_ppo', {}), ('rl2_trpo', {}), ('rl2_trpo', {'hvp_approach': FiniteDifferenceHVP()})],
+)
+def test_a_users_trunk_and_cell_are_trained(name, optimizer_args):
+    trunk, cell = keras.Sequential([keras.layers.Dense(4, 'tanh')]), keras.layers.LSTMCell(5)
+    policy = small_policy(RL2Env(PointEnv()), memory=True, trunk=trunk, cell=cell)
+    before = [weights(trunk), weights(cell)]
+    make = lambda: PointEnv(max_episode_length=5)  # noqa: E731
+    train(*small_algo(name, make, policy=policy, optimizer_args=optimizer_args), folder='run')
+    assert (weights(trunk) != before[0]).any()
+    assert (weights(cell) != before[1]).any()
+
+
+def test_eager_updates_equal_compiled_ones():
+    results = []
+    for eager in (True, False):
+        set_seed(0)
+        settings = {'optimizer': 'sgd', 'learning_rate': 0.1, 'max_optimization_epochs': 1}
+        algo, env = small_algo(
+            'rl2_ppo', lambda: PointEnv(max_episode_length=3), optimizer_args=settings
+        )
+        configure(eager=eager)
+        try:
+            train(algo, env)
+        finally:
+            configure(eager=False)
+        results.append(weights(algo.policy))
+        assert algo.compiled_update.experimental_get_tracing_count() == (not eager)
+    np.testing.assert_allclose(*results, atol=1e-5)
+
+
+def test_rl2_trains_with_no_full_trial_and_one_trial_in_a_minibatch():
+    def make():
+        return ToyEnv(limit=50, terminates=lambda env: env.t == 3, reward=lambda env, a: a[0])
+
+    algo, env = small_algo('rl2_ppo', make, optimizer_args={'batch_size': 1})
+    assert_trains(algo, env, folder='run')
+    row = dict(progress('run')[-1])
+    assert (row['Policy/GradientSteps'], row['TotalEnvSteps']) == ('16', '48')
+    assert float(row['Policy/KL']) > 0
+
+
+def test_rl2_returns_run_across_episodes_and_stop_at_the_trials_end():
+    algo, env = small_algo('rl2_ppo', lambda: ToyEnv(limit=2), discount=0.5, gae_lambda=1)
+    trainer = TFTrainer()
+    trainer.setup(algo, env, n_workers=3)
+    sequences = algo._sequences(trainer.obtain_episodes(0))
+    rows, _ = algo._prepare(sequences, Layout(sequences, algo.capacities))
+    assert rows['returns'].tolist() == [[1.875, 1.75, 1.5, 1]] * 4
+
+
+@pytest.mark.parametrize('name', ['rl2_ppo', 'rl2_trpo'])
+def test_the_value_head_trains_the_memory_under_ppo_only(name):
+    algo, env = small_algo(name, ToyEnv)
+    prepare, before = algo._prepare, (weights(algo.policy), weights(algo.baseline.model.hidden))
+
+    def without_advantages(*args):
+        rows, metrics = prepare(*args)
+        return rows | {'advantages': 0 * rows['advantages']}, metrics
+
+    algo._prepare = without_advantages
+    train(algo, env)
+    assert (weights(algo.policy) != before[0]).any() == (name == 'rl2_ppo')
+    assert (weights(algo.baseline.model.hidden) != before[1]).any()
+
+
+def test_rescaling_the_value_targets_changes_no_prediction():
+    baseline = RecurrentBaseline(ToyEnv(), feature_dim=3)
+    path = {'features': np.eye(3, dtype='f')}
+    randomize(baseline.model).rescale(np.array([1.0, 2.0]))
+    before = baseline.predict(path)
+    baseline.model.rescale(np.array([100.0, 300.0]))
+    np.testing.assert_allclose(baseline.predict(path), before, atol=1e-4)
+
+
+def test_an_algorithm_can_be_given_its_sampler():
+    tasks = SetTaskSampler(lambda: RL2Env(ToyEnv()))
+    policy = small_policy(tasks.sample(1)[0](), memory=True)
+    settings = {'worker_class': RL2Worker, 'worker_args': {'n_episodes_per_trial': 2}}
+    sampler = LocalSampler(policy, tasks.sample(4), max_episode_length=3, n_workers=9, **settings)
+    algo, env = small_algo('rl2_ppo', ToyEnv, policy=policy, sampler=sampler)
+    train(algo, env, n_epochs=1, folder='run')
+    assert sampler.total_env_steps == 4 * 2 * 3
+    trainer = TFTrainer(show_progress=False)
+    trainer.restore('run')
+    trainer.resume(2)
+    assert trainer.total_env_steps == 2 * 4 * 2 * 3
+
+
+def test_tasks_without_rl2_env_are_refused_by_name():
+    tasks, env = SetTaskSampler(PointEnv), PointEnv()
+    sizes = {'task_sampler': tasks, 'meta_batch_size': 2, 'episodes_per_trial': 2}
+    for given in (env, RL2Env(env)):
+        algo = RL2PPO(env_spec=given, policy=small_policy(given, memory=True), **sizes)
+        with pytest.raises(ValueError, match='RL2Env'):
+            TFTrainer().setup(algo, given)
+
+
+@pytest.mark.parametrize(
+    ('name', 'arguments', 'setup', 'message'),
+    [
+        ('ppo', {'policy_ent_coeff': 0.1}, {}, 'no effect'),
+        ('ppo', {'entropy_method': 'regularized', 'stop_entropy_gradient': True}, {}, 'no effect'),
+        ('ppo', {'entropy_method': 'maximum'}, {}, 'must be one of'),
+        ('ppo', {'discount': 1.5}, {}, 'discount'),
+        ('ppo', {'max_kl_step': 0.01}, {}, 'max_kl_step'),
+        ('ppo', {'optimizer': ConjugateGradientOptimizer}, {}, 'FirstOrderOptimizer'),
+        ('ppo', {'n_envs': 2}, {'sampler_args': {'n_envs': 3}}, 'given twice'),
+        ('ppo', {}, {'worker_args': {'colour': 1}}, 'colour'),
+        ('trpo', {'optimizer_args': {'learning_rate': 1}}, {}, 'learning_rate'),
+        ('rl2_ppo', {'optimizer_args': {'minibatch_steps': 8}}, {}, 'whole episodes'),
+        ('rl2_ppo', {'n_envs': 2}, {}, 'meta_batch_size'),
+        ('rl2_ppo', {'meta_batch_size': 10**9}, {}, 'at most'),
+        ('rl2_ppo', {}, {'worker_class': DefaultWorker}, 'RL2Worker'),
+        ('rl2_ppo', {}, {'worker_args': {'n_episodes_per_trial': 3}}, 'given twice'),
+        (
+            'rl2_trpo',
+            {'baseline': RecurrentBaseline(RL2Env(ToyEnv()), value_coeff=1)},
+            {},
+            'no effect',
+        ),
+    ],
+)
+def test_an_argument_that_cannot_work_is_refused(name, arguments, setup, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        TFTrainer().setup(*small_algo(name, ToyEnv, **arguments), **setup)
+
+
+def test_a_batch_size_is_needed_by_ppo_and_must_agree_with_rl2():
+    for name, batch_size in [('ppo', None), ('rl2_ppo', 41)]:
+        trainer = TFTrainer()
+        trainer.setup(*small_algo(name, ToyEnv))
+        with pytest.raises(ValueError, match='batch_size'):
+            trainer.train(1, batch_size)
+    with pytest.raises(ValueError, match='normalize included'):
+        PPO(normalize(PointEnv()), small_policy(PointEnv()))

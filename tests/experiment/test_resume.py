@@ -1,0 +1,219 @@
+"""A resumed run equals an unbroken one, whatever broke it."""
+
+import os
+import shutil
+import signal
+import time
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from metarl_tf import TFTrainer, load_policy, set_seed
+from metarl_tf.algos import Algorithm
+from metarl_tf.envs import PointEnv
+from metarl_tf.experiment import SnapshotError
+from tests.toys import (
+    ALGORITHMS,
+    Robot,
+    batch_size_of,
+    progress,
+    python,
+    small_algo,
+    small_policy,
+    stateful_run,
+    train,
+    weights,
+)
+
+RESUME = """
+import sys
+from metarl_tf import TFTrainer
+for folder in sys.argv[2:]:
+    trainer = TFTrainer()
+    trainer.restore(folder)
+    trainer.resume(int(sys.argv[1]))
+"""
+
+
+def run(name, folder, n_epochs):
+    set_seed(7)
+    trainer = stateful_run(name, folder)
+    trainer.train(n_epochs, batch_size_of(trainer.algo))
+    return trainer
+
+
+def resume(folder, n_epochs, into=None, **replacements):
+    set_seed(99)
+    trainer = TFTrainer(into, show_progress=False)
+    trainer.restore(folder, **replacements)
+    trainer.resume(n_epochs)
+    return trainer
+
+
+def assert_same_run(first, second):
+    assert progress(first) == progress(second)
+    assert weights(load_policy(first)).tobytes() == weights(load_policy(second)).tobytes()
+
+
+def test_three_epochs_a_new_process_and_three_more_equal_six():
+    for name in ALGORITHMS:
+        run(name, f'whole {name}', 6)
+        run(name, f'made {name}', 3)
+        Path(f'made {name}').rename(f'déplacé ici [{name}]')
+    result = python('-c', RESUME, 6, *(f'déplacé ici [{name}]' for name in ALGORITHMS))
+    assert 'Warning' not in result.stderr
+    for name in ALGORITHMS:
+        assert len(progress(f'whole {name}')) == 6
+        assert_same_run(f'whole {name}', f'déplacé ici [{name}]')
+
+
+def test_signals_leave_a_run_that_resumes_to_the_same_result():
+    run('rl2_ppo', 'run', 1)
+    codes = []
+    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+        process = python('-c', RESUME, 10_000, 'run', wait=False)
+        for _ in range(4):
+            assert process.stdout.readline(), process.stderr.read()
+        if number == signal.SIGTERM:
+            with pytest.raises(RuntimeError, match='another trainer'):
+                resume('run', 10_000)
+        time.sleep(0.003 * len(codes))
+        os.kill(process.pid, number)
+        process.communicate(timeout=60)
+        codes.append(process.returncode)
+    assert codes == [-9, -2, -9, 143]
+    total = len(progress('run')) + 2
+    resume('run', total)
+    run('rl2_ppo', 'whole', total)
+    assert_same_run('run', 'whole')
+
+
+def test_restoring_into_another_folder_forks_with_the_history():
+    run('rl2_ppo', 'origin', 4)
+    before = {path: path.read_bytes() for path in Path('origin').rglob('*.*') if path.is_file()}
+    resume('origin', 4, into='fork', from_epoch=3)
+    assert_same_run('origin', 'fork')
+    assert before == {path: path.read_bytes() for path in before}
+    assert len(list(Path('fork/meta_test').iterdir())) == 2
+
+
+def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
+    for folder, n_epochs in [('whole', 4), ('run', 2)]:
+        set_seed(0)
+        seen = []
+        with pytest.warns(UserWarning, match=r'restore\(run_dir, env=') as caught:
+            train(
+                *small_algo('ppo', Robot),
+                n_epochs,
+                folder=folder,
+                callbacks=[lambda *_, seen=seen: seen.append(len(caught))],
+            )
+        assert seen == [1] * n_epochs
+    with pytest.raises(SnapshotError, match=r'could not be pickled.*env='):
+        resume('run', 4)
+    with pytest.warns(UserWarning, match='cannot be pickled'):
+        resume('run', 4, env=Robot())
+    assert_same_run('run', 'whole')
+
+
+def test_replacements_stand_in_for_the_whole_file_of_pickles():
+    algo = run('rl2_ppo', 'whole', 4).algo
+    run('rl2_ppo', 'run', 2)
+    for path in Path('run').rglob('objects.pkl'):
+        path.unlink()
+    with pytest.raises(SnapshotError, match='meta_evaluator='):
+        resume('run', 4, task_sampler=algo.task_sampler)
+    resume('run', 4, task_sampler=algo.task_sampler, meta_evaluator=algo.meta_evaluator)
+    assert_same_run('run', 'whole')
+
+
+class Drifting(Algorithm):
+    """A user's algorithm that builds its own policy, and names its state."""
+
+    saved = ('optimizer', 'total')
+
+    def __init__(self, env, rate):
+        self.policy, self.total = small_policy(env), 0.0
+        self.optimizer = keras.optimizers.Adam(rate)
+        self.optimizer.build(self.policy.trainable_variables)
+
+    def train(self, trainer):
+        for epoch in trainer.step_epochs():
+            self.total += trainer.obtain_episodes(epoch).rewards.mean()
+            self.total += self.policy.get_action(np.zeros(2))[0].sum()
+            self.optimizer.apply([v + self.total for v in self.policy.trainable_variables])
+
+
+def test_a_users_algorithm_resumes_exactly():
+    for folder, n_epochs in [('whole', 4), ('run', 2)]:
+        set_seed(0)
+        env = PointEnv(max_episode_length=5)
+        train(Drifting(env, 0.1), env, n_epochs, folder=folder)
+    resume('run', 4)
+    assert_same_run('run', 'whole')
+
+
+def test_a_script_that_is_gone_is_not_needed():
+    Path('script.py').write_text("""
+import keras
+from metarl_tf import TFTrainer, configure, set_seed
+from metarl_tf.algos import PPO
+from metarl_tf.envs import PointEnv
+from metarl_tf.policies import GaussianMLPPolicy
+
+class Doubled(keras.layers.Layer):
+    def call(self, x):
+        return 2 * x
+
+class Windy(PointEnv):
+    def step(self, action):
+        return super().step(action + 0.01)
+
+class Cautious(PPO):
+    def surrogate(self, ratio, advantages):
+        return 0.5 * super().surrogate(ratio, advantages)
+
+configure(threads=1)
+for folder, n_epochs in [('whole', 3), ('run', 1)]:
+    set_seed(0)
+    env = Windy(max_episode_length=5)
+    trunk = keras.Sequential([Doubled(), keras.layers.Dense(3)])
+    trainer = TFTrainer(folder)
+    trainer.setup(Cautious(env, GaussianMLPPolicy(env, trunk=trunk)), env)
+    trainer.train(n_epochs, 20)
+""")
+    python('script.py')
+    Path('script.py').unlink()
+    algo = resume('run', 3).algo
+    assert type(algo).__name__ == 'Cautious'
+    assert progress('run') == progress('whole')
+
+    with pytest.raises(SnapshotError, match=r'Doubled.*custom_objects='):
+        load_policy('whole')
+    doubled = type(algo.policy.body.trunk.model.layers[0])
+    policy = load_policy('whole', custom_objects={'Doubled': doubled})
+    np.testing.assert_array_equal(weights(policy), weights(algo.policy))
+
+
+STORED = sorted((Path(__file__).parents[1] / 'stored_runs').glob('format_*/*'))
+
+
+def test_every_algorithm_has_a_stored_run():
+    assert {folder.name for folder in STORED} == set(ALGORITHMS)
+
+
+@pytest.mark.parametrize('folder', STORED, ids=lambda path: f'{path.parent.name}/{path.name}')
+def test_a_stored_run_opens_acts_and_resumes(folder):
+    from tests.stored_runs.make import actions_of
+
+    shutil.copytree(folder, 'run')
+    np.testing.assert_allclose(actions_of('run'), np.loadtxt('run/actions.txt'), atol=1e-5)
+    before, expected = progress('run'), dict(progress(folder / 'continued')[-1])
+    resume('run', len(before) + 1)
+    assert progress('run')[:-1] == before
+    for key, value in progress('run')[-1]:
+        assert float(value or 0) == pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3), (
+            key
+        )
