@@ -70,12 +70,15 @@ def next_seed(purpose: str) -> int:
 
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """Seed `random` and `numpy.random` around users' code, and put their states back after it."""
+    """Seed `random`, `numpy.random` and `next_seed` around users' code, and then restore them."""
     python_state, numpy_state = random.getstate(), np.random.get_state()
+    root_state = root.seed, root.counters
+    root.seed, root.counters = seed, {}
     random.seed(derive(seed, 'random'))
     np.random.seed(derive(seed, 'numpy.random'))
     try:
         yield
     finally:
+        root.seed, root.counters = root_state
         random.setstate(python_state)
         np.random.set_state(numpy_state)

@@ -6,31 +6,26 @@ import os
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-from dowel import logger, tabular
-
-from metarl_tf import checks, runtime, seeding
+from metarl_tf import checks, seeding
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.experiment import run_state, variant
-from metarl_tf.experiment.logs import STEPS, attached, scalars
+from metarl_tf.experiment import variant
+from metarl_tf.experiment.epoch import Epoch, clear_table
+from metarl_tf.experiment.logs import attached, scalars
 from metarl_tf.experiment.progress import Screen
 from metarl_tf.experiment.recorder import Recorder
 from metarl_tf.experiment.run_folder import RunFolder
-from metarl_tf.experiment.run_state import Progress
-from metarl_tf.experiment.snapshot import Contents
-from metarl_tf.experiment.snapshotter import SnapshotConfig, Snapshotter, StrPath, open_snapshot
-from metarl_tf.metrics import outcomes
+from metarl_tf.experiment.run_state import Progress, Run, open_run
+from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath, open_snapshot
 from metarl_tf.sampler import LocalSampler
-from metarl_tf.sampler.task_sampler import draw_tasks
+from metarl_tf.sampler.task_sampler import peek_task
 from metarl_tf.saving import set_state
 
 Callback = Callable[['TFTrainer', dict[str, Any]], Any]
-
-RETURN = 'Evaluation/AverageReturn'
 
 
 class TFTrainer:
@@ -44,9 +39,6 @@ class TFTrainer:
         show_progress: Show a progress bar, or a line an epoch when the output is not a terminal.
 
     Attributes:
-        algo: The algorithm, after `setup` or `restore`.
-        sampler: Its sampler.
-        seed: The run seed.
         step_itr: The number of the present epoch, from 0.
     """
 
@@ -60,14 +52,11 @@ class TFTrainer:
                 'snapshot_config must be the ctxt of @wrap_experiment, a SnapshotConfig, a folder '
                 f'or None, but got {snapshot_config!r}.'
             )
-        self.algo: Any = None
-        self.sampler: Any = None
-        self.seed, self.step_itr = seeding.get_seed(), 0
+        self.step_itr = 0
         self._config, self._show_progress = snapshot_config, show_progress
-        self._parameters = variant.describe(getattr(snapshot_config, 'parameters', {}))
-        self._recorder = self._new_recorder(snapshot_config)
-        self._progress = Progress()
-        self._epoch: _Epoch | None = None
+        self._current: Run | None = None
+        self._recorder: Recorder | None = None
+        self._epoch: Epoch | None = None
         self._screen: Screen | None = None
         self._callbacks: Sequence[Callback] = ()
 
@@ -78,19 +67,34 @@ class TFTrainer:
         self._release_sampler()
 
     @property
+    def algo(self) -> Any:
+        """The algorithm, after `setup` or `restore`."""
+        return self._run.algo
+
+    @property
+    def sampler(self) -> LocalSampler:
+        """Its sampler."""
+        return self._run.sampler
+
+    @property
+    def seed(self) -> int:
+        """The run seed."""
+        return self._run.seed
+
+    @property
     def run_dir(self) -> Path | None:
-        """The run folder, if there is one."""
+        """After `setup` or `restore`, the run folder, if there is one."""
         return None if self._recorder is None else self._recorder.folder.path
 
     @property
     def total_env_steps(self) -> int:
         """The env steps taken for training. Evaluation does not count."""
-        return self._progress.total_env_steps
+        return self._run.progress.total_env_steps
 
     @property
     def epochs_done(self) -> int:
         """The epochs that have been completed."""
-        return self._progress.epoch
+        return self._run.progress.epoch
 
     def setup(
         self,
@@ -129,23 +133,24 @@ class TFTrainer:
         if sampler is None:
             if env is None and getattr(algo, 'task_sampler', None) is None:
                 raise ValueError('setup needs an env, since the algorithm has no tasks of its own.')
-            env = draw_tasks(algo.task_sampler, 1, seeding.get_seed()) if env is None else env
+            env = peek_task(algo.task_sampler) if env is None else env
             sampler_cls = sampler_cls or LocalSampler
             arguments = checks.keywords('sampler_args', sampler_args, sampler_cls)
+            if not (worker_class or arguments.get('worker_class')):
+                arguments['worker_class'] = getattr(algo, 'worker_class', None)
             sampler = sampler_cls(algo.policy, env, **arguments, **named)
 
         self._release_sampler()
         sampler.adopt(algo)
-        self.algo, self.sampler, self.seed = algo, sampler, seeding.get_seed()
         try:
             if hasattr(algo, 'setup'):
                 algo.setup(sampler)
             sampler.worker.admit(sampler.probe())
         except BaseException:
-            self._release_sampler()
-            self.algo = self.sampler = None
+            sampler.shutdown_worker()
             raise
-        self._progress, self._recorder = Progress(), self._new_recorder(self._config)
+        parameters = variant.describe(getattr(self._config, 'parameters', {}))
+        self._begin(Run(algo, sampler, seeding.get_seed(), parameters), self._config)
 
     def train(
         self, n_epochs: int, batch_size: int | None = None, *, callbacks: Sequence[Callback] = ()
@@ -163,7 +168,7 @@ class TFTrainer:
         """
         self._check_plan(n_epochs, batch_size, callbacks)
         if self.epochs_done:
-            self._progress, self._recorder = Progress(), self._new_recorder(self._config)
+            self._begin(dataclasses.replace(self._run, progress=Progress()), self._config)
         return self.resume(n_epochs, batch_size, callbacks=callbacks)
 
     def resume(
@@ -183,7 +188,7 @@ class TFTrainer:
         Returns:
             The last epoch's average return.
         """
-        progress = self._progress
+        progress = self._run.progress
         n_epochs = progress.n_epochs if n_epochs is None else n_epochs
         batch_size = progress.batch_size if batch_size is None else batch_size
         self._check_plan(n_epochs, batch_size, callbacks)
@@ -193,13 +198,16 @@ class TFTrainer:
                 f'done {progress.epoch}.'
             )
         progress.n_epochs, progress.batch_size, self._callbacks = n_epochs, batch_size, callbacks
+        self._warn_if_interrupted()
         with contextlib.ExitStack() as stack:
             stack.callback(self._release_sampler)
             stack.callback(setattr, self, '_screen', None)
             stack.enter_context(_exit_on_sigterm())
             screen = Screen(progress.epoch, n_epochs, silent=not self._show_progress)
             self._screen = stack.enter_context(attached(screen))
-            stack.enter_context(self._open_folder())
+            if self._recorder is not None:
+                stack.enter_context(self._recorder.open())
+            clear_table()
             self.algo.train(self)
         return progress.last_return
 
@@ -227,7 +235,7 @@ class TFTrainer:
         given = {'env': env, 'task_sampler': task_sampler, 'meta_evaluator': meta_evaluator}
         given = {name: value for name, value in given.items() if value is not None}
         snapshot = open_snapshot(from_dir, from_epoch, check_pickles=not given)
-        entries = run_state.open_run(snapshot, given)
+        entries = open_run(snapshot, given)
         algo, stored = entries['algo'], entries['sampler']
         set_state(seeding.root, entries['seeding'])
         if getattr(algo, 'sampler', None) is not None:
@@ -237,15 +245,11 @@ class TFTrainer:
         )
         set_state(self.sampler, stored['state'])
 
-        run = entries['run']
-        self.seed, self._parameters = run['seed'], run['parameters']
-        self._progress = Progress(**entries['progress'])
-        self.step_itr = self._progress.epoch
+        run = Run(algo, self.sampler, **entries['run'], progress=Progress(**entries['progress']))
         origin = RunFolder(snapshot.folder.parent.parent.absolute())
-        config = self._config or SnapshotConfig(
-            origin.path, run['snapshot_mode'], run['snapshot_gap']
+        self._begin(
+            run, self._config or SnapshotConfig(origin.path, **entries['snapshots']), origin
         )
-        self._recorder = self._new_recorder(config, origin)
 
     def save(self, epoch: int | None = None) -> None:
         """Write a snapshot that is kept whatever the mode, from a callback or outside `train`.
@@ -253,17 +257,14 @@ class TFTrainer:
         Args:
             epoch: If given, it must be the number of completed epochs, which names the snapshot.
         """
-        self._check_ready()
+        if epoch not in (self.epochs_done, None):
+            raise ValueError(f'epoch is {epoch}, but {self.epochs_done} epochs are done.')
         if self._recorder is None:
             raise ValueError('There is nowhere to save: give TFTrainer a run folder.')
         if self._epoch is not None and self._screen is not None:
             raise RuntimeError('A run can be saved only between epochs. Call save from a callback.')
-        if epoch not in (None, self.epochs_done):
-            raise ValueError(
-                f'epoch is {epoch}, but the run stands after {self.epochs_done} epochs.'
-            )
-        with contextlib.nullcontext() if self._recorder.is_open else self._open_folder():
-            self._recorder.save(self._contents, self.epochs_done, keep=True)
+        self._warn_if_interrupted()
+        self._recorder.keep_snapshot()
 
     def step_epochs(self) -> Iterator[int]:
         """Yield each remaining epoch's number. Algorithms loop over this in their `train`.
@@ -275,14 +276,17 @@ class TFTrainer:
             raise RuntimeError(
                 "step_epochs is for an algorithm's train method. Call trainer.train."
             )
-        while self._progress.epoch < self._progress.n_epochs:
-            self.step_itr = self._progress.epoch
-            self._epoch = epoch = _Epoch()
-            _clear_table()
+        progress = self._run.progress
+        while progress.epoch < progress.n_epochs:
+            self.step_itr = progress.epoch
+            self._epoch = epoch = Epoch()
             yield self.step_itr
-            self._epoch = None
-            metrics = self._finish_epoch(epoch, self._screen)
-            if any([callback(self, dict(metrics)) for callback in self._callbacks]):  # noqa: C419
+            row, self._epoch = epoch.finish(progress), None
+            summary = self._screen.show(progress.epoch, scalars(row))
+            if self._recorder is not None:
+                self._recorder.end_epoch(row, summary, epoch.agent)
+            stops = [callback(self, scalars(row)) for callback in self._callbacks]
+            if any(stops):
                 return
 
     def obtain_episodes(
@@ -296,105 +300,38 @@ class TFTrainer:
 
         `batch_size` is by default that of `train`.
         """
-        self._check_ready()
-        epoch, recorder = self._epoch or _Epoch(), self._recorder
-        if epoch.agent is None and recorder and recorder.snapshotter.snapshot_mode != 'none':
-            epoch.agent = self._agent_contents()
-        start = time.perf_counter()
-        batch_size = batch_size or self._progress.batch_size
-        batch = self.sampler.obtain_samples(itr, batch_size, agent_update, env_update)
-        epoch.sampling_seconds += time.perf_counter() - start
-        epoch.steps += len(batch.rewards)
-        epoch.returns += outcomes(batch).returns.tolist()
-        self._progress.total_env_steps += len(batch.rewards)
+        run, epoch = self._run, self._epoch or Epoch()
+        if epoch.agent is None and self._recorder is not None and self._recorder.saves:
+            epoch.agent = run.agent_contents()
+        start, batch_size = time.perf_counter(), batch_size or run.progress.batch_size
+        batch = run.sampler.obtain_samples(itr, batch_size, agent_update, env_update)
+        epoch.add(batch, time.perf_counter() - start)
+        run.progress.total_env_steps += len(batch.rewards)
         return batch
 
-    def _finish_epoch(self, epoch: '_Epoch', screen: Screen) -> dict[str, Any]:
-        progress, seconds = self._progress, time.perf_counter() - epoch.start
-        progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + seconds
-        values = {
-            'Epoch': progress.epoch - 1,
-            STEPS: progress.total_env_steps,
-            RETURN: float(np.mean(epoch.returns)) if epoch.returns else float('nan'),
-            **tabular.as_dict,
-            'Time/Total': progress.seconds,
-            'Time/Epoch': seconds,
-            'Time/Sampling': epoch.sampling_seconds,
-            'Time/StepsPerSecond': epoch.steps / seconds,
-        }
-        metrics = scalars(values)
-        progress.last_return = float(metrics[RETURN])
-        summary = screen.show(progress.epoch, metrics)
-
-        # For outputs that the user has added to dowel's logger.
-        tabular.as_dict.update(metrics)
-        logger.log(tabular)
-        logger.dump_all(progress.epoch - 1)
-        _clear_table()
-
-        if self._recorder is not None:
-            self._recorder.log(values, summary)
-            evaluator = getattr(self.algo, 'meta_evaluator', None)
-            if evaluator is not None:
-                score = metrics.get(f'{evaluator.prefix}/AverageReturn', np.nan)
-                self._recorder.offer_best(self._agent_contents, progress.epoch, score)
-            elif (agent := epoch.agent) is not None:
-                # The return is that of the policy which sampled, before it was updated.
-                self._recorder.offer_best(lambda: agent, progress.epoch - 1, progress.last_return)
-            self._recorder.save(self._contents, progress.epoch)
-        return metrics
-
-    def _open_folder(self) -> contextlib.AbstractContextManager[None]:
-        if self._recorder is None:
-            return contextlib.nullcontext()
-        sampler = {k: v for k, v in self.sampler.arguments.items() if k not in ('agents', 'envs')}
-        settings = {
-            **self._run_facts(),
-            'n_epochs': self._progress.n_epochs,
-            'batch_size': self._progress.batch_size,
-            'algo': self.algo,
-            'env': str(self.sampler.probe().env),
-            'sampler': {
-                'class': type(self.sampler),
-                **sampler,
-                'worker_class': type(self.sampler.worker),
-            },
-            'runtime': runtime.settings(),
-            'versions': variant.versions(),
-        }
-        return self._recorder.open(self._progress, variant.describe(settings), self._contents)
-
-    def _run_facts(self) -> dict[str, Any]:
-        snapshotter = self._recorder and self._recorder.snapshotter
-        modes = {name: getattr(snapshotter, name) for name in ('snapshot_mode', 'snapshot_gap')}
-        return {'seed': self.seed, 'parameters': self._parameters, **modes}
-
-    def _contents(self) -> Contents:
-        return run_state.run_contents(
-            self.algo, self.sampler, self._progress, run=self._run_facts()
-        )
-
-    def _agent_contents(self) -> Contents:
-        return Contents(run_state.agent_entries(self.algo, self.sampler))
-
-    @staticmethod
-    def _new_recorder(
-        config: SnapshotConfig | None, origin: RunFolder | None = None
-    ) -> Recorder | None:
-        if config is None:
-            return None
-        return Recorder(
-            Snapshotter(config.snapshot_dir, config.snapshot_mode, config.snapshot_gap), origin
-        )
-
-    def _check_ready(self) -> None:
-        if self.algo is None:
+    @property
+    def _run(self) -> Run:
+        if self._current is None:
             raise RuntimeError('The trainer has no algorithm yet. Call setup or restore first.')
+        return self._current
+
+    def _begin(
+        self, run: Run, config: SnapshotConfig | None, origin: RunFolder | None = None
+    ) -> None:
+        self._current, self._epoch, self.step_itr = run, None, run.progress.epoch
+        self._recorder = None if config is None else Recorder(run, config, origin)
+
+    def _warn_if_interrupted(self) -> None:
+        if self._epoch is not None and self._epoch.steps:
+            warnings.warn(
+                'An epoch was interrupted after it had sampled, so from here the run differs from '
+                'an unbroken one. To carry on exactly, call restore first.',
+                stacklevel=3,
+            )
 
     def _check_plan(
         self, n_epochs: int, batch_size: int | None, callbacks: Sequence[Callback]
     ) -> None:
-        self._check_ready()
         if self._screen is not None:
             raise RuntimeError('This trainer is already training.')
         checks.count('n_epochs', n_epochs)
@@ -405,27 +342,11 @@ class TFTrainer:
             self.algo.check_batch_size(batch_size)
 
     def _release_sampler(self) -> None:
-        if self.sampler is not None:
-            self.sampler.shutdown_worker()
+        if self._current is not None:
+            self._current.sampler.shutdown_worker()
 
 
 Trainer = TFTrainer
-
-
-@dataclasses.dataclass
-class _Epoch:
-    """What the trainer has seen of the present epoch. `agent` is the policy that sampled first."""
-
-    start: float = dataclasses.field(default_factory=time.perf_counter)
-    sampling_seconds: float = 0.0
-    steps: int = 0
-    returns: list[float] = dataclasses.field(default_factory=list)
-    agent: Contents | None = None
-
-
-def _clear_table() -> None:
-    tabular.mark_all()
-    tabular.clear()
 
 
 @contextlib.contextmanager

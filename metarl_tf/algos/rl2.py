@@ -19,7 +19,7 @@ from metarl_tf.metrics import outcomes
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.sampler import LocalSampler, MetaEvaluator, RL2Worker
 from metarl_tf.sampler.meta_evaluator import log_by_episode
-from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks
+from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks, peek_task
 
 
 class _RL2(PolicyGradient):
@@ -61,24 +61,18 @@ class _RL2(PolicyGradient):
 
     def setup(self, sampler: LocalSampler) -> None:
         """Refuse tasks that lack RL2's inputs."""
-        (task,) = draw_tasks(self.task_sampler, 1, self.seed)
-        trainee = LocalSampler(
-            self.policy, task, max_episode_length=sampler.worker.max_episode_length
-        )
-        try:
-            for live in (sampler.probe(), trainee.probe()):
-                if not live.has_rl2_inputs:
-                    raise ValueError(
-                        f'{type(self).__name__} needs its tasks wrapped in RL2Env, which shows the '
-                        f'policy its last action and reward, but got {live.env}.'
-                    )
-                sampler.worker.admit(live)
-            if describe_transforms(trainee.probe().transforms) != describe_transforms(
-                sampler.probe().transforms
-            ):
-                raise ValueError("The env given to setup is not wrapped as task_sampler's are.")
-        finally:
-            trainee.shutdown_worker()
+        drawn = LocalSampler(self.policy, peek_task(self.task_sampler))
+        given, task = sampler.probe(), drawn.probe()
+        drawn.shutdown_worker()
+        for live in (given, task):
+            if not live.has_rl2_inputs:
+                raise ValueError(
+                    f'{type(self).__name__} needs its tasks wrapped in RL2Env, which shows the '
+                    f'policy its last action and reward, but got {live.env}.'
+                )
+            sampler.worker.admit(live)
+        if describe_transforms(given.transforms) != describe_transforms(task.transforms):
+            raise ValueError(f'setup got {given.env}, but task_sampler gives {task.env}.')
         super().setup(sampler)
 
     def check_batch_size(self, batch_size: int | None) -> None:

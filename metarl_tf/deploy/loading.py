@@ -19,7 +19,7 @@ def load_policy(
     Args:
         run_dir: A run folder.
         epoch: A number of completed epochs, 'last' or 'best'.
-        custom_objects: By name, any Keras classes of your own in the policy's `trunk` or `cell`.
+        custom_objects: By name, any Keras classes of your own that the policy is made of.
     """
     return _open(run_dir, epoch, custom_objects)['policy']
 
@@ -39,7 +39,7 @@ def load_agent(
         deterministic: Take the mode of the policy's distribution, instead of sampling it.
         epoch: A number of completed epochs, 'last' or 'best'.
         seed: Seeds the sampling. By default, the run seed of this process.
-        custom_objects: By name, any Keras classes of your own in the policy's `trunk` or `cell`.
+        custom_objects: By name, any Keras classes of your own that the policy is made of.
     """
     entries = _open(run_dir, epoch, custom_objects)
     settings = dict(entries['agent'])

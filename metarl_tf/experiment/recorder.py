@@ -4,62 +4,65 @@ import contextlib
 import math
 import traceback
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import dowel
 
 from metarl_tf.experiment.logs import RunLogs, attached
 from metarl_tf.experiment.run_folder import RunFolder
-from metarl_tf.experiment.run_state import Progress, report_failures
+from metarl_tf.experiment.run_state import Run, report_failures
 from metarl_tf.experiment.snapshot import Contents, SnapshotError
-from metarl_tf.experiment.snapshotter import Snapshotter, open_snapshot, stored_snapshots
+from metarl_tf.experiment.snapshotter import (
+    SnapshotConfig,
+    Snapshotter,
+    open_snapshot,
+    stored_snapshots,
+)
 
 
 class Recorder:
-    """Keeps one run's folder, logs and snapshots in step with its progress.
+    """Keeps a folder's logs and snapshots in step with a run.
 
     Args:
-        snapshotter: Says where the folder is, and which snapshots to keep.
+        run: The run.
+        config: Where the folder is, and which snapshots to keep.
         origin: The folder that the run was restored from. If it is another, the run forks.
+
+    Attributes:
+        saves: Whether snapshots are written without being asked for.
     """
 
-    def __init__(self, snapshotter: Snapshotter, origin: RunFolder | None = None) -> None:
-        self.snapshotter, self.folder = snapshotter, RunFolder(snapshotter.snapshot_dir)
+    def __init__(self, run: Run, config: SnapshotConfig, origin: RunFolder | None = None) -> None:
+        self._settings = {name: getattr(config, name) for name in ('snapshot_mode', 'snapshot_gap')}
+        self._run, self._snapshotter = run, Snapshotter(config.snapshot_dir, **self._settings)
+        self.folder = RunFolder(self._snapshotter.snapshot_dir)
+        self.saves = config.snapshot_mode != 'none'
         self._origin, self._origin_id = origin, origin and origin.run_id
         self._logs: RunLogs | None = None
         self._best_score = -math.inf
         self._reported: set[str] = set()
 
-    @property
-    def is_open(self) -> bool:
-        """Whether it holds the folder's lock."""
-        return self._logs is not None
-
     @contextlib.contextmanager
-    def open(
-        self, progress: Progress, variant: Mapping[str, Any], contents: Callable[[], Contents]
-    ) -> Iterator[None]:
+    def open(self) -> Iterator[None]:
         """Lock the folder, and make it hold this run's history and nothing after it."""
+        progress = self._run.progress
         with contextlib.ExitStack() as stack:
             with self._explaining_failure():
                 stack.enter_context(self.folder.locked())
                 # Encoded first, so that a run which cannot be saved leaves the folder as it is.
-                first = (
-                    None if self.snapshotter.snapshot_mode == 'none' else self._checked(contents())
-                )
-                notice = self._claim(progress.epoch, variant)
+                start = self._contents() if self.saves else None
+                notice = self._claim(progress.epoch)
                 logs = RunLogs(self.folder.path, progress.epoch, progress.total_env_steps)
                 self._logs = stack.enter_context(attached(logs))
                 stack.callback(setattr, self, '_logs', None)
                 dowel.logger.log(f'Writing to {self.folder.path}{notice}')
                 self._best_score = self._stored_best_score()
-                # A run can be resumed from its very start.
-                if first is not None:
-                    stored = stored_snapshots(self.folder.path, 'epoch', 'last')
-                    kept = any(s.kind == 'epoch' and s.epoch == progress.epoch for s in stored)
-                    kind = 'epoch' if kept else self.snapshotter.kind(progress.epoch)
-                    self.snapshotter.write(first, progress.epoch, kind or 'last')
+                if start is not None:  # So that the run can be resumed from its very start.
+                    kept = [stored.epoch for stored in stored_snapshots(self.folder.path, 'epoch')]
+                    kind = self._snapshotter.kind(progress.epoch) or 'last'
+                    kind = 'epoch' if progress.epoch in kept else kind
+                    self._snapshotter.write(start, progress.epoch, kind)
             try:
                 yield
             except BaseException:
@@ -67,27 +70,37 @@ class Recorder:
                     logs.record(f'Stopped:\n{traceback.format_exc()}')
                 raise
 
-    def log(self, metrics: Mapping[str, Any], summary: str) -> None:
-        """Write one epoch's row."""
-        if self._logs is not None:
-            with self._explaining_failure():
-                self._logs.append(metrics)
-                self._logs.record(summary)
+    def end_epoch(self, row: Mapping[str, Any], summary: str, sampled: Contents | None) -> None:
+        """Write an epoch's row, and then the snapshots that are due, which count on that row.
 
-    def save(self, contents: Callable[[], Contents], epoch: int, keep: bool = False) -> None:
-        """Write a snapshot if the mode calls for one now, or if asked to `keep` one."""
-        if kind := 'epoch' if keep else self.snapshotter.kind(epoch):
-            with self._explaining_failure():
-                self.snapshotter.write(self._checked(contents()), epoch, kind)
+        Args:
+            row: The metrics.
+            summary: A line for the text log.
+            sampled: The agent that earned the epoch's return, as it was before the update.
+        """
+        progress, evaluator = self._run.progress, getattr(self._run.algo, 'meta_evaluator', None)
+        score, epoch = progress.last_return, progress.epoch - (sampled is not None)
+        if evaluator is not None:
+            score = row.get(f'{evaluator.prefix}/AverageReturn', math.nan)
+            epoch, sampled = progress.epoch, None
+        with self._explaining_failure():
+            assert self._logs is not None
+            self._logs.append(row)
+            self._logs.record(summary)
+            if self.saves and self._best_score < score < math.inf:
+                agent = sampled or self._run.agent_contents()
+                self._snapshotter.write(agent, epoch, 'best', score=float(score))
+                self._best_score = score
+            if kind := self._snapshotter.kind(progress.epoch):
+                self._snapshotter.write(self._contents(), progress.epoch, kind)
 
-    def offer_best(self, contents: Callable[[], Contents], epoch: int, score: float) -> None:
-        """Write a policy, that of `epoch` epochs, if its score is the best so far."""
-        if self.snapshotter.snapshot_mode != 'none' and self._best_score < score < math.inf:
-            with self._explaining_failure():
-                self.snapshotter.write(contents(), epoch, 'best', score=score)
-            self._best_score = score
+    def keep_snapshot(self) -> None:
+        """Write a snapshot that is never removed."""
+        opened = self.open() if self._logs is None else contextlib.nullcontext()
+        with opened, self._explaining_failure():
+            self._snapshotter.write(self._contents(), self._run.progress.epoch, 'epoch')
 
-    def _claim(self, epoch: int, variant: Mapping[str, Any]) -> str:
+    def _claim(self, epoch: int) -> str:
         """Move aside what is not this run's history, and return a notice of that."""
         origin, folder = self._origin, self.folder
         if origin is not None and origin.run_id != self._origin_id:
@@ -102,11 +115,12 @@ class Recorder:
             run_id = uuid.uuid4().hex
             if origin is not None:
                 folder.copy_history(origin, epoch)
-        folder.write_variant({'run_id': run_id, **variant})
+        folder.write_variant({'run_id': run_id, **self._run.variant(self._settings)})
         self._origin, self._origin_id = folder, run_id
         return '' if moved is None else f'; moved {what} aside, to {moved}'
 
-    def _checked(self, contents: Contents) -> Contents:
+    def _contents(self) -> Contents:
+        contents = self._run.contents(self._settings)
         if not contents.failures.keys() <= self._reported:
             report_failures(contents)
             self._reported |= contents.failures.keys()

@@ -2,10 +2,11 @@
 
 import warnings
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from metarl_tf import runtime, seeding
+from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents, DamagedSnapshotError, Snapshot, SnapshotError
 from metarl_tf.sampler import LocalSampler
 from metarl_tf.saving import build, get_state, set_state
@@ -27,43 +28,68 @@ class Progress:
     last_return: float = float('nan')
 
 
-def agent_entries(algo: Any, sampler: LocalSampler) -> dict[str, Any]:
-    """Return all that `load_agent` needs."""
-    live = sampler.probe()
-    return {
-        'policy': algo.policy,
-        'agent': {
-            'transforms': [build(type(t), t.arguments) for t in live.transforms],
-            'keeps_memory': getattr(algo, 'episodes_per_trial', 1) > 1,
-            'max_episode_length': sampler.env_spec.max_episode_length,
-            'interfering_wrapper': live.interfering_wrapper,
-        },
-    }
+@dataclass
+class Run:
+    """An algorithm in training. `parameters` are its launcher's, as JSON data."""
 
+    algo: Any
+    sampler: LocalSampler
+    seed: int
+    parameters: dict[str, Any]
+    progress: Progress = field(default_factory=Progress)
 
-def run_contents(algo: Any, sampler: LocalSampler, progress: Progress, **facts: Any) -> Contents:
-    """Encode a whole run as it stands."""
-    task_sampler = getattr(algo, 'task_sampler', None)
-    arguments = {k: v for k, v in sampler.arguments.items() if k not in ('agents', 'envs')}
-    return Contents(
-        {
-            **agent_entries(algo, sampler),
+    def agent_contents(self) -> Contents:
+        """Encode all that `load_agent` needs."""
+        return Contents(self._agent_entries())
+
+    def contents(self, snapshot_settings: dict[str, Any]) -> Contents:
+        """Encode the whole run as it stands."""
+        algo, sampler = self.algo, self.sampler
+        task_sampler = getattr(algo, 'task_sampler', None)
+        entries = {
+            **self._agent_entries(),
             'task_sampler': task_sampler,
             'meta_evaluator': getattr(algo, 'meta_evaluator', None),
-            # A meta-algorithm draws its envs anew.
-            'env': sampler.envs if task_sampler is None else None,
+            'env': sampler.envs if task_sampler is None else None,  # Otherwise they are drawn anew.
             'algo': algo,
-            'sampler': {
-                'class': type(sampler),
-                'arguments': arguments,
-                'state': get_state(sampler),
-            },
-            'progress': asdict(progress),
+            'sampler': self._sampler_entry() | {'state': get_state(sampler)},
+            'run': {'seed': self.seed, 'parameters': self.parameters},
+            'progress': asdict(self.progress),
             'seeding': get_state(seeding.root),
             'runtime': runtime.settings(),
-            **facts,
+            'snapshots': snapshot_settings,
         }
-    )
+        return Contents(entries)
+
+    def variant(self, snapshot_settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the settings in force, for people to read."""
+        settings = {
+            'seed': self.seed,
+            'parameters': self.parameters,
+            'n_epochs': self.progress.n_epochs,
+            'batch_size': self.progress.batch_size,
+            'algo': self.algo,
+            'env': str(self.sampler.probe().env),
+            'sampler': self._sampler_entry(),
+            'snapshots': snapshot_settings,
+            'runtime': runtime.settings(),
+            'versions': variant.versions(),
+        }
+        return variant.describe(settings)
+
+    def _agent_entries(self) -> dict[str, Any]:
+        live = self.sampler.probe()
+        agent = {
+            'transforms': [build(type(t), t.arguments) for t in live.transforms],
+            'keeps_memory': getattr(self.algo, 'episodes_per_trial', 1) > 1,
+            'max_episode_length': self.sampler.env_spec.max_episode_length,
+            'interfering_wrapper': live.interfering_wrapper,
+        }
+        return {'policy': self.algo.policy, 'agent': agent}
+
+    def _sampler_entry(self) -> dict[str, Any]:
+        arguments = {k: v for k, v in self.sampler.arguments.items() if k not in ('agents', 'envs')}
+        return {'class': type(self.sampler), 'arguments': arguments}
 
 
 def report_failures(contents: Contents) -> None:

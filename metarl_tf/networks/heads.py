@@ -58,7 +58,12 @@ class GaussianHead(keras.layers.Layer):
         self.mean_layer = MLP(width, [size], output_nonlinearity, w_init, output_b_init)
         self.std_layer = MLP(width, [size], w_init=w_init) if std_share_network else None
         initial = keras.initializers.Constant(math.log(init_std))
-        self.log_std = self.add_weight((size,), initial, trainable=learn_std, name='log_std')
+        # Past a bound the clip in `call` has no gradient, so the weight is kept from going there.
+        bounds = self.log_bounds
+        constraint = None if std_share_network else lambda x: tf.clip_by_value(x, *bounds)
+        self.log_std = self.add_weight(
+            (size,), initial, trainable=learn_std, constraint=constraint, name='log_std'
+        )
         self.built = True
 
     def call(self, features: tf.Tensor) -> Parameters:

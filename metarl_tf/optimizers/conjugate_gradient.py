@@ -184,6 +184,9 @@ class ConjugateGradientOptimizer(Saveable):
             assign_flat(
                 variables, start - self.backtrack_ratio ** tf.cast(tries, tf.float32) * step
             )
+            for variable in variables:
+                if variable.constraint is not None:
+                    variable.assign(variable.constraint(variable))
             return tries + 1, *loss_and_constraint()
 
         tries, new_loss, value = tf.while_loop(

@@ -43,6 +43,10 @@ class Policy(Saveable, keras.Model):
         super().__init__(name=name)
         self.env_spec = as_env_spec(env_spec)
         self.record(env_spec=self.env_spec)
+        # Loading sets every weight, so an initialiser that would need a pickle is not remembered.
+        for argument, value in self.arguments.items():
+            if argument.endswith('_init') and callable(value) and not _is_keras_initializer(value):
+                self.record(**{argument: 'zeros'})
         self.statistics = Statistics()
         self._by_hand = _ByHand()
         self.built = True
@@ -149,6 +153,12 @@ class Policy(Saveable, keras.Model):
         self.record(**{argument: name})
         return name
 
+    def _sizes(self, argument: str, sizes: Any) -> tuple[int, ...]:
+        """Return layer widths as a tuple, and remember that in place of the argument."""
+        sizes = layer_sizes(argument, sizes)
+        self.record(**{argument: sizes})
+        return sizes
+
     def _build_body(
         self,
         trunk: keras.Layer | None,
@@ -166,7 +176,7 @@ class Policy(Saveable, keras.Model):
         self, trunk: keras.Layer | None, hidden_sizes: Sequence[int], **layer_args: Any
     ) -> MLP:
         """Build a body with no memory, and return the head's hidden layers: none."""
-        self._build_body(trunk, layer_sizes('hidden_sizes', hidden_sizes), layer_args)
+        self._build_body(trunk, self._sizes('hidden_sizes', hidden_sizes), layer_args)
         return MLP(self.body.output_size, ())
 
     def _build_recurrent(
@@ -197,10 +207,14 @@ class Policy(Saveable, keras.Model):
             recurrent = recurrent_w_init or 'orthogonal'
             return GRU(input_size, units, layer_args['w_init'], recurrent, layer_args['b_init'])
 
-        head_sizes = layer_sizes('head_sizes', head_sizes)
-        encoder_sizes = layer_sizes('encoder_sizes', encoder_sizes)
+        head_sizes = self._sizes('head_sizes', head_sizes)
+        encoder_sizes = self._sizes('encoder_sizes', encoder_sizes)
         self._build_body(trunk, encoder_sizes, layer_args, build_memory, skip=bool(head_sizes))
         return MLP(self.body.output_size, head_sizes, **layer_args)
+
+
+def _is_keras_initializer(value: Any) -> bool:
+    return isinstance(value, keras.Initializer) and type(value).__module__.startswith('keras.')
 
 
 class _ByHand:

@@ -143,18 +143,12 @@ class LocalSampler(Saveable):
     def _hire(self, agent: Any, worker_class: Any, worker_args: Any, limit: int | None) -> None:
         if not (isinstance(worker_class, type) and issubclass(worker_class, DefaultWorker)):
             raise TypeError(f'worker_class must be a worker class, but got {worker_class!r}.')
-        # Arguments for the algorithm's own worker have to wait for `adopt`.
-        waiting = self.arguments['worker_class'] is None and not hasattr(self, 'worker')
-        arguments = {} if waiting else checks.keywords('worker_args', worker_args, worker_class)
-        self._unused_args = worker_args if waiting else None
+        arguments = checks.keywords('worker_args', worker_args, worker_class)
         self.worker = worker_class(seed=self.seed, max_episode_length=limit, **arguments)
         self.worker.update_agent(agent)
         self.n_envs = _agreed('n_envs', getattr(self.worker, 'n_envs', None), self.n_envs)
 
     def _jobs(self, num_samples: int | None) -> list[Job]:
-        if self._unused_args:
-            limit = self.worker.max_episode_length
-            self._hire(self.worker.agent, DefaultWorker, self._unused_args, limit)
         unit, updates = self.worker.unit, self._updates
         longest = (self.env_spec.max_episode_length or 0) * (unit.episodes + unit.test_episodes)
         if self.n_envs is None and not isinstance(self.envs, list | tuple):

@@ -8,9 +8,10 @@ from dowel import tabular
 from metarl_tf import checks, seeding
 from metarl_tf.envs.transform import describe_transforms
 from metarl_tf.metrics import log_multitask_performance, log_performance, outcomes
+from metarl_tf.sampler.env_update import EnvUpdate
 from metarl_tf.sampler.local import LocalSampler
 from metarl_tf.sampler.meta_test_result import MetaTestResult
-from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks
+from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks, peek_task
 from metarl_tf.sampler.workers import RL2Worker
 from metarl_tf.saving import Saveable
 from metarl_tf.specs import smallest_limit
@@ -60,10 +61,11 @@ class MetaEvaluator(Saveable):
         self.max_episode_length = smallest_limit(max_episode_length)
         self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self.record(seed=self.seed)
+        self._test_seed = seeding.derive(self.seed, 'meta-test')
 
     def check(self, algo: Any) -> None:
         """Refuse test tasks that the algorithm's policy cannot be evaluated on."""
-        self._sampler(algo, 1).shutdown_worker()
+        self._sampler(algo, [peek_task(self.task_sampler)]).shutdown_worker()
 
     def evaluate(self, algo: Any, itr: int = 0) -> MetaTestResult:
         """Evaluate an algorithm's policy, and record the means in `dowel.tabular`.
@@ -74,7 +76,9 @@ class MetaEvaluator(Saveable):
             algo: The algorithm.
             itr: The value of the `Iteration` column.
         """
-        sampler = self._sampler(algo, self.n_test_tasks)
+        sampler = self._sampler(
+            algo, draw_tasks(self.task_sampler, self.n_test_tasks, self._test_seed)
+        )
         try:
             episodes = sampler.obtain_samples()
         finally:
@@ -97,18 +101,17 @@ class MetaEvaluator(Saveable):
                 log_multitask_performance(itr, tests, discount)
         return result
 
-    def _sampler(self, algo: Any, n_tasks: int) -> LocalSampler:
+    def _sampler(self, algo: Any, tasks: list[EnvUpdate]) -> LocalSampler:
         if not hasattr(algo, 'policy'):
             raise TypeError(f'evaluate takes an algorithm, but got {algo!r}.')
         trial = getattr(algo, 'episodes_per_trial', 1)
-        seed = seeding.derive(self.seed, 'meta-test')
         sampler = LocalSampler(
             algo.policy,
-            draw_tasks(self.task_sampler, n_tasks, seed),
+            tasks,
             max_episode_length=smallest_limit(
                 self.max_episode_length, getattr(algo, 'max_episode_length', None)
             ),
-            seed=seed,
+            seed=self._test_seed,
             worker_class=RL2Worker,
             worker_args={
                 'n_episodes_per_trial': (

@@ -1,5 +1,7 @@
 """Task samplers: each draws `EnvUpdate`s, which are recipes for an env on one task."""
 
+import contextlib
+import copy
 import pickle
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -174,7 +176,19 @@ def check_task_sampler(name: str, sampler: Any) -> Any:
 
 def draw_tasks(sampler: Any, n_tasks: int, seed: int) -> list[EnvUpdate]:
     """Return the tasks that a seed stands for, from one of our samplers or any with `sample(n)`."""
-    if isinstance(sampler, TaskSampler) and type(sampler).sample is TaskSampler.sample:
+    if _is_stateless(sampler):
         return as_updates(sampler.draw(n_tasks, seed))
     with seeding.seeded_globals(seed):
         return as_updates(list(sampler.sample(n_tasks)))
+
+
+def peek_task(sampler: Any) -> EnvUpdate:
+    """Return any one task, to look at, without moving on a sampler that keeps count."""
+    if not _is_stateless(sampler):
+        with contextlib.suppress(TypeError):  # It holds something that cannot be copied.
+            sampler = copy.deepcopy(sampler)
+    return draw_tasks(sampler, 1, seed=0)[0]
+
+
+def _is_stateless(sampler: Any) -> bool:
+    return isinstance(sampler, TaskSampler) and type(sampler).sample is TaskSampler.sample

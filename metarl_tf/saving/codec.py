@@ -119,7 +119,8 @@ class Encoder:
             config = json.loads(json.dumps(keras.saving.serialize_keras_object(value)))
             return {'$': 'keras', 'config': config, 'custom': self.encode(custom, f'{path}/custom')}
         self.pickles.append(pickling.dumps(value, self._shared))
-        return {'$': 'pickle', 'index': len(self.pickles) - 1, 'type': cls.__name__}
+        name = value.__name__ if isinstance(value, type) else f'{cls.__name__} object'
+        return {'$': 'pickle', 'index': len(self.pickles) - 1, 'name': name}
 
     def _call(self, cls: type, arguments: dict[str, Any], path: str) -> dict[str, Any]:
         return {
@@ -206,7 +207,9 @@ class Decoder:
 
     def _unpickle(self, node: dict[str, Any]) -> Any:
         if self._read_pickle is None:
-            raise UnavailableError(f'it holds a {node["type"]} of your own, stored as a pickle')
+            if given := keras.saving.get_registered_object(node['name']):
+                return given
+            raise UnavailableError(f'it holds your own {node["name"]}, which is stored as a pickle')
         data = self._read_pickle(node['index'])
         try:
             return pickling.loads(data, self.__getitem__)

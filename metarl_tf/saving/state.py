@@ -63,7 +63,8 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
         call = vars(self).setdefault('_call', _Call())
-        if call.passes_keywords_on and not is_ours(type(self)):
+        # A constructor of the user's own is called again exactly as it was.
+        if call.passes_keywords_on and not is_ours(init):
             call.arguments = {POSITIONAL: args, **kwargs} if args else dict(kwargs)
             call.passes_keywords_on = False
         elif call.passes_keywords_on:

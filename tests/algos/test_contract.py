@@ -1,6 +1,7 @@
 """What must hold for every algorithm."""
 
 import copy
+import gc
 
 import keras
 import numpy as np
@@ -116,7 +117,7 @@ def test_padding_is_invisible(name):
 
 
 @pytest.mark.parametrize('name', ALGORITHMS)
-def test_compiling_stops_and_snapshots_level_off(name, tmp_path):
+def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
 
@@ -125,10 +126,15 @@ def test_compiling_stops_and_snapshots_level_off(name, tmp_path):
         traces.append(sum(f.experimental_get_tracing_count() for f in functions))
         sizes.append(sum(p.stat().st_size for p in tmp_path.glob('run/snapshots/*/*')))
 
-    traces, sizes = [], []
+        if trainer.epochs_done % 100 == 0:
+            gc.collect()
+            objects.append(len(gc.get_objects()))
+
+    traces, sizes, objects = [], [], []
     algo, env = small_algo(name, make)
     train(algo, env, n_epochs=200, batch_size=100, folder='run', callbacks=[note])
     assert traces[50] == traces[-1] <= 8
+    assert objects[1] - objects[0] < 100
     assert max(sizes[50:]) < 1.02 * sizes[50]
 
 

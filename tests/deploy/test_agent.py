@@ -10,10 +10,11 @@ from gymnasium import spaces, wrappers
 
 from metarl_tf import TFTrainer, load_agent, load_policy
 from metarl_tf.algos import PPO, RL2PPO
-from metarl_tf.envs import GymEnv, RL2Env, normalize
+from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotError
+from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.spaces import network_input
-from tests.toys import ToyEnv, python, randomize, small_policy
+from tests.toys import ToyEnv, python, randomize, small_policy, weights
 
 BOX = spaces.Box(np.array([0, -0.1], 'f'), np.array([2, 0.1], 'f'))
 
@@ -191,6 +192,27 @@ def test_only_a_wrapper_that_cannot_be_replayed_is_refused(wrap, culprit):
             load_agent('run')
     else:
         assert BOX.contains(load_agent('run').act(np.full((2, 2), 4)))
+
+
+class Mine(GaussianMLPPolicy):
+    pass
+
+
+def test_initializers_need_no_pickle_and_a_users_policy_class_can_be_passed_in():
+    env = PointEnv()
+    inits = {
+        'hidden_w_init': tf.random_normal_initializer(),
+        'hidden_b_init': tf.zeros_initializer(),
+    }
+    for cls in (GaussianMLPPolicy, Mine):
+        trainer = TFTrainer(cls.__name__)
+        trainer.setup(PPO(env, cls(env, hidden_sizes=range(3, 5), **inits)), env)
+        trainer.save()
+        loaded = load_policy(cls.__name__, custom_objects={'Mine': Mine})
+        assert type(loaded) is cls
+        np.testing.assert_array_equal(weights(loaded), weights(trainer.algo.policy))
+    with pytest.raises(SnapshotError, match='your own Mine'):
+        load_agent('Mine')
 
 
 def test_an_agent_that_runs_past_the_training_limit_sees_no_false_end():

@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 from metarl_tf import TFTrainer, load_policy, set_seed
-from metarl_tf.algos import Algorithm
-from metarl_tf.envs import PointEnv
+from metarl_tf.algos import RL2PPO, Algorithm
+from metarl_tf.envs import PointEnv, RL2Env
 from metarl_tf.experiment import SnapshotError
 from tests.toys import (
     ALGORITHMS,
@@ -152,6 +152,28 @@ def test_a_users_algorithm_resumes_exactly():
         env = PointEnv(max_episode_length=5)
         train(Drifting(env, 0.1), env, n_epochs, folder=folder)
     resume('run', 4)
+    assert_same_run('run', 'whole')
+
+
+class InTurn:
+    """A user's task sampler that keeps count."""
+
+    def __init__(self):
+        self.count = 0
+
+    def sample(self, n):
+        self.count += n
+        return [RL2Env(PointEnv((self.count - i, 0), max_episode_length=3)) for i in range(n)]
+
+
+def test_a_users_task_sampler_carries_on_where_it_was():
+    for folder, n_epochs in [('whole', 2), ('run', 1)]:
+        set_seed(0)
+        env = RL2Env(PointEnv())
+        sizes = {'task_sampler': InTurn(), 'meta_batch_size': 2, 'episodes_per_trial': 2}
+        algo = RL2PPO(env_spec=env, policy=small_policy(env, memory=True), **sizes)
+        train(algo, None, n_epochs, folder=folder)
+    assert resume('run', 2).algo.task_sampler.count == 4
     assert_same_run('run', 'whole')
 
 

@@ -139,6 +139,18 @@ def test_an_entropy_bonus_keeps_the_policy_wide(settings, stays_wide):
     assert last('Policy/Entropy') > 0.5 if stays_wide else last('Policy/Entropy') < 0.1
 
 
+@pytest.mark.parametrize('cls', [PPO, TRPO])
+def test_a_deviation_that_was_pushed_to_its_bound_can_come_back(cls):
+    env, deviations = ToyEnv(), []
+    algo = cls(env, GaussianMLPPolicy(env, init_std=0.3, max_std=0.3), discount=0)
+    for sign in (1, -1):
+        env.reward = lambda env, action, sign=sign: sign * abs(action[0])
+        train(algo, env, 2, 300)
+        deviations.append(np.exp(algo.policy.get_action(np.zeros(2))[1]['log_std'][0]))
+    assert deviations[1] < deviations[0] <= 0.3 + 1e-6
+    assert algo.policy.head.log_std.numpy() <= np.log(0.3) + 1e-6
+
+
 class StayOrLeave(gymnasium.Env):
     """Pays nothing. A positive action ends the episode, and with it any entropy to come."""
 

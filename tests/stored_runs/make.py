@@ -1,0 +1,82 @@
+"""Store one tiny run for each algorithm that has none yet in the present snapshot format.
+
+    python -m tests.stored_runs.make
+
+A stored run is never made again: it stands for what users have on their disks. Its pickles hold no
+functions, whose bytecode would tie it to one version of Python.
+"""
+
+import functools
+import shutil
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from metarl_tf import TFTrainer, algos, configure, load_agent, set_seed
+from metarl_tf.baselines import LinearFeatureBaseline
+from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
+from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
+from metarl_tf.experiment.snapshot import FORMAT_VERSION
+from metarl_tf.sampler import FragmentWorker
+from tests.toys import ALGORITHMS, batch_size_of, small_policy
+
+
+def wrapped(env):
+    return normalize(GymEnv(env, max_episode_length=7), normalize_obs=True, normalize_reward=True)
+
+
+def build(name):
+    """Return an algorithm, and the arguments of its setup."""
+    env = wrapped(PointEnv())
+    if name == 'ppo':
+        algo = algos.PPO(env, small_policy(env), n_envs=2, optimizer_args={'decay_epochs': 9})
+        return algo, {'env': env, 'worker_class': FragmentWorker}
+    if name == 'trpo':
+        return algos.TRPO(env, small_policy(env), LinearFeatureBaseline(env)), {'env': env}
+    tasks = SetTaskSampler(functools.partial(RL2Env, env))
+    tests = EnvPoolSampler([RL2Env(wrapped(PointEnv(goal))) for goal in [(1, 0), (0, 1)]])
+    algo = (algos.RL2PPO if name == 'rl2_ppo' else algos.RL2TRPO)(
+        env_spec=RL2Env(env),
+        policy=small_policy(RL2Env(env), memory=True),
+        task_sampler=tasks if name == 'rl2_ppo' else tasks.split(4, 1)[0],
+        meta_batch_size=3,
+        episodes_per_trial=2,
+        meta_evaluator=MetaEvaluator(test_task_sampler=tests),
+        n_epochs_per_eval=1,
+    )
+    return algo, {}
+
+
+def actions_of(folder):
+    agent, env, actions = load_agent(folder), PointEnv(), []
+    observation, _ = env.reset(seed=0)
+    for _ in range(5):
+        actions.append(agent.act(observation))
+        observation, *outcome = env.step(actions[-1])[:4]
+        agent.observe(observation, *outcome)
+    return np.array(actions)
+
+
+def store(name, target):
+    """Keep the run after two epochs, its agent's actions, and the row of a third epoch."""
+    set_seed(0)
+    algo, setup = build(name)
+    with tempfile.TemporaryDirectory() as scratch:
+        trainer = TFTrainer(scratch, show_progress=False)
+        trainer.setup(algo, **setup)
+        trainer.train(2, batch_size_of(algo))
+        spare = shutil.ignore_patterns('.lock', 'debug.log', 'events.*', 'last_000001', 'meta_test')
+        shutil.copytree(scratch, target, ignore=spare)
+        np.savetxt(target / 'actions.txt', actions_of(target))
+        trainer.resume(3)
+        (target / 'continued').mkdir()
+        shutil.copy(Path(scratch, 'progress.csv'), target / 'continued')
+
+
+if __name__ == '__main__':
+    configure(threads=1)
+    for algorithm in ALGORITHMS:
+        folder = Path(__file__).parent / f'format_{FORMAT_VERSION}' / algorithm
+        if not folder.exists():
+            store(algorithm, folder)
