@@ -85,7 +85,9 @@ WORKLOADS = {
         n_epochs=300,
         n_test_tasks=1000,
         algo=RL2TRPO,
-        algo_args={'discount': 0.95, 'gae_lambda': 0.9, 'max_kl_step': 0.02},
+        policy_args={'init_std': 1.0, 'learn_std': False},
+        algo_args={'discount': 0.97, 'gae_lambda': 0.7, 'max_kl_step': 0.03},
+        optimizer_args={'reg_coeff': 1e-5, 'cg_iters': 25},
     ),
     'left_right': Workload(
         lambda: RL2Env(LeftRightEnv()),

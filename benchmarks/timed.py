@@ -1,14 +1,15 @@
 """Time our side of a workload, in a process of its own.
 
 The last line of output is a JSON list of the seconds that each epoch took. The line before it is
-the memory, in MB, that training added to the process at its peak.
+the memory, in MB, that an epoch after the first adds to the process at its peak (Linux only).
 """
 
 import argparse
-import itertools
+import ctypes
+import gc
 import json
-import resource
 import time
+from pathlib import Path
 from typing import Any
 
 from metarl_tf import TFTrainer, set_seed
@@ -56,7 +57,15 @@ def set_up_ppo(trainer: TFTrainer) -> None:
 
 
 def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return int(Path('/proc/self/status').read_text().partition('VmHWM:')[2].split()[0]) / 1024
+
+
+def reset_peak() -> float:
+    """Give back the memory that compiling used, which would hide how an epoch's own grows."""
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)
+    Path('/proc/self/clear_refs').write_text('5')
+    return peak_megabytes()
 
 
 def main() -> None:
@@ -74,14 +83,17 @@ def main() -> None:
         set_up_ppo(trainer)
     else:
         set_up_rl2(trainer, args)
-    before, times = peak_megabytes(), [time.perf_counter()]
-    trainer.train(
-        args.n_epochs,
-        8 * 2048 if args.algo == 'ppo' else None,
-        callbacks=[lambda *_: times.append(time.perf_counter())],
-    )
+    seconds, start, before = [], time.perf_counter(), 0.0
+
+    def note(*_: Any) -> None:
+        nonlocal start, before
+        seconds.append(time.perf_counter() - start)
+        before = before or reset_peak()
+        start = time.perf_counter()
+
+    trainer.train(args.n_epochs, 8 * 2048 if args.algo == 'ppo' else None, callbacks=[note])
     print(peak_megabytes() - before)
-    print(json.dumps([end - start for start, end in itertools.pairwise(times)]))
+    print(json.dumps(seconds))
 
 
 if __name__ == '__main__':

@@ -42,9 +42,6 @@ class Statistics:
     def __getitem__(self, name: str) -> Moments:
         return self._by_name.setdefault(name, Moments())
 
-    def __contains__(self, name: str) -> bool:
-        return name in self._by_name and self._by_name[name].count > 0
-
     @property
     def moments(self) -> dict[str, dict[str, Any]]:
         """The statistics as plain values."""
