@@ -48,5 +48,5 @@ def quickstart(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None:
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--seed', type=int, default=1)
-    parser.add_argument('--n_epochs', type=int, default=150)
+    parser.add_argument('--n_epochs', type=int, default=120)
     quickstart(**vars(parser.parse_args()))
