@@ -1,9 +1,11 @@
 """A run's files of metrics and messages, as dowel outputs that can carry on after a resume."""
 
+import codecs
 import contextlib
 import csv
 import io
 import numbers
+import re
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -61,11 +63,19 @@ class ProgressCsv:
     def _read(self) -> tuple[list[str], list[dict[str, Any]]]:
         if not self._path.exists():
             return [], []
-        text = self._path.read_bytes().decode('utf-8-sig', errors='replace')
-        header = text.partition('\n')[0]
-        # A spreadsheet may have saved it with another separator.
+        data = self._path.read_bytes()
+        if data and not data.startswith(b'Epoch,'):
+            # Another program has saved it. Read what can be read, and keep the original.
+            copy = self._path.with_name(f'{self._path.stem}_edited_{time.time_ns()}.csv')
+            write_synced(copy, data)
+            warnings.warn(f'{self._path} was edited. It is kept as {copy.name}.', stacklevel=2)
+        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        text = data.decode('utf-16' if is_utf16 else 'utf-8-sig', errors='replace')
+        header = re.search(r'^"?Epoch"?([,;\t])', text, re.MULTILINE)
+        if header is None:
+            return [], []
         reader = csv.DictReader(
-            io.StringIO(text, newline=''), delimiter=max(',;\t', key=header.count)
+            io.StringIO(text[header.start() :], newline=''), delimiter=header[1]
         )
         rows = [row for row in reader if any(row.values())]
         return list(reader.fieldnames or ()), rows

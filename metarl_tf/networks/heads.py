@@ -4,6 +4,7 @@ Sampling is a function of the distribution's parameters and explicit noise. Zero
 mode.
 """
 
+import functools
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -123,17 +124,25 @@ class NumpyGaussianHead:
         """Return actions in the space's shape, not clipped, and their parameters."""
         hidden = self.hidden(features)
         mean = self.mean_layer(hidden) * self.scale + self.center
-        shift = (
-            np.zeros(mean.shape, np.float32) if self.std_layer is None else self.std_layer(hidden)
-        )
-        low, high = self.log_bounds
-        log_std = np.minimum(np.maximum(self.log_std + shift, low), high) + np.log(self.scale)
-        actions = mean + np.exp(log_std) * noise
+        if self.std_layer is None:
+            log_std, std = self._constant_deviation
+            log_std = log_std.repeat(len(mean), axis=0)
+        else:
+            log_std, std = self._deviation(self.std_layer(hidden))
+        actions = mean + std * noise
         return actions.reshape(-1, *self.shape), {'mean': mean, 'log_std': log_std}
 
     def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
         """Return [steps, A] of standard normal noise."""
         return rng.standard_normal((steps, len(self.center)), np.float32)
+
+    def _deviation(self, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        log_std = np.clip(self.log_std + shift, *self.log_bounds) + np.log(self.scale)
+        return log_std, np.exp(log_std)
+
+    @functools.cached_property
+    def _constant_deviation(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._deviation(np.zeros((1, 1), np.float32))
 
 
 class CategoricalHead(keras.layers.Layer):

@@ -44,10 +44,11 @@ def odd_info(env):
 
 def assert_trains(algo, env, **kwargs):
     before = weights(algo.policy)
-    train(algo, env, **kwargs)
+    trainer = train(algo, env, **kwargs)
     after = weights(algo.policy)
     assert np.isfinite(after).all()
     assert (after[: len(before)] != before).any()
+    return trainer
 
 
 @pytest.mark.parametrize('name', ALGORITHMS)
@@ -192,10 +193,12 @@ def test_rl2_trains_with_no_full_trial_and_one_trial_in_a_minibatch():
         return ToyEnv(limit=50, terminates=lambda env: env.t == 3, reward=lambda env, a: a[0])
 
     algo, env = small_algo('rl2_ppo', make, optimizer_args={'batch_size': 1})
-    assert_trains(algo, env, folder='run')
+    trainer = assert_trains(algo, env, folder='run')
+    sequences = algo._sequences(trainer.obtain_episodes(0))
+    rows, _ = algo._prepare(sequences, Layout(sequences, algo.capacities))
+    assert rows['advantages'][rows['mask'] > 0].all()
     row = dict(progress('run')[-1])
     assert (row['Policy/GradientSteps'], row['TotalEnvSteps']) == ('16', '48')
-    assert float(row['Policy/KL']) > 0
 
 
 def test_rl2_returns_run_across_episodes_and_stop_at_the_trials_end():

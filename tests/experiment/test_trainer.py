@@ -116,6 +116,20 @@ def test_the_csv_gives_back_what_was_logged_however_often_it_is_reopened(rows):
             assert got[key] in (str(value), f"'{value}")
 
 
+@pytest.mark.parametrize('encoding', ['utf-8-sig', 'utf-16'])
+def test_a_csv_that_a_spreadsheet_has_saved_loses_nothing_on_resume(encoding):
+    run(n_epochs=2)
+    path, before = Path('run/progress.csv'), progress('run')
+    edited = ('My run\n\n' + path.read_text().replace(',', ';')).encode(encoding)
+    path.write_bytes(edited)
+    trainer = TFTrainer()
+    trainer.restore('run')
+    with pytest.warns(UserWarning, match='was edited'):
+        trainer.resume(3)
+    assert progress('run')[:-1] == before
+    assert [copy.read_bytes() for copy in Path('run').glob('progress_edited_*')] == [edited]
+
+
 def test_a_callback_sees_each_epoch_and_can_stop_the_run():
     seen = []
     stop = lambda trainer, metrics: seen.append(metrics['TotalEnvSteps']) or len(seen) == 2  # noqa: E731

@@ -116,6 +116,7 @@ def test_a_policy_survives_a_round_trip(name, reload):
 
 
 def test_weights_differ_between_networks_and_layers_but_repeat_with_the_seed():
+    assert not np.array_equal(*(weights(GaussianGRUPolicy(BOX)) for _ in 'ab'))
     shared = keras.initializers.GlorotUniform(seed=3)
     set_seed(5)
     first, second = (
