@@ -53,9 +53,9 @@ def measure(sides: dict[str, list[Any]], repeats: int) -> dict[str, dict[str, An
 def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
     algo, _, env = name.rpartition('_')
     if algo == 'ppo':
-        sb3 = [peers / 'sb3/bin/python', HERE / 'peers/sb3_ppo.py', 3]
+        sb3 = [peers / 'sb3/bin/python', HERE / 'peers/sb3_ppo.py', 2]
         sides = {
-            'ours': [*OURS, algo, env, 6],
+            'ours': [*OURS, algo, env, 4],
             'sb3, 1 thread': [*sb3, 1],
             'sb3, 2 threads': [*sb3, 2],
         }
@@ -63,8 +63,8 @@ def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
         model = importlib.resources.files('gymnasium') / 'envs/mujoco/assets/half_cheetah.xml'
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_rl2.py']
         sides = {
-            'ours': [*OURS, algo, env, 30],
-            'garage': [*garage, algo.removeprefix('rl2_'), env, 4, model],
+            'ours': [*OURS, algo, env, 25],
+            'garage': [*garage, algo.removeprefix('rl2_'), env, 3, model],
         }
     figures = measure(sides, repeats)
     fastest_peer = min(figures[side]['seconds'] for side in sides if side != 'ours')
@@ -76,8 +76,8 @@ def scaling(repeats: int) -> dict[str, Any]:
     base = [*OURS, 'rl2_ppo', 'point']
     sides = {
         'base': [*base, 30],
-        'trials': [*base, 6, '--trials', 100],
-        'length': [*base, 6, '--steps', 1000],
+        'trials': [*base, 4, '--trials', 100],
+        'length': [*base, 4, '--steps', 1000],
     }
     figures = measure(sides, repeats)
     return figures | {

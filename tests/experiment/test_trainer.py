@@ -108,7 +108,7 @@ cells = st.one_of(st.floats(allow_nan=False), st.text(st.characters(codec='utf-8
 def test_the_csv_gives_back_what_was_logged_however_often_it_is_reopened(rows):
     path = Path('progress.csv')
     for i, row in enumerate(rows):
-        ProgressCsv(path, keep_rows=i).append({'Epoch': i} | row)
+        ProgressCsv(path, keep_rows=i).append({'Epoch': i, 'TotalEnvSteps': i} | row)
     with path.open(newline='', encoding='utf-8') as file:
         stored = list(csv.DictReader(file))
     for got, row in zip(stored, rows, strict=True):
