@@ -1,6 +1,7 @@
 """Collecting episodes: one rollout loop, workers that choose its unit, and samplers that run it."""
 
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
+from metarl_tf.sampler.fragments import FragmentWorker
 from metarl_tf.sampler.local import LocalSampler
 from metarl_tf.sampler.meta_evaluator import MetaEvaluator
 from metarl_tf.sampler.meta_test_result import MetaTestResult
@@ -11,7 +12,7 @@ from metarl_tf.sampler.task_sampler import (
     SetTaskSampler,
     TaskSampler,
 )
-from metarl_tf.sampler.workers import DefaultWorker, FragmentWorker, RL2Worker
+from metarl_tf.sampler.workers import DefaultWorker, RL2Worker
 
 __all__ = [
     'ConstructEnvsSampler',
