@@ -7,13 +7,13 @@ import argparse
 import csv
 import itertools
 import json
+import multiprocessing
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 import timeit
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -27,13 +27,6 @@ from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.policies import GaussianGRUPolicy
 
 KILLS = 50
-RESUME = """
-import sys
-from metarl_tf import TFTrainer
-trainer = TFTrainer()
-trainer.restore(sys.argv[1])
-trainer.resume(100_000)
-"""
 
 
 def set_up(folder: Path, family: Callable[[], Any]) -> TFTrainer:
@@ -62,25 +55,38 @@ def rows_of(folder: Path) -> list[dict[str, str]]:
         return [{k: v for k, v in row.items() if 'Time' not in k} for row in csv.DictReader(file)]
 
 
+def resume_forever(folder: Path, reports: Connection) -> None:
+    trainer = TFTrainer(show_progress=False)
+    trainer.restore(folder)
+    reports.send('restored')
+    trainer.resume(100_000, callbacks=[lambda *_: reports.send('epoch')])
+
+
 def kills(scratch: Path) -> dict[str, Any]:
     """Kill a run with SIGKILL again and again, and compare it with one that was left alone.
 
-    Epochs are short, so that saving is much of the time. One kill in five comes as the resume is
-    preparing the folder; the others at a random moment within its first few epochs.
+    The kills take turns: at a random moment as the resume prepares the folder, at a random moment
+    of its first few epochs, and at a random moment just after a save has begun.
     """
     killed, whole, rng = scratch / 'killed', scratch / 'whole', np.random.default_rng(0)
     set_up(killed, PointEnv).train(1)
-    in_mid_save = 0
-    for kill in range(KILLS):
-        command = [sys.executable, '-c', RESUME, str(killed)]
-        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-            early = kill % 5 == 0
-            for _ in range(1 if early else 2):
-                if not process.stdout.readline():
-                    sys.exit(f'The resume after {kill} kills failed.')
-            time.sleep(rng.uniform(0, 0.005 if early else 0.1))
-            process.kill()
-        in_mid_save += (killed / 'snapshots/.partial').exists()
+    # Each process is forked from one that has imported TensorFlow, but has not started it.
+    context = multiprocessing.get_context('forkserver')
+    context.set_forkserver_preload(['benchmarks.durability', 'tensorflow_probability.python'])
+    partial, in_mid_save = killed / 'snapshots/.partial', 0
+    for moment in itertools.islice(itertools.cycle(['start', 'epoch', 'save']), KILLS):
+        reports, sender = context.Pipe(duplex=False)
+        process = context.Process(target=resume_forever, args=(killed, sender))
+        process.start()
+        sender.close()
+        for _ in range(1 if moment == 'start' else 2):
+            reports.recv()  # Raises if the resume has failed.
+        while moment == 'save' and not partial.exists() and process.is_alive():
+            time.sleep(1e-4)
+        time.sleep(rng.uniform(0, {'start': 0.05, 'epoch': 0.1, 'save': 0.002}[moment]))
+        process.kill()
+        process.join()
+        in_mid_save += partial.exists()
 
     trainer = TFTrainer(show_progress=False)
     trainer.restore(killed)

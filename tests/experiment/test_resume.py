@@ -28,8 +28,9 @@ from tests.toys import (
 )
 
 RESUME = """
-import sys
+import signal, sys
 from metarl_tf import TFTrainer
+signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job inherits 'ignore'.
 for folder in sys.argv[2:]:
     trainer = TFTrainer()
     trainer.restore(folder)
@@ -81,7 +82,10 @@ def test_signals_leave_a_run_that_resumes_to_the_same_result():
                 resume('run', 10_000)
         time.sleep(0.003 * len(codes))
         os.kill(process.pid, number)
-        process.communicate(timeout=60)
+        try:
+            process.communicate(timeout=60)
+        finally:
+            process.kill()
         codes.append(process.returncode)
     assert codes == [-9, -2, -9, 143]
     total = len(progress('run')) + 2
@@ -108,7 +112,9 @@ def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
                 *small_algo('ppo', Robot),
                 n_epochs,
                 folder=folder,
-                callbacks=[lambda *_, seen=seen: seen.append(len(caught))],
+                callbacks=[
+                    lambda *_, seen=seen: seen.append(sum('pickled' in str(w) for w in caught))
+                ],
             )
         assert seen == [1] * n_epochs
     with pytest.raises(SnapshotError, match=r'could not be pickled.*env='):
