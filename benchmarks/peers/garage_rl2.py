@@ -85,10 +85,8 @@ def main(algorithm, family, n_epochs):
         )
     else:
         tasks = task_sampler.SetTaskSampler(EndlessPoint, wrapper=lambda env, _: RL2Env(env))
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        TimedTrainer(SnapshotConfig(folder, 'none', 1)) as trainer,
-    ):
+    folder = tempfile.TemporaryDirectory()
+    with folder, TimedTrainer(SnapshotConfig(folder.name, 'none', 1)) as trainer:
         envs = tasks.sample(TASKS)
         spec = envs[0]().spec
         policy = GaussianGRUPolicy(env_spec=spec, hidden_dim=64, state_include_action=False)
