@@ -147,7 +147,7 @@ def main() -> None:
     args = parser.parse_args()
     configure(threads=args.threads)
     for name in args.names:
-        Path('data').mkdir(exist_ok=True)  # On a real disk, since /tmp may be in memory.
+        Path('data').mkdir(exist_ok=True)  # The system's scratch folder may be in memory.
         with tempfile.TemporaryDirectory(dir='data') as scratch:
             figures = benchmarks[name](Path(scratch))
         results.store('durability', name, figures)
