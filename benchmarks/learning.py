@@ -5,8 +5,6 @@
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
 
-import argparse
-import csv
 import dataclasses
 from collections.abc import Callable
 from pathlib import Path
@@ -14,9 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import results
+from benchmarks import runs
 from benchmarks.left_right import LeftRightEnv
-from metarl_tf import TFTrainer, configure, set_seed
 from metarl_tf.algos import RL2PPO, RL2TRPO
 from metarl_tf.envs import (
     BanditEnv,
@@ -129,27 +126,17 @@ for name in ('left_right', 'sparse_point'):
 
 
 def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
-    set_seed(seed)
     # Training and testing draw from separate streams, so no continuous task is in both.
     tasks = SetTaskSampler(workload.env)
-    with TFTrainer(folder, show_progress=False) as trainer:
-        if (folder / 'snapshots').exists():
-            trainer.restore(folder)
-        else:
-            trainer.setup(build(workload, tasks))
-        trainer.resume(workload.n_epochs)
+    algo, rows = runs.train(lambda: (build(workload, tasks),), seed, folder, workload.n_epochs)
     result = MetaEvaluator(
         test_task_sampler=tasks,
         n_test_tasks=workload.n_test_tasks,
         n_exploration_eps=workload.episodes - 1,
-    ).evaluate(trainer.algo)
+    ).evaluate(algo)
 
-    with (folder / 'progress.csv').open() as file:
-        *_, last_row = csv.DictReader(file)
     totals = result.returns.sum(axis=1)
-    figures = {
-        'env_steps': trainer.total_env_steps,
-        'training_seconds': round(float(last_row['Time/Total'])),
+    figures = runs.cost(rows) | {
         'test_tasks': len(totals),
         'return_by_episode': result.returns.mean(axis=0).round(3).tolist(),
         'trial_return': round(totals.mean(), 3),
@@ -180,19 +167,5 @@ def build(workload: Workload, tasks: SetTaskSampler) -> Any:
     )
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument('workloads', nargs='+', choices=WORKLOADS)
-    parser.add_argument('--seeds', nargs='+', type=int, default=[1, 2, 3])
-    parser.add_argument('--runs', type=Path, default=Path('data/benchmarks'), help='run folders')
-    args = parser.parse_args()
-    configure(threads=1)
-    for name in args.workloads:
-        for seed in args.seeds:
-            figures = run(WORKLOADS[name], seed, args.runs / f'{name}_{seed}')
-            results.store('learning', f'{name}, seed {seed}', figures)
-            print(name, seed, figures, flush=True)
-
-
 if __name__ == '__main__':
-    main()
+    runs.main(__doc__, 'learning', WORKLOADS, run)

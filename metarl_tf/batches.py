@@ -110,6 +110,7 @@ class EpisodeBatch:
         raw_observations: `observations` as they were before `normalize`.
         raw_last_observations: `last_observations` as they were before `normalize`.
         raw_rewards: `rewards` as they were before `normalize`.
+        raw_observation_space: The space of `raw_observations`.
     """
 
     env_spec: EnvSpec
@@ -125,10 +126,13 @@ class EpisodeBatch:
     raw_observations: Any = None
     raw_last_observations: Any = None
     raw_rewards: Any = None
+    raw_observation_space: Space = None
 
     def __post_init__(self) -> None:
         spec = as_env_spec(self.env_spec)
         object.__setattr__(self, 'env_spec', spec)
+        if self.raw_observation_space is None:
+            object.__setattr__(self, 'raw_observation_space', spec.observation_space)
         for name in (*_BY_STEP, *_BY_EPISODE):
             value = getattr(self, name)
             if value is None:
@@ -158,6 +162,7 @@ class EpisodeBatch:
         steps, episodes = [len(b.rewards) for b in batches], [len(b.lengths) for b in batches]
         return cls(
             env_spec=batches[0].env_spec,
+            raw_observation_space=batches[0].raw_observation_space,
             env_infos=infos.concatenate([b.env_infos for b in batches], steps),
             agent_infos=infos.concatenate([b.agent_infos for b in batches], steps),
             episode_infos=infos.concatenate([b.episode_infos for b in batches], episodes),
@@ -174,6 +179,7 @@ class EpisodeBatch:
         steps = np.arange(lengths.sum()) + np.repeat(shifts, lengths)
         return type(self)(
             env_spec=self.env_spec,
+            raw_observation_space=self.raw_observation_space,
             env_infos=infos.apply(lambda x: x[steps], self.env_infos),
             agent_infos=infos.apply(lambda x: x[steps], self.agent_infos),
             episode_infos=infos.apply(lambda x: x[episodes], self.episode_infos),

@@ -118,6 +118,13 @@ def log_multitask_performance(
     return results.returns.tolist()
 
 
+def log_episodes(itr: int, batch: EpisodeBatch, discount: float) -> None:
+    """Record a batch under `Evaluation`, and under its tasks' names if its env gives those."""
+    log_performance(itr, batch, discount)
+    if 'task_name' in batch.env_infos:
+        log_multitask_performance(itr, batch, discount)
+
+
 def _record(itr: int, results: Outcomes, chosen: np.ndarray, prefix: str) -> None:
     columns = {
         'AverageReturn': (np.mean, results.returns),

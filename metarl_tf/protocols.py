@@ -35,6 +35,10 @@ class TrainerServices(Protocol):
     seed: int
 
     @property
+    def batch_size(self) -> int | None:
+        """The `batch_size` that `train` was given."""
+
+    @property
     def run_dir(self) -> Path | None:
         """The run folder, if there is one."""
 

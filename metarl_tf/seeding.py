@@ -5,6 +5,7 @@ run repeats, a resumed run equals an unbroken one, and evaluation leaves trainin
 """
 
 import contextlib
+import itertools
 import random
 import secrets
 import zlib
@@ -59,6 +60,15 @@ def derive(seed: int, purpose: str, *counters: int) -> int:
 def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
     """Return the generator of one draw."""
     return np.random.default_rng(sequence(seed, purpose, *counters))
+
+
+def normal_stream(seed: int | None, size: int) -> Iterator[np.ndarray]:
+    """Yield vectors of standard normal noise for ever. With no seed, zeros."""
+    if seed is None:
+        return itertools.repeat(np.zeros(size, np.float32))
+    rng = np.random.default_rng(seed)
+    blocks = (rng.standard_normal((32, size), np.float32) for _ in itertools.count())
+    return itertools.chain.from_iterable(blocks)
 
 
 def next_seed(purpose: str) -> int:

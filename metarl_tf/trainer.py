@@ -92,6 +92,11 @@ class TFTrainer:
         return self._run.progress.total_env_steps
 
     @property
+    def batch_size(self) -> int | None:
+        """The `batch_size` that `train` was given."""
+        return self._run.progress.batch_size
+
+    @property
     def epochs_done(self) -> int:
         """The epochs that have been completed."""
         return self._run.progress.epoch
@@ -159,14 +164,14 @@ class TFTrainer:
 
         Args:
             n_epochs: The number of epochs.
-            batch_size: The env steps of each batch. RL2 needs none.
+            batch_size: The env steps of each batch, or of an off-policy cycle. RL2 needs none.
             callbacks: Each is called as `f(trainer, metrics)` after every epoch has been logged and
                 saved. A true result stops the run.
 
         Returns:
             The last epoch's average return.
         """
-        self._check_plan(n_epochs, batch_size, callbacks)
+        self._check_plan(0, n_epochs, batch_size, callbacks)
         if self.epochs_done:
             self._begin(dataclasses.replace(self._run, progress=Progress()), self._config)
         return self.resume(n_epochs, batch_size, callbacks=callbacks)
@@ -191,12 +196,7 @@ class TFTrainer:
         progress = self._run.progress
         n_epochs = progress.n_epochs if n_epochs is None else n_epochs
         batch_size = progress.batch_size if batch_size is None else batch_size
-        self._check_plan(n_epochs, batch_size, callbacks)
-        if n_epochs < progress.epoch:
-            raise ValueError(
-                f'n_epochs is the total to reach, but it is {n_epochs} and the run has already '
-                f'done {progress.epoch}.'
-            )
+        self._check_plan(progress.epoch, n_epochs, batch_size, callbacks)
         progress.n_epochs, progress.batch_size, self._callbacks = n_epochs, batch_size, callbacks
         self._warn_if_interrupted()
         with contextlib.ExitStack() as stack:
@@ -219,6 +219,7 @@ class TFTrainer:
         env: Any = None,
         task_sampler: Any = None,
         meta_evaluator: Any = None,
+        eval_env: Any = None,
     ) -> None:
         """Load a run, ready for `resume`. This runs pickled code: use it only on folders you trust.
 
@@ -231,10 +232,16 @@ class TFTrainer:
             env: Replaces the stored env, which then need not be loadable.
             task_sampler: Replaces the stored task sampler in the same way.
             meta_evaluator: Replaces the stored meta-evaluator in the same way.
+            eval_env: Replaces an off-policy algorithm's stored `eval_env` in the same way.
         """
-        given = {'env': env, 'task_sampler': task_sampler, 'meta_evaluator': meta_evaluator}
+        given = {
+            'env': env,
+            'task_sampler': task_sampler,
+            'meta_evaluator': meta_evaluator,
+            'eval_env': eval_env,
+        }
         given = {name: value for name, value in given.items() if value is not None}
-        snapshot = open_snapshot(from_dir, from_epoch, check_pickles=not given)
+        snapshot = open_snapshot(from_dir, from_epoch, check_pickles=not given, check_chunks=True)
         entries = open_run(snapshot, given)
         algo, stored = entries['algo'], entries['sampler']
         set_state(seeding.root, entries['seeding'])
@@ -301,7 +308,8 @@ class TFTrainer:
         `batch_size` is by default that of `train`.
         """
         run, epoch = self._run, self._epoch or Epoch()
-        if epoch.agent is None and self._recorder is not None and self._recorder.saves:
+        earns_score = epoch.agent is None and not getattr(run.algo, 'evaluates_last', False)
+        if earns_score and self._recorder is not None and self._recorder.saves:
             epoch.agent = run.agent_contents()
         start, batch_size = time.perf_counter(), batch_size or run.progress.batch_size
         batch = run.sampler.obtain_samples(itr, batch_size, agent_update, env_update)
@@ -330,16 +338,20 @@ class TFTrainer:
             )
 
     def _check_plan(
-        self, n_epochs: int, batch_size: int | None, callbacks: Sequence[Callback]
+        self, done: int, n_epochs: int, batch_size: int | None, callbacks: Sequence[Callback]
     ) -> None:
         if self._screen is not None:
             raise RuntimeError('This trainer is already training.')
-        checks.count('n_epochs', n_epochs)
+        if checks.count('n_epochs', n_epochs) < done:
+            raise ValueError(
+                f'n_epochs is the total to reach, but it is {n_epochs} and the run has already '
+                f'done {done}.'
+            )
         checks.optional_count('batch_size', batch_size, checks.MAX_BATCH_STEPS)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise TypeError(f'callbacks must be a list of functions, but got {callbacks!r}.')
-        if hasattr(self.algo, 'check_batch_size'):
-            self.algo.check_batch_size(batch_size)
+        if hasattr(self.algo, 'check_plan'):
+            self.algo.check_plan(n_epochs - done, batch_size)
 
     def _release_sampler(self) -> None:
         if self._current is not None:

@@ -25,6 +25,10 @@ class Algorithm(Saveable):
         episodes_per_trial: The episodes through which the policy keeps its memory.
         task_sampler: The training tasks of a meta-algorithm.
         meta_evaluator: What measures a meta-algorithm while it trains.
+        evaluates_last: Whether `Evaluation/*` is of the policy as an epoch leaves it, rather than
+            as it sampled.
+        eval_env: An env of the user's to evaluate on.
+        exploration_policy: What acts in training, if it is not the policy itself.
         wrappers: After `setup`, a description of the transforms on the training env.
     """
 
@@ -37,6 +41,9 @@ class Algorithm(Saveable):
     episodes_per_trial = 1
     task_sampler: Any = None
     meta_evaluator: Any = None
+    evaluates_last = False
+    eval_env: Any = None
+    exploration_policy: Any = None
     wrappers: str | None = None
 
     def setup(self, sampler: LocalSampler) -> None:
@@ -46,8 +53,8 @@ class Algorithm(Saveable):
         if self.meta_evaluator is not None:
             self.meta_evaluator.check(self)
 
-    def check_batch_size(self, batch_size: int | None) -> None:
-        """Refuse a `batch_size` of `TFTrainer.train` that the algorithm cannot work with."""
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
+        """Refuse to do this many more epochs with this `batch_size`, if that cannot work."""
 
     def train(self, trainer: TrainerServices) -> Any:
         """Do one epoch's work for each item of `trainer.step_epochs()`."""

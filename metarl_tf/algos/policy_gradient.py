@@ -12,7 +12,8 @@ from metarl_tf.algos.sequences import Layout, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import clock_of
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.metrics import log_multitask_performance, log_performance
+from metarl_tf.metrics import log_episodes
+from metarl_tf.networks.heads import CategoricalHead, GaussianHead
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import explained_variance, generalized_advantages, standardize
@@ -75,8 +76,11 @@ class PolicyGradient(Algorithm):
         use_softplus_entropy: bool = False,
     ) -> None:
         self.env_spec = spec = as_env_spec(env_spec)
-        if not isinstance(policy, Policy):
-            raise TypeError(f'policy must be a Gaussian or categorical policy; got {policy!r}.')
+        if not isinstance(getattr(policy, 'head', None), GaussianHead | CategoricalHead):
+            raise TypeError(
+                'policy must be a Gaussian or categorical policy, such as GaussianMLPPolicy, but '
+                f'got {policy!r}.'
+            )
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
         if baseline is None:
             baseline = (RecurrentBaseline if policy.state_size else ContinuousMLPBaseline)(spec)
@@ -106,7 +110,7 @@ class PolicyGradient(Algorithm):
         self.compiled_look = compile_function(self._look, xla=policy.body.is_builtin)
         self.compiled_update = compile_function(self._update, xla=policy.body.is_builtin)
 
-    def check_batch_size(self, batch_size: int | None) -> None:
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse to train with no `batch_size`."""
         if batch_size is None:
             raise ValueError(f'{type(self).__name__} needs batch_size, the env steps of an epoch.')
@@ -118,9 +122,7 @@ class PolicyGradient(Algorithm):
 
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
         """Log a batch that the present policy sampled, update on it, and return the metrics."""
-        log_performance(itr, episodes, self.discount)
-        if 'task_name' in episodes.env_infos:
-            log_multitask_performance(itr, episodes, self.discount)
+        log_episodes(itr, episodes, self.discount)
         sequences = self._sequences(episodes)
         layout = Layout(sequences, self.capacities)
         rows, baseline_metrics = self._prepare(sequences, layout)

@@ -75,7 +75,7 @@ class _RL2(PolicyGradient):
             raise ValueError(f'setup got {given.env}, but task_sampler gives {task.env}.')
         super().setup(sampler)
 
-    def check_batch_size(self, batch_size: int | None) -> None:
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse a `batch_size` other than the one that the trials amount to."""
         if batch_size not in (None, self._batch_steps()):
             raise ValueError(

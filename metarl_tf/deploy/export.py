@@ -71,7 +71,7 @@ class _Step:
             'done': (),
             'state': (self.state_size,),
         }
-        if not deterministic:
+        if self.policy.head.noise_size and not deterministic:
             shapes['noise'] = (self.policy.head.noise_size,)
         return [tf.TensorSpec(shape, tf.float32, name) for name, shape in shapes.items()]
 

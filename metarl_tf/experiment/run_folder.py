@@ -11,6 +11,7 @@ from typing import Any
 import filelock
 
 from metarl_tf.experiment.files import replace_synced
+from metarl_tf.experiment.snapshot import chunk_path, chunks_of
 from metarl_tf.experiment.snapshotter import SNAPSHOTS, stored_snapshots
 
 PROGRESS, TEXT_LOG, VARIANT, EVENTS = (
@@ -76,6 +77,8 @@ class RunFolder:
         target = self._new_subfolder()
         _copy(self.path, target, (PROGRESS, VARIANT, META_TEST))
         (target / SNAPSHOTS).mkdir()
+        digests = {digest for stored in later for digest in chunks_of(stored.folder)}
+        _copy(self.path, target, tuple(str(chunk_path(Path(SNAPSHOTS), d)) for d in digests))
         for stored in later + [s for s in stored_snapshots(self.path, 'best') if s.epoch > epoch]:
             stored.folder.rename(target / SNAPSHOTS / stored.folder.name)
         return target

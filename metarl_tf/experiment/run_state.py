@@ -12,7 +12,7 @@ from metarl_tf.sampler import LocalSampler
 from metarl_tf.saving import build, get_state, set_state
 from metarl_tf.saving.codec import Decoder, UnavailableError
 
-REPLACEABLE = ('task_sampler', 'meta_evaluator', 'env')
+REPLACEABLE = ('task_sampler', 'meta_evaluator', 'eval_env', 'env')
 """The entries that hold users' envs, and that `restore` can be given instead."""
 
 
@@ -50,6 +50,7 @@ class Run:
             **self._agent_entries(),
             'task_sampler': task_sampler,
             'meta_evaluator': getattr(algo, 'meta_evaluator', None),
+            'eval_env': getattr(algo, 'eval_env', None),
             'env': sampler.envs if task_sampler is None else None,  # Otherwise they are drawn anew.
             'algo': algo,
             'sampler': self._sampler_entry() | {'state': get_state(sampler)},
@@ -116,7 +117,11 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
     if 'algo' not in snapshot.manifest['entries']:
         raise SnapshotError(f'{snapshot.folder} holds a policy alone. Open it with load_agent.')
     _match_threads(entries['runtime']['threads'])
-    for name in ('policy', *REPLACEABLE, 'algo'):
+    stored = snapshot.manifest['entries']
+    for name in replacements:
+        if name != 'env' and stored.get(name) is None:
+            raise ValueError(f'The run has no {name} to replace.')
+    for name in (name for name in ('policy', *REPLACEABLE, 'algo') if name in stored):
         try:
             entries[name]
         except (UnavailableError, DamagedSnapshotError) as error:

@@ -1,24 +1,30 @@
 """One snapshot: a folder with a manifest, arrays, and users' pickles. See `docs/snapshots.md`."""
 
+import functools
 import hashlib
 import io
 import itertools
 import json
+import os
+import re
 import shutil
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 import metarl_tf
-from metarl_tf.experiment.files import sync_folder, write_synced
+from metarl_tf.experiment.files import replace_synced, sync_folder, write_synced
+from metarl_tf.saving.chunks import Arrays, Chunk
 from metarl_tf.saving.codec import Decoder, Encoder
 
 FORMAT_VERSION = 1
 MANIFEST, ARRAYS, PICKLES = 'manifest.json', 'arrays.npz', 'objects.pkl'
 PARTIAL = '.partial'
+CHUNKS = 'chunks'
+"""The folder, beside a run's snapshots, of the chunks that they share."""
 
 
 class SnapshotError(ValueError):
@@ -50,6 +56,7 @@ class Contents:
             'library_version': metarl_tf.__version__,
             **facts,
             'files': {name: _digest(data) for name, data in files.items()},
+            'chunks': _write_chunks(self._encoder.chunks, folder.with_name(CHUNKS)),
             'pickle_offsets': [0, *itertools.accumulate(map(len, pickles))],
             'entries': self._nodes,
         }
@@ -75,18 +82,27 @@ class Snapshot:
     Args:
         folder: Its folder.
         check_pickles: Read and check the file of pickles now, instead of when one is needed.
+        check_chunks: Check its chunks now too.
     """
 
-    def __init__(self, folder: Path, *, check_pickles: bool = False) -> None:
+    def __init__(
+        self, folder: Path, *, check_pickles: bool = False, check_chunks: bool = False
+    ) -> None:
         self.folder, self.manifest = folder, _read_manifest(folder / MANIFEST)
-        with np.load(io.BytesIO(self._read(ARRAYS)), allow_pickle=False) as archive:
-            self._arrays = dict(archive)
+        self._arrays = _unarchive(self._read(ARRAYS))
         self._pickles = self._read(PICKLES) if check_pickles else None
+        self._chunks = self.manifest.get('chunks', [])
+        for digest in self._chunks if check_chunks else ():
+            _read_checked(chunk_path(folder.parent, digest), digest)
 
     def entries(self, *, trusted: bool, replacements: Mapping[str, Any] | None = None) -> Decoder:
         """Return the entries, built on demand. Only if `trusted` is anything unpickled."""
         read_pickle = self._read_pickle if trusted else None
-        return Decoder(self.manifest['entries'], self._arrays, read_pickle, replacements)
+        chunks = [Chunk(functools.partial(self._read_chunk, name), name) for name in self._chunks]
+        return Decoder(self.manifest['entries'], self._arrays, read_pickle, replacements, chunks)
+
+    def _read_chunk(self, digest: str) -> Arrays:
+        return _unarchive(_read_checked(chunk_path(self.folder.parent, digest), digest))
 
     def _read_pickle(self, index: int) -> bytes:
         if self._pickles is None:
@@ -95,11 +111,42 @@ class Snapshot:
         return self._pickles[start:end]
 
     def _read(self, name: str) -> bytes:
-        path = self.folder / name
-        data = _read_bytes(path)
-        if _digest(data) != self.manifest['files'][name]:
-            raise DamagedSnapshotError(f'{path} is damaged: it does not match its checksum.')
-        return data
+        return _read_checked(self.folder / name, self.manifest['files'][name])
+
+
+def chunk_path(snapshots: Path, digest: str) -> Path:
+    """Return the file of a chunk, given the folder of a run's snapshots."""
+    if not re.fullmatch('[0-9a-f]{64}', digest):
+        raise DamagedSnapshotError(f'A manifest in {snapshots} is damaged: {digest!r} is no chunk.')
+    return snapshots / CHUNKS / f'{digest}.npz'
+
+
+def chunks_of(folder: Path) -> list[str]:
+    """Return the digests of the chunks that a snapshot needs: none, if its manifest is damaged."""
+    try:
+        return _read_manifest(folder / MANIFEST).get('chunks', [])
+    except DamagedSnapshotError:
+        return []
+
+
+def _write_chunks(chunks: Sequence[Chunk], store: Path) -> list[str | None]:
+    """Write the chunks that the store lacks, and return the digests of all."""
+    present = {name.removesuffix('.npz') for name in os.listdir(store)} if store.exists() else ()  # noqa: PTH208
+    for chunk in chunks:
+        if chunk.digest not in present:
+            data = _archive(chunk.read())
+            store.mkdir(parents=True, exist_ok=True)
+            # A file of this name is replaced, since it may be the damaged one of an earlier try.
+            replace_synced(chunk_path(store.parent, _digest(data)), data)
+            chunk.digest = _digest(data)
+    return [chunk.digest for chunk in chunks]
+
+
+def _read_checked(path: Path, digest: str) -> bytes:
+    data = _read_bytes(path)
+    if _digest(data) != digest:
+        raise DamagedSnapshotError(f'{path} is damaged: it does not match its checksum.')
+    return data
 
 
 def _read_manifest(path: Path) -> dict[str, Any]:
@@ -134,6 +181,11 @@ def _archive(arrays: Mapping[str, np.ndarray]) -> bytes:
             with archive.open(f'{name}.npy', 'w', force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
     return file.getvalue()
+
+
+def _unarchive(data: bytes) -> Arrays:
+    with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+        return dict(archive)
 
 
 def _digest(data: bytes) -> str:

@@ -11,11 +11,13 @@ from typing import Any, NamedTuple
 
 from metarl_tf import checks
 from metarl_tf.experiment.snapshot import (
+    CHUNKS,
     PARTIAL,
     Contents,
     DamagedSnapshotError,
     Snapshot,
     SnapshotError,
+    chunks_of,
 )
 from metarl_tf.saving.codec import Decoder
 
@@ -72,12 +74,11 @@ def stored_snapshots(run_dir: Path, *kinds: str) -> list[Stored]:
     )
 
 
-def open_snapshot(
-    run_dir: StrPath, epoch: int | str = 'last', check_pickles: bool = False
-) -> Snapshot:
+def open_snapshot(run_dir: StrPath, epoch: int | str = 'last', **checked: bool) -> Snapshot:
     """Open the snapshot after `epoch` epochs, the 'last' whole one, or the 'best' policy.
 
     Damaged snapshots are passed over with a warning, if there is an earlier one to fall back on.
+    `checked` are the options of `Snapshot`.
     """
     run_dir = Path(run_dir).expanduser()
     if isinstance(epoch, str):
@@ -96,7 +97,7 @@ def open_snapshot(
         faults = []
         for stored in reversed(candidates):
             try:
-                snapshot = Snapshot(stored.folder, check_pickles=check_pickles)
+                snapshot = Snapshot(stored.folder, **checked)
             except DamagedSnapshotError as error:
                 faults.append(str(error))
                 continue
@@ -133,6 +134,7 @@ class Snapshotter:
         SnapshotConfig(snapshot_dir, snapshot_mode, snapshot_gap)
         self.snapshot_dir = Path(snapshot_dir).expanduser().absolute()
         self.snapshot_mode, self.snapshot_gap = snapshot_mode, snapshot_gap
+        self._chunks: dict[tuple[Path, int], frozenset[str]] = {}
 
     def kind(self, itr: int) -> str | None:
         """Return whether the snapshot after `itr` epochs is kept ('epoch'), 'last' or not due."""
@@ -165,7 +167,8 @@ class Snapshotter:
         )
         revision = max((s.revision + 1 for s in older if s.epoch == epoch), default=0)
         name = f'{kind}_{epoch:06}' + (f'.{revision}' if revision else '')
-        contents.write(self.snapshot_dir / SNAPSHOTS / name, epoch=epoch, **facts)
+        folder = self.snapshot_dir / SNAPSHOTS / name
+        contents.write(folder, epoch=epoch, **facts)
 
         others = [stored for stored in older if stored.epoch != epoch]
         for stored in older:
@@ -174,3 +177,15 @@ class Snapshotter:
             if stored.kind == 'best' or stored.epoch == epoch or spare:
                 # Renamed first, so that a kill leaves no half-removed snapshot behind.
                 shutil.rmtree(stored.folder.rename(stored.folder.with_name(PARTIAL)))
+        if kind != 'best' and folder.with_name(CHUNKS).exists():
+            self._remove_unused_chunks(folder.with_name(CHUNKS))
+
+    def _remove_unused_chunks(self, store: Path) -> None:
+        # Each manifest is read only once, since a run may keep thousands.
+        kept = [stored.folder for stored in stored_snapshots(self.snapshot_dir, 'epoch', 'last')]
+        keys = [(folder, folder.stat().st_mtime_ns) for folder in kept]
+        self._chunks = {key: self._chunks.get(key) or frozenset(chunks_of(key[0])) for key in keys}
+        used = frozenset().union(*self._chunks.values())
+        for name in os.listdir(store):  # noqa: PTH208
+            if name.removesuffix('.npz') not in used:
+                (store / name).unlink()

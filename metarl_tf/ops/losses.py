@@ -1,5 +1,7 @@
 """The pieces of the algorithms' losses."""
 
+import math
+
 import tensorflow as tf
 
 
@@ -15,3 +17,20 @@ def clipped_surrogate(ratio: tf.Tensor, advantages: tf.Tensor, clip_range: float
     """
     clipped = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
     return tf.minimum(ratio * advantages, clipped * advantages)
+
+
+def squashed_log_prob(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+    """Return the log-density of tanh(u), where u = mean + std noise, summed over the last axis.
+
+    log N(u) - log(1 - tanh(u)^2), in a form that is finite however large u is.
+    """
+    u = mean + tf.exp(log_std) * noise
+    log_slope = 2 * (math.log(2) - u - tf.nn.softplus(-2 * u))
+    return tf.reduce_sum(-0.5 * (noise**2 + math.log(2 * math.pi)) - log_std - log_slope, -1)
+
+
+def td_targets(
+    rewards: tf.Tensor, terminals: tf.Tensor, next_values: tf.Tensor, discount: float
+) -> tf.Tensor:
+    """Return r + discount V(s'), with no V(s') after a termination. It has no gradient."""
+    return tf.stop_gradient(rewards + discount * (1 - terminals) * next_values)

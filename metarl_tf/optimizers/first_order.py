@@ -4,13 +4,13 @@ import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import keras
 import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks
 from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.padding import Capacities, pad_to
+from metarl_tf.optimizers.descent import check_rate, keras_optimizer
 from metarl_tf.saving import Saveable
 
 Rows = dict[str, Any]
@@ -70,12 +70,11 @@ class FirstOrderOptimizer(Saveable):
             checks.positive('max_grad_norm', max_grad_norm)
         self.max_grad_norm = max_grad_norm
         self.decay_epochs = checks.optional_count('decay_epochs', decay_epochs)
-        if not isinstance(learning_rate, keras.optimizers.schedules.LearningRateSchedule):
-            learning_rate = checks.number('learning_rate', learning_rate, low=0)
-        elif decay_epochs:
+        learning_rate = check_rate('learning_rate', learning_rate)
+        if decay_epochs and not isinstance(learning_rate, float):
             raise ValueError('learning_rate is a schedule already, so leave out decay_epochs.')
         self._learning_rate = learning_rate
-        self.keras_optimizer = _optimizer_class(optimizer)(learning_rate=learning_rate)
+        self.keras_optimizer = keras_optimizer('optimizer', optimizer, learning_rate)
         self.updates, self.capacities = 0, Capacities()
         self._variables: list[Any] = []
 
@@ -178,14 +177,3 @@ def read_metrics(metrics: Metrics, subject: str) -> dict[str, float]:
             'update. Try a lower learning rate, or normalize() for large observations or rewards.'
         )
     return values
-
-
-def _optimizer_class(optimizer: Any) -> type:
-    if isinstance(optimizer, str):
-        return type(keras.optimizers.get(optimizer))
-    if isinstance(optimizer, type) and issubclass(optimizer, keras.optimizers.Optimizer):
-        return optimizer
-    raise TypeError(
-        "optimizer must be a Keras optimiser's name or class, such as keras.optimizers.Adam, "
-        f'but got {optimizer!r}.'
-    )

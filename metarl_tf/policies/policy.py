@@ -1,7 +1,7 @@
 """What all policies share."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import keras
 import numpy as np
@@ -9,21 +9,20 @@ import tensorflow as tf
 
 from metarl_tf import checks, seeding, spaces
 from metarl_tf.moments import Statistics
-from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.body import Body, Trunk
 from metarl_tf.networks.heads import Parameters
 from metarl_tf.networks.memory import GRU, KerasCell
-from metarl_tf.networks.mlp import MAX_WIDTH, MLP, layer_sizes
+from metarl_tf.networks.mlp import MAX_WIDTH, MLP
+from metarl_tf.networks.model import Model, inline
 from metarl_tf.policies.actor import NetworkActor
 from metarl_tf.protocols import Actor
-from metarl_tf.saving import Saveable, build, get_state, set_state
-from metarl_tf.saving.codec import Decoder, Encoder
+from metarl_tf.saving.codec import Decoder
 from metarl_tf.specs import as_env_spec
 
 DEFAULT_HIDDEN_DIM = 64
 
 
-class Policy(Saveable, keras.Model):
+class Policy(Model):
     """A Keras model: a body that computes features, and a head that gives a distribution.
 
     Axes: B envs or steps, N sequences, T time, O flat observation, H state.
@@ -40,16 +39,11 @@ class Policy(Saveable, keras.Model):
     head: Any
 
     def __init__(self, env_spec: Any, name: str | None) -> None:
-        super().__init__(name=name)
+        super().__init__(name)
         self.env_spec = as_env_spec(env_spec)
         self.record(env_spec=self.env_spec)
-        # Loading sets every weight, so an initialiser that would need a pickle is not remembered.
-        for argument, value in self.arguments.items():
-            if argument.endswith('_init') and callable(value) and not _is_keras_initializer(value):
-                self.record(**{argument: 'zeros'})
         self.statistics = Statistics()
         self._by_hand = _ByHand()
-        self.built = True
 
     @property
     def state_size(self) -> int:
@@ -111,30 +105,15 @@ class Policy(Saveable, keras.Model):
         actions, by_hand.state, parameters = actor.step(inputs, by_hand.state, noise)
         return spaces.clip(self.env_spec.action_space, actions), parameters
 
-    def get_param_values(self) -> dict[str, Any]:
-        """Return a copy of the weights and the statistics, by name."""
-        return get_state(self)
-
-    def set_param_values(self, values: dict[str, Any]) -> None:
-        """Invert `get_param_values`."""
-        set_state(self, values)
-
     def get_config(self) -> dict[str, Any]:
         """Describe the model for a `.keras` file."""
-        encoder = Encoder(inline_arrays=True, with_state=False)
-        arguments = self.arguments
-        # Keras must see the users' own layers itself, to apply `custom_objects` to them.
-        parts = {k: arguments.pop(k) for k in ('trunk', 'cell') if arguments.get(k) is not None}
-        entries = encoder.entries({'arguments': arguments, 'moments': self.statistics.moments})
-        return entries | {'parts': keras.saving.serialize_keras_object(parts)}
+        return super().get_config() | inline({'moments': self.statistics.moments})
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> 'Policy':
+    def from_config(cls, config: dict[str, Any]) -> Self:
         """Invert `get_config`."""
-        entries = Decoder(config)
-        parts = keras.saving.deserialize_keras_object(config['parts'])
-        policy = build(cls, entries['arguments'] | parts)
-        policy.statistics.moments = entries['moments']
+        policy = super().from_config(config)
+        policy.statistics.moments = Decoder(config)['moments']
         return policy
 
     def _action_space(self, kind: Any, alternative: str) -> Any:
@@ -146,18 +125,6 @@ class Policy(Saveable, keras.Model):
             f'{type(self).__name__} needs {"a float Box" if kind is spaces.Box else "Discrete"} '
             f'actions, but env_spec has {space}. {alternative}'
         )
-
-    def _activation(self, argument: str, activation: Any) -> str:
-        """Return an activation's name, and remember that in place of the argument."""
-        name = activation_name(argument, activation)
-        self.record(**{argument: name})
-        return name
-
-    def _sizes(self, argument: str, sizes: Any) -> tuple[int, ...]:
-        """Return layer widths as a tuple, and remember that in place of the argument."""
-        sizes = layer_sizes(argument, sizes)
-        self.record(**{argument: sizes})
-        return sizes
 
     def _build_body(
         self,
@@ -211,10 +178,6 @@ class Policy(Saveable, keras.Model):
         encoder_sizes = self._sizes('encoder_sizes', encoder_sizes)
         self._build_body(trunk, encoder_sizes, layer_args, build_memory, skip=bool(head_sizes))
         return MLP(self.body.output_size, head_sizes, **layer_args)
-
-
-def _is_keras_initializer(value: Any) -> bool:
-    return isinstance(value, keras.Initializer) and type(value).__module__.startswith('keras.')
 
 
 class _ByHand:

@@ -70,8 +70,10 @@ class LocalSampler(Saveable):
 
         From then on, each batch updates the policy's statistics.
         """
-        if self.worker.agent is not algo.policy:
-            raise ValueError("The sampler's agents must be the algorithm's policy itself.")
+        if self.worker.agent not in (algo.policy, getattr(algo, 'exploration_policy', None)):
+            raise ValueError(
+                "The sampler's agents must be the algorithm's own policy or exploration_policy."
+            )
         given = self.arguments
         usual = getattr(algo, 'worker_class', DefaultWorker)
         worker_class, worker_args = given['worker_class'] or usual, dict(given['worker_args'] or {})

@@ -47,12 +47,13 @@ def _assemble(slots: Sequence[Slot], ticks: list[dict[str, np.ndarray]]) -> Epis
         return list(itertools.chain.from_iterable(getattr(slot.log, name) for slot in slots))
 
     live = slots[0].live
-    observations = {
+    observations: dict[str, Any] = {
         name: spaces.stack(live.spec.observation_space, joined(name))
         for name in ('observations', 'last_observations')
     }
     if live.observation_normalizer is not None:
         space = live.observation_normalizer.inner.observation_space
+        observations['raw_observation_space'] = space
         for name in ('raw_observations', 'raw_last_observations'):
             observations[name] = spaces.stack(space, joined(name))
     return EpisodeBatch(

@@ -8,7 +8,7 @@ import dataclasses
 import json
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -16,6 +16,7 @@ import numpy as np
 
 from metarl_tf import spaces
 from metarl_tf.saving import pickling
+from metarl_tf.saving.chunks import Chunk
 from metarl_tf.saving.names import is_ours, public_name, resolve_class
 from metarl_tf.saving.state import Saveable, build, get_state, set_state
 from metarl_tf.specs import EnvSpec, InOutSpec
@@ -36,12 +37,14 @@ class Encoder:
 
     Attributes:
         arrays: The arrays met so far, by their paths.
+        chunks: The chunks met so far.
         pickles: The pickles of the users' objects met so far.
         failures: Why each object that could not be stored was left out, by its path.
     """
 
     def __init__(self, *, inline_arrays: bool = False, with_state: bool = True) -> None:
         self.arrays: dict[str, np.ndarray] = {}
+        self.chunks: list[Chunk] = []
         self.pickles: list[bytes] = []
         self.failures: dict[str, str] = {}
         self._inline_arrays = inline_arrays
@@ -70,6 +73,9 @@ class Encoder:
             return {'$': 'entry', 'name': self._shared[id(value)]}
         if isinstance(value, np.ndarray) and value.dtype.kind in 'biuf':
             return self._array(value, path)
+        if isinstance(value, Chunk):
+            self.chunks.append(value)
+            return {'$': 'chunk', 'index': len(self.chunks) - 1}
         if type(value) in (list, tuple) and not (value and all(map(_is_foreign, value))):
             items = [self.encode(item, f'{path}/{i}') for i, item in enumerate(value)]
             return items if isinstance(value, list) else {'$': 'tuple', 'items': items}
@@ -139,6 +145,7 @@ class Decoder:
         read_pickle: Gives the bytes of a pickle by its index. Without it nothing is unpickled,
             and Keras loads in its safe mode.
         replacements: Entries to use in place of the stored ones.
+        chunks: The encoder's chunks.
     """
 
     def __init__(
@@ -147,9 +154,10 @@ class Decoder:
         arrays: Mapping[str, np.ndarray] | None = None,
         read_pickle: Callable[[int], bytes] | None = None,
         replacements: Mapping[str, Any] | None = None,
+        chunks: Sequence[Chunk] = (),
     ) -> None:
         self._nodes, self._arrays, self._read_pickle = nodes, arrays or {}, read_pickle
-        self._built = dict(replacements or {})
+        self._built, self._chunks = dict(replacements or {}), chunks
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._built:
@@ -177,6 +185,8 @@ class Decoder:
                 return self._arrays[node['name']]
             case 'array':
                 return np.array(self.decode(node['items']), node['dtype']).reshape(node['shape'])
+            case 'chunk':
+                return self._chunks[node['index']]
             case 'class':
                 return resolve_class(node['name'])
             case 'object':
@@ -224,7 +234,7 @@ class Decoder:
 def _is_foreign(value: Any) -> bool:
     """Return whether a value would be pickled. A list of such is one pickle, to keep sharing."""
     plain = (type(None), int, float, str, list, tuple, dict, np.ndarray, np.generic)
-    described = isinstance(value, (*plain, Saveable, EnvSpec, InOutSpec, *_KERAS_KINDS))
+    described = isinstance(value, (*plain, Chunk, Saveable, EnvSpec, InOutSpec, *_KERAS_KINDS))
     return not described and type(value).__module__ != spaces.__name__
 
 

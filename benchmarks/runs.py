@@ -1,0 +1,55 @@
+"""What the learning benchmarks share: runs that resume, and their command line."""
+
+import argparse
+import csv
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from benchmarks import results
+from metarl_tf import TFTrainer, configure, set_seed
+
+Rows = list[dict[str, str]]
+
+
+def train(
+    build: Callable[[], tuple[Any, ...]],
+    seed: int,
+    folder: Path,
+    n_epochs: int,
+    batch_size: int | None = None,
+) -> tuple[Any, Rows]:
+    """Finish the run in a folder, or start one on what `build` returns for `setup`."""
+    set_seed(seed)
+    with TFTrainer(folder, show_progress=False) as trainer:
+        if (folder / 'snapshots').exists():
+            trainer.restore(folder)
+        else:
+            trainer.setup(*build())
+        trainer.resume(n_epochs, batch_size)
+    with (folder / 'progress.csv').open() as file:
+        return trainer.algo, list(csv.DictReader(file))
+
+
+def cost(rows: Rows) -> dict[str, Any]:
+    seconds = round(float(rows[-1]['Time/Total']))
+    return {'env_steps': int(rows[-1]['TotalEnvSteps']), 'training_seconds': seconds}
+
+
+def main(
+    doc: str,
+    benchmark: str,
+    workloads: Mapping[str, Any],
+    run: Callable[[Any, int, Path], dict[str, Any]],
+) -> None:
+    parser = argparse.ArgumentParser(description=doc.splitlines()[0])
+    parser.add_argument('workloads', nargs='+', choices=workloads)
+    parser.add_argument('--seeds', nargs='+', type=int, default=[1, 2, 3])
+    parser.add_argument('--runs', type=Path, default=Path('data/benchmarks'), help='run folders')
+    args = parser.parse_args()
+    configure(threads=1)
+    for name in args.workloads:
+        for seed in args.seeds:
+            figures = run(workloads[name], seed, args.runs / f'{benchmark}_{name}_{seed}')
+            results.store(benchmark, f'{name}, seed {seed}', figures)
+            print(name, seed, figures, flush=True)

@@ -1,0 +1,111 @@
+"""Soft actor-critic, with a learned temperature (Haarnoja et al. 2018).
+
+Entropies are in units where the action space is [-1, 1], so that they mean the same on every env.
+"""
+
+import math
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks
+from metarl_tf.algos.off_policy import OffPolicy, check_policy
+from metarl_tf.algos.replay import named
+from metarl_tf.ops.loops import Scalars
+from metarl_tf.optimizers.descent import Descent
+from metarl_tf.optimizers.first_order import Rows
+from metarl_tf.policies import TanhGaussianMLPPolicy
+from metarl_tf.q_functions import ContinuousMLPQFunction
+from metarl_tf.replay_buffer import PathBuffer
+from metarl_tf.sampler import LocalSampler
+from metarl_tf.saving.chunks import Arrays
+
+
+class SAC(OffPolicy):
+    """A stochastic actor that earns the lesser critic's value, and alpha times its own entropy.
+
+    Args:
+        target_entropy: Alpha is learned, at `policy_lr`, so that the entropy tends to this. By
+            default it is minus the number of action dimensions.
+        initial_log_entropy: The log of alpha at the start.
+        fixed_alpha: Hold alpha at this instead.
+        **kwargs: These and the first six are the arguments of `OffPolicy`.
+    """
+
+    saved = (*OffPolicy.saved, 'log_alpha', 'alpha_descent')
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: TanhGaussianMLPPolicy,
+        qf: ContinuousMLPQFunction | None = None,
+        qf2: ContinuousMLPQFunction | None = None,
+        replay_buffer: PathBuffer | None = None,
+        sampler: LocalSampler | None = None,
+        *,
+        target_entropy: float | None = None,
+        initial_log_entropy: float = 0.0,
+        fixed_alpha: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        self.policy = policy
+        check_policy(self, self._network(), TanhGaussianMLPPolicy)
+        super().__init__(env_spec, policy, qf, qf2, replay_buffer, sampler, **kwargs)
+        if fixed_alpha is not None and (target_entropy is not None or initial_log_entropy):
+            raise ValueError(
+                'target_entropy and initial_log_entropy have no effect with fixed_alpha.'
+            )
+        size = self.env_spec.action_space.flat_dim
+        self.target_entropy = checks.number(
+            'target_entropy',
+            -size if target_entropy is None else target_entropy,
+            high=size * math.log(2),  # That of the uniform distribution.
+        )
+        start = checks.number('initial_log_entropy', initial_log_entropy, -80, 80)
+        self.log_alpha = keras.Variable(start, dtype='float32', name='log_alpha')
+        self.fixed_alpha, self.alpha_descent = fixed_alpha, None
+        if fixed_alpha is None:
+            rate = self.policy_descent.learning_rate
+            self.alpha_descent = Descent('policy', [self.log_alpha], 'adam', rate)
+        else:
+            self.fixed_alpha = checks.number('fixed_alpha', fixed_alpha, low=0)
+
+    @property
+    def alpha(self) -> tf.Tensor:
+        """The temperature."""
+        return tf.exp(self.log_alpha) if self.fixed_alpha is None else tf.constant(self.fixed_alpha)
+
+    def policy_loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
+        """Return minus the soft value of the actor's actions, and scalars to log."""
+        values, entropy = self._soft_values(
+            (self.qf, self.qf2), rows['observations'], rows['noise']
+        )
+        return -tf.reduce_mean(values), {'Entropy': entropy, 'Alpha': self.alpha}
+
+    def _soft_values(
+        self, critics: Any, observations: tf.Tensor, noise: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return [B] estimates of min Q - alpha log pi, and one of the mean entropy."""
+        policy = self._network()
+        parameters, _ = policy(observations)
+        actions = policy.head.sample(parameters, noise)
+        log_probs = policy.head.log_prob(parameters, noise)
+        values = tf.minimum(*(critic(observations, actions) for critic in critics))
+        return values - self.alpha * log_probs, -tf.reduce_mean(log_probs)
+
+    def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
+        return {name: rng.standard_normal(shape, np.float32) for name in ('noise', 'next_noise')}
+
+    def _update(self, rows: Rows) -> Scalars:
+        following = rows['next_observations']
+        next_values, _ = self._soft_values(self.target_qfs, following, rows['next_noise'])
+        critics = self.qf_descent.minimize(lambda: self.qf_loss(rows, next_values))
+        actor = self.policy_descent.minimize(lambda: self.policy_loss(rows))
+        if self.alpha_descent is not None:
+            surplus = actor['Entropy'] - self.target_entropy
+            self.alpha_descent.minimize(lambda: (self.log_alpha * surplus, {}))
+        for target in self.target_qfs:
+            target.follow(self.tau)
+        return named('QFunction', critics) | named('Policy', actor)

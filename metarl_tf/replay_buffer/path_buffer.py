@@ -1,0 +1,155 @@
+"""The replay buffer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from metarl_tf import checks, seeding
+from metarl_tf.batches import EpisodeBatch, StepType
+from metarl_tf.replay_buffer.ring import Ring
+from metarl_tf.replay_buffer.transitions import transitions_of
+from metarl_tf.saving import Saveable
+from metarl_tf.saving.chunks import Arrays
+
+_EPISODE, _LAST = '_episode', '_last'
+"""Two more columns: the number of the first row of each row's episode, and whether it ends it."""
+
+BOOKKEEPING_BYTES = 9
+_BY_HAND = -1
+
+
+class PathBuffer(Saveable):
+    """Holds the newest transitions, each a few named arrays, and knows their episodes.
+
+    Floats are kept as float32; integers and booleans keep their dtype. Memory is taken as the
+    buffer fills, so a large capacity costs nothing by itself.
+
+    Args:
+        capacity_in_transitions: Beyond this many, the oldest transitions are dropped.
+    """
+
+    saved = ('contents', 'unfinished')
+
+    def __init__(self, capacity_in_transitions: int) -> None:
+        self.capacity = checks.count('capacity_in_transitions', capacity_in_transitions, 1, 2**62)
+        self.clear()
+
+    def __len__(self) -> int:
+        return len(self._ring)
+
+    def __bool__(self) -> bool:
+        return True  # So that `buffer or default` does not drop a buffer that is still empty.
+
+    @property
+    def n_transitions_stored(self) -> int:
+        """The number of transitions that it holds."""
+        return len(self)
+
+    @property
+    def contents(self) -> dict[str, Any]:
+        """The transitions, as chunks that a snapshot writes only once."""
+        return self._ring.chunks()
+
+    @contents.setter
+    def contents(self, contents: dict[str, Any]) -> None:
+        self._ring = Ring.from_chunks(self.capacity, **contents)
+
+    def clear(self) -> None:
+        """Drop everything."""
+        self._ring = Ring(self.capacity)
+        self.unfinished: dict[int, int] = {}
+
+    def add_episode_batch(self, episodes: EpisodeBatch) -> None:
+        """Add sampled episodes, or fragments of them, as `transitions_of` describes."""
+        infos, first_rows = episodes.episode_infos, self._ring.stop + episodes.starts
+        unfinished, last = dict(self.unfinished), np.zeros(len(episodes.rewards), bool)
+        last[episodes.ends] = infos.get('finished', True)
+        if 'finished' in infos:
+            continues = [len(earlier) > 0 for earlier in infos['earlier_rewards']]
+            for i, slot in enumerate(infos['slot'].tolist()):
+                first_row = unfinished.pop(slot, -1)  # -1 if its start was never seen.
+                first_rows[i] = first_row if continues[i] else first_rows[i]
+                if episodes.step_types[episodes.ends[i]] < StepType.TERMINAL:
+                    unfinished[slot] = int(first_rows[i])
+        self._append(transitions_of(episodes), np.repeat(first_rows, episodes.lengths), last)
+        self.unfinished = unfinished
+
+    def add_path(self, path: Mapping[str, Any]) -> None:
+        """Add one whole episode: arrays of the same length, under any names."""
+        columns = _as_columns(path)
+        size = len(next(iter(columns.values())))
+        if size > self.capacity:
+            raise ValueError(f'The path has {size} steps, but the capacity is {self.capacity}.')
+        self._append(columns, np.full(size, self._ring.stop), np.arange(size) == size - 1)
+
+    def add_transition(self, transition: Mapping[str, Any], *, last: bool = False) -> None:
+        """Add one transition. It continues the previous one's episode, unless that was `last`."""
+        first_row = self.unfinished.get(_BY_HAND, self._ring.stop)
+        columns = _as_columns({name: [value] for name, value in transition.items()})
+        self._append(columns, np.array([first_row]), np.array([bool(last)]))
+        self.unfinished[_BY_HAND] = first_row
+        if last:
+            del self.unfinished[_BY_HAND]
+
+    def sample_transitions(
+        self, batch_size: int, rng: np.random.Generator | None = None
+    ) -> dict[str, np.ndarray]:
+        """Return [B, ...] for each name, drawn uniformly with replacement.
+
+        Args:
+            batch_size: B.
+            rng: By default, one that follows the run seed.
+        """
+        checks.count('batch_size', batch_size, maximum=checks.MAX_BATCH_STEPS)
+        if not len(self):
+            raise ValueError('The buffer is empty, so there is nothing to sample.')
+        ring = self._ring
+        return ring.take(_or_next(rng).integers(ring.start, ring.stop, batch_size), self._names())
+
+    def sample_path(self, rng: np.random.Generator | None = None) -> dict[str, np.ndarray]:
+        """Return [T, ...] for each name: one of the episodes that it holds from start to end."""
+        ring, whole = self._ring, np.zeros(0, int)
+        numbers = np.arange(ring.start, ring.stop)
+        if len(ring):
+            episodes, last = ring.take(numbers, (_EPISODE, _LAST)).values()
+            whole = episodes[last & (episodes >= ring.start)]
+        if not len(whole):
+            raise ValueError('The buffer holds no whole episode.')
+        return ring.take(numbers[episodes == _or_next(rng).choice(whole)], self._names())
+
+    def _names(self) -> list[str]:
+        return [name for name in self._ring.columns if name not in (_EPISODE, _LAST)]
+
+    def _append(self, columns: Arrays, first_rows: np.ndarray, last: np.ndarray) -> None:
+        held = self._ring.columns
+        if held and set(self._names()) != columns.keys():
+            raise ValueError(f'The buffer holds {self._names()}, but was given {list(columns)}.')
+        for name, new in columns.items() if held else ():
+            old = held[name]
+            fits = old.dtype.kind == 'f' or np.array_equal(new, new.astype(old.dtype))
+            if new.shape[1:] != old.shape[1:] or not fits:
+                raise ValueError(
+                    f'The buffer holds {name} as {old.dtype} of shape {old.shape[1:]}, but was '
+                    f'given {new.dtype} of shape {new.shape[1:]}.'
+                )
+        self._ring.append(columns | {_EPISODE: first_rows.astype(np.int64), _LAST: last})
+
+
+def _as_columns(path: Mapping[str, Any]) -> Arrays:
+    columns = {}
+    for name, values in path.items():
+        array = np.asarray(values)
+        if not isinstance(name, str) or name in (_EPISODE, _LAST):
+            raise ValueError(f'{name!r} cannot be the name of a column.')
+        if array.dtype.kind not in 'biuf' or not array.ndim:
+            raise TypeError(f'{name} must be an array of numbers, but got {values!r}.')
+        columns[name] = array.astype(np.float32) if array.dtype.kind == 'f' else array
+    lengths = {name: len(column) for name, column in columns.items()}
+    if len(set(lengths.values())) != 1 or 0 in lengths.values():
+        raise ValueError(f'A path needs arrays of one length, above 0, but got {lengths}.')
+    return columns
+
+
+def _or_next(rng: np.random.Generator | None) -> np.random.Generator:
+    return rng or np.random.default_rng(seeding.next_seed('replay'))

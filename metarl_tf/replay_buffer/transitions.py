@@ -1,0 +1,103 @@
+"""The form in which buffers keep transitions, and the way back to what networks take."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from metarl_tf import spaces
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.envs.normalized import Normalize
+from metarl_tf.envs.transform import Transform
+from metarl_tf.saving.chunks import Arrays
+from metarl_tf.specs import EnvSpec
+
+
+def transitions_of(episodes: EpisodeBatch) -> Arrays:
+    """Return a batch's `observations`, `actions`, `rewards`, `next_observations` and `terminals`.
+
+    Each is [S, ...]. Observations and rewards are those from before `normalize`, whose statistics
+    go on changing, and actions are those that the env got. Dict and Tuple observations are flat.
+    """
+    observations = _stored(episodes, episodes.raw_observations, episodes.observations)
+    following = np.concatenate([observations[1:], observations[:1]])
+    following[episodes.ends] = _stored(
+        episodes, episodes.raw_last_observations, episodes.last_observations
+    )
+    space = episodes.env_spec.action_space
+    actions = spaces.clip(space, episodes.actions.reshape(-1, *space.shape))
+    return {
+        'observations': observations,
+        'actions': _narrow(actions),
+        'rewards': episodes.raw_rewards.astype(np.float32),
+        'next_observations': following,
+        'terminals': episodes.terminals,
+    }
+
+
+class Renormalizer:
+    """Makes stored transitions into networks' inputs, by the present statistics of `normalize`.
+
+    Args:
+        spec: The spec of the env that is sampled.
+        transforms: Its transforms.
+    """
+
+    def __init__(self, spec: EnvSpec, transforms: Sequence[Transform]) -> None:
+        self._spec, self._transforms = spec, transforms
+        found = [t for t in transforms if isinstance(t, Normalize) and t.normalize_obs]
+        self._normalizer = found[-1] if found else None
+        self._raw_space = (found[-1].inner if found else spec).observation_space
+
+    def __call__(self, transitions: Arrays) -> Arrays:
+        """Return the same names, each flat, float32 and as the policy would see it now."""
+        size = len(transitions['rewards'])
+        return transitions | {
+            'observations': self._inputs(transitions['observations']),
+            'actions': transitions['actions'].reshape(size, -1),
+            'rewards': transitions['rewards'].reshape(size) * np.float32(self.reward_scale),
+            'next_observations': self._inputs(transitions['next_observations']),
+            'terminals': transitions['terminals'].reshape(size).astype(np.float32),
+        }
+
+    @property
+    def reward_scale(self) -> float:
+        """The factor from a raw reward to the one that the policy gets."""
+        return float(np.prod([transform.reward_scale for transform in self._transforms]))
+
+    @property
+    def transition_bytes(self) -> int:
+        """The memory that one stored transition takes."""
+        raw, spec = self._raw_space, self._spec
+        observation = 4 * spec.observation_space.flat_dim
+        if _keeps_its_form(raw, spec) and raw.dtype.kind != 'f':
+            observation = raw.dtype.itemsize * int(np.prod(raw.shape))
+        return 2 * observation + 4 * spec.action_space.flat_dim + 5
+
+    def _inputs(self, stored: np.ndarray) -> np.ndarray:
+        raw, flat = self._raw_space, stored
+        if _keeps_its_form(raw, self._spec):
+            flat = spaces.network_input(raw, stored)
+        if self._normalizer is None:
+            return flat
+        normalized = self._normalizer.encode(flat[:, : raw.flat_dim], [])
+        return np.concatenate([normalized, flat[:, raw.flat_dim :]], axis=1, dtype=np.float32)
+
+
+def _keeps_its_form(raw_space: spaces.Space, spec: EnvSpec) -> bool:
+    return raw_space.shape is not None and raw_space.flat_dim == spec.observation_space.flat_dim
+
+
+def _stored(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    raw_space, spec = episodes.raw_observation_space, episodes.env_spec
+    if _keeps_its_form(raw_space, spec):
+        return _narrow(raw)
+    flat = spaces.network_input(raw_space, raw)
+    if raw_space.flat_dim == spec.observation_space.flat_dim:
+        return flat
+    # A wrapper outside `normalize`, such as `RL2Env`, has appended inputs of its own.
+    appended = spaces.network_input(spec.observation_space, seen)[:, raw_space.flat_dim :]
+    return np.concatenate([flat, appended], axis=1)
+
+
+def _narrow(array: np.ndarray) -> np.ndarray:
+    return array.astype(np.float32, copy=False) if array.dtype.kind == 'f' else array

@@ -1,0 +1,95 @@
+"""Measuring a policy with no noise, on envs that training does not use."""
+
+import functools
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.sampler.env_pool import copy_env
+from metarl_tf.sampler.env_update import EnvSource, EnvUpdate, as_updates
+from metarl_tf.sampler.local import LocalSampler
+from metarl_tf.saving import get_state, set_state
+
+
+class CopyError(ValueError):
+    """The training env cannot be copied."""
+
+
+class Evaluator:
+    """Runs the same episodes each time, so that its figures differ only by the policy.
+
+    Args:
+        policy: The policy.
+        training: The sampler that trains it, whose episodes in flight must be left alone.
+        envs: What `LocalSampler` takes. By default, envs like those of `training`.
+        n_episodes: Rounded up so that each of a list of envs has as many.
+        max_episode_length: A time limit.
+        seed: Seeds the episodes.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        training: LocalSampler,
+        envs: Any,
+        *,
+        n_episodes: int,
+        max_episode_length: int | None,
+        seed: int,
+    ) -> None:
+        updates = as_updates(training.envs if envs is None else envs)
+        in_use: list[Any] = [training.probe().env.unwrapped]
+        in_use += [getattr(u.source.origin, 'unwrapped', None) for u in as_updates(training.envs)]
+        sources = {
+            update.source: EnvSource(functools.partial(_another, update.source, in_use))
+            for update in updates
+        }
+        self._sampler = LocalSampler(
+            policy,
+            [EnvUpdate(sources[u.source], u.task, u.wrapper) for u in updates],
+            max_episode_length=max_episode_length,
+            seed=seed,
+            n_envs=-(-n_episodes // len(updates)) * len(updates),
+            worker_args={'deterministic': True},
+        )
+        self._unused = get_state(self._sampler)
+        try:
+            live = self._sampler.probe()
+            self._sampler.worker.admit(live)
+        finally:
+            self.close()
+        ours, theirs = (describe_transforms(e.transforms) for e in (live, training.probe()))
+        if ours != theirs:
+            raise ValueError(
+                f'eval_env is wrapped in [{ours}], but the training env in [{theirs}]. Wrap both '
+                'in the same way.'
+            )
+
+    def episodes(self) -> EpisodeBatch:
+        """Run the policy as it is now."""
+        set_state(self._sampler, self._unused)
+        return self._sampler.obtain_samples()
+
+    def close(self) -> None:
+        """Close the envs that it built. It builds them again if it is used again."""
+        self._sampler.shutdown_worker()
+
+
+def _another(source: EnvSource, in_use: list[Any]) -> gymnasium.Env:
+    """Return an env of the source that training does not step."""
+    env = source.build()
+    if not any(env.unwrapped is core for core in in_use):
+        return _Borrowed(env) if source.shared else env
+    try:
+        return copy_env(env)
+    except Exception as error:  # Users' envs fail to copy with errors of any kind.
+        raise CopyError(f'{type(env.unwrapped).__name__} cannot be copied ({error})') from error
+
+
+class _Borrowed(gymnasium.Wrapper):
+    """The user's own env, which is theirs to close."""
+
+    def close(self) -> None:
+        pass
