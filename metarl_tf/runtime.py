@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 import threadpoolctl
 
@@ -56,6 +57,12 @@ def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     """Return `function` as a `tf.function`. Each new shape of its arguments compiles it again."""
     # AutoGraph reads the source from disk each time, so editing a file would change a live run.
     return tf.function(function, jit_compile=xla, autograph=False)
+
+
+def read(variable: Any) -> np.ndarray:
+    """Return a copy of a Keras variable's value, several times as fast as its `numpy` does."""
+    value = variable.value
+    return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype).numpy()
 
 
 def _gpus_of(device: str) -> list[Any]:

@@ -12,21 +12,32 @@ import numpy as np
 from gymnasium import spaces
 
 from metarl_tf import TFTrainer
-from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, TRPO
+from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, SAC, TD3, TRPO
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import (
     CategoricalGRUPolicy,
     CategoricalMLPPolicy,
+    ContinuousMLPPolicy,
     GaussianGRUPolicy,
     GaussianMLPPolicy,
+    TanhGaussianMLPPolicy,
 )
+from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 from metarl_tf.saving import get_state
 
 ROOT = Path(__file__).parents[1]
-ALGORITHMS = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
+ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
+OFF_POLICY = ('td3', 'sac')
+ALGORITHMS = ON_POLICY + OFF_POLICY
+MIXED = spaces.Dict(
+    z=spaces.Discrete(3),
+    a=spaces.Box(-1, 1, (4,), np.float64),
+    m=spaces.MultiDiscrete([2, 5]),
+    t=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(0, 3, (2, 2), np.uint8)]),
+)
 
 
 class ToyEnv(gymnasium.Env):
@@ -102,6 +113,13 @@ def small_policy(env, memory=False, **kwargs):
 
 def small_algo(name, make_env, **kwargs):
     """Return an algorithm with a tiny policy, and the env to set it up with."""
+    if name in OFF_POLICY:
+        env = make_env()
+        cls, kind = (TD3, ContinuousMLPPolicy) if name == 'td3' else (SAC, TanhGaussianMLPPolicy)
+        policy = kwargs.pop('policy', None) or kind(env, hidden_sizes=(8,))
+        sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}
+        sizes |= {'min_buffer_size': 1, 'start_steps': 10, 'num_evaluation_episodes': 2}
+        return cls(env, policy, **sizes | kwargs), env
     if name in ('ppo', 'trpo'):
         env = make_env()
         kwargs.setdefault('baseline', LinearFeatureBaseline(env))
@@ -133,7 +151,9 @@ def stateful_run(name, folder):
         env = PointEnv(goal=(0.2, 0.2), goal_range=(-0.3, 0.3), max_episode_length=7)
         return normalize(env, normalize_obs=True, normalize_reward=True)
 
-    kwargs = {'baseline': None} if name != 'trpo' else {}
+    kwargs = {'baseline': None} if name in ('ppo', 'rl2_ppo', 'rl2_trpo') else {}
+    if name in OFF_POLICY:
+        kwargs = {'n_envs': 3, 'start_steps': 250, 'replay_buffer': PathBuffer(200)}
     if name.endswith('ppo'):
         kwargs['optimizer_args'] = {'decay_epochs': 100, 'max_optimization_epochs': 2}
     if name.startswith('rl2'):

@@ -9,10 +9,9 @@ import numpy as np
 from dowel import tabular
 
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.ops.loops import Scalars, sum_over_rows
+from metarl_tf.ops.loops import CompiledSteps, Scalars
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.replay_buffer.transitions import Renormalizer
-from metarl_tf.runtime import compile_function
 from metarl_tf.sampler import LocalSampler
 from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
@@ -35,7 +34,7 @@ class Updates:
     """
 
     def __init__(self, step: Callable[[Arrays], Scalars], models: Sequence[Any], xla: bool) -> None:
-        self.compiled = compile_function(lambda data: sum_over_rows(step, data), xla)
+        self.steps = CompiledSteps(step, xla)
         self._models = models
         self._totals: dict[str, float] = collections.defaultdict(float)
 
@@ -43,15 +42,15 @@ class Updates:
         """Take steps on what `draw(K)` returns: [K, ...], of about `step_bytes` a minibatch."""
         most = math.ceil(n_steps / math.ceil(n_steps * step_bytes / MAX_CALL_BYTES))
         for done in range(0, n_steps, most):
-            totals = self.compiled(draw(min(most, n_steps - done)))
+            totals = self.steps(draw(min(most, n_steps - done)))
             for name, total in totals.items():
-                self._totals[name] += float(total)
+                self._totals[name] += total
             faults = [name for name in totals if not math.isfinite(self._totals[name])]
             if faults:
                 name = min(faults, key=lambda n: (not n.startswith('QFunction/Loss'), n))
                 steps, self._totals = self._steps(name), collections.defaultdict(float)
                 raise FloatingPointError(
-                    f'The {name.replace("/Loss", " loss")} is {float(totals[name])}, at gradient '
+                    f'The {name.replace("/Loss", " loss")} is {totals[name]}, at gradient '
                     f'step {steps} of this epoch. {_ADVICE}'
                 )
 

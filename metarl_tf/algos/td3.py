@@ -116,4 +116,4 @@ class TD3(OffPolicy):
                 target.follow(self.tau)
             return named('Policy', scalars)
 
-        return named('QFunction', critics) | only_if(rows['moves_actor'], move_actor)
+        return named('QFunction', critics) | only_if(rows['moves_actor'] > 0, move_actor)

@@ -11,6 +11,7 @@ import tensorflow as tf
 from metarl_tf import checks
 from metarl_tf.networks.activations import NUMPY_ACTIVATIONS
 from metarl_tf.networks.initializers import fresh
+from metarl_tf.runtime import read
 
 MAX_WIDTH = 16_384
 _NORM_EPSILON = 1e-5
@@ -81,7 +82,7 @@ class MLP(keras.layers.Layer):
 
     def to_numpy(self) -> 'NumpyMLP':
         """Return the twin, with the present weights."""
-        weights = ([w.numpy() for w in getattr(self, name)] for name in self.saved)
+        weights = ([read(w) for w in getattr(self, name)] for name in self.saved)
         return NumpyMLP(self.activation, *weights)
 
 

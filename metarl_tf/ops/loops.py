@@ -1,40 +1,69 @@
 """Many gradient steps in one compiled call."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf.runtime import compile_function
 
 Scalars = dict[str, Any]
+Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 
-def sum_over_rows(step: Callable[[dict[str, Any]], Scalars], data: dict[str, Any]) -> Scalars:
-    """Call `step` on each row of [K, ...] data in turn, and sum the scalars that it returns.
+class CompiledSteps:
+    """Calls a step on each row of some arrays in turn, and sums the scalars that it returns.
 
-    It stops after a step that returns one that is not finite.
+    It stops after a step that returns one that is not finite. The step gets float32 tensors.
+
+    TensorFlow spends about 0.1 ms on each argument and result of a call, which is much of the time
+    of a single step. So the arrays go in as one, and the sums come out as one.
+
+    Attributes:
+        compiled: A function for each set of shapes that it has been given.
     """
 
-    def row(i: Any) -> dict[str, Any]:
-        return {name: tf.gather(values, i) for name, values in data.items()}
+    def __init__(self, step: Callable[[dict[str, Any]], Scalars], xla: bool) -> None:
+        self._step, self._xla = step, xla
+        self._names: list[str] = []
+        self.compiled: dict[Shapes, Any] = {}
 
-    def unfinished(i: Any, totals: Scalars) -> tf.Tensor:
-        return (i < size) & tf.math.is_finite(tf.add_n(list(totals.values())))
+    def __call__(self, data: dict[str, np.ndarray]) -> dict[str, float]:
+        """Take a step on each row of [K, ...] arrays."""
+        shapes = tuple((name, values.shape) for name, values in data.items())
+        flat = [values.reshape(len(values), -1) for values in data.values()]
+        packed = tf.constant(np.concatenate(flat, axis=1, dtype=np.float32))
+        if tf.config.functions_run_eagerly():
+            totals = self._loop(shapes, packed)
+        else:
+            if shapes not in self.compiled:
+                function = compile_function(lambda rows: self._loop(shapes, rows), self._xla)
+                self.compiled[shapes] = function.get_concrete_function(packed)
+            totals = self.compiled[shapes](packed)
+        return dict(zip(self._names, totals.numpy().tolist(), strict=True))
 
-    def add(i: Any, totals: Scalars) -> tuple[Any, Scalars]:
-        scalars = step(row(i))
-        return i + 1, {name: total + scalars[name] for name, total in totals.items()}
+    def _loop(self, shapes: Shapes, packed: tf.Tensor) -> tf.Tensor:
+        def step(row: tf.Tensor) -> tf.Tensor:
+            parts = tf.split(row, [math.prod(shape[1:]) for _, shape in shapes])
+            scalars = self._step(
+                {n: tf.reshape(x, shape[1:]) for (n, shape), x in zip(shapes, parts, strict=True)}
+            )
+            self._names = list(scalars)
+            return tf.stack(list(scalars.values()))
 
-    size = next(iter(data.values())).shape[0]
-    if size == 1:
-        return step(row(0))
-    if tf.executing_eagerly():
-        return tf.while_loop(unfinished, add, (1, step(row(0))))[1]
-    # Traced once, to learn the names and for the loop's body.
-    step = traced = compile_function(step, xla=False).get_concrete_function(row(0))
-    zeros = {name: tf.constant(0.0) for name in traced.structured_outputs}
-    return tf.while_loop(unfinished, add, (0, zeros))[1]
+        def unfinished(i: Any, totals: tf.Tensor) -> tf.Tensor:
+            return (i < packed.shape[0]) & tf.math.is_finite(tf.reduce_sum(totals))
+
+        if tf.executing_eagerly() or packed.shape[0] == 1:
+            take, start = step, (1, step(packed[0]))
+        else:  # Traced once, both to count the scalars and as the loop's body.
+            take = compile_function(step, xla=False).get_concrete_function(packed[0])
+            start = (0, tf.zeros(len(self._names)))
+        if packed.shape[0] == 1:
+            return start[1]
+        return tf.while_loop(unfinished, lambda i, sums: (i + 1, sums + take(packed[i])), start)[1]
 
 
 def only_if(condition: tf.Tensor, step: Callable[[], Scalars]) -> Scalars:

@@ -17,9 +17,13 @@ from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.ops.linear import flatten, value_and_gradients
 from metarl_tf.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHVP
+from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import DefaultWorker, LocalSampler, RL2Worker
 from tests.toys import (
     ALGORITHMS,
+    MIXED,
+    OFF_POLICY,
+    ON_POLICY,
     ToyEnv,
     progress,
     ragged,
@@ -28,13 +32,6 @@ from tests.toys import (
     small_policy,
     train,
     weights,
-)
-
-MIXED = spaces.Dict(
-    z=spaces.Discrete(3),
-    a=spaces.Box(-1, 1, (4,), np.float64),
-    m=spaces.MultiDiscrete([2, 5]),
-    t=spaces.Tuple([spaces.MultiBinary(2), spaces.Box(0, 3, (2, 2), np.uint8)]),
 )
 
 
@@ -54,10 +51,11 @@ def assert_trains(algo, env, **kwargs):
 @pytest.mark.parametrize('name', ALGORITHMS)
 def test_it_trains_on_mixed_observations_odd_infos_and_ragged_episodes(name):
     def make():
-        actions = spaces.Discrete(3, start=5)
-        return ToyEnv(MIXED, actions, reward=lambda e, a: a, terminates=ragged, info=odd_info)
+        actions = spaces.Discrete(3, start=5) if name in ON_POLICY else spaces.Box(0, 1, (2, 1))
+        reward = lambda env, action: np.sum(action)  # noqa: E731
+        return ToyEnv(MIXED, actions, reward=reward, terminates=ragged, info=odd_info)
 
-    algo, env = small_algo(name, make, baseline=None)
+    algo, env = small_algo(name, make, **{'baseline': None} if name in ON_POLICY else {})
     assert_trains(algo, env, folder='run')
     if algo.task_sampler is None:
         observation = LocalSampler(algo.policy, env).obtain_samples().observations[0]
@@ -75,7 +73,7 @@ def test_plain_observation_spaces_train_and_keep_their_dtypes(space):
     assert LocalSampler(algo.policy, env).obtain_samples().observations.dtype == space.dtype
 
 
-@pytest.mark.parametrize('name', ALGORITHMS)
+@pytest.mark.parametrize('name', ON_POLICY)
 def test_one_sample_constant_rewards_and_a_saturated_tanh_leave_the_weights_finite(name):
     def make():
         return ToyEnv(spaces.Box(1e4, 1e4 + 1, (2,)), terminates=lambda env: True)
@@ -90,7 +88,18 @@ def test_one_sample_constant_rewards_and_a_saturated_tanh_leave_the_weights_fini
     assert np.isfinite(weights(algo.baseline)).all()
 
 
-@pytest.mark.parametrize('name', ALGORITHMS)
+@pytest.mark.parametrize('name', OFF_POLICY)
+def test_off_policy_weights_stay_finite_in_the_same_case(name):
+    def make():
+        return ToyEnv(spaces.Box(1e4, 1e4 + 1, (2,)), terminates=lambda env: True)
+
+    algo, env = small_algo(name, make, buffer_batch_size=1)
+    randomize(algo.policy)
+    train(algo, env, n_epochs=20, batch_size=1)
+    assert np.isfinite([*weights(algo.policy), *weights(algo)]).all()
+
+
+@pytest.mark.parametrize('name', ON_POLICY)
 def test_padding_is_invisible(name):
     def make():
         return ToyEnv(
@@ -123,8 +132,11 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
 
     def note(trainer, metrics):
-        functions = (algo.compiled_look, algo.compiled_update)
-        traces.append(sum(f.experimental_get_tracing_count() for f in functions))
+        if name in ON_POLICY:
+            functions = (algo.compiled_look, algo.compiled_update)
+            traces.append(sum(f.experimental_get_tracing_count() for f in functions))
+        else:
+            traces.append(len(algo.updates.steps.compiled))
         sizes.append(sum(p.stat().st_size for p in tmp_path.glob('run/snapshots/*/*')))
 
         if trainer.epochs_done % 100 == 0:
@@ -132,14 +144,15 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
             objects.append(len(gc.get_objects()))
 
     traces, sizes, objects = [], [], []
-    algo, env = small_algo(name, make)
+    buffer = {'replay_buffer': PathBuffer(2000)} if name in OFF_POLICY else {}
+    algo, env = small_algo(name, make, **buffer)
     train(algo, env, n_epochs=200, batch_size=100, folder='run', callbacks=[note])
     assert traces[50] == traces[-1] <= 8
     assert objects[1] - objects[0] < 100
-    assert max(sizes[50:]) < 1.02 * sizes[50]
+    assert max(sizes[50:]) < (1.02 if name in ON_POLICY else 1.05) * sizes[50]
 
 
-@pytest.mark.parametrize('name', ['trpo', 'rl2_ppo'])
+@pytest.mark.parametrize('name', ['trpo', 'rl2_ppo', 'sac'])
 def test_the_same_seed_gives_the_same_csv_and_another_does_not(name):
     for folder, seed in [('a', 1), ('b', 1), ('c', 2)]:
         set_seed(seed)
@@ -153,7 +166,7 @@ def test_no_time_limit_is_refused_at_setup(name):
         TFTrainer().setup(*small_algo(name, lambda: ToyEnv(limit=None)))
     trainer = TFTrainer()
     trainer.setup(*small_algo(name, lambda: ToyEnv(limit=None), max_episode_length=3))
-    assert set(trainer.obtain_episodes(0).lengths) == {3}
+    assert set(trainer.obtain_episodes(0, 3).lengths) == {3}
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotError
 from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.spaces import network_input
-from tests.toys import ToyEnv, python, randomize, small_policy, weights
+from tests.toys import OFF_POLICY, ToyEnv, python, randomize, small_algo, small_policy, weights
 
 BOX = spaces.Box(np.array([0, -0.1], 'f'), np.array([2, 0.1], 'f'))
 
@@ -46,6 +46,8 @@ CASES = {
     'own parts': (continuous, RL2Env, True, own_parts),
     'ppo with memory': (discrete, RL2Env, False, dict),
     'ppo': (continuous, GymEnv, False, None),
+    'td3': (continuous, standardize, 'td3', None),
+    'sac': (continuous, GymEnv, 'sac', None),
 }
 
 
@@ -55,7 +57,11 @@ def save(make, wrap, meta=True, parts=dict):
     env = tasks.sample(1)[0]()
     policy = randomize(small_policy(env, memory=bool(parts), **(parts or dict)()))
     sizes = {'task_sampler': tasks, 'meta_batch_size': 8, 'episodes_per_trial': 3}
-    algo = RL2PPO(env_spec=env, policy=policy, **sizes) if meta else PPO(env, policy)
+    if meta in OFF_POLICY:
+        algo = small_algo(meta, lambda: env)[0]
+        randomize(algo.policy)
+    else:
+        algo = RL2PPO(env_spec=env, policy=policy, **sizes) if meta else PPO(env, policy)
     trainer = TFTrainer('run')
     trainer.setup(algo, env)
     trainer.obtain_episodes(0, 100)
@@ -120,7 +126,7 @@ np.save('actions.npy', actions)
 
 @pytest.mark.parametrize(
     ('case', 'deterministic'),
-    [*((c, True) for c in CASES), ('normalize inside', False), ('discrete', False)],
+    [*((c, True) for c in CASES), ('normalize inside', False), ('discrete', False), ('sac', False)],
 )
 def test_both_exports_act_as_the_agent_does(case, deterministic):
     save(*CASES[case])

@@ -18,8 +18,9 @@ from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.snapshot import FORMAT_VERSION
+from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
-from tests.toys import ALGORITHMS, batch_size_of, small_policy
+from tests.toys import ALGORITHMS, OFF_POLICY, batch_size_of, small_algo, small_policy
 
 
 def wrapped(env):
@@ -34,6 +35,10 @@ def build(name):
         return algo, {'env': env, 'worker_class': FragmentWorker}
     if name == 'trpo':
         return algos.TRPO(env, small_policy(env), LinearFeatureBaseline(env)), {'env': env}
+    if name in OFF_POLICY:
+        return small_algo(name, lambda: env, n_envs=2, replay_buffer=PathBuffer(100))[0], {
+            'env': env
+        }
     tasks = SetTaskSampler(functools.partial(RL2Env, env))
     tests = EnvPoolSampler([RL2Env(wrapped(PointEnv(goal))) for goal in [(1, 0), (0, 1)]])
     algo = (algos.RL2PPO if name == 'rl2_ppo' else algos.RL2TRPO)(
