@@ -152,7 +152,7 @@ def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
     return figures
 
 
-def build(workload: Workload, tasks: SetTaskSampler) -> Any:
+def build(workload: Workload, tasks: SetTaskSampler, **more: Any) -> Any:
     spec = tasks.sample(1)[0]().spec
     episodes = 1 if workload.forgetful else workload.episodes
     decay = {'decay_epochs': workload.n_epochs} if workload.algo is RL2PPO else {}
@@ -163,7 +163,7 @@ def build(workload: Workload, tasks: SetTaskSampler) -> Any:
         meta_batch_size=workload.trials * workload.episodes // episodes,
         episodes_per_trial=episodes,
         optimizer_args=decay | workload.optimizer_args,
-        **workload.algo_args,
+        **workload.algo_args | more,
     )
 
 

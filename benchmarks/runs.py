@@ -2,7 +2,7 @@
 
 import argparse
 import csv
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ def train(
     folder: Path,
     n_epochs: int,
     batch_size: int | None = None,
+    callbacks: Sequence[Any] = (),
 ) -> tuple[Any, Rows]:
     """Finish the run in a folder, or start one on what `build` returns for `setup`."""
     set_seed(seed)
@@ -26,7 +27,7 @@ def train(
             trainer.restore(folder)
         else:
             trainer.setup(*build())
-        trainer.resume(n_epochs, batch_size)
+        trainer.resume(n_epochs, batch_size, callbacks=callbacks)
     with (folder / 'progress.csv').open() as file:
         return trainer.algo, list(csv.DictReader(file))
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -28,6 +28,29 @@ class Actor(Protocol):
         """Map [B, O] observations, [B, H] state and noise to actions, the next state and info."""
 
 
+class Transitions(NamedTuple):
+    """Flat steps, each [T, ...], as the policy saw them.
+
+    `reward_changes` is each reward less the one before it, and 0 at an episode's first step.
+    """
+
+    observations: Any
+    actions: Any
+    rewards: Any
+    next_observations: Any
+    reward_changes: Any
+
+
+class ObservingActor(Actor, Protocol):
+    """An actor that learns of its task from whole transitions. Its methods take one state, [H]."""
+
+    def observe(self, state: np.ndarray, steps: Transitions) -> np.ndarray:
+        """Return the state after some steps. A sampler gives a whole episode's at its end."""
+
+    def end_episode(self, state: np.ndarray) -> np.ndarray:
+        """Return the state that the next episode on the same task starts from."""
+
+
 class TrainerServices(Protocol):
     """What an algorithm's `train` may ask of the trainer."""
 
@@ -51,5 +74,7 @@ class TrainerServices(Protocol):
         batch_size: int | None = None,
         agent_update: Any = None,
         env_update: Any = None,
+        *,
+        states: np.ndarray | None = None,
     ) -> EpisodeBatch:
         """Sample with the current policy."""

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from metarl_tf import checks, seeding
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.experiment import variant
@@ -302,6 +304,8 @@ class TFTrainer:
         batch_size: int | None = None,
         agent_update: Any = None,
         env_update: Any = None,
+        *,
+        states: np.ndarray | None = None,
     ) -> EpisodeBatch:
         """Sample for training. The arguments are those of `LocalSampler.obtain_samples`.
 
@@ -312,7 +316,7 @@ class TFTrainer:
         if earns_score and self._recorder is not None and self._recorder.saves:
             epoch.agent = run.agent_contents()
         start, batch_size = time.perf_counter(), batch_size or run.progress.batch_size
-        batch = run.sampler.obtain_samples(itr, batch_size, agent_update, env_update)
+        batch = run.sampler.obtain_samples(itr, batch_size, agent_update, env_update, states=states)
         epoch.add(batch, time.perf_counter() - start)
         run.progress.total_env_steps += len(batch.rewards)
         return batch

@@ -1,10 +1,12 @@
 """The algorithms."""
 
 from metarl_tf.algos.algorithm import Algorithm
+from metarl_tf.algos.diayn import DIAYN
+from metarl_tf.algos.pearl import PEARL
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.rl2 import RL2PPO, RL2TRPO
 from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.td3 import TD3
 from metarl_tf.algos.trpo import TRPO
 
-__all__ = ['PPO', 'RL2PPO', 'RL2TRPO', 'SAC', 'TD3', 'TRPO', 'Algorithm']
+__all__ = ['DIAYN', 'PEARL', 'PPO', 'RL2PPO', 'RL2TRPO', 'SAC', 'TD3', 'TRPO', 'Algorithm']

@@ -25,6 +25,8 @@ class Algorithm(Saveable):
         episodes_per_trial: The episodes through which the policy keeps its memory.
         task_sampler: The training tasks of a meta-algorithm.
         meta_evaluator: What measures a meta-algorithm while it trains.
+        n_epochs_per_eval: It does so after every this many epochs.
+        keeps_memory: Whether a deployed agent keeps its state though a trial is one episode.
         evaluates_last: Whether `Evaluation/*` is of the policy as an epoch leaves it, rather than
             as it sampled.
         eval_env: An env of the user's to evaluate on.
@@ -41,6 +43,8 @@ class Algorithm(Saveable):
     episodes_per_trial = 1
     task_sampler: Any = None
     meta_evaluator: Any = None
+    n_epochs_per_eval = 1
+    keeps_memory = False
     evaluates_last = False
     eval_env: Any = None
     exploration_policy: Any = None
@@ -59,3 +63,10 @@ class Algorithm(Saveable):
     def train(self, trainer: TrainerServices) -> Any:
         """Do one epoch's work for each item of `trainer.step_epochs()`."""
         raise NotImplementedError
+
+    def meta_test(self, trainer: TrainerServices, epoch: int) -> None:
+        """Run the meta-evaluator if it is due after this epoch, and keep its results."""
+        if self.meta_evaluator is not None and (epoch + 1) % self.n_epochs_per_eval == 0:
+            result = self.meta_evaluator.evaluate(self, epoch)
+            if trainer.run_dir is not None:
+                result.save(trainer.run_dir / 'meta_test' / f'epoch_{epoch + 1:06}.npz')

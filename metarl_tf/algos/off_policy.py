@@ -156,7 +156,11 @@ class OffPolicy(Algorithm):
         critics = (self.qf, self.qf2)
         self.target_qfs = [Target(critic) for critic in critics]
         self.policy_descent = Descent(
-            'policy', trainable_variables(policy), policy_optimizer, policy_lr, policy_weight_decay
+            'policy',
+            trainable_variables(self._network()),
+            policy_optimizer,
+            policy_lr,
+            policy_weight_decay,
         )
         self.qf_descent = Descent(
             'qf', trainable_variables(*critics), qf_optimizer, qf_lr, qf_weight_decay
@@ -267,8 +271,15 @@ class OffPolicy(Algorithm):
 
     def _log_returns(self, epoch: int, explored: EpisodeBatch) -> None:
         log_performance(epoch, explored, self.discount, 'Exploration')
-        evaluated = explored if self._evaluator is None else self._evaluator.episodes()
-        log_episodes(epoch, evaluated, self.discount)
+        evaluator, states = self._evaluator, self._evaluation_states()
+        self._log_evaluation(epoch, explored if evaluator is None else evaluator.episodes(states))
+
+    def _evaluation_states(self) -> np.ndarray | None:
+        """Return the actor's states that evaluation's episodes start from in turn, if not blank."""
+        return None
+
+    def _log_evaluation(self, epoch: int, episodes: EpisodeBatch) -> None:
+        log_episodes(epoch, episodes, self.discount)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
         """Return all else that `_update` needs, noise above all, for [K, B, A] actions."""

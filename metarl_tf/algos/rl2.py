@@ -18,7 +18,8 @@ from metarl_tf.envs.transform import describe_transforms
 from metarl_tf.metrics import outcomes
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.sampler import LocalSampler, MetaEvaluator, RL2Worker
-from metarl_tf.sampler.meta_evaluator import log_by_episode
+from metarl_tf.sampler.env_pool import look_at
+from metarl_tf.sampler.meta_evaluator import check_meta_evaluator, log_by_episode
 from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks, peek_task
 
 
@@ -42,9 +43,7 @@ class _RL2(PolicyGradient):
         self.task_sampler = check_task_sampler('task_sampler', task_sampler)
         trials = checks.count('meta_batch_size', meta_batch_size, maximum=checks.MAX_TASKS)
         self.episodes_per_trial = checks.count('episodes_per_trial', episodes_per_trial)
-        if not (meta_evaluator is None or isinstance(meta_evaluator, MetaEvaluator)):
-            raise TypeError(f'meta_evaluator must be a MetaEvaluator, but got {meta_evaluator!r}.')
-        self.meta_evaluator = meta_evaluator
+        self.meta_evaluator = check_meta_evaluator(meta_evaluator)
         self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
         if kwargs.get('n_envs') is not None:
             raise ValueError('RL2 has one env for each trial, so give meta_batch_size, not n_envs.')
@@ -61,9 +60,7 @@ class _RL2(PolicyGradient):
 
     def setup(self, sampler: LocalSampler) -> None:
         """Refuse tasks that lack RL2's inputs."""
-        drawn = LocalSampler(self.policy, peek_task(self.task_sampler))
-        given, task = sampler.probe(), drawn.probe()
-        drawn.shutdown_worker()
+        given, task = sampler.probe(), look_at(peek_task(self.task_sampler))
         for live in (given, task):
             if not live.has_rl2_inputs:
                 raise ValueError(
@@ -92,10 +89,7 @@ class _RL2(PolicyGradient):
             episodes = trainer.obtain_episodes(epoch, self.meta_batch_size, env_update=tasks)
             self.train_once(epoch, episodes)
             self._log_adaptation(episodes)
-            if self.meta_evaluator is not None and (epoch + 1) % self.n_epochs_per_eval == 0:
-                result = self.meta_evaluator.evaluate(self, epoch)
-                if trainer.run_dir is not None:
-                    result.save(trainer.run_dir / 'meta_test' / f'epoch_{epoch + 1:06}.npz')
+            self.meta_test(trainer, epoch)
 
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
         return Sequences.of_trials(episodes, self.policy.state_size, self.episodes_per_trial)

@@ -4,7 +4,7 @@ Entropies are in units where the action space is [-1, 1], so that they mean the 
 """
 
 import math
-from typing import Any
+from typing import Any, ClassVar
 
 import keras
 import numpy as np
@@ -16,7 +16,7 @@ from metarl_tf.algos.replay import named
 from metarl_tf.ops.loops import Scalars
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.optimizers.first_order import Rows
-from metarl_tf.policies import TanhGaussianMLPPolicy
+from metarl_tf.policies import Policy, TanhGaussianMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import LocalSampler
@@ -27,6 +27,7 @@ class SAC(OffPolicy):
     """A stochastic actor that earns the lesser critic's value, and alpha times its own entropy.
 
     Args:
+        policy: A `TanhGaussianMLPPolicy`.
         target_entropy: Alpha is learned, at `policy_lr`, so that the entropy tends to this. By
             default it is minus the number of action dimensions.
         initial_log_entropy: The log of alpha at the start.
@@ -34,12 +35,12 @@ class SAC(OffPolicy):
         **kwargs: These and the first six are the arguments of `OffPolicy`.
     """
 
-    saved = (*OffPolicy.saved, 'log_alpha', 'alpha_descent')
+    saved: ClassVar[tuple[str, ...]] = (*OffPolicy.saved, 'log_alpha', 'alpha_descent')
 
     def __init__(
         self,
         env_spec: Any,
-        policy: TanhGaussianMLPPolicy,
+        policy: Policy,
         qf: ContinuousMLPQFunction | None = None,
         qf2: ContinuousMLPQFunction | None = None,
         replay_buffer: PathBuffer | None = None,

@@ -11,6 +11,7 @@ from metarl_tf import checks, seeding, spaces
 from metarl_tf.deploy.export import export_step
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
+from metarl_tf.protocols import Transitions
 
 
 class Agent:
@@ -26,6 +27,8 @@ class Agent:
     """
 
     _state: np.ndarray
+    _rewards: np.ndarray
+    _steps: int
     _at_limit: np.ndarray | None
 
     def __init__(
@@ -42,22 +45,29 @@ class Agent:
         self.env_spec = transforms[-1].inner if transforms else policy.env_spec
         self._transforms, self._keeps_memory = transforms, keeps_memory
         self._max_episode_length = max_episode_length
-        self._needs_outcomes = any(isinstance(transform, RL2Inputs) for transform in transforms)
+        self._observes = hasattr(policy, 'observe')
+        self._needs_outcomes = self._observes or any(isinstance(t, RL2Inputs) for t in transforms)
         for transform in transforms:
             transform.share(policy.statistics)
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self._n_tasks = 0
         self.new_task()
 
+    @property
+    def state(self) -> np.ndarray:
+        """A copy of the actor's state: RL2's memory, PEARL's belief, or DIAYN's skill."""
+        return self._state[0].copy()
+
     def new_task(self, task: int | None = None, *, seed: int | None = None) -> None:
         """Forget the last task.
 
         Args:
-            task: For agents that are told their task. One that infers it refuses this.
+            task: The number of a DIAYN agent's skill. An agent that infers its task refuses this.
             seed: Seeds the sampling; a `noise_seed` of an evaluation repeats that trial's noise.
         """
-        if task is not None:
+        if task is not None and not hasattr(self.policy, 'state_of'):
             raise ValueError('This agent has no tasks or skills to choose from: call new_task().')
+        self._start = None if task is None else self.policy.state_of(task)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
         self._n_tasks += 1
         self._actor = self.policy.actor()
@@ -73,6 +83,8 @@ class Agent:
             transform.new_episode()
         if not self._keeps_memory:
             self._forget()
+        elif self._observes:
+            self._state = self._actor.end_episode(self._state[0])[None]
 
     def act(self, observation: Any) -> Any:
         """Return the action for an observation, in the env's units and within its bounds."""
@@ -84,13 +96,12 @@ class Agent:
         flat = self._flatten(observation)
         if self._at_limit is not None and not np.array_equal(flat, self._at_limit):
             self.new_episode()
-        for transform in reversed(self._transforms):
-            observation = transform.observation(observation)
-        spec = self.policy.env_spec
-        inputs = spaces.network_input(spec.observation_space, [observation])
+        inputs = self._inputs(observation)
         noise = next(self._no_noise if self.deterministic else self._noise)
         actions, self._state, _ = self._actor.step(inputs, self._state, noise[None])
-        action = spaces.clip(spec.action_space, actions)[0]
+        action = spaces.clip(self.policy.env_spec.action_space, actions)[0]
+        if self._observes:
+            self._taken = inputs.copy(), action.reshape(1, -1).astype(np.float32)
         for transform in self._transforms:
             action = transform.action(action)
         self._awaits_outcome, self._at_limit = True, None
@@ -107,6 +118,12 @@ class Agent:
             raise ValueError(f'The reward must be finite, but got {reward}.')
         for transform in reversed(self._transforms):
             reward = transform.outcome(reward, done)
+        if self._observes:
+            self._flatten(next_observation)
+            rewards = np.array([reward], np.float32)
+            change = rewards - (self._rewards if self._steps else rewards)
+            step = Transitions(*self._taken, rewards, self._inputs(next_observation), change)
+            self._state, self._rewards = self._actor.observe(self._state[0], step)[None], rewards
         self._awaits_outcome = False
         self._steps += 1
         if done:
@@ -126,9 +143,15 @@ class Agent:
         )
 
     def _forget(self) -> None:
-        self._state = np.zeros((1, self._actor.state_size), np.float32)
+        blank = np.zeros(self._actor.state_size, np.float32)
+        self._state = (blank if self._start is None else self._start)[None]
         for transform in self._transforms:
             transform.new_trial()
+
+    def _inputs(self, observation: Any) -> np.ndarray:
+        for transform in reversed(self._transforms):
+            observation = transform.observation(observation)
+        return spaces.network_input(self.policy.env_spec.observation_space, [observation])
 
     def _flatten(self, observation: Any) -> np.ndarray:
         space = self.env_spec.observation_space

@@ -13,6 +13,7 @@ from metarl_tf import checks, spaces
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
 from metarl_tf.experiment.files import replace_synced
+from metarl_tf.protocols import Transitions
 
 # Keras's name for the first and the old name of the second are understood too.
 _FORMATS = {
@@ -32,7 +33,7 @@ def export_step(
     keeps_memory: bool,
     deterministic: bool,
 ) -> None:
-    """Write (observation, reward, done, state[, noise]) -> (action, next_state)."""
+    """Write (observation, reward, done, state, ...) -> (action, next_state)."""
     path = Path(path)
     if format is None:
         format = 'litert' if path.suffix == '.tflite' else 'saved_model'
@@ -40,7 +41,12 @@ def export_step(
     step = _Step(policy, transforms, keeps_memory)
     archive = keras.export.ExportArchive()
     archive.track(policy)
-    archive.add_endpoint('serving_default', step.__call__, step.signature(deterministic))
+    signature = step.signature(deterministic)
+
+    def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
+        return step({spec.name: value for spec, value in zip(signature, inputs, strict=True)})
+
+    archive.add_endpoint('serving_default', serve, signature)
     if format == 'saved_model':
         archive.write_out(str(path), verbose=False)
         return
@@ -54,50 +60,59 @@ def export_step(
 class _Step:
     """The arithmetic of `Agent.observe` and then `Agent.act`, with no batch axis.
 
-    The state is [the policy's memory, RL2's previous action], padded to at least one number.
+    The state is [the policy's own, RL2's previous action, PEARL's previous step], padded to at
+    least one number. That step is [1 if there was one, its observation, its action, 1 if another
+    came before it in its episode, that one's reward].
     """
 
     def __init__(self, policy: Any, transforms: Sequence[Transform], keeps_memory: bool) -> None:
         self.policy, self.transforms, self.keeps_memory = policy, transforms, keeps_memory
         self.spec = transforms[-1].inner if transforms else policy.env_spec
         remembers = any(isinstance(transform, RL2Inputs) for transform in transforms)
-        self.state_size = max(policy.state_size + remembers * self.spec.action_space.flat_dim, 1)
+        acted, observed = (
+            self.spec.action_space.flat_dim,
+            policy.env_spec.observation_space.flat_dim,
+        )
+        self.step_sizes = [1, observed, acted, 1, 1] if hasattr(policy, 'observe') else []
+        self.sizes = [policy.state_size, remembers * acted, sum(self.step_sizes)]
 
     def signature(self, deterministic: bool) -> list[tf.TensorSpec]:
         space = self.spec.observation_space
-        shapes = {
-            'observation': space.shape if isinstance(space, spaces.Box) else (space.flat_dim,),
-            'reward': (),
-            'done': (),
-            'state': (self.state_size,),
-        }
-        if self.policy.head.noise_size and not deterministic:
-            shapes['noise'] = (self.policy.head.noise_size,)
+        observed = space.shape if isinstance(space, spaces.Box) else (space.flat_dim,)
+        shapes = {'observation': observed, 'reward': (), 'done': ()}
+        shapes['state'] = (max(sum(self.sizes), 1),)
+        if getattr(self.policy, 'use_next_obs', False):
+            shapes['next_observation'] = observed
+        if self.policy.noise_size and not deterministic:
+            shapes['noise'] = (self.policy.noise_size,)
         return [tf.TensorSpec(shape, tf.float32, name) for name, shape in shapes.items()]
 
-    def __call__(
-        self,
-        observation: tf.Tensor,
-        reward: tf.Tensor,
-        done: tf.Tensor,
-        state: tf.Tensor,
-        noise: Any = 0.0,
-    ) -> dict[str, tf.Tensor]:
-        policy, width = self.policy, self.policy.state_size
-        reward, done = tf.reshape(reward, [1]), tf.reshape(done, [1])
+    def __call__(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        policy, state = self.policy, inputs['state']
+        reward, done = tf.reshape(inputs['reward'], [1]), tf.reshape(inputs['done'], [1])
         if not self.keeps_memory:
             state, reward, done = (x * (1 - done) for x in (state, reward, done))
+        memory, previous = state[None, : self.sizes[0]], state[self.sizes[0] : sum(self.sizes[:2])]
 
-        flat = tf.reshape(observation, [-1])
-        for transform in reversed(self.transforms):
-            flat = transform.encode(flat, [state[width:], reward, done], keras.ops)
-            reward = reward * transform.reward_scale
-        parameters, memory = policy(flat[None], state[None, :width])
-        action = policy.head.sample(parameters, noise)[0]
+        flat, scaled = self._encode(inputs['observation'], previous, reward, done)
+        if self.step_sizes:
+            stored = tf.split(state[None, -self.sizes[2] :], self.step_sizes, 1)
+            seen, before, taken, followed, earlier = stored
+            following = inputs.get('next_observation', inputs['observation'])
+            following, _ = self._encode(following, previous, reward, done)
+            change = followed[0] * (scaled - earlier[0])
+            transition = Transitions(before, taken, scaled, following, change)
+            memory = policy.observe(memory, policy.transitions(transition), seen, done)
+        noise = inputs.get('noise', tf.zeros(policy.noise_size))
+        actions, memory = policy.step(flat, memory, noise[None])
 
-        space, parts = policy.env_spec.action_space, [memory[0]] if width else []
+        action, space = actions[0], policy.env_spec.action_space
         if isinstance(space, spaces.Box):
             action = tf.clip_by_value(action, space.low.ravel(), space.high.ravel())
+        parts = [memory[0]] if policy.state_size else []
+        step = (
+            [tf.ones(1), flat[0], action, seen[0] * (1 - done), scaled] if self.step_sizes else []
+        )
         for transform in self.transforms:
             parts += [action] if isinstance(transform, RL2Inputs) else []
             action = transform.decode(action, keras.ops)
@@ -105,4 +120,14 @@ class _Step:
             action = tf.reshape(action, space.shape)
         else:
             action = tf.argmax(action) + int(space.start)
-        return {'action': action, 'next_state': tf.concat(parts, 0) if parts else 0 * state}
+        return {'action': action, 'next_state': tf.concat(parts + step, 0) if parts else 0 * state}
+
+    def _encode(
+        self, observation: tf.Tensor, action: tf.Tensor, reward: tf.Tensor, done: tf.Tensor
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return an observation, [1, O], and the reward before it, [1], as the policy gets them."""
+        flat = tf.reshape(observation, [-1])
+        for transform in reversed(self.transforms):
+            flat = transform.encode(flat, [action, reward, done], keras.ops)
+            reward = reward * transform.reward_scale
+        return tf.cast(flat[None], tf.float32), reward

@@ -99,8 +99,7 @@ class Normalize(Transform):
         """Standardise a flat observation."""
         if not self.normalize_obs:
             return flat
-        moments: Moments = self.statistics['observation']
-        return xp.minimum(xp.maximum((flat - moments.mean) * moments.inverse_std, -CLIP), CLIP)
+        return standardize(flat, self.statistics['observation'], xp)
 
     def decode(self, flat: Any, xp: Any = np) -> Any:
         """Map a flat action to the env's own units."""
@@ -155,6 +154,11 @@ class NormalizedEnv(TransformedEnv):
 
 
 normalize = NormalizedEnv
+
+
+def standardize(flat: Any, moments: Moments, xp: Any = np) -> Any:
+    """Return flat observations in standard deviations from their mean, clipped."""
+    return xp.minimum(xp.maximum((flat - moments.mean) * moments.inverse_std, -CLIP), CLIP)
 
 
 def normalizers_of(env: Any) -> list[Normalize]:

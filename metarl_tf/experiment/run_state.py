@@ -82,7 +82,8 @@ class Run:
         live = self.sampler.probe()
         agent = {
             'transforms': [build(type(t), t.arguments) for t in live.transforms],
-            'keeps_memory': getattr(self.algo, 'episodes_per_trial', 1) > 1,
+            'keeps_memory': getattr(self.algo, 'episodes_per_trial', 1) > 1
+            or getattr(self.algo, 'keeps_memory', False),
             'max_episode_length': self.sampler.env_spec.max_episode_length,
             'interfering_wrapper': live.interfering_wrapper,
         }

@@ -32,20 +32,24 @@ class Descent:
         learning_rate: Any,
         weight_decay: float = 0.0,
     ) -> None:
-        self._variables = list(variables)
+        self.variables = list(variables)
         self.learning_rate = check_rate(f'{prefix}_lr', learning_rate)
         self.keras_optimizer = keras_optimizer(f'{prefix}_optimizer', optimizer, self.learning_rate)
         # Set even when it is zero, since AdamW has a decay of its own by default.
         decay = checks.number(f'{prefix}_weight_decay', weight_decay, low=0)
         self.keras_optimizer.weight_decay = decay or None
         self.keras_optimizer.exclude_from_weight_decay([v for v in variables if v.ndim < 2])
-        self.keras_optimizer.build(self._variables)
+        self.keras_optimizer.build(self.variables)
 
     def minimize(self, loss: Callable[[], tuple[tf.Tensor, dict[str, Any]]]) -> dict[str, Any]:
         """Take a step down a loss, and return the loss's own scalars with the `Loss`."""
-        (value, scalars), gradients = value_and_gradients(loss, self._variables)
-        self.keras_optimizer.apply(gradients, self._variables)
+        (value, scalars), gradients = value_and_gradients(loss, self.variables)
+        self.apply(gradients)
         return scalars | {'Loss': value}
+
+    def apply(self, gradients: Sequence[tf.Tensor]) -> None:
+        """Take a step, given a gradient for each variable."""
+        self.keras_optimizer.apply(gradients, self.variables)
 
 
 def check_rate(name: str, rate: Any) -> Any:

@@ -6,16 +6,20 @@ from metarl_tf.policies.bounded import (
     UniformRandomPolicy,
 )
 from metarl_tf.policies.categorical import CategoricalGRUPolicy, CategoricalMLPPolicy
+from metarl_tf.policies.context_conditioned import ContextConditionedPolicy
 from metarl_tf.policies.gaussian import GaussianGRUPolicy, GaussianMLPPolicy
 from metarl_tf.policies.policy import Policy
+from metarl_tf.policies.skill import SkillPolicy
 
 __all__ = [
     'CategoricalGRUPolicy',
     'CategoricalMLPPolicy',
+    'ContextConditionedPolicy',
     'ContinuousMLPPolicy',
     'GaussianGRUPolicy',
     'GaussianMLPPolicy',
     'Policy',
+    'SkillPolicy',
     'TanhGaussianMLPPolicy',
     'UniformRandomPolicy',
 ]

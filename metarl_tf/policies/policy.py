@@ -1,7 +1,7 @@
 """What all policies share."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import keras
 import numpy as np
@@ -34,7 +34,7 @@ class Policy(Model):
         statistics: What `normalize` has learned while this policy trained.
     """
 
-    saved = ('body', 'head', 'statistics')
+    saved: ClassVar[tuple[str, ...]] = ('body', 'head', 'statistics')
     body: Body
     head: Any
 
@@ -49,6 +49,11 @@ class Policy(Model):
     def state_size(self) -> int:
         """H, which is 0 for a policy with no memory."""
         return self.body.state_size
+
+    @property
+    def noise_size(self) -> int:
+        """The width of one step's noise."""
+        return self.head.noise_size
 
     def call(self, observations: tf.Tensor, state: Any = None) -> tuple[Parameters, tf.Tensor]:
         """Return the distribution's parameters and the last state.
@@ -66,10 +71,15 @@ class Policy(Model):
         """Return the actions' TensorFlow Probability distribution. Arguments are as for `call`."""
         return self.head.distribution(self(observations, state)[0])
 
+    def step(self, observations: tf.Tensor, state: Any, noise: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """Do the actor's `step` in TensorFlow, and return flat actions and the next state."""
+        parameters, state = self(observations, state)
+        return self.head.sample(parameters, noise), state
+
     def actor(self) -> Actor:
         """Return the acting half, with a copy of the present built-in weights."""
         head = self.head.to_numpy(self.env_spec.action_space)
-        return NetworkActor(self.body.to_numpy(), head, self.state_size, self.head.noise_size)
+        return NetworkActor(self.body.to_numpy(), head, self.state_size, self.noise_size)
 
     def reset(self, do_resets: Sequence[bool] | None = None) -> None:
         """Clear the memory that `get_action` and `get_actions` keep, for all envs or for some."""
@@ -87,10 +97,9 @@ class Policy(Model):
     def get_actions(self, observations: Any) -> tuple[np.ndarray, Parameters]:
         """Sample an action for each of B envs. For speed, use a sampler or `load_agent`."""
         inputs = spaces.network_input(self.env_spec.observation_space, observations)
-        if inputs.shape[1] != self.body.input_size:
+        if inputs.shape[1] != (width := self.env_spec.observation_space.flat_dim):
             raise ValueError(
-                f'The policy takes observations of {self.body.input_size} numbers, '
-                f'but got {inputs.shape[1]}.'
+                f'The policy takes observations of {width} numbers, but got {inputs.shape[1]}.'
             )
         actor, by_hand = self.actor(), self._by_hand
         if by_hand.state is None or not self.state_size:
@@ -183,4 +192,6 @@ class Policy(Model):
 class _ByHand:
     """The memory behind `get_action`, kept where Keras does not track it."""
 
-    state: np.ndarray | None = None
+    state: Any = None
+    context: list[np.ndarray]
+    reward: Any

@@ -60,8 +60,8 @@ class PathBuffer(Saveable):
         self._ring = Ring(self.capacity)
         self.unfinished: dict[int, int] = {}
 
-    def add_episode_batch(self, episodes: EpisodeBatch) -> None:
-        """Add sampled episodes, or fragments of them, as `transitions_of` describes."""
+    def add_episode_batch(self, episodes: EpisodeBatch, **more: np.ndarray) -> None:
+        """Add episodes or fragments, as `transitions_of` describes, with any more columns."""
         infos, first_rows = episodes.episode_infos, self._ring.stop + episodes.starts
         unfinished, last = dict(self.unfinished), np.zeros(len(episodes.rewards), bool)
         last[episodes.ends] = infos.get('finished', True)
@@ -72,7 +72,11 @@ class PathBuffer(Saveable):
                 first_rows[i] = first_row if continues[i] else first_rows[i]
                 if episodes.step_types[episodes.ends[i]] < StepType.TERMINAL:
                     unfinished[slot] = int(first_rows[i])
-        self._append(transitions_of(episodes), np.repeat(first_rows, episodes.lengths), last)
+        self._append(
+            _as_columns(transitions_of(episodes) | more),
+            np.repeat(first_rows, episodes.lengths),
+            last,
+        )
         self.unfinished = unfinished
 
     def add_path(self, path: Mapping[str, Any]) -> None:
@@ -144,7 +148,7 @@ def _as_columns(path: Mapping[str, Any]) -> Arrays:
             raise ValueError(f'{name!r} cannot be the name of a column.')
         if array.dtype.kind not in 'biuf' or not array.ndim:
             raise TypeError(f'{name} must be an array of numbers, but got {values!r}.')
-        columns[name] = array.astype(np.float32) if array.dtype.kind == 'f' else array
+        columns[name] = array.astype(np.float32, copy=False) if array.dtype.kind == 'f' else array
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) != 1 or 0 in lengths.values():
         raise ValueError(f'A path needs arrays of one length, above 0, but got {lengths}.')

@@ -5,6 +5,7 @@ from metarl_tf.sampler.fragments import FragmentWorker
 from metarl_tf.sampler.local import LocalSampler
 from metarl_tf.sampler.meta_evaluator import MetaEvaluator
 from metarl_tf.sampler.meta_test_result import MetaTestResult
+from metarl_tf.sampler.pearl_worker import PEARLWorker
 from metarl_tf.sampler.task_sampler import (
     ConstructEnvsSampler,
     EnvPoolSampler,
@@ -25,6 +26,7 @@ __all__ = [
     'LocalSampler',
     'MetaEvaluator',
     'MetaTestResult',
+    'PEARLWorker',
     'RL2Worker',
     'SetTaskSampler',
     'TaskSampler',

@@ -96,6 +96,14 @@ class EnvPool:
                 entry.env.close()
 
 
+def look_at(update: EnvUpdate) -> LiveEnv:
+    """Return a task's env for its spec and wrappers. If it had to be built, it is closed again."""
+    pool = EnvPool()
+    (live,) = pool.lease([update])
+    pool.close()
+    return live
+
+
 def copy_env(env: gymnasium.Env) -> gymnasium.Env:
     """Return a deep copy. Unlike Gymnasium's own, it keeps a MuJoCo env's task and model edits."""
     core, memo = env.unwrapped, {}

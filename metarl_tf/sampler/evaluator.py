@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 import gymnasium
+import numpy as np
 
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.envs.transform import describe_transforms
@@ -67,10 +68,10 @@ class Evaluator:
                 'in the same way.'
             )
 
-    def episodes(self) -> EpisodeBatch:
-        """Run the policy as it is now."""
+    def episodes(self, states: np.ndarray | None = None) -> EpisodeBatch:
+        """Run the policy as it is now. `states` is as for `LocalSampler.obtain_samples`."""
         set_state(self._sampler, self._unused)
-        return self._sampler.obtain_samples()
+        return self._sampler.obtain_samples(states=states)
 
     def close(self) -> None:
         """Close the envs that it built. It builds them again if it is used again."""

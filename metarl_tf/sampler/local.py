@@ -110,6 +110,8 @@ class LocalSampler(Saveable):
         num_samples: int | None = None,
         agent_update: Any = None,
         env_update: Any = None,
+        *,
+        states: np.ndarray | None = None,
     ) -> EpisodeBatch:
         """Collect a batch, in slot order.
 
@@ -119,6 +121,8 @@ class LocalSampler(Saveable):
                 many with `FragmentWorker`. By default, each slot does one episode or trial.
             agent_update: A policy or its parameter values. By default the policy is used as it is.
             env_update: Replaces `envs`.
+            states: [n, H], which the slots take in turn as the actor's state at each trial's start.
+                By default it is blank.
         """
         checks.optional_count('batch_size', num_samples, checks.MAX_BATCH_STEPS)
         self.worker.update_agent(agent_update)
@@ -126,7 +130,7 @@ class LocalSampler(Saveable):
             self.envs, self._updates = env_update, as_updates(env_update)
             self.trials[list(self.flights)] += 1
             self.flights = {}
-        jobs = self._jobs(num_samples)
+        jobs = self._jobs(num_samples, states)
         # For envs that draw from the global generators.
         with seeding.seeded_globals(seeding.derive(self.seed, 'rollout', self.total_env_steps)):
             batch, trials, flights = self.worker.collect(jobs)
@@ -150,7 +154,7 @@ class LocalSampler(Saveable):
         self.worker.update_agent(agent)
         self.n_envs = _agreed('n_envs', getattr(self.worker, 'n_envs', None), self.n_envs)
 
-    def _jobs(self, num_samples: int | None) -> list[Job]:
+    def _jobs(self, num_samples: int | None, states: np.ndarray | None) -> list[Job]:
         unit, updates = self.worker.unit, self._updates
         longest = (self.env_spec.max_episode_length or 0) * (unit.episodes + unit.test_episodes)
         if self.n_envs is None and not isinstance(self.envs, list | tuple):
@@ -177,6 +181,7 @@ class LocalSampler(Saveable):
                 trial,
                 max(steps + (slot < extra), 1),
                 self.flights.get(slot),
+                None if states is None else states[slot % len(states)],
             )
             for slot, trial in enumerate(self.trials[:n_slots].tolist())
         ]

@@ -133,6 +133,13 @@ class MetaEvaluator(Saveable):
         return sampler
 
 
+def check_meta_evaluator(evaluator: Any) -> MetaEvaluator | None:
+    """Return `evaluator` if it is None or a `MetaEvaluator`."""
+    if not isinstance(evaluator, MetaEvaluator | None):
+        raise TypeError(f'meta_evaluator must be a MetaEvaluator, but got {evaluator!r}.')
+    return evaluator
+
+
 def log_by_episode(returns: np.ndarray, successes: np.ndarray | None, prefix: str) -> None:
     """Record the means of [trials, episodes] results, for each place in the trial from 1."""
     for i, mean in enumerate(returns.mean(axis=0).tolist()):

@@ -55,9 +55,10 @@ class MetaTestResult:
 
     @property
     def latents(self) -> np.ndarray:
-        """[M, H]: the actor's state after exploring each task."""
+        """[M, H]: what exploring each task left in the actor: PEARL's latent, or else its state."""
         first_tests = self.episodes.starts[self.n_exploration_eps :: self.returns.shape[1]]
-        return self.episodes.agent_infos['state'][first_tests]
+        infos = self.episodes.agent_infos
+        return infos['latent' if 'latent' in infos else 'state'][first_tests]
 
     def __repr__(self) -> str:
         lines = [f'Mean of {len(self.tasks)} tasks, with its standard error:']

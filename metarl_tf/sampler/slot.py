@@ -10,7 +10,7 @@ import numpy as np
 
 from metarl_tf import infos, seeding, spaces
 from metarl_tf.batches import StepType
-from metarl_tf.protocols import Actor
+from metarl_tf.protocols import Actor, Transitions
 from metarl_tf.sampler.env_pool import LiveEnv
 from metarl_tf.sampler.env_update import EnvUpdate
 
@@ -46,6 +46,7 @@ class Job:
         trial: The number of the trial to start, or of the one in flight.
         steps: Trials are started until this many steps have been taken.
         flight: The episode that the slot's last fragment left unfinished.
+        state: The actor's state at a trial's start, if it is not blank.
     """
 
     slot: int
@@ -54,6 +55,7 @@ class Job:
     trial: int = 0
     steps: int = 1
     flight: dict[str, Any] | None = None
+    state: np.ndarray | None = None
 
 
 @dataclass
@@ -93,6 +95,8 @@ class Slot:
         self.trial = job.trial
         self.elapsed: int | None = None
         self.running = False
+        self._observer: Any = actor if hasattr(actor, 'observe') and unit.keep_memory else None
+        self._actions: list[np.ndarray] = []
 
     def start(self, job: Job) -> None:
         """Begin a job, carrying on with the episode in flight if there is one."""
@@ -105,6 +109,8 @@ class Slot:
         log, normalizer = self.log, self.live.reward_normalizer
         log.observations.append(self.observation)
         log.raw_observations.append(self.raw_observation)
+        if self._observer is not None:
+            self._actions.append(action.flatten())
         observation, reward, terminated, truncated, info = self.live.env.step(action)
         self.elapsed = elapsed = (self.elapsed or 0) + 1
         reward = float(reward)
@@ -174,7 +180,8 @@ class Slot:
         if episode >= unit.episodes:
             self.noise = self.actor.noise(None)
         if blank:
-            self.state = np.zeros(self.actor.state_size, np.float32)
+            given = self.job.state
+            self.state = np.zeros(self.actor.state_size, np.float32) if given is None else given
         elif episode == unit.episodes:
             self._adapted = self.state, [transform.memory for transform in live.transforms]
         elif episode > unit.episodes:
@@ -182,7 +189,7 @@ class Slot:
             for transform, memory in zip(live.transforms, memories, strict=True):
                 transform.memory = memory
 
-        self.elapsed = 0
+        self.elapsed, self._actions = 0, []
         options = {'options': {'new_trial': True}} if blank and live.has_rl2_inputs else {}
         observation, _ = live.env.reset(seed=self._seeds[episode], **options)
         self._observe(observation)
@@ -222,9 +229,21 @@ class Slot:
             }
         )
 
+    def _show_episode(self) -> None:
+        """Let an `ObservingActor` learn from the episode that has just ended."""
+        log, length = self.log, len(self._actions)
+        seen = [*log.observations[-length:], self.observation]
+        inputs = spaces.network_input(self.live.spec.observation_space, seen)
+        actions, rewards = (np.array(x, np.float32) for x in (self._actions, log.rewards[-length:]))
+        changes = np.diff(rewards, prepend=rewards[:1])
+        steps = Transitions(inputs[:-1], actions, rewards, inputs[1:], changes)
+        self.state = self._observer.end_episode(self._observer.observe(self.state, steps))
+
     def _end_episode(self) -> None:
         self._end_segment()
         if self._episode + 1 < len(self._seeds):
+            if self._observer is not None and self._episode < self.unit.episodes:
+                self._show_episode()
             self._episode += 1
             self._start_episode()
             return

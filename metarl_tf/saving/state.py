@@ -41,6 +41,10 @@ class Saveable:
         arguments = vars(self)['_call'].arguments
         arguments.update({name: effective[name] for name in effective if name in arguments})
 
+    def forget(self, name: str) -> None:
+        """Drop a remembered argument of a parent class, which the subclass makes itself."""
+        vars(self)['_call'].arguments.pop(name, None)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (type(self), self.arguments), (get_state(self),)
 

@@ -1,0 +1,145 @@
+"""Diversity is all you need (Eysenbach et al. 2018): skills that are learned with no rewards.
+
+Each episode takes a skill at random. A discriminator learns to tell the skill from the state, and
+SAC is paid for making that easy. As in the paper's code, a reward is that of the discriminator as
+it is at the update, not as it was when the step was taken.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from dowel import tabular
+
+from metarl_tf import checks, spaces
+from metarl_tf.algos.replay import named
+from metarl_tf.algos.sac import SAC
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.embeddings import MLPEncoder
+from metarl_tf.metrics import outcomes
+from metarl_tf.networks.mlp import layer_sizes
+from metarl_tf.ops.loops import Scalars
+from metarl_tf.optimizers.descent import Descent
+from metarl_tf.optimizers.first_order import Rows
+from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
+from metarl_tf.policies.conditioned import augment, check_latent_dim
+from metarl_tf.saving import trainable_variables
+from metarl_tf.specs import EnvSpec, as_env_spec
+
+_PAPERS_ALPHA = 0.1
+
+
+class DIAYN(SAC):
+    """SAC on [observation, skill], with the reward log q(skill | next observation) - log p(skill).
+
+    The env's own rewards are logged, and never learned from.
+
+    Args:
+        env_spec: An `EnvSpec` or an env, with a float Box of actions.
+        skills_num: The number of skills.
+        inner_policy: A `TanhGaussianMLPPolicy`. It and any `qf` and `qf2` are built on the spec
+            from `augment_env_spec`. By default they have two layers of 128.
+        observation_indices: The entries of the flat observation that the discriminator sees, and so
+            those in which the skills differ. By default, all.
+        discriminator_hidden_sizes: The widths of its hidden layers.
+        discriminator_lr: Its learning rate, with Adam.
+        num_evaluation_episodes: By default one for each skill. They take the skills in turn.
+        **kwargs: The keyword arguments of `SAC`. Unless one of them is about alpha, it is fixed at
+            0.1. There are no `start_steps`, since every step needs a skill.
+    """
+
+    saved = (*SAC.saved, 'discriminator_descent')
+    keeps_memory = True
+    policy: SkillPolicy
+
+    def __init__(
+        self,
+        env_spec: Any,
+        skills_num: int,
+        inner_policy: TanhGaussianMLPPolicy | None = None,
+        *,
+        observation_indices: Sequence[int] | None = None,
+        discriminator_hidden_sizes: Sequence[int] = (64, 64),
+        discriminator_lr: Any = 1e-3,
+        num_evaluation_episodes: int | None = None,
+        **kwargs: Any,
+    ) -> None:
+        spec = as_env_spec(env_spec)
+        self.skills_num = checks.count('skills_num', check_latent_dim(skills_num, 'skills_num'), 2)
+        if inner_policy is None:
+            inner_policy = TanhGaussianMLPPolicy(augment(spec, skills_num), hidden_sizes=(128, 128))
+        indices = _indices(observation_indices, spec.observation_space.flat_dim)
+        sizes = layer_sizes('discriminator_hidden_sizes', discriminator_hidden_sizes)
+        policy = SkillPolicy(
+            spec, inner_policy, MLPEncoder(len(indices), skills_num, sizes), indices
+        )
+        if kwargs.setdefault('start_steps', 0) or kwargs.get('uniform_random_policy'):
+            raise ValueError('DIAYN takes no random start_steps, since every step needs a skill.')
+        if not kwargs.keys() & {'fixed_alpha', 'target_entropy', 'initial_log_entropy'}:
+            kwargs['fixed_alpha'] = _PAPERS_ALPHA
+        episodes = skills_num if num_evaluation_episodes is None else num_evaluation_episodes
+        super().__init__(spec, policy, num_evaluation_episodes=episodes, **kwargs)
+        self.record(inner_policy=inner_policy, observation_indices=indices)
+        self.forget('policy')
+        self.discriminator_descent = Descent(
+            'discriminator',
+            trainable_variables(policy.discriminator),
+            'adam',
+            discriminator_lr,
+        )
+
+    @staticmethod
+    def augment_env_spec(env_spec: Any, skills_num: int) -> EnvSpec:
+        """Return the spec of the networks that take an observation and a skill."""
+        return augment(env_spec, skills_num)
+
+    def _network(self) -> Policy:
+        return self.policy.inner
+
+    def _store(self, batch: EpisodeBatch) -> None:
+        skills = batch.agent_infos['skill'].astype(np.int16)
+        self.replay_buffer.add_episode_batch(batch, skills=skills)
+
+    def _evaluation_states(self) -> np.ndarray:
+        return np.eye(self.skills_num, dtype=np.float32)
+
+    def _log_evaluation(self, epoch: int, episodes: EpisodeBatch) -> None:
+        super()._log_evaluation(epoch, episodes)
+        ends = outcomes(episodes).index
+        if len(ends):
+            space = self.env_spec.observation_space
+            logits = self.policy.logits(
+                spaces.network_input(space, episodes.last_observations[ends])
+            )
+            right = np.argmax(logits, 1) == episodes.agent_infos['skill'][episodes.ends[ends]]
+            tabular.record('Evaluation/DiscriminatorAccuracy', float(right.mean()))
+
+    def _update(self, rows: Rows) -> Scalars:
+        skills = tf.one_hot(tf.cast(rows['skills'], tf.int32), self.skills_num)
+        log_probs = tf.nn.log_softmax(self.policy.logits(rows['next_observations']))
+        rewards = tf.reduce_sum(skills * log_probs, -1) + math.log(self.skills_num)
+
+        def cross_entropy() -> tuple[tf.Tensor, Scalars]:
+            logits = self.policy.logits(rows['next_observations'])
+            chosen = tf.one_hot(tf.argmax(logits, -1), self.skills_num)
+            accuracy = tf.reduce_mean(tf.reduce_sum(chosen * skills, -1))
+            loss = -tf.reduce_mean(tf.reduce_sum(skills * tf.nn.log_softmax(logits), -1))
+            return loss, {'Accuracy': accuracy, 'AverageReward': tf.reduce_mean(rewards)}
+
+        discriminator = self.discriminator_descent.minimize(cross_entropy)
+        seen = {k: tf.concat([rows[k], skills], -1) for k in ('observations', 'next_observations')}
+        return super()._update(rows | seen | {'rewards': rewards}) | named(
+            'Discriminator', discriminator
+        )
+
+
+def _indices(given: Sequence[int] | None, width: int) -> list[int]:
+    if given is None:
+        return list(range(width))
+    if not isinstance(given, Sequence | np.ndarray) or not len(given):
+        raise TypeError(f'observation_indices must be a list of integers, but got {given!r}.')
+    return [
+        checks.count('Each of observation_indices', i, -width, width - 1) % width for i in given
+    ]

@@ -1,0 +1,385 @@
+"""PEARL (Rakelly et al. 2019): off-policy meta-learning on a belief about the task.
+
+Unlike in the paper's code, tasks are collected side by side, and every episode of a posterior
+collection is drawn from the posterior, the first included. `pearl_learner` has the losses.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from dowel import tabular
+
+from metarl_tf import checks, seeding, spaces
+from metarl_tf.algos.algorithm import Algorithm
+from metarl_tf.algos.off_policy import MAX_MINIBATCH
+from metarl_tf.algos.pearl_learner import Learner, value_spec
+from metarl_tf.algos.replay import Feed, Updates
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.embeddings import MLPEncoder
+from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.metrics import log_episodes, log_performance
+from metarl_tf.ops.beliefs import encoding_size
+from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
+from metarl_tf.policies.conditioned import augment, check_fits, check_inner
+from metarl_tf.policies.context_layout import ContextLayout
+from metarl_tf.protocols import TrainerServices, Transitions
+from metarl_tf.q_functions import ContinuousMLPQFunction
+from metarl_tf.replay_buffer import PathBuffer
+from metarl_tf.replay_buffer.memory import check_room
+from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
+from metarl_tf.replay_buffer.task_buffers import sample_by_task
+from metarl_tf.sampler import FixedTaskSampler, LocalSampler, MetaEvaluator, PEARLWorker
+from metarl_tf.sampler.env_pool import look_at
+from metarl_tf.sampler.meta_evaluator import check_meta_evaluator
+from metarl_tf.sampler.task_sampler import check_task_sampler
+from metarl_tf.saving.chunks import Arrays
+from metarl_tf.specs import EnvSpec, as_env_spec, smallest_limit
+
+
+class PEARL(Algorithm):
+    """An encoder infers a latent from a task's transitions, and SAC acts and learns on it.
+
+    An epoch collects episodes on some tasks, and then makes `num_steps_per_epoch` updates. Each
+    count of env steps is for one task, and is rounded up to whole episodes.
+
+    Args:
+        env: The training tasks: what a task sampler's `sample` returned, a list of envs, or a
+            `FixedTaskSampler`.
+        inner_policy: A `TanhGaussianMLPPolicy` on the spec from `augment_env_spec`. By default it
+            has two layers of 128.
+        qf: A `ContinuousMLPQFunction` on the same spec. By default it has the policy's sizes.
+        vf: Another, on the spec from `get_env_spec(..., 'vf')`. By default it has those of `qf`.
+        sampler: A sampler of your own making. By default the trainer builds one.
+        qf2: The twin of `qf`. By default it is built in the same way.
+        num_train_tasks: Train on the first this many of `env`. By default, all.
+        latent_dim: The width of the latent.
+        encoder_hidden_sizes: The widths of the encoder's hidden layers.
+        policy_class: `ContextConditionedPolicy` or a subclass.
+        encoder_class: `MLPEncoder` or a subclass.
+        use_information_bottleneck: Make the latent a Gaussian belief. If false it is the mean of
+            the transitions' encodings, with no noise to explore by.
+        kl_lambda: The weight of the beliefs' KL divergences from the prior, which are summed over
+            the meta-batch. By default 0.1.
+        use_next_obs_in_context: Show the encoder the next observation. Tasks that differ in their
+            dynamics need this.
+        use_reward_change_in_context: Show it how the reward has changed since the step before,
+            as the paper does not. Under a dense reward that tells which way the goal lies.
+        num_initial_steps: Env steps on every task before the first update, from the prior.
+        num_tasks_sample: The tasks that an epoch collects on. Their context buffers start afresh.
+        num_steps_prior: Env steps with latents from the prior.
+        num_steps_posterior: Env steps with latents from the posterior.
+        num_extra_rl_steps_posterior: More of those, which are kept out of the context buffer.
+        update_post_train: A posterior is inferred anew after this many full episodes' steps.
+        replay_buffer_size: The capacity of each task's buffers.
+        num_steps_per_epoch: The updates of an epoch.
+        meta_batch_size: The tasks of an update, drawn with replacement.
+        batch_size: The transitions of each that the actor and the critics learn from.
+        embedding_batch_size: The transitions of each that its posterior is inferred from.
+        embedding_mini_batch_size: If given, it must be the same.
+        discount: The discount factor.
+        reward_scale: A factor for the rewards. The entropy has a weight of 1, so this sets how
+            random the policy is.
+        soft_target_tau: The share of the way that the target value network moves at each update.
+        optimizer_class: A Keras optimiser's class or name.
+        policy_lr: A learning rate, or a Keras schedule, which counts updates.
+        qf_lr: The same for the critics.
+        vf_lr: The same for the value network.
+        context_lr: The same for the encoder.
+        policy_mean_reg_coeff: The weight of a penalty on the square of the Gaussian's mean.
+        policy_std_reg_coeff: The same for the log of its deviation.
+        policy_pre_activation_coeff: The same for its samples, before the tanh.
+        max_episode_length: A time limit. The env's applies instead if it is smaller.
+        meta_evaluator: Measures adaptation to test tasks while training.
+        test_env_sampler: Builds one on these tasks instead, with two exploration episodes.
+        num_test_tasks: How many of those to draw. By default, all of a finite set.
+        n_epochs_per_eval: It evaluates after every this many epochs.
+
+    Attributes:
+        replay_buffers: For each task, all that was collected on it.
+        context_buffers: For each task, what its posterior is inferred from.
+    """
+
+    saved = ('learner', 'replay_buffers', 'context_buffers')
+    worker_class = PEARLWorker
+    episodes_per_trial = 3
+    policy: ContextConditionedPolicy
+
+    def __init__(
+        self,
+        env: Any,
+        inner_policy: TanhGaussianMLPPolicy | None = None,
+        qf: ContinuousMLPQFunction | None = None,
+        vf: ContinuousMLPQFunction | None = None,
+        sampler: LocalSampler | None = None,
+        *,
+        qf2: ContinuousMLPQFunction | None = None,
+        num_train_tasks: int | None = None,
+        latent_dim: int = 5,
+        encoder_hidden_sizes: Sequence[int] = (64, 64),
+        policy_class: type[ContextConditionedPolicy] = ContextConditionedPolicy,
+        encoder_class: type[MLPEncoder] = MLPEncoder,
+        use_information_bottleneck: bool = True,
+        kl_lambda: float | None = None,
+        use_next_obs_in_context: bool = False,
+        use_reward_change_in_context: bool = False,
+        num_initial_steps: int = 100,
+        num_tasks_sample: int = 10,
+        num_steps_prior: int = 100,
+        num_steps_posterior: int = 0,
+        num_extra_rl_steps_posterior: int = 100,
+        update_post_train: int = 1,
+        replay_buffer_size: int = 1_000_000,
+        num_steps_per_epoch: int = 500,
+        meta_batch_size: int = 16,
+        batch_size: int = 16,
+        embedding_batch_size: int = 32,
+        embedding_mini_batch_size: int | None = None,
+        discount: float = 0.95,
+        reward_scale: float = 10.0,
+        soft_target_tau: float = 0.005,
+        optimizer_class: Any = 'adam',
+        policy_lr: Any = 1e-3,
+        qf_lr: Any = 1e-3,
+        vf_lr: Any = 1e-3,
+        context_lr: Any = 1e-3,
+        policy_mean_reg_coeff: float = 1e-3,
+        policy_std_reg_coeff: float = 1e-3,
+        policy_pre_activation_coeff: float = 0.0,
+        max_episode_length: int | None = None,
+        meta_evaluator: MetaEvaluator | None = None,
+        test_env_sampler: Any = None,
+        num_test_tasks: int | None = None,
+        n_epochs_per_eval: int = 1,
+    ) -> None:
+        self.task_sampler, self.sampler = _training_tasks(env, num_train_tasks), sampler
+        live = look_at(self.task_sampler.updates[0])
+        self.env_spec, self._task_wrappers = live.spec, describe_transforms(live.transforms)
+        self.max_episode_length = smallest_limit(max_episode_length)
+        self.meta_evaluator = _meta_evaluator(meta_evaluator, test_env_sampler, num_test_tasks)
+        self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
+
+        if inner_policy is None:
+            inner_policy = TanhGaussianMLPPolicy(
+                augment(live.spec, latent_dim), hidden_sizes=(128, 128)
+            )
+        check_inner('inner_policy', inner_policy)
+        check_fits('inner_policy', inner_policy.env_spec, live.spec, latent_dim)
+        flags = bool(use_next_obs_in_context), bool(use_reward_change_in_context)
+        encoder = encoder_class(
+            ContextLayout(live.spec, *flags).width,
+            encoding_size(latent_dim, use_information_bottleneck),
+            encoder_hidden_sizes,
+        )
+        self.policy = policy_class(
+            latent_dim,
+            encoder,
+            inner_policy,
+            use_information_bottleneck,
+            use_next_obs=flags[0],
+            use_reward_change=flags[1],
+            env_spec=live.spec,
+        )
+        if kl_lambda and not use_information_bottleneck:
+            raise ValueError('kl_lambda has no effect with use_information_bottleneck=False.')
+        self.learner = learner = Learner(
+            self.policy,
+            qf,
+            qf2,
+            vf,
+            optimizer_class=optimizer_class,
+            rates={'policy': policy_lr, 'qf': qf_lr, 'vf': vf_lr, 'context': context_lr},
+            regularizers={
+                'policy_mean_reg_coeff': policy_mean_reg_coeff,
+                'policy_std_reg_coeff': policy_std_reg_coeff,
+                'policy_pre_activation_coeff': policy_pre_activation_coeff,
+            },
+            discount=discount,
+            reward_scale=reward_scale,
+            soft_target_tau=soft_target_tau,
+            kl_lambda=0.1 * use_information_bottleneck if kl_lambda is None else kl_lambda,
+        )
+        self.discount = learner.discount
+        self.record(env=self.task_sampler, inner_policy=inner_policy, sampler=None)
+        self.record(qf=learner.qf, qf2=learner.qf2, vf=learner.vf, kl_lambda=learner.kl_lambda)
+        self.record(meta_evaluator=self.meta_evaluator, test_env_sampler=None, num_test_tasks=None)
+
+        def steps(name: str, value: int, minimum: int = 0) -> int:
+            return checks.count(name, value, minimum, checks.MAX_BATCH_STEPS)
+
+        self.num_initial_steps = steps('num_initial_steps', num_initial_steps, 1)
+        self.num_steps_prior = steps('num_steps_prior', num_steps_prior)
+        self.num_steps_posterior = steps('num_steps_posterior', num_steps_posterior)
+        self.num_extra_steps = steps('num_extra_rl_steps_posterior', num_extra_rl_steps_posterior)
+        if not num_steps_prior + num_steps_posterior:
+            raise ValueError('The context needs num_steps_prior or num_steps_posterior above 0.')
+        self.num_tasks_sample = checks.count(
+            'num_tasks_sample', num_tasks_sample, 1, checks.MAX_TASKS
+        )
+        self.update_post_train = checks.count('update_post_train', update_post_train)
+        capacity = checks.count('replay_buffer_size', replay_buffer_size)
+        self.replay_buffers = [PathBuffer(capacity) for _ in self.task_sampler.updates]
+        self.context_buffers = [PathBuffer(capacity) for _ in self.task_sampler.updates]
+        self.worker_args = {'accum_context': False}
+
+        self.num_steps_per_epoch = checks.count('num_steps_per_epoch', num_steps_per_epoch)
+        self.meta_batch_size = checks.count('meta_batch_size', meta_batch_size, 1, MAX_MINIBATCH)
+        most = MAX_MINIBATCH // meta_batch_size
+        self.batch_size = checks.count('batch_size', batch_size, 1, most)
+        self.context_size = checks.count('embedding_batch_size', embedding_batch_size, 1, most)
+        if embedding_mini_batch_size not in (None, embedding_batch_size):
+            raise ValueError(
+                f'embedding_mini_batch_size is {embedding_mini_batch_size}, but must equal '
+                f'embedding_batch_size, {embedding_batch_size}: it is for recurrent encoders.'
+            )
+        critics = [learner.qf, learner.qf2, learner.vf]
+        xla = inner_policy.body.is_builtin and all(critic.trunk is None for critic in critics)
+        self.updates = Updates(learner.step, [self.policy, *critics], xla)
+
+    @staticmethod
+    def augment_env_spec(env_spec: Any, latent_dim: int) -> EnvSpec:
+        """Return the spec of `inner_policy` and `qf`, which take an observation and a latent."""
+        return augment(env_spec, latent_dim)
+
+    @staticmethod
+    def get_env_spec(env_spec: Any, latent_dim: int, module: str) -> EnvSpec:
+        """Return the spec of 'vf', or one whose widths are the inputs and outputs of 'encoder'."""
+        if checks.choice('module', module, ('vf', 'encoder')) == 'vf':
+            return value_spec(env_spec, latent_dim)
+        sizes = ContextLayout(as_env_spec(env_spec), False, False).width, 2 * latent_dim
+        return EnvSpec(*(spaces.Box(-np.inf, np.inf, (size,)) for size in sizes))
+
+    def setup(self, sampler: LocalSampler) -> None:
+        """Meet the sampler, and refuse an env that is wrapped otherwise than the tasks."""
+        if sampler.n_envs is not None:
+            raise ValueError(
+                'PEARL has one env for each task, so give num_tasks_sample, not n_envs.'
+            )
+        if (given := describe_transforms(sampler.probe().transforms)) != self._task_wrappers:
+            raise ValueError(
+                f'setup got an env wrapped in [{given}], but the tasks are wrapped in '
+                f'[{self._task_wrappers}].'
+            )
+        super().setup(sampler)
+        self._feed = Feed(sampler)
+
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
+        """Refuse a second `batch_size`, and a run whose transitions would not fit in memory."""
+        if batch_size not in (None, self.batch_size):
+            raise ValueError(
+                f"train got batch_size={batch_size}, but PEARL's own is {self.batch_size}, and its "
+                'num_steps arguments set how much it samples. Leave it out.'
+            )
+        buffers = self.replay_buffers
+        each = self.num_steps_prior + self.num_steps_posterior + self.num_extra_steps
+        initial = 2 * self.num_initial_steps * sum(not len(buffer) for buffer in buffers)
+        room = sum(buffer.capacity - len(buffer) for buffer in buffers + self.context_buffers)
+        check_room(
+            min(initial + n_epochs * self.num_tasks_sample * each, room),
+            self._feed.transition_bytes + BOOKKEEPING_BYTES,
+            'Lower replay_buffer_size, or train for fewer steps.',
+        )
+
+    def train(self, trainer: TrainerServices) -> None:
+        """Collect on some tasks, update on all, and evaluate when that is due."""
+        for epoch in trainer.step_epochs():
+            rng = seeding.generator(trainer.seed, 'PEARL', epoch)
+            unseen = np.flatnonzero([not len(buffer) for buffer in self.replay_buffers])
+            for start in range(0, len(unseen), self.num_tasks_sample):
+                tasks = unseen[start : start + self.num_tasks_sample]
+                self._collect(trainer, tasks, self.num_initial_steps)
+            self._collect_epoch(trainer, rng)
+            self._learn(rng)
+            tabular.record('ReplayBuffer/Size', sum(map(len, self.replay_buffers)))
+            self.meta_test(trainer, epoch)
+
+    def _collect_epoch(self, trainer: TrainerServices, rng: np.random.Generator) -> None:
+        tasks = np.resize(rng.permutation(len(self.replay_buffers)), self.num_tasks_sample)
+        for task in tasks:
+            self.context_buffers[task].clear()
+        prior = self._collect(trainer, tasks, self.num_steps_prior)
+        posterior = self._collect(trainer, tasks, self.num_steps_posterior, rng)
+        posterior += self._collect(trainer, tasks, self.num_extra_steps, rng, as_context=False)
+        if prior:
+            episodes = EpisodeBatch.concatenate(*prior)
+            log_performance(trainer.step_itr, episodes, self.discount, 'Prior')
+        log_episodes(trainer.step_itr, EpisodeBatch.concatenate(*posterior or prior), self.discount)
+
+    def _collect(
+        self,
+        trainer: TrainerServices,
+        tasks: np.ndarray,
+        steps: int,
+        rng: np.random.Generator | None = None,
+        as_context: bool = True,
+    ) -> list[EpisodeBatch]:
+        """Sample and store steps of each task: from the posterior with `rng`, else the prior."""
+        batches, taken = [], np.zeros(len(tasks), int)
+        between = steps if rng is None else self.update_post_train * (self.max_episode_length or 1)
+        while len(behind := np.flatnonzero(taken < steps)):
+            chosen = tasks[behind]
+            states = np.zeros((len(chosen), self.policy.state_size), np.float32)
+            if rng is not None and all(len(self.context_buffers[task]) for task in chosen):
+                states = self.policy.states_after(self._context(chosen, rng))
+            quota = min(between, steps - int(taken[behind].max()))
+            envs = [self.task_sampler.updates[task] for task in chosen]
+            batch = self._feed.obtain(trainer, quota * len(chosen), env_update=envs, states=states)
+            for slot, task in enumerate(chosen):
+                episodes = batch.select(batch.episode_infos['slot'] == slot)
+                taken[behind[slot]] += len(episodes.rewards)
+                self.replay_buffers[task].add_episode_batch(episodes)
+                if as_context:
+                    changes = np.diff(episodes.raw_rewards, prepend=0)
+                    changes[episodes.starts] = 0
+                    self.context_buffers[task].add_episode_batch(episodes, reward_changes=changes)
+            batches.append(batch)
+        return batches
+
+    def _context(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rows = sample_by_task(self.context_buffers, tasks, self.context_size, rng, self._feed)
+        rows['reward_changes'] *= self._feed.reward_scale
+        return self.policy.transitions(Transitions(*map(rows.get, Transitions._fields)), np)
+
+    def _learn(self, rng: np.random.Generator) -> None:
+        def minibatches(n_updates: int) -> Arrays:
+            tasks = rng.integers(len(self.replay_buffers), size=(n_updates, self.meta_batch_size))
+            rows = sample_by_task(self.replay_buffers, tasks, self.batch_size, rng, self._feed)
+            rows = {name: x.reshape(n_updates, -1, *x.shape[3:]) for name, x in rows.items()}
+            return rows | {
+                'context': self._context(tasks, rng),
+                'noise': rng.standard_normal(rows['actions'].shape, np.float32),
+                'latent_noise': rng.standard_normal((*tasks.shape, self.policy.latent_dim), 'f'),
+            }
+
+        spec, size = self.env_spec, self.meta_batch_size * (self.batch_size + self.context_size)
+        width = 2 * (spec.observation_space.flat_dim + spec.action_space.flat_dim + 1)
+        self.updates.run(self.num_steps_per_epoch, 4 * width * size, minibatches)
+        self.updates.log()
+
+
+def _training_tasks(env: Any, n_tasks: int | None) -> FixedTaskSampler:
+    if not isinstance(env, FixedTaskSampler | list | tuple):
+        raise TypeError(
+            'env must be a list of tasks, such as task_sampler.sample(num_train_tasks), but got '
+            f'{env!r}.'
+        )
+    tasks = env if isinstance(env, FixedTaskSampler) else FixedTaskSampler(env)
+    n_tasks = checks.optional_count('num_train_tasks', n_tasks) or tasks.n_tasks
+    if n_tasks > tasks.n_tasks:
+        raise ValueError(f'num_train_tasks is {n_tasks}, but env has only {tasks.n_tasks} tasks.')
+    return tasks if n_tasks == tasks.n_tasks else FixedTaskSampler(tasks.updates[:n_tasks])
+
+
+def _meta_evaluator(given: Any, tasks: Any, n_tasks: int | None) -> MetaEvaluator | None:
+    if tasks is None and n_tasks is not None:
+        raise ValueError('num_test_tasks has no effect without test_env_sampler.')
+    if tasks is None:
+        return check_meta_evaluator(given)
+    if given is not None:
+        raise ValueError('Give meta_evaluator or test_env_sampler, not both.')
+    if (
+        n_tasks is None
+        and getattr(check_task_sampler('test_env_sampler', tasks), 'n_tasks', None) is None
+    ):
+        raise ValueError('Give num_test_tasks, since test_env_sampler has no end of tasks.')
+    return MetaEvaluator(test_task_sampler=tasks, n_test_tasks=n_tasks)

@@ -1,0 +1,161 @@
+"""PEARL's networks and its gradient step.
+
+Axes: M tasks of the meta-batch, B transitions to learn from, N transitions of context, Z latent.
+"""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks, spaces
+from metarl_tf.algos.off_policy import twin_critics
+from metarl_tf.algos.replay import named
+from metarl_tf.networks.target import Target
+from metarl_tf.ops.beliefs import kl_from_prior
+from metarl_tf.ops.linear import value_and_gradients
+from metarl_tf.ops.loops import Scalars
+from metarl_tf.ops.losses import td_targets
+from metarl_tf.optimizers.descent import Descent
+from metarl_tf.optimizers.first_order import Rows
+from metarl_tf.policies import ContextConditionedPolicy
+from metarl_tf.policies.conditioned import check_fits, check_latent_dim
+from metarl_tf.q_functions import ContinuousMLPQFunction
+from metarl_tf.saving import trainable_variables
+from metarl_tf.specs import EnvSpec, as_env_spec
+
+
+class Learner:
+    """Soft actor-critic with a value network, on latents that the critics' errors shape.
+
+    `PEARL` describes the arguments.
+    """
+
+    saved = ('target_vf', 'policy_descent', 'qf_descent', 'vf_descent', 'context_descent')
+
+    def __init__(
+        self,
+        policy: ContextConditionedPolicy,
+        qf: ContinuousMLPQFunction | None,
+        qf2: ContinuousMLPQFunction | None,
+        vf: ContinuousMLPQFunction | None,
+        *,
+        optimizer_class: Any,
+        rates: dict[str, Any],
+        regularizers: dict[str, float],
+        discount: float,
+        reward_scale: float,
+        soft_target_tau: float,
+        kl_lambda: float,
+    ) -> None:
+        self.policy, spec, size = policy, policy.env_spec, policy.latent_dim
+        for name, critic in (('qf', qf), ('qf2', qf2)):
+            if isinstance(critic, ContinuousMLPQFunction):
+                check_fits(name, critic.env_spec, spec, size)
+        self.qf, self.qf2 = twin_critics(policy.inner, qf, qf2)
+        self.vf = _value_network(vf, value_spec(spec, size), self.qf.arguments['hidden_sizes'])
+        self.target_vf = Target(self.vf)
+
+        def descent(name: str, *models: Any) -> Descent:
+            return Descent(name, trainable_variables(*models), optimizer_class, rates[name])
+
+        self.policy_descent = descent('policy', policy.inner)
+        self.qf_descent = descent('qf', self.qf, self.qf2)
+        self.vf_descent = descent('vf', self.vf)
+        self.context_descent = descent('context', policy.context_encoder)
+        self.regularizers = [checks.number(name, x, low=0) for name, x in regularizers.items()]
+        self.discount = checks.number('discount', discount, 0, 1)
+        self.reward_scale = checks.positive('reward_scale', reward_scale)
+        self.tau = checks.positive('soft_target_tau', soft_target_tau, high=1)
+        self.kl_lambda = checks.number('kl_lambda', kl_lambda, low=0)
+
+    def step(self, rows: Rows) -> Scalars:
+        """Take one gradient step. This is compiled.
+
+        Args:
+            rows: `context`, [M, N, C]; `latent_noise`, [M, Z]; and `observations`, `actions`,
+                `rewards`, `next_observations`, `terminals` and `noise`, each [M B, ...].
+        """
+        critics, encoder = self.qf_descent, self.context_descent
+        (_, latents, scalars), gradients = value_and_gradients(
+            lambda: self.critic_loss(rows), critics.variables + encoder.variables
+        )
+        critics.apply(gradients[: len(critics.variables)])
+        encoder.apply(gradients[len(critics.variables) :])
+
+        # From here on the latents are constants, so the encoder learns from nothing else.
+        (_, soft_values, actor), gradients = value_and_gradients(
+            lambda: self.policy_loss(rows, latents), self.policy_descent.variables
+        )
+        self.policy_descent.apply(gradients)
+        value = self.vf_descent.minimize(
+            lambda: (
+                tf.reduce_mean((self.vf(rows['observations'], latents) - soft_values) ** 2),
+                {},
+            )
+        )
+        self.target_vf.follow(self.tau)
+        return scalars | named('Policy', actor) | named('ValueFunction', value)
+
+    def critic_loss(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Scalars]:
+        """Return the loss of the critics and the encoder, the [M B, Z] latents, and scalars."""
+        means, variances = self.policy.posterior(rows['context'])
+        latents, divergences = means, tf.zeros_like(means[:, 0])
+        if self.policy.probabilistic:
+            latents = means + tf.sqrt(variances) * rows['latent_noise']
+            divergences = kl_from_prior(means, variances)
+        latents = tf.repeat(latents, rows['rewards'].shape[0] // means.shape[0], axis=0)
+
+        next_values = self.target_vf(rows['next_observations'], tf.stop_gradient(latents))
+        rewards = self.reward_scale * rows['rewards']
+        targets = td_targets(rewards, rows['terminals'], next_values, self.discount)
+        inputs = tf.concat([rows['observations'], latents], -1)
+        values = [qf(inputs, rows['actions']) for qf in (self.qf, self.qf2)]
+        error = sum(tf.reduce_mean((value - targets) ** 2) for value in values)
+        belief = {
+            'KL': tf.reduce_mean(divergences),
+            'Variance': tf.reduce_mean(variances),
+            'MeanMagnitude': tf.reduce_mean(tf.abs(means)),
+        }
+        scalars = named('QFunction', {'Loss': error, 'AverageQ': tf.reduce_mean(values)})
+        loss = error + self.kl_lambda * tf.reduce_sum(divergences)
+        return loss, tf.stop_gradient(latents), scalars | named('Encoder', belief)
+
+    def policy_loss(self, rows: Rows, latents: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Scalars]:
+        """Return the actor's loss, the [M B] soft values of its actions, and scalars."""
+        inputs, head = tf.concat([rows['observations'], latents], -1), self.policy.head
+        parameters, _ = self.policy.inner(inputs)
+        actions = head.sample(parameters, rows['noise'])
+        log_probs = head.log_prob(parameters, rows['noise'])
+        values = tf.minimum(self.qf(inputs, actions), self.qf2(inputs, actions)) - log_probs
+        penalties = (
+            tf.reduce_mean(parameters['mean'] ** 2),
+            tf.reduce_mean(parameters['log_std'] ** 2),
+            tf.reduce_mean(tf.reduce_sum(head.gaussian.sample(parameters, rows['noise']) ** 2, -1)),
+        )
+        loss = -tf.reduce_mean(values)
+        loss += sum(weight * x for weight, x in zip(self.regularizers, penalties, strict=True))
+        return loss, tf.stop_gradient(values), {'Loss': loss, 'Entropy': -tf.reduce_mean(log_probs)}
+
+
+def value_spec(env_spec: Any, latent_dim: int) -> EnvSpec:
+    """Return the spec of a value network: a critic that takes the latent for its action."""
+    spec = as_env_spec(env_spec)
+    latents = spaces.Box(-np.inf, np.inf, (check_latent_dim(latent_dim),))
+    return EnvSpec(spec.observation_space, latents, spec.max_episode_length)
+
+
+def _value_network(vf: Any, spec: EnvSpec, hidden_sizes: Any) -> ContinuousMLPQFunction:
+    if vf is None:
+        return ContinuousMLPQFunction(spec, hidden_sizes=hidden_sizes)
+    if not isinstance(vf, ContinuousMLPQFunction):
+        raise TypeError(f'vf must be a ContinuousMLPQFunction, but got {vf!r}.')
+    expected, given = (
+        (s.observation_space.flat_dim, s.action_space.flat_dim) for s in (spec, vf.env_spec)
+    )
+    if given != expected:
+        raise ValueError(
+            f'vf must take {expected[0]} observed and {expected[1]} latent inputs, but takes '
+            f"{given[0]} and {given[1]}. Build it on PEARL.get_env_spec(env, latent_dim, 'vf')."
+        )
+    return vf

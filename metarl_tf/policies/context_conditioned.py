@@ -1,0 +1,254 @@
+"""PEARL's policy, which acts on a belief about the task.
+
+Axes: M tasks, N transitions, C the width of a transition, Z latent.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks, seeding, spaces
+from metarl_tf.embeddings import MLPEncoder
+from metarl_tf.embeddings.mlp_encoder import NumpyEncoder
+from metarl_tf.ops import beliefs
+from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
+from metarl_tf.policies.conditioned import ConditionedPolicy, check_inner, check_latent_dim
+from metarl_tf.policies.context_layout import ContextLayout
+from metarl_tf.protocols import Actor, Transitions
+from metarl_tf.specs import EnvSpec
+
+
+@keras.saving.register_keras_serializable('metarl_tf')
+class ContextConditionedPolicy(ConditionedPolicy):
+    """Draws a latent for each episode from a product of Gaussians, one for each transition seen.
+
+    A context is [M, N, C]. Each transition in it is a flat observation, a flat action, the reward,
+    and then what the flags add. The state is [latent, 1 once that is drawn, evidence], so a blank
+    state is the prior.
+
+    Samplers and `load_agent` keep the belief themselves. To keep it by hand, use `reset_belief`,
+    `update_context`, `infer_posterior` and `sample_from_belief`, around `get_action`.
+
+    Args:
+        latent_dim: Z.
+        context_encoder: Maps C to 2Z, or to Z without the bottleneck.
+        policy: Acts on [observation, latent].
+        use_information_bottleneck: If false, the latent is the mean encoding, with no noise.
+        use_next_obs: Whether transitions hold the next observation.
+        use_reward_change: Whether they end with the change in the reward since the step before.
+        env_spec: The env's spec. By default, flat observations of the width that `policy` implies.
+        name: The Keras model's name.
+    """
+
+    saved = ('inner', 'context_encoder', 'statistics')
+
+    def __init__(
+        self,
+        latent_dim: int,
+        context_encoder: MLPEncoder,
+        policy: TanhGaussianMLPPolicy,
+        use_information_bottleneck: bool = True,
+        use_next_obs: bool = False,
+        *,
+        use_reward_change: bool = False,
+        env_spec: Any = None,
+        name: str | None = None,
+    ) -> None:
+        latent_dim, inner = check_latent_dim(latent_dim), check_inner('policy', policy).env_spec
+        if env_spec is None:
+            width = max(inner.observation_space.flat_dim - latent_dim, 1)
+            env_spec = EnvSpec(spaces.Box(-np.inf, np.inf, (width,)), inner.action_space)
+        super().__init__(env_spec, policy, latent_dim, name)
+        self.probabilistic, self.use_next_obs = bool(use_information_bottleneck), bool(use_next_obs)
+        if not isinstance(context_encoder, MLPEncoder):
+            raise TypeError(f'context_encoder must be an MLPEncoder, but got {context_encoder!r}.')
+        self._layout = ContextLayout(self.env_spec, self.use_next_obs, bool(use_reward_change))
+        expected = self._layout.width, beliefs.encoding_size(latent_dim, self.probabilistic)
+        if (given := (context_encoder.input_dim, context_encoder.output_dim)) != expected:
+            raise ValueError(
+                f'context_encoder must map {expected[0]} inputs to {expected[1]} outputs, but maps '
+                f'{given[0]} to {given[1]}.'
+            )
+        self.context_encoder = context_encoder
+        self.reset_belief()
+
+    @property
+    def state_size(self) -> int:
+        """H, which is 3Z + 1."""
+        return 3 * self.latent_dim + 1
+
+    @property
+    def context(self) -> np.ndarray | None:
+        """[1, N, C]: what `update_context` has been given since `reset_belief`, if anything."""
+        return np.array(self._by_hand.context)[None] if self._by_hand.context else None
+
+    @property
+    def belief_state(self) -> np.ndarray:
+        """[M, H]: the belief that is kept by hand, as an actor's state."""
+        return self._by_hand.state
+
+    @property
+    def z(self) -> np.ndarray:
+        """[M, Z]: the latents that `get_action` and `get_actions` act on. They may be set."""
+        return self.belief_state[:, : self.latent_dim].copy()
+
+    @z.setter
+    def z(self, latents: Any) -> None:
+        self.belief_state[:, : self.latent_dim] = latents
+
+    @property
+    def z_means(self) -> np.ndarray:
+        """[M, Z]: the means of the belief that is kept by hand."""
+        return self._posterior(self.belief_state, np)[0]
+
+    @property
+    def z_vars(self) -> np.ndarray:
+        """[M, Z]: its variances."""
+        return self._posterior(self.belief_state, np)[1]
+
+    def reset_belief(self, num_tasks: int = 1) -> None:
+        """Forget the context, and draw a latent for each task from the prior."""
+        checks.count('num_tasks', num_tasks, maximum=checks.MAX_TASKS)
+        self._by_hand.context, self._by_hand.reward = [], None
+        self._by_hand.state = np.zeros((num_tasks, self.state_size), np.float32)
+        self.sample_from_belief()
+
+    def update_context(self, timestep: Any) -> None:
+        """Add a `TimeStep` to the context. The belief changes only with `infer_posterior`."""
+        seen = [timestep.observation, timestep.next_observation]
+        before, after = spaces.network_input(self.env_spec.observation_space, seen)
+        action = spaces.network_input(self.env_spec.action_space, [timestep.action])[0]
+        by_hand, reward = self._by_hand, np.float32(timestep.reward)
+        change = reward - (reward if timestep.first or by_hand.reward is None else by_hand.reward)
+        by_hand.reward = None if timestep.last else reward
+        step = Transitions(before, action, reward, after, change)
+        by_hand.context.append(self.transitions(step, np))
+
+    def infer_posterior(self, context: Any = None) -> None:
+        """Believe what a context shows, by default the policy's own, and draw the latents anew."""
+        context = self.context if context is None else np.asarray(context, np.float32)
+        width = self.context_encoder.input_dim
+        if context is None or context.ndim != 3 or context.shape[2] != width:
+            given = 'there is none' if context is None else f'got {context.shape}'
+            raise ValueError(f'A context must have the shape (tasks, steps, {width}), but {given}.')
+        self._by_hand.state = self.states_after(context)
+        self.sample_from_belief()
+
+    def sample_from_belief(self) -> None:
+        """Draw the latents anew."""
+        state = self.belief_state
+        rng = np.random.default_rng(seeding.next_seed('latents'))
+        state[:, self.latent_dim] = 0
+        noise = rng.standard_normal((len(state), self.latent_dim), np.float32)
+        self._by_hand.state = _with_latent(state, noise, self.probabilistic, np)
+
+    def compute_kl_div(self) -> float:
+        """Return the KL divergence of the belief from the prior, summed over the tasks."""
+        return float(beliefs.kl_from_prior(self.z_means, self.z_vars, np).sum())
+
+    def reset(self, do_resets: Sequence[bool] | None = None) -> None:
+        """Do nothing, since the belief outlasts an episode. To clear it, use `reset_belief`."""
+
+    def transitions(self, steps: Transitions, xp: Any = keras.ops) -> Any:
+        """Return steps as they lie in a context, [..., C]."""
+        return self._layout.join(steps, xp)
+
+    def posterior(self, context: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the [M, Z] means and variances that a context leads to."""
+        return beliefs.posterior(tf.reduce_sum(self._evidence(context), 1), self.probabilistic)
+
+    def states_after(self, context: np.ndarray) -> np.ndarray:
+        """Return [M, H]: the states of actors that have seen a context and drawn no latent yet."""
+        actor, blank = self.actor(), np.zeros(self.state_size, np.float32)
+        return np.array([actor.absorb(blank, transitions) for transitions in context])
+
+    def observe(self, state: tf.Tensor, transitions: tf.Tensor, seen: Any, done: Any) -> tf.Tensor:
+        """Do the actor's `observe` on [B, C] if `seen` is 1, and `end_episode` if `done` is."""
+        latents, drawn, summed = _split(state)
+        return tf.concat(
+            [latents, drawn * (1 - done), summed + seen * self._evidence(transitions)], 1
+        )
+
+    def actor(self) -> 'BeliefActor':
+        """Return the acting half, with a copy of the present built-in weights."""
+        return BeliefActor(
+            self.inner.actor(),
+            self.context_encoder.to_numpy(),
+            self._layout,
+            self.latent_dim,
+            self.probabilistic,
+        )
+
+    def _evidence(self, transitions: tf.Tensor) -> tf.Tensor:
+        encodings = self.context_encoder(self._layout.inputs(transitions, keras.ops))
+        return beliefs.evidence(encodings, self.probabilistic)
+
+    def _posterior(self, state: Any, xp: Any) -> tuple[Any, Any]:
+        return beliefs.posterior(_split(state)[2], self.probabilistic, xp)
+
+    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        return _with_latent(state, noise, self.probabilistic, keras.ops)
+
+
+@dataclass(frozen=True)
+class BeliefActor:
+    """Implements `metarl_tf.protocols.ObservingActor` for a `ContextConditionedPolicy`."""
+
+    inner: Actor
+    encoder: NumpyEncoder
+    layout: ContextLayout
+    latent_dim: int
+    probabilistic: bool
+
+    @property
+    def state_size(self) -> int:
+        """H."""
+        return 3 * self.latent_dim + 1
+
+    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
+        """Yield the noise of one step after another. With no seed, zeros."""
+        return seeding.normal_stream(seed, len(self.layout.center) + self.latent_dim)
+
+    def step(
+        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """Draw a latent at an episode's first step, and act on it."""
+        size = self.latent_dim
+        if not state[:, size].all():
+            state = _with_latent(state, noise[:, -size:], self.probabilistic, np)
+        inputs = np.concatenate([observations, state[:, :size]], 1)
+        actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
+        return actions, state, info | {'latent': state[:, :size]}
+
+    def observe(self, state: np.ndarray, steps: Transitions) -> np.ndarray:
+        """Add the evidence of some steps to one state."""
+        return self.absorb(state, self.layout.join(steps, np))
+
+    def absorb(self, state: np.ndarray, transitions: np.ndarray) -> np.ndarray:
+        """Add the evidence of [T, C] to one state."""
+        encodings = self.encoder(self.layout.inputs(transitions, np))
+        latent, drawn, summed = _split(state[None])
+        # Summed in order, so that it makes no difference how many come at a time.
+        terms = np.concatenate([summed, beliefs.evidence(encodings, self.probabilistic, np)])
+        return np.concatenate([latent[0], drawn[0], terms.cumsum(axis=0)[-1]])
+
+    def end_episode(self, state: np.ndarray) -> np.ndarray:
+        """Have the next step draw a new latent."""
+        return np.where(np.arange(len(state)) == self.latent_dim, np.float32(0), state)
+
+
+def _split(state: Any) -> tuple[Any, Any, Any]:
+    """Return the latents, whether they are drawn, and the summed evidence of [B, H] states."""
+    size = state.shape[1] // 3
+    return state[:, :size], state[:, size : size + 1], state[:, size + 1 :]
+
+
+def _with_latent(state: Any, noise: Any, probabilistic: bool, xp: Any) -> Any:
+    latents, drawn, summed = _split(state)
+    means, variances = beliefs.posterior(summed, probabilistic, xp)
+    latents = xp.where(drawn > 0, latents, means + xp.sqrt(variances) * noise)
+    return xp.concatenate([latents, xp.ones_like(drawn), summed], 1)

@@ -1,0 +1,101 @@
+"""DIAYN's policy, which acts on one of several skills."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks, seeding
+from metarl_tf.embeddings import MLPEncoder
+from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
+from metarl_tf.policies.conditioned import ConditionedPolicy, check_inner
+from metarl_tf.protocols import Actor
+
+
+@keras.saving.register_keras_serializable('metarl_tf')
+class SkillPolicy(ConditionedPolicy):
+    """Skills, and the discriminator that tells them apart. `DIAYN` builds it.
+
+    The state is the skill, one-hot. A blank state draws one uniformly, or with no noise takes 0.
+
+    Args:
+        env_spec: An `EnvSpec` or an env.
+        policy: Acts on [observation, skill].
+        discriminator: Maps the chosen entries of an observation to a logit for each skill.
+        observation_indices: Those entries of the flat observation.
+        name: The Keras model's name.
+    """
+
+    saved = ('inner', 'discriminator', 'statistics')
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: TanhGaussianMLPPolicy,
+        discriminator: MLPEncoder,
+        observation_indices: Sequence[int],
+        *,
+        name: str | None = None,
+    ) -> None:
+        super().__init__(env_spec, check_inner('policy', policy), discriminator.output_dim, name)
+        self.skills_num = self.latent_dim
+        self.discriminator = discriminator
+        self.observation_indices = np.array(observation_indices, np.int64)
+
+    @property
+    def state_size(self) -> int:
+        """H, which is the number of skills."""
+        return self.skills_num
+
+    def state_of(self, skill: int) -> np.ndarray:
+        """Return the state, [H], in which it takes a skill."""
+        skill = checks.count('The skill', skill, 0, self.skills_num - 1)
+        return (np.arange(self.skills_num) == skill).astype(np.float32)
+
+    def logits(self, observations: Any) -> tf.Tensor:
+        """Return the discriminator's logits for flat observations, as the policy sees them."""
+        return self.discriminator(tf.gather(observations, self.observation_indices, axis=-1))
+
+    def frozen_discriminator(self) -> dict[str, Any]:
+        """Return, as plain data, all that `DiaynEnvWrapper` needs to judge raw observations."""
+        return {
+            'width': self.env_spec.observation_space.flat_dim,
+            'indices': self.observation_indices,
+            'moments': self.statistics.moments.get('observation'),
+            'layers': list(asdict(self.discriminator.to_numpy()).values()),
+        }
+
+    def actor(self) -> Actor:
+        """Return the acting half, with a copy of the present built-in weights."""
+        return SkillActor(self.inner.actor(), self.skills_num, self.noise_size)
+
+    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        drawn = tf.one_hot(tf.argmax(noise, -1), self.skills_num)
+        return state + (1 - tf.reduce_sum(state, -1, keepdims=True)) * drawn
+
+
+@dataclass(frozen=True)
+class SkillActor:
+    """Implements `metarl_tf.protocols.Actor` for a `SkillPolicy`."""
+
+    inner: Actor
+    state_size: int
+    noise_size: int
+
+    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
+        """Yield the noise of one step after another. With no seed, zeros."""
+        return seeding.normal_stream(seed, self.noise_size)
+
+    def step(
+        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """Draw a skill where there is none, and act on it."""
+        size = self.state_size
+        skills = np.where(state.any(axis=1), state.argmax(axis=1), noise[:, -size:].argmax(axis=1))
+        state = (np.arange(size) == skills[:, None]).astype(np.float32)
+        inputs = np.concatenate([observations, state], 1)
+        actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
+        return actions, state, info | {'skill': skills}
