@@ -54,10 +54,14 @@ def measure(algo: Any, tasks: Any, n_tasks: int = TEST_TASKS) -> dict[str, Any]:
     return figures
 
 
-def point(seed: int, folder: Path, n_epochs: int = 30, **more: Any) -> dict[str, Any]:
+def point(
+    seed: int, folder: Path, n_epochs: int = 30, n_tasks: int = 100, **more: Any
+) -> dict[str, Any]:
     tasks = SetTaskSampler(PointEnv)
     settings = {'num_tasks_sample': 5, 'meta_evaluator': watcher(tasks)} | more
-    algo, rows = runs.train(lambda: (PEARL(tasks.sample(100), **settings),), seed, folder, n_epochs)
+    algo, rows = runs.train(
+        lambda: (PEARL(tasks.sample(n_tasks), **settings),), seed, folder, n_epochs
+    )
     return runs.cost(rows) | measure(algo, tasks) | {'steps_to_90': steps_to_90(rows)}
 
 

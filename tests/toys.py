@@ -12,7 +12,7 @@ import numpy as np
 from gymnasium import spaces
 
 from metarl_tf import TFTrainer
-from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, SAC, TD3, TRPO
+from metarl_tf.algos import DIAYN, PEARL, PPO, RL2PPO, RL2TRPO, SAC, TD3, TRPO
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
@@ -31,7 +31,7 @@ from metarl_tf.saving import get_state
 ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
 OFF_POLICY = ('td3', 'sac')
-ALGORITHMS = ON_POLICY + OFF_POLICY
+ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'diayn', 'pearl')
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -113,13 +113,24 @@ def small_policy(env, memory=False, **kwargs):
 
 def small_algo(name, make_env, **kwargs):
     """Return an algorithm with a tiny policy, and the env to set it up with."""
-    if name in OFF_POLICY:
+    if name == 'pearl':
         env = make_env()
+        sizes = {'env': SetTaskSampler(make_env).sample(4), 'latent_dim': 2, 'num_tasks_sample': 2}
+        sizes |= dict.fromkeys(('num_initial_steps', 'num_steps_prior', 'num_steps_posterior'), 5)
+        sizes |= {'num_extra_rl_steps_posterior': 5, 'num_steps_per_epoch': 3, 'batch_size': 4}
+        sizes |= {'meta_batch_size': 3, 'embedding_batch_size': 6, 'encoder_hidden_sizes': (8,)}
+        inner = TanhGaussianMLPPolicy(PEARL.augment_env_spec(env, 2), hidden_sizes=(8,))
+        return PEARL(**sizes | {'inner_policy': inner} | kwargs), env
+    if name in (*OFF_POLICY, 'diayn'):
+        env = make_env()
+        sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}
+        sizes |= {'min_buffer_size': 1, 'num_evaluation_episodes': 2}
+        if name == 'diayn':
+            inner = TanhGaussianMLPPolicy(DIAYN.augment_env_spec(env, 3), hidden_sizes=(16,))
+            return DIAYN(env, 3, inner, discriminator_hidden_sizes=(8,), **sizes | kwargs), env
         cls, kind = (TD3, ContinuousMLPPolicy) if name == 'td3' else (SAC, TanhGaussianMLPPolicy)
         policy = kwargs.pop('policy', None) or kind(env, hidden_sizes=(8,))
-        sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}
-        sizes |= {'min_buffer_size': 1, 'start_steps': 10, 'num_evaluation_episodes': 2}
-        return cls(env, policy, **sizes | kwargs), env
+        return cls(env, policy, **sizes | {'start_steps': 10} | kwargs), env
     if name in ('ppo', 'trpo'):
         env = make_env()
         kwargs.setdefault('baseline', LinearFeatureBaseline(env))
@@ -130,7 +141,7 @@ def small_algo(name, make_env, **kwargs):
     kwargs = {'meta_batch_size': 4, 'episodes_per_trial': 2} | kwargs
     policy = kwargs.pop('policy', None) or small_policy(env, memory=True)
     cls = RL2PPO if name == 'rl2_ppo' else RL2TRPO
-    return cls(env_spec=env, policy=policy, task_sampler=tasks, **kwargs), env
+    return cls(env_spec=env, policy=policy, **{'task_sampler': tasks} | kwargs), env
 
 
 def batch_size_of(algo, steps=40):
@@ -156,8 +167,10 @@ def stateful_run(name, folder):
         kwargs = {'n_envs': 3, 'start_steps': 250, 'replay_buffer': PathBuffer(200)}
     if name.endswith('ppo'):
         kwargs['optimizer_args'] = {'decay_epochs': 100, 'max_optimization_epochs': 2}
-    if name.startswith('rl2'):
-        tests = SetTaskSampler(lambda: RL2Env(make_env()))
+    if name == 'pearl':
+        kwargs = {'replay_buffer_size': 30, 'use_reward_change_in_context': True}
+    if name in ('rl2_ppo', 'rl2_trpo', 'pearl'):
+        tests = SetTaskSampler(make_env if name == 'pearl' else lambda: RL2Env(make_env()))
         evaluator = MetaEvaluator(test_task_sampler=tests, n_test_tasks=3)
         kwargs |= {'meta_evaluator': evaluator, 'n_epochs_per_eval': 2}
     trainer = TFTrainer(folder, show_progress=False)

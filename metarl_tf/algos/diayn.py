@@ -50,7 +50,7 @@ class DIAYN(SAC):
             0.1. There are no `start_steps`, since every step needs a skill.
     """
 
-    saved = (*SAC.saved, 'discriminator_descent')
+    saved = (*SAC.saved, 'policy', 'discriminator_descent')
     keeps_memory = True
     policy: SkillPolicy
 

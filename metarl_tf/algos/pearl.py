@@ -100,7 +100,7 @@ class PEARL(Algorithm):
         context_buffers: For each task, what its posterior is inferred from.
     """
 
-    saved = ('learner', 'replay_buffers', 'context_buffers')
+    saved = ('policy', 'learner', 'replay_buffers', 'context_buffers')
     worker_class = PEARLWorker
     episodes_per_trial = 3
     policy: ContextConditionedPolicy

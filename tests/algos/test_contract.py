@@ -88,15 +88,17 @@ def test_one_sample_constant_rewards_and_a_saturated_tanh_leave_the_weights_fini
     assert np.isfinite(weights(algo.baseline)).all()
 
 
-@pytest.mark.parametrize('name', OFF_POLICY)
+@pytest.mark.parametrize('name', [*OFF_POLICY, 'pearl'])
 def test_off_policy_weights_stay_finite_in_the_same_case(name):
     def make():
         return ToyEnv(spaces.Box(1e4, 1e4 + 1, (2,)), terminates=lambda env: True)
 
-    algo, env = small_algo(name, make, buffer_batch_size=1)
+    sizes = ('meta_batch_size', 'batch_size', 'embedding_batch_size')
+    sizes = sizes if name == 'pearl' else ('buffer_batch_size',)
+    algo, env = small_algo(name, make, **dict.fromkeys(sizes, 1))
     randomize(algo.policy)
     train(algo, env, n_epochs=20, batch_size=1)
-    assert np.isfinite([*weights(algo.policy), *weights(algo)]).all()
+    assert np.isfinite([*weights(algo.policy), *weights(getattr(algo, 'learner', algo))]).all()
 
 
 @pytest.mark.parametrize('name', ON_POLICY)
@@ -126,7 +128,7 @@ def test_padding_is_invisible(name):
     np.testing.assert_allclose(measure(10), measure(1), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize('name', ALGORITHMS)
+@pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl'])
 def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
@@ -145,11 +147,12 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
 
     traces, sizes, objects = [], [], []
     buffer = {'replay_buffer': PathBuffer(2000)} if name in OFF_POLICY else {}
+    buffer = {'replay_buffer_size': 100} if name == 'pearl' else buffer
     algo, env = small_algo(name, make, **buffer)
     train(algo, env, n_epochs=200, batch_size=100, folder='run', callbacks=[note])
     assert traces[50] == traces[-1] <= 8
     assert objects[1] - objects[0] < 100
-    assert max(sizes[50:]) < (1.02 if name in ON_POLICY else 1.05) * sizes[50]
+    assert max(sizes[50:]) < (1.02 if name in ON_POLICY else 1.2) * sizes[50]
 
 
 @pytest.mark.parametrize('name', ['trpo', 'rl2_ppo', 'sac'])

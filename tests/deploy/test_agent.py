@@ -14,7 +14,7 @@ from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotError
 from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.spaces import network_input
-from tests.toys import OFF_POLICY, ToyEnv, python, randomize, small_algo, small_policy, weights
+from tests.toys import ToyEnv, python, randomize, small_algo, small_policy, weights
 
 BOX = spaces.Box(np.array([0, -0.1], 'f'), np.array([2, 0.1], 'f'))
 
@@ -48,6 +48,8 @@ CASES = {
     'ppo': (continuous, GymEnv, False, None),
     'td3': (continuous, standardize, 'td3', None),
     'sac': (continuous, GymEnv, 'sac', None),
+    'pearl': (continuous, standardize, 'pearl', None),
+    'diayn': (continuous, GymEnv, 'diayn', None),
 }
 
 
@@ -57,8 +59,9 @@ def save(make, wrap, meta=True, parts=dict):
     env = tasks.sample(1)[0]()
     policy = randomize(small_policy(env, memory=bool(parts), **(parts or dict)()))
     sizes = {'task_sampler': tasks, 'meta_batch_size': 8, 'episodes_per_trial': 3}
-    if meta in OFF_POLICY:
-        algo = small_algo(meta, lambda: env)[0]
+    if isinstance(meta, str):
+        flags = dict.fromkeys(('use_next_obs_in_context', 'use_reward_change_in_context'), True)
+        algo = small_algo(meta, lambda: env, **flags if meta == 'pearl' else {})[0]
         randomize(algo.policy)
     else:
         algo = RL2PPO(env_spec=env, policy=policy, **sizes) if meta else PPO(env, policy)
@@ -70,7 +73,7 @@ def save(make, wrap, meta=True, parts=dict):
 
 
 def play(agent, env, seeds, noisy=0):
-    """Return (observation, action, reward, done) for each step. Episodes are cut at 4 steps."""
+    """Return each (observation, action, reward, done, next observation). Episodes last 4 steps."""
     steps = []
     for episode, seed in enumerate(seeds):
         agent.deterministic = episode >= noisy
@@ -79,14 +82,14 @@ def play(agent, env, seeds, noisy=0):
             action = agent.act(observation)
             result = env.step(action)
             agent.observe(*result[:4])
-            steps.append((observation, action, result[1], result[2] or t == 3))
+            steps.append((observation, action, result[1], result[2] or t == 3, result[0]))
             observation = result[0]
             if result[2]:
                 break
     return steps
 
 
-@pytest.mark.parametrize('case', CASES)
+@pytest.mark.parametrize('case', [case for case in CASES if case != 'diayn'])
 def test_the_agent_acts_as_the_evaluator_does_and_unpickles_nothing(case, monkeypatch):
     algo, tasks = save(*CASES[case])
     result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=3, n_exploration_eps=2).evaluate(
@@ -126,7 +129,13 @@ np.save('actions.npy', actions)
 
 @pytest.mark.parametrize(
     ('case', 'deterministic'),
-    [*((c, True) for c in CASES), ('normalize inside', False), ('discrete', False), ('sac', False)],
+    [
+        *((c, True) for c in CASES),
+        ('normalize inside', False),
+        ('discrete', False),
+        ('pearl', False),
+        ('diayn', False),
+    ],
 )
 def test_both_exports_act_as_the_agent_does(case, deterministic):
     save(*CASES[case])
@@ -136,7 +145,7 @@ def test_both_exports_act_as_the_agent_does(case, deterministic):
     env.set_task(0.7)
     agent.new_task(seed=5)
     steps = play(agent, env, range(4), noisy=0 if deterministic else 4)
-    observations, actions, rewards, dones = zip(*steps, strict=True)
+    observations, actions, rewards, dones, following = zip(*steps, strict=True)
     space = agent.env_spec.observation_space
     trial = {
         'observation': np.array(observations)
@@ -145,6 +154,8 @@ def test_both_exports_act_as_the_agent_does(case, deterministic):
         'reward': np.array([0, *rewards[:-1]], 'f'),
         'done': np.array([0, *dones[:-1]], 'f'),
     }
+    if case == 'pearl':
+        trial['next_observation'] = np.array([following[0], *following[:-1]])
     if not deterministic:
         noise = agent.policy.actor().noise(5)
         trial['noise'] = np.array([next(noise) for _ in steps])

@@ -35,7 +35,11 @@ def build(name):
         return algo, {'env': env, 'worker_class': FragmentWorker}
     if name == 'trpo':
         return algos.TRPO(env, small_policy(env), LinearFeatureBaseline(env)), {'env': env}
-    if name in OFF_POLICY:
+    if name == 'pearl':
+        tasks = SetTaskSampler(functools.partial(normalize, env))
+        settings = {'test_env_sampler': tasks, 'num_test_tasks': 2, 'use_next_obs_in_context': True}
+        return small_algo(name, lambda: env, env=tasks.sample(3), **settings)[0], {}
+    if name in (*OFF_POLICY, 'diayn'):
         return small_algo(name, lambda: env, n_envs=2, replay_buffer=PathBuffer(100))[0], {
             'env': env
         }
