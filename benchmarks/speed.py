@@ -21,7 +21,15 @@ from benchmarks import results
 
 HERE = Path(__file__).parent
 OURS = [sys.executable, HERE / 'timed.py']
+MODEL = importlib.resources.files('gymnasium') / 'envs/mujoco/assets/half_cheetah.xml'
 COMPARISONS = ('rl2_ppo_cheetah', 'rl2_ppo_point', 'rl2_trpo_cheetah', 'ppo_cheetah')
+TD3 = {'td3_250_50': (6, 250, 50), 'td3_250_250': (2, 250, 250), 'td3_1_1': (400, 1, 1)}
+"""The cycles of an epoch, and the env steps and updates of a cycle."""
+
+PEARL = {'pearl_300': (300, 20), 'pearl_64': (64, 100)}
+"""The networks' width, and the updates of an epoch."""
+
+NAMES = (*COMPARISONS, *TD3, *PEARL, 'scaling')
 
 
 def measure(sides: dict[str, list[Any]], repeats: int) -> dict[str, dict[str, Any]]:
@@ -45,6 +53,11 @@ def measure(sides: dict[str, list[Any]], repeats: int) -> dict[str, dict[str, An
             'repeats': means,
             'first_epoch': round(statistics.median(seconds[0] for seconds in epochs), 2),
         }
+        if 'pearl' in sides[side]:
+            updates = [statistics.mean(json.loads(lines[-2])[1:]) for lines in runs]
+            figures[side]['update_ms'] = round(
+                1e3 * statistics.median(updates) / sides[side][-1], 1
+            )
         if sides[side][:2] == OURS:
             figures[side]['added_mb'] = round(statistics.median(float(run[-2]) for run in runs))
     return figures
@@ -60,15 +73,36 @@ def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
             'sb3, 2 threads': [*sb3, 2],
         }
     else:
-        model = importlib.resources.files('gymnasium') / 'envs/mujoco/assets/half_cheetah.xml'
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_rl2.py']
         sides = {
             'ours': [*OURS, algo, env, 25],
-            'garage': [*garage, algo.removeprefix('rl2_'), env, 3, model],
+            'garage': [*garage, algo.removeprefix('rl2_'), env, 3, MODEL],
         }
     figures = measure(sides, repeats)
     fastest_peer = min(figures[side]['seconds'] for side in sides if side != 'ours')
     return figures | {'speedup': round(fastest_peer / figures['ours']['seconds'], 1)}
+
+
+def compare_replay(name: str, peers: Path, repeats: int) -> dict[str, Any]:
+    """Every side has two threads."""
+    algo, sizes = name.partition('_')[0], (TD3 | PEARL)[name]
+    sides = {'ours': [sys.executable, HERE / 'timed_replay.py', algo, 4, *sizes]}
+    if name in TD3:
+        for peer in ('sb3', 'sbx'):
+            script = [peers / peer / 'bin/python', HERE / 'peers/sb3_td3.py']
+            sides[peer] = [*script, peer, 4 if peer == 'sbx' else 2, *sizes, 2]
+    if name == 'td3_250_50' or name in PEARL:
+        garage = [peers / 'garage/bin/python', HERE / 'peers/garage_torch.py']
+        sides['garage'] = [*garage, algo, 2, 2, MODEL, *sizes]
+    figures = measure(sides, repeats)
+    ours = figures['ours']
+    for side in list(sides)[1:]:
+        figures[side]['speedup'] = round(figures[side]['seconds'] / ours['seconds'], 2)
+        if name in PEARL:
+            figures[side]['update_speedup'] = round(
+                figures[side]['update_ms'] / ours['update_ms'], 2
+            )
+    return figures
 
 
 def scaling(repeats: int) -> dict[str, Any]:
@@ -89,13 +123,16 @@ def scaling(repeats: int) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument('--only', nargs='+', choices=[*COMPARISONS, 'scaling'])
+    parser.add_argument('--only', nargs='+', choices=NAMES)
     parser.add_argument('--peers', type=Path, default=Path('~/peers'))
     parser.add_argument('--repeats', type=int, default=3)
     args = parser.parse_args()
     peers = args.peers.expanduser().absolute()
-    for name in args.only or [*COMPARISONS, 'scaling']:
-        figures = scaling(args.repeats) if name == 'scaling' else compare(name, peers, args.repeats)
+    for name in args.only or NAMES:
+        side_by_side = compare if name in COMPARISONS else compare_replay
+        figures = (
+            scaling(args.repeats) if name == 'scaling' else side_by_side(name, peers, args.repeats)
+        )
         results.store('speed', name, figures)
         print(name, figures, flush=True)
 
