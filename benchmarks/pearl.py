@@ -5,11 +5,13 @@
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
 
+import math
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
+from gymnasium.wrappers import TransformReward
 
 from benchmarks import learning, runs
 from benchmarks.rotated_point import RotatedPointEnv
@@ -54,15 +56,30 @@ def measure(algo: Any, tasks: Any, n_tasks: int = TEST_TASKS) -> dict[str, Any]:
     return figures
 
 
-def point(
-    seed: int, folder: Path, n_epochs: int = 30, n_tasks: int = 100, **more: Any
-) -> dict[str, Any]:
+def point(seed: int, folder: Path, reward_change: bool = True) -> dict[str, Any]:
     tasks = SetTaskSampler(PointEnv)
-    settings = {'num_tasks_sample': 5, 'meta_evaluator': watcher(tasks)} | more
-    algo, rows = runs.train(
-        lambda: (PEARL(tasks.sample(n_tasks), **settings),), seed, folder, n_epochs
-    )
+    settings = {
+        'use_reward_change_in_context': reward_change,
+        'num_steps_prior': 1,  # One episode of each kind.
+        'num_steps_posterior': 1,
+        'num_extra_rl_steps_posterior': 1,
+        'num_steps_per_epoch': 800,
+        'embedding_batch_size': 128,
+        'discount': 0.8,
+        'reward_scale': 12.0,
+        'kl_lambda': 0.005,
+        'soft_target_tau': 0.02,
+        'meta_evaluator': watcher(tasks),
+        'n_epochs_per_eval': 2,
+        **decaying(46 * 800, 3e-3),
+    }
+    algo, rows = runs.train(lambda: (PEARL(tasks.sample(100), **settings),), seed, folder, 46)
     return runs.cost(rows) | measure(algo, tasks) | {'steps_to_90': steps_to_90(rows)}
+
+
+def point_plain(seed: int, folder: Path) -> dict[str, Any]:
+    """Do the same with the paper's context."""
+    return point(seed, folder, reward_change=False)
 
 
 def point_rl2(seed: int, folder: Path) -> dict[str, Any]:
@@ -81,27 +98,28 @@ def point_rl2(seed: int, folder: Path) -> dict[str, Any]:
     return runs.cost(rows) | {'steps_to_90': steps_to_90(rows)}
 
 
-def rotated(seed: int, folder: Path, n_epochs: int = 30, **more: Any) -> dict[str, Any]:
+def rotated(seed: int, folder: Path) -> dict[str, Any]:
     tasks = SetTaskSampler(RotatedPointEnv)
-    settings = {'num_tasks_sample': 5, 'use_next_obs_in_context': True} | more
-    algo, rows = runs.train(lambda: (PEARL(tasks.sample(100), **settings),), seed, folder, n_epochs)
+    settings = {'use_next_obs_in_context': True, 'num_tasks_sample': 5, 'discount': 0.9}
+    settings |= {'soft_target_tau': 0.02, **decaying(24 * 500, 3e-3)}
+    algo, rows = runs.train(lambda: (PEARL(tasks.sample(100), **settings),), seed, folder, 24)
     return runs.cost(rows) | measure(algo, tasks)
 
 
 def rotated_sac(seed: int, folder: Path) -> dict[str, Any]:
-    """Train on the same tasks side by side, with PEARL's sizes and as many steps and updates."""
+    """Train on the same tasks side by side, with PEARL's sizes and about its steps and updates."""
     tasks, spec = SetTaskSampler(RotatedPointEnv), RotatedPointEnv()
 
     def build() -> tuple[Any, ...]:
         policy = TanhGaussianMLPPolicy(spec, hidden_sizes=(128, 128))
-        settings = {'steps_per_epoch': 50, 'n_train_steps': 38, 'buffer_batch_size': 256}
-        return SAC(spec, policy, discount=0.95, **settings), tasks.sample(100)
+        settings = {'steps_per_epoch': 50, 'n_train_steps': 34, 'buffer_batch_size': 256}
+        return SAC(spec, policy, discount=0.9, **settings), tasks.sample(100)
 
-    algo, rows = runs.train(build, seed, folder, n_epochs=8, batch_size=100)
+    algo, rows = runs.train(build, seed, folder, n_epochs=7, batch_size=100)
     return runs.cost(rows) | measure(algo, tasks)
 
 
-def cheetah_vel(seed: int, folder: Path, n_epochs: int = 60, **more: Any) -> dict[str, Any]:
+def cheetah_vel(seed: int, folder: Path) -> dict[str, Any]:
     set_seed(seed)
     train_tasks, test_tasks = SetTaskSampler(
         lambda: normalize(GymEnv(HalfCheetahVelEnv(), max_episode_length=200), normalize_obs=True)
@@ -112,25 +130,15 @@ def cheetah_vel(seed: int, folder: Path, n_epochs: int = 60, **more: Any) -> dic
         'num_extra_rl_steps_posterior': 400,
         'num_steps_per_epoch': 1000,
         'reward_scale': 20.0,
-        **decaying(1000 * n_epochs),
-    } | more
-    algo, rows = runs.train(lambda: (PEARL(train_tasks, **settings),), seed, folder, n_epochs)
+        **decaying(50 * 1000, 2e-3),
+    }
+    algo, rows = runs.train(lambda: (PEARL(train_tasks, **settings),), seed, folder, 50)
     return runs.cost(rows) | measure(algo, test_tasks, 30)
 
 
-def endless_point() -> PointEnv:
-    """With no end at a goal, so that nothing of the real tasks is seen."""
-    return PointEnv(never_done=True, max_episode_length=25)
-
-
-def skills(seed: int, folder: Path, n_skills: int = 8, n_epochs: int = 10, **more: Any) -> Any:
-    env = PointEnv(never_done=True)
-    return runs.train(lambda: (DIAYN(env, n_skills, **more), env), seed, folder, n_epochs)
-
-
-def diayn(seed: int, folder: Path, **more: Any) -> dict[str, Any]:
-    algo, rows = skills(seed, folder, **more)
+def diayn(seed: int, folder: Path) -> dict[str, Any]:
     env, figures = PointEnv(never_done=True), {}
+    algo, rows = runs.train(lambda: (DIAYN(env, 8), env), seed, folder, n_epochs=10)
     for name, deterministic in (('accuracy', False), ('accuracy_with_no_noise', True)):
         sampler = LocalSampler(
             algo.policy, env, n_envs=800, worker_args={'deterministic': deterministic}, seed=0
@@ -138,15 +146,29 @@ def diayn(seed: int, folder: Path, **more: Any) -> dict[str, Any]:
         ends = sampler.obtain_samples(states=np.eye(8, dtype=np.float32)).last_observations
         guesses = np.argmax(algo.policy.logits(network_input(env.observation_space, ends)), 1)
         figures[name] = float(np.mean(guesses == np.arange(800) % 8))
-    return runs.cost(rows) | figures | {'ends': ends[:8].astype(float).round(1).tolist()}
+    return runs.cost(rows) | figures
 
 
-def diayn_pearl(seed: int, folder: Path, n_epochs: int = 20, **more: Any) -> dict[str, Any]:
-    proposer, first = skills(seed, folder.with_name(f'pearl_diayn_{seed}'))
-    envs = [DiaynEnvWrapper(proposer, 8, skill, PointEnv(never_done=True)) for skill in range(8)]
-    settings = {'num_tasks_sample': 4} | more
+def diayn_pearl(seed: int, folder: Path) -> dict[str, Any]:
+    # Short episodes keep the skills about as near as the real goals. None ends at a goal.
+    env, n_skills = PointEnv(never_done=True, max_episode_length=20), 48
+    proposer, first = runs.train(
+        lambda: (DIAYN(env, n_skills, discount=0.9, fixed_alpha=0.03), env),
+        seed,
+        folder / 'skills',
+        n_epochs=16,
+    )
+    set_seed(seed)
+    envs = [
+        TransformReward(  # To about the range of the real rewards, which are never positive.
+            DiaynEnvWrapper(proposer, n_skills, skill, PointEnv(never_done=True)),
+            lambda reward: 0.15 * (reward - math.log(n_skills)),
+        )
+        for skill in range(n_skills)
+    ]
+    settings = {'use_reward_change_in_context': True, 'discount': 0.8, 'soft_target_tau': 0.02}
     algo, rows = runs.train(
-        lambda: (PEARL(EnvPoolSampler(envs), **settings),), seed, folder, n_epochs
+        lambda: (PEARL(EnvPoolSampler(envs), **settings),), seed, folder / 'pearl', 12
     )
     tasks = SetTaskSampler(PointEnv)
     evaluator = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=TEST_TASKS)
@@ -167,7 +189,16 @@ def diayn_pearl(seed: int, folder: Path, n_epochs: int = 20, **more: Any) -> dic
 
 WORKLOADS = {
     run.__name__: run
-    for run in (point, point_rl2, rotated, rotated_sac, cheetah_vel, diayn, diayn_pearl)
+    for run in (
+        point,
+        point_plain,
+        point_rl2,
+        rotated,
+        rotated_sac,
+        cheetah_vel,
+        diayn,
+        diayn_pearl,
+    )
 }
 
 if __name__ == '__main__':

@@ -137,7 +137,7 @@ class PEARL(Algorithm):
         embedding_mini_batch_size: int | None = None,
         discount: float = 0.95,
         reward_scale: float = 10.0,
-        soft_target_tau: float = 0.005,
+        soft_target_tau: float = 0.01,
         optimizer_class: Any = 'adam',
         policy_lr: Any = 1e-3,
         qf_lr: Any = 1e-3,
