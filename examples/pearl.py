@@ -1,8 +1,10 @@
 """Meta-train PEARL on a task family, then show how it adapts to tasks that it has not seen."""
 
 import argparse
+import math
 from typing import Any
 
+import gymnasium
 import keras
 
 from metarl_tf import TFTrainer, set_seed, wrap_experiment
@@ -11,9 +13,23 @@ from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, SparsePointEnv, 
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 
 EPOCHS = 50
+
+
+class OutToTheCircle(gymnasium.Wrapper):
+    """Pays for nearness to the circle that the goals lie on, which tells nothing of the goal.
+
+    Random steps almost never get that far, and PEARL has no other way to explore at first.
+    """
+
+    def step(self, action: Any) -> Any:
+        """Take a step."""
+        position, reward, *rest = self.env.step(action)
+        return position, float(reward) - 0.2 * abs(math.hypot(*position) - 1), *rest
+
+
 ENVS = {
     'point': PointEnv,
-    'sparse_point': SparsePointEnv,
+    'sparse_point': lambda: OutToTheCircle(SparsePointEnv()),
     'half_cheetah_vel': lambda: normalize(  # This one needs MuJoCo.
         GymEnv(HalfCheetahVelEnv(), max_episode_length=200), normalize_obs=True
     ),
@@ -35,12 +51,12 @@ SETTINGS: dict[str, dict[str, Any]] = {
         'latent_dim': 2,
         'num_tasks_sample': 20,
         'num_steps_prior': 100,
-        'num_steps_posterior': 100,
-        'num_extra_rl_steps_posterior': 0,
+        'num_extra_rl_steps_posterior': 40,
+        'kl_lambda': 1.0,
         'num_steps_per_epoch': 300,
         'embedding_batch_size': 128,
         'discount': 0.9,
-        'reward_scale': 5.0,
+        'reward_scale': 20.0,
         'soft_target_tau': 0.02,
     },
     'half_cheetah_vel': {

@@ -22,7 +22,7 @@ class LocalSampler(Saveable):
     """Runs the rollout loop in this process, over all of the env slots at once.
 
     Args:
-        agents: The policy.
+        agents: The policy. None stands for that of the algorithm which is given this sampler.
         envs: An env, which is copied for each slot; a function that builds one; or a list of those
             or of a task sampler's tasks, which the slots take in turn.
         max_episode_length: A time limit. The env's or the algorithm's applies if it is smaller.
@@ -51,7 +51,7 @@ class LocalSampler(Saveable):
         worker_class: type[DefaultWorker] | None = None,
         worker_args: Mapping[str, Any] | None = None,
     ) -> None:
-        if not hasattr(agents, 'actor'):
+        if not (agents is None or hasattr(agents, 'actor')):
             raise TypeError(f'agents must be one policy, but got {agents!r}.')
         checks.count('n_workers', n_workers)
         self.envs, self._updates = envs, as_updates(envs)
@@ -70,7 +70,7 @@ class LocalSampler(Saveable):
 
         From then on, each batch updates the policy's statistics.
         """
-        if self.worker.agent not in (algo.policy, getattr(algo, 'exploration_policy', None)):
+        if self.worker.agent not in (None, algo.policy, getattr(algo, 'exploration_policy', None)):
             raise ValueError(
                 "The sampler's agents must be the algorithm's own policy or exploration_policy."
             )
@@ -126,6 +126,8 @@ class LocalSampler(Saveable):
         """
         checks.optional_count('batch_size', num_samples, checks.MAX_BATCH_STEPS)
         self.worker.update_agent(agent_update)
+        if self.worker.agent is None:
+            raise ValueError('The sampler has no policy. Give it agents, or an agent_update.')
         if env_update is not None:
             self.envs, self._updates = env_update, as_updates(env_update)
             self.trials[list(self.flights)] += 1

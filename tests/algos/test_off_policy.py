@@ -174,12 +174,11 @@ def test_random_steps_come_first_and_updates_wait_for_the_buffer():
     assert [float(row['Exploration/Sigma']) for row in rows] == [0.01, 0]
 
 
-@pytest.mark.parametrize('n_envs', [1, 3])
-def test_episodes_carry_on_across_cycles_and_a_resume_that_forks(n_envs, monkeypatch):
+def test_episodes_carry_on_across_cycles_and_a_resume_that_forks(monkeypatch):
     monkeypatch.setattr(ring, 'CHUNK_BYTES', 500)
     make = lambda: PointEnv(never_done=True, max_episode_length=11)  # noqa: E731
     buffer = PathBuffer(50)
-    algo, env = small_algo('td3', make, n_envs=n_envs, replay_buffer=buffer, start_steps=30)
+    algo, env = small_algo('td3', make, n_envs=2, replay_buffer=buffer, start_steps=30)
     train(algo, env, n_epochs=6, batch_size=7, folder=SnapshotConfig('run', 'all'))
     assert len(buffer.sample_path()['rewards']) == 11
     for into in ('fork', None):

@@ -23,7 +23,7 @@ from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.task_buffers import sample_by_task
-from metarl_tf.sampler import PEARLWorker
+from metarl_tf.sampler import LocalSampler, PEARLWorker
 from metarl_tf.saving import trainable_variables
 from tests.toys import ToyEnv, counter, progress, randomize, small_algo, train, weights
 
@@ -103,8 +103,10 @@ def test_each_test_task_starts_from_the_prior_and_each_episode_updates_the_poste
 
 def test_training_stores_the_context_that_testing_sees():
     make = lambda: normalize(paying(), scale_reward=2)  # noqa: E731
-    algo, env = small_algo('pearl', make, use_reward_change_in_context=True)
+    sampler = LocalSampler(None, make(), worker_class=PEARLWorker)
+    algo, env = small_algo('pearl', make, use_reward_change_in_context=True, sampler=sampler)
     train(without_updates(algo), env, n_epochs=1)
+    assert sampler.total_env_steps == 4 * 5 + 2 * 15
     context = algo._context(np.array([1]), np.random.default_rng(0))[0]
     steps, task = 100 * context[:, 0], algo.task_sampler.tasks[1]
     np.testing.assert_allclose(context[:, 3], 2 * (task + steps + 1), rtol=1e-5)

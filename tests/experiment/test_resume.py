@@ -38,10 +38,10 @@ for folder in sys.argv[2:]:
 """
 
 
-def run(name, folder, n_epochs):
+def run(name, folder, n_epochs, callbacks=()):
     set_seed(7)
     trainer = stateful_run(name, folder)
-    trainer.train(n_epochs, batch_size_of(trainer.algo))
+    trainer.train(n_epochs, batch_size_of(trainer.algo), callbacks=callbacks)
     return trainer
 
 
@@ -58,14 +58,19 @@ def assert_same_run(first, second):
     assert weights(load_policy(first)).tobytes() == weights(load_policy(second)).tobytes()
 
 
-def test_three_epochs_a_new_process_and_three_more_equal_six():
-    for name in ALGORITHMS:
-        run(name, f'whole {name}', 6)
-        run(name, f'made {name}', 3)
+@pytest.mark.parametrize('names', [ALGORITHMS[:4], ALGORITHMS[4:]], ids=' '.join)
+def test_three_epochs_a_new_process_and_three_more_equal_six(names):
+    for name in names:
+
+        def copy(trainer, metrics, name=name):
+            if trainer.epochs_done == 3:
+                shutil.copytree(f'whole {name}', f'made {name}')
+
+        run(name, f'whole {name}', 6, [copy])
         Path(f'made {name}').rename(f'déplacé ici [{name}]')
-    result = python('-c', RESUME, 6, *(f'déplacé ici [{name}]' for name in ALGORITHMS))
+    result = python('-c', RESUME, 6, *(f'déplacé ici [{name}]' for name in names))
     assert 'Warning' not in result.stderr
-    for name in ALGORITHMS:
+    for name in names:
         assert len(progress(f'whole {name}')) == 6
         assert_same_run(f'whole {name}', f'déplacé ici [{name}]')
 
