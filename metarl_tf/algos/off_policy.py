@@ -309,11 +309,11 @@ def twin_critics(policy: Policy, qf: Any, qf2: Any) -> tuple[Any, Any]:
     return qf, qf2
 
 
-def check_policy(algo: Algorithm, policy: Any, expected: type, name: str = 'policy') -> None:
+def check_policy(algo: Algorithm, policy: Any, expected: type) -> None:
     """Refuse a policy of any other class than the one that an algorithm can train."""
     if not isinstance(policy, expected):
         raise TypeError(
-            f"{type(algo).__name__}'s {name} must be a {expected.__name__}, on a float Box of "
+            f"{type(algo).__name__}'s policy must be a {expected.__name__}, on a float Box of "
             f'actions, but got {type(policy).__name__}. For Discrete actions, use PPO or RL2PPO.'
         )
 

@@ -40,13 +40,14 @@ class Evaluator:
         max_episode_length: int | None,
         seed: int,
     ) -> None:
-        updates = as_updates(training.envs if envs is None else envs)
-        in_use: list[Any] = [training.probe().env.unwrapped]
-        in_use += [getattr(u.source.origin, 'unwrapped', None) for u in as_updates(training.envs)]
-        sources = {
-            update.source: EnvSource(functools.partial(_another, update.source, in_use))
-            for update in updates
-        }
+        updates = training.updates if envs is None else as_updates(envs)
+        in_use = {id(training.probe().env.unwrapped), *(_core(u.source) for u in training.updates)}
+        sources = {}
+        for source in {update.source for update in updates}:
+            own = envs is not None and source.shared and _core(source) not in in_use
+            sources[source] = (
+                source if own else EnvSource(functools.partial(_another, source, in_use))
+            )
         self._sampler = LocalSampler(
             policy,
             [EnvUpdate(sources[u.source], u.task, u.wrapper) for u in updates],
@@ -78,19 +79,17 @@ class Evaluator:
         self._sampler.shutdown_worker()
 
 
-def _another(source: EnvSource, in_use: list[Any]) -> gymnasium.Env:
+def _core(source: EnvSource) -> int:
+    """Return the identity of the env beneath a source's wrappers, or else of its constructor."""
+    return id(getattr(source.origin, 'unwrapped', source.origin))
+
+
+def _another(source: EnvSource, in_use: set[int]) -> gymnasium.Env:
     """Return an env of the source that training does not step."""
     env = source.build()
-    if not any(env.unwrapped is core for core in in_use):
-        return _Borrowed(env) if source.shared else env
+    if not (source.shared or id(env.unwrapped) in in_use):
+        return env
     try:
         return copy_env(env)
     except Exception as error:  # Users' envs fail to copy with errors of any kind.
         raise CopyError(f'{type(env.unwrapped).__name__} cannot be copied ({error})') from error
-
-
-class _Borrowed(gymnasium.Wrapper):
-    """The user's own env, which is theirs to close."""
-
-    def close(self) -> None:
-        pass

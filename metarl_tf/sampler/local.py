@@ -34,6 +34,7 @@ class LocalSampler(Saveable):
         worker_args: More arguments for the worker.
 
     Attributes:
+        updates: `envs`, as a list of `EnvUpdate`s.
         total_env_steps: The steps taken so far.
     """
 
@@ -54,7 +55,7 @@ class LocalSampler(Saveable):
         if not (agents is None or hasattr(agents, 'actor')):
             raise TypeError(f'agents must be one policy, but got {agents!r}.')
         checks.count('n_workers', n_workers)
-        self.envs, self._updates = envs, as_updates(envs)
+        self.envs, self.updates = envs, as_updates(envs)
         self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
         self.record(seed=self.seed)
         self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
@@ -95,7 +96,7 @@ class LocalSampler(Saveable):
     def probe(self) -> LiveEnv:
         """Return the first env, so that its wrappers can be looked at."""
         if self._probed is None:
-            (self._probed,) = self.worker.pool.lease(self._updates[:1])
+            (self._probed,) = self.worker.pool.lease(self.updates[:1])
         return self._probed
 
     @property
@@ -129,7 +130,7 @@ class LocalSampler(Saveable):
         if self.worker.agent is None:
             raise ValueError('The sampler has no policy. Give it agents, or an agent_update.')
         if env_update is not None:
-            self.envs, self._updates = env_update, as_updates(env_update)
+            self.envs, self.updates = env_update, as_updates(env_update)
             self.trials[list(self.flights)] += 1
             self.flights = {}
         jobs = self._jobs(num_samples, states)
@@ -157,7 +158,7 @@ class LocalSampler(Saveable):
         self.n_envs = _agreed('n_envs', getattr(self.worker, 'n_envs', None), self.n_envs)
 
     def _jobs(self, num_samples: int | None, states: np.ndarray | None) -> list[Job]:
-        unit, updates = self.worker.unit, self._updates
+        unit, updates = self.worker.unit, self.updates
         longest = (self.env_spec.max_episode_length or 0) * (unit.episodes + unit.test_episodes)
         if self.n_envs is None and not isinstance(self.envs, list | tuple):
             self.n_envs = min(max((num_samples or 0) // longest, 1), MOST_DEFAULT_ENVS)

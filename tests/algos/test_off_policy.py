@@ -216,6 +216,15 @@ def test_a_damaged_chunk_is_named_and_then_written_again():
     np.testing.assert_array_equal(weights(load_policy('run')), weights(trainer.algo.policy))
 
 
+@pytest.mark.parametrize('given', ['by constructors', 'as eval_env too'])
+def test_evaluation_never_steps_an_env_that_is_in_mid_episode(given):
+    envs = [ToyEnv(limit=9, observation=counter) for _ in range(2)]
+    settings = {'eval_env': envs} if given == 'as eval_env too' else {}
+    algo, _ = small_algo('td3', lambda: envs[0], min_buffer_size=999, **settings)
+    train(algo, envs if settings else [lambda env=env: env for env in envs], batch_size=4)
+    assert [env.t for env in envs] == [8, 8]
+
+
 def test_a_robot_trains_with_no_copy_or_with_an_eval_env_of_its_own():
     with pytest.warns(UserWarning, match='cannot be copied.*eval_env'):
         trainer = train(*small_algo('td3', Robot, n_envs=1, min_buffer_size=999), n_epochs=1)
