@@ -68,7 +68,7 @@ def run_td3(trainer, n_epochs, cycles, steps, updates):
         min_buffer_size=100,
         update_after=100,
     )
-    algo._evaluate_policy = lambda: None
+    algo._eval_env, algo._evaluate_policy = env, lambda: None
     td3.log_performance = lambda *args, **kwargs: None
     trainer.setup(algo, env)
     trainer.train(n_epochs=n_epochs, batch_size=steps)
