@@ -9,7 +9,7 @@ import numpy as np
 
 from metarl_tf.saving.chunks import Arrays, Chunk
 
-GROWTH = 1.1
+GROWTH = 1.04
 CHUNK_BYTES = 2**20
 
 
