@@ -31,10 +31,11 @@ def fill(buffer: PathBuffer, batch: Any, size: int) -> None:
         )
 
 
-def memory_ratio(batch: Any, capacity: int) -> float:
-    before = timed.reset_peak()
-    fill(PathBuffer(capacity), batch, 1_000_000)
-    return round((timed.peak_megabytes() - before) * 2**20 / (RAW_BYTES * 1_000_000), 3)
+def memory_ratio(batch: Any, capacity: int) -> dict[str, float]:
+    before, buffer = timed.reset_peak(), PathBuffer(capacity)
+    fill(buffer, batch, 1_000_000)
+    used = {'peak': timed.peak_megabytes(), 'held': timed.reset_peak()}
+    return {name: round((mb - before) * 2**20 / (RAW_BYTES * 1e6), 3) for name, mb in used.items()}
 
 
 def snapshot_costs(env: GymEnv, batch: Any, scratch: Path) -> dict[str, Any]:
@@ -69,8 +70,7 @@ def main() -> None:
     env = GymEnv('HalfCheetah-v5')
     batch = LocalSampler(UniformRandomPolicy(env), env).obtain_samples(0, EPOCH)
     figures: dict[str, Any] = {
-        f'peak_memory_ratio_at_capacity_{size}': memory_ratio(batch, size)
-        for size in (10**6, 10**9)
+        f'memory_ratio_at_capacity_{size}': memory_ratio(batch, size) for size in (10**6, 10**9)
     }
     Path('data').mkdir(exist_ok=True)  # The system's scratch folder may be in memory.
     with tempfile.TemporaryDirectory(dir='data') as scratch:

@@ -270,9 +270,15 @@ class PEARL(Algorithm):
                 f"train got batch_size={batch_size}, but PEARL's own is {self.batch_size}, and its "
                 'num_steps arguments set how much it samples. Leave it out.'
             )
-        buffers = self.replay_buffers
-        each = self.num_steps_prior + self.num_steps_posterior + self.num_extra_steps
-        initial = 2 * self.num_initial_steps * sum(not len(buffer) for buffer in buffers)
+        buffers, limit = self.replay_buffers, self.max_episode_length or 1
+
+        def whole(steps: int) -> int:
+            return -(-steps // limit) * limit
+
+        each = sum(
+            map(whole, (self.num_steps_prior, self.num_steps_posterior, self.num_extra_steps))
+        )
+        initial = 2 * whole(self.num_initial_steps) * sum(not len(buffer) for buffer in buffers)
         room = sum(buffer.capacity - len(buffer) for buffer in buffers + self.context_buffers)
         check_room(
             min(initial + n_epochs * self.num_tasks_sample * each, room),

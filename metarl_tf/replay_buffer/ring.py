@@ -9,7 +9,7 @@ import numpy as np
 
 from metarl_tf.saving.chunks import Arrays, Chunk
 
-GROWTH = 1.04
+GROWTH = 1.1
 CHUNK_BYTES = 2**20
 
 
@@ -78,7 +78,7 @@ class Ring:
     def _make_room(self, size: int) -> None:
         for column in self.columns.values():
             if len(column) < size:
-                # In place, so that memory never holds two copies. No view of a column is kept.
+                # In place where the allocator can, and safe because no view of a column is kept.
                 length = min(max(size, math.ceil(GROWTH * len(column))), self.capacity)
                 column.resize((length, *column.shape[1:]), refcheck=False)
 
