@@ -9,12 +9,14 @@ import itertools
 import random
 import secrets
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from metarl_tf import checks
+
+_NOISE_BLOCK = 32
 
 
 @dataclass
@@ -62,13 +64,20 @@ def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
     return np.random.default_rng(sequence(seed, purpose, *counters))
 
 
-def normal_stream(seed: int | None, size: int) -> Iterator[np.ndarray]:
-    """Yield vectors of standard normal noise for ever. With no seed, zeros."""
+def noise_stream(
+    seed: int | None,
+    size: int,
+    draw: Callable[[np.random.Generator, int], np.ndarray] | None = None,
+) -> Iterator[np.ndarray]:
+    """Yield vectors of noise for ever. With no seed, zeros.
+
+    `draw(rng, n)` gives [n, size] of it. By default it is standard normal.
+    """
     if seed is None:
         return itertools.repeat(np.zeros(size, np.float32))
     rng = np.random.default_rng(seed)
-    blocks = (rng.standard_normal((32, size), np.float32) for _ in itertools.count())
-    return itertools.chain.from_iterable(blocks)
+    draw = draw or (lambda rng, n: rng.standard_normal((n, size), np.float32))
+    return itertools.chain.from_iterable(draw(rng, _NOISE_BLOCK) for _ in itertools.count())
 
 
 def next_seed(purpose: str) -> int:

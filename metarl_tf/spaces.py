@@ -200,6 +200,11 @@ def center_and_scale(space: Box) -> tuple[np.ndarray, np.ndarray]:
     return ((high + low) / 2).astype(np.float32), scale.astype(np.float32)
 
 
+def is_float_box(space: Space) -> bool:
+    """Return whether a space is one of continuous values."""
+    return isinstance(space, Box) and space.dtype.kind == 'f'
+
+
 def is_finite(space: Box) -> np.ndarray:
     """Return which entries have two real bounds. The largest float32 stands for 'none'."""
     largest = np.finfo(np.float32).max

@@ -65,7 +65,9 @@ class EndlessPoint(PointEnv):
         super().__init__(never_done=True, max_episode_length=STEPS)
 
 
-class TimedTrainer(TFTrainer):
+class Timed:
+    """Times the epochs of whichever trainer follows it among a class's bases."""
+
     def step_epochs(self):
         self.seconds = []
         for epoch in super().step_epochs():
@@ -75,6 +77,10 @@ class TimedTrainer(TFTrainer):
 
     def save(self, epoch):
         """Neither side of the comparison writes snapshots."""
+
+
+class TimedTrainer(Timed, TFTrainer):
+    pass
 
 
 def main(algorithm, family, n_epochs):

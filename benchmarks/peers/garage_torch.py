@@ -26,19 +26,11 @@ from garage.torch.algos.pearl import PEARLWorker
 from garage.torch.policies import DeterministicMLPPolicy, TanhGaussianMLPPolicy
 from garage.torch.q_functions import ContinuousMLPQFunction
 from garage.trainer import Trainer
-from garage_rl2 import CheetahVel
+from garage_rl2 import CheetahVel, Timed
 
 
-class TimedTrainer(Trainer):
-    def step_epochs(self):
-        self.seconds = []
-        for epoch in super().step_epochs():
-            start = time.perf_counter()
-            yield epoch
-            self.seconds.append(time.perf_counter() - start)
-
-    def save(self, epoch):
-        """Neither side of the comparison writes snapshots."""
+class TimedTrainer(Timed, Trainer):
+    pass
 
 
 def run_td3(trainer, n_epochs, cycles, steps, updates):

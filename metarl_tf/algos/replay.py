@@ -71,9 +71,9 @@ class Updates:
         return int(self._totals[f'{name.partition("/")[0]}/{_STEPS}'])
 
 
-def named(part: str, scalars: Scalars, steps: float = 1.0) -> Scalars:
+def named(part: str, scalars: Scalars) -> Scalars:
     """Return the scalars of one part's gradient step, as `Updates` takes them."""
-    return {f'{part}/{name}': value for name, value in (scalars | {_STEPS: steps}).items()}
+    return {f'{part}/{name}': value for name, value in (scalars | {_STEPS: 1.0}).items()}
 
 
 class Feed(Renormalizer):

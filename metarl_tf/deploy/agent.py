@@ -119,7 +119,7 @@ class Agent:
         for transform in reversed(self._transforms):
             reward = transform.outcome(reward, done)
         if self._observes:
-            self._flatten(next_observation)
+            self._flatten(next_observation)  # Refuses one that does not fit.
             rewards = np.array([reward], np.float32)
             change = rewards - (self._rewards if self._steps else rewards)
             step = Transitions(*self._taken, rewards, self._inputs(next_observation), change)

@@ -47,7 +47,7 @@ class Normalize(Transform):
             is_box = isinstance(observations, spaces.Box)
             shape = observations.shape if is_box else (observations.flat_dim,)
             observations = spaces.Box(-CLIP, CLIP, shape)
-        self._scales_actions = isinstance(actions, spaces.Box) and actions.dtype.kind == 'f'
+        self._scales_actions = spaces.is_float_box(actions)
         if self._scales_actions:
             finite = spaces.is_finite(actions)
             self._low, self._high = actions.low.ravel(), actions.high.ravel()

@@ -135,10 +135,11 @@ def _write_chunks(chunks: Sequence[Chunk], store: Path) -> list[str | None]:
     for chunk in chunks:
         if chunk.digest not in present:
             data = _archive(chunk.read())
+            digest = _digest(data)
             store.mkdir(parents=True, exist_ok=True)
             # A file of this name is replaced, since it may be the damaged one of an earlier try.
-            replace_synced(chunk_path(store.parent, _digest(data)), data)
-            chunk.digest = _digest(data)
+            replace_synced(chunk_path(store.parent, digest), data)
+            chunk.digest = digest
     return [chunk.digest for chunk in chunks]
 
 

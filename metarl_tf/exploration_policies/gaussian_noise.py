@@ -47,7 +47,7 @@ class AddGaussianNoise(Saveable):
         self.env_spec, self.policy = as_env_spec(env_spec), policy
         self.record(env_spec=self.env_spec)
         space = self.env_spec.action_space
-        if not (isinstance(space, spaces.Box) and space.dtype.kind == 'f'):
+        if not spaces.is_float_box(space):
             raise ValueError(f'AddGaussianNoise needs a float Box of actions, but got {space}.')
         if not hasattr(policy, 'get_action'):
             raise TypeError(f'policy must be a policy, but got {policy!r}.')
@@ -125,7 +125,7 @@ class _NoisyActor:
         return self.inner.state_size
 
     def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        return seeding.normal_stream(seed, self.deviation.size)
+        return seeding.noise_stream(seed, self.deviation.size)
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray

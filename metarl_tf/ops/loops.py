@@ -56,13 +56,13 @@ class CompiledSteps:
         def unfinished(i: Any, totals: tf.Tensor) -> tf.Tensor:
             return (i < packed.shape[0]) & tf.math.is_finite(tf.reduce_sum(totals))
 
-        if tf.executing_eagerly() or packed.shape[0] == 1:
+        if packed.shape[0] == 1:
+            return step(packed[0])
+        if tf.executing_eagerly():
             take, start = step, (1, step(packed[0]))
         else:  # Traced once, both to count the scalars and as the loop's body.
             take = compile_function(step, xla=False).get_concrete_function(packed[0])
             start = (0, tf.zeros(len(self._names)))
-        if packed.shape[0] == 1:
-            return start[1]
         return tf.while_loop(unfinished, lambda i, sums: (i + 1, sums + take(packed[i])), start)[1]
 
 

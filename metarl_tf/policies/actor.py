@@ -1,15 +1,13 @@
 """The actor of a policy that is a body and a head."""
 
-import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from metarl_tf import seeding
 from metarl_tf.networks.body import BodyStep
-
-_NOISE_BLOCK = 32
 
 
 @dataclass(frozen=True)
@@ -23,11 +21,7 @@ class NetworkActor:
 
     def noise(self, seed: int | None) -> Iterator[np.ndarray]:
         """Yield the noise of one step after another. With no seed, zeros."""
-        if seed is None:
-            return itertools.repeat(np.zeros(self.noise_size, np.float32))
-        rng = np.random.default_rng(seed)
-        blocks = (self.head.draw_noise(rng, _NOISE_BLOCK) for _ in itertools.count())
-        return itertools.chain.from_iterable(blocks)
+        return seeding.noise_stream(seed, self.noise_size, self.head.draw_noise)
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray

@@ -211,7 +211,7 @@ class BeliefActor:
 
     def noise(self, seed: int | None) -> Iterator[np.ndarray]:
         """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.normal_stream(seed, len(self.layout.center) + self.latent_dim)
+        return seeding.noise_stream(seed, len(self.layout.center) + self.latent_dim)
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray

@@ -128,7 +128,7 @@ class Policy(Model):
     def _action_space(self, kind: Any, alternative: str) -> Any:
         """Return the action space, which must be of the given kind."""
         space = self.env_spec.action_space
-        if isinstance(space, kind) and (kind is not spaces.Box or space.dtype.kind == 'f'):
+        if spaces.is_float_box(space) if kind is spaces.Box else isinstance(space, kind):
             return space
         raise ValueError(
             f'{type(self).__name__} needs {"a float Box" if kind is spaces.Box else "Discrete"} '

@@ -87,7 +87,7 @@ class SkillActor:
 
     def noise(self, seed: int | None) -> Iterator[np.ndarray]:
         """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.normal_stream(seed, self.noise_size)
+        return seeding.noise_stream(seed, self.noise_size)
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray

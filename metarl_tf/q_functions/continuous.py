@@ -49,7 +49,7 @@ class ContinuousMLPQFunction(Model):
         self.env_spec = spec = as_env_spec(env_spec)
         self.record(env_spec=spec)
         space = spec.action_space
-        if not (isinstance(space, spaces.Box) and space.dtype.kind == 'f'):
+        if not spaces.is_float_box(space):
             raise ValueError(
                 f'ContinuousMLPQFunction needs a float Box of actions, but env_spec has {space}. '
                 'For Discrete actions, use PPO or RL2PPO with a categorical policy.'

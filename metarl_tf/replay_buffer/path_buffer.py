@@ -8,7 +8,7 @@ import numpy as np
 from metarl_tf import checks, seeding
 from metarl_tf.batches import EpisodeBatch, StepType
 from metarl_tf.replay_buffer.ring import Ring
-from metarl_tf.replay_buffer.transitions import transitions_of
+from metarl_tf.replay_buffer.transitions import narrow, transitions_of
 from metarl_tf.saving import Saveable
 from metarl_tf.saving.chunks import Arrays
 
@@ -148,7 +148,7 @@ def _as_columns(path: Mapping[str, Any]) -> Arrays:
             raise ValueError(f'{name!r} cannot be the name of a column.')
         if array.dtype.kind not in 'biuf' or not array.ndim:
             raise TypeError(f'{name} must be an array of numbers, but got {values!r}.')
-        columns[name] = array.astype(np.float32, copy=False) if array.dtype.kind == 'f' else array
+        columns[name] = narrow(array)
     lengths = {name: len(column) for name, column in columns.items()}
     if len(set(lengths.values())) != 1 or 0 in lengths.values():
         raise ValueError(f'A path needs arrays of one length, above 0, but got {lengths}.')

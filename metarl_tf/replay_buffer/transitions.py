@@ -27,7 +27,7 @@ def transitions_of(episodes: EpisodeBatch) -> Arrays:
     actions = spaces.clip(space, episodes.actions.reshape(-1, *space.shape))
     return {
         'observations': observations,
-        'actions': _narrow(actions),
+        'actions': narrow(actions),
         'rewards': episodes.raw_rewards.astype(np.float32),
         'next_observations': following,
         'terminals': episodes.terminals,
@@ -90,7 +90,7 @@ def _keeps_its_form(raw_space: spaces.Space, spec: EnvSpec) -> bool:
 def _stored(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
     raw_space, spec = episodes.raw_observation_space, episodes.env_spec
     if _keeps_its_form(raw_space, spec):
-        return _narrow(raw)
+        return narrow(raw)
     flat = spaces.network_input(raw_space, raw)
     if raw_space.flat_dim == spec.observation_space.flat_dim:
         return flat
@@ -99,5 +99,6 @@ def _stored(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray) -> np.nda
     return np.concatenate([flat, appended], axis=1)
 
 
-def _narrow(array: np.ndarray) -> np.ndarray:
+def narrow(array: np.ndarray) -> np.ndarray:
+    """Return floats as float32, and any other array as it is."""
     return array.astype(np.float32, copy=False) if array.dtype.kind == 'f' else array
