@@ -10,6 +10,7 @@ over the repeats of a run's mean epoch, leaving out the first epoch, which compi
 import argparse
 import importlib.resources
 import json
+import os
 import statistics
 import subprocess
 import sys
@@ -22,7 +23,13 @@ from benchmarks import results
 HERE = Path(__file__).parent
 OURS = [sys.executable, HERE / 'timed.py']
 MODEL = importlib.resources.files('gymnasium') / 'envs/mujoco/assets/half_cheetah.xml'
-COMPARISONS = ('rl2_ppo_cheetah', 'rl2_ppo_point', 'rl2_trpo_cheetah', 'ppo_cheetah')
+COMPARISONS = (
+    'rl2_ppo_cheetah',
+    'rl2_ppo_point',
+    'rl2_trpo_cheetah',
+    'ppo_cheetah',
+    'te_ppo_point',
+)
 TD3 = {'td3_250_50': (6, 250, 50), 'td3_250_250': (2, 250, 250), 'td3_1_1': (400, 1, 1)}
 """The cycles of an epoch, and the env steps and updates of a cycle."""
 
@@ -39,7 +46,11 @@ def measure(sides: dict[str, list[Any]], repeats: int) -> dict[str, dict[str, An
         for side, command in sides.items():
             with tempfile.TemporaryDirectory() as folder:
                 done = subprocess.run(
-                    list(map(str, command)), capture_output=True, text=True, cwd=folder
+                    list(map(str, command)),
+                    capture_output=True,
+                    text=True,
+                    cwd=folder,
+                    env=os.environ | {'PYTHONPATH': str(HERE.parent)},
                 )
             if done.returncode:
                 sys.exit(f'{side} failed:\n{done.stderr}')
@@ -72,6 +83,9 @@ def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
             'sb3, 1 thread': [*sb3, 1],
             'sb3, 2 threads': [*sb3, 2],
         }
+    elif algo == 'te_ppo':
+        garage = [peers / 'garage/bin/python', HERE / 'peers/garage_te_ppo.py']
+        sides = {'ours': [*OURS, algo, env, 100], 'garage': [*garage, 15]}
     else:
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_rl2.py']
         sides = {

@@ -12,10 +12,11 @@ import time
 from pathlib import Path
 from typing import Any
 
+from benchmarks.task_embedding import garages_settings
 from metarl_tf import TFTrainer, set_seed
 from metarl_tf.algos import PPO, RL2PPO, RL2TRPO
 from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline
-from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, RL2Env
+from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, RL2Env, round_robin_strategy
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.policies import GaussianGRUPolicy, GaussianMLPPolicy
 from metarl_tf.sampler import FragmentWorker
@@ -70,7 +71,7 @@ def reset_peak() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('algo', choices=['rl2_ppo', 'rl2_trpo', 'ppo'])
+    parser.add_argument('algo', choices=['rl2_ppo', 'rl2_trpo', 'ppo', 'te_ppo'])
     parser.add_argument('env', choices=['cheetah', 'point'])
     parser.add_argument('n_epochs', type=int)
     parser.add_argument('--trials', type=int, default=10)
@@ -81,6 +82,8 @@ def main() -> None:
     trainer = TFTrainer(show_progress=False)
     if args.algo == 'ppo':
         set_up_ppo(trainer)
+    elif args.algo == 'te_ppo':
+        trainer.setup(*garages_settings(round_robin_strategy))
     else:
         set_up_rl2(trainer, args)
     seconds, start, before = [], time.perf_counter(), 0.0
@@ -91,7 +94,7 @@ def main() -> None:
         before = before or reset_peak()
         start = time.perf_counter()
 
-    trainer.train(args.n_epochs, 8 * 2048 if args.algo == 'ppo' else None, callbacks=[note])
+    trainer.train(args.n_epochs, {'ppo': 8 * 2048, 'te_ppo': 4096}.get(args.algo), callbacks=[note])
     print(peak_megabytes() - before)
     print(json.dumps(seconds))
 

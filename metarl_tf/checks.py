@@ -1,5 +1,6 @@
 """Checks of users' arguments, and the limits on sizes."""
 
+import difflib
 import inspect
 import math
 import numbers
@@ -59,9 +60,14 @@ def interval(
 
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """Return `value` if it is one of the options."""
-    if not isinstance(value, str) or value not in options:
+    if isinstance(value, str) and value in options:
+        return value
+    if len(options) <= 10:
         raise ValueError(f'{name} must be one of {", ".join(map(repr, options))}; got {value!r}.')
-    return value
+    nearest = ', '.join(map(repr, difflib.get_close_matches(str(value), list(options), cutoff=0)))
+    raise ValueError(
+        f'{name} must be one of {len(options)} names, but got {value!r}. The nearest are {nearest}.'
+    )
 
 
 def keywords(

@@ -119,9 +119,9 @@ def log_multitask_performance(
 
 
 def log_episodes(itr: int, batch: EpisodeBatch, discount: float) -> None:
-    """Record a batch under `Evaluation`, and under its tasks' names if its env gives those."""
+    """Record a batch under `Evaluation`, and task by task if its env tells them apart."""
     log_performance(itr, batch, discount)
-    if 'task_name' in batch.env_infos:
+    if batch.env_infos.keys() & {'task_name', 'task_id'}:
         log_multitask_performance(itr, batch, discount)
 
 

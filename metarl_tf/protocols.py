@@ -51,6 +51,13 @@ class ObservingActor(Actor, Protocol):
         """Return the state that the next episode on the same task starts from."""
 
 
+class TaskActor(Actor, Protocol):
+    """An actor that is told which task of a `MultiEnvWrapper` it is on."""
+
+    def state_for(self, task: int) -> np.ndarray:
+        """Return the state, [H], that an episode of a task starts from."""
+
+
 class TrainerServices(Protocol):
     """What an algorithm's `train` may ask of the trainer."""
 

@@ -7,6 +7,7 @@ from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.rl2 import RL2PPO, RL2TRPO
 from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.td3 import TD3
+from metarl_tf.algos.te_ppo import TEPPO
 from metarl_tf.algos.trpo import TRPO
 
-__all__ = ['DIAYN', 'PEARL', 'PPO', 'RL2PPO', 'RL2TRPO', 'SAC', 'TD3', 'TRPO', 'Algorithm']
+__all__ = ['DIAYN', 'PEARL', 'PPO', 'RL2PPO', 'RL2TRPO', 'SAC', 'TD3', 'TEPPO', 'TRPO', 'Algorithm']

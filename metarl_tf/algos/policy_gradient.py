@@ -1,6 +1,6 @@
 """What PPO and TRPO share: advantages, entropy terms, and the likelihood-ratio loss."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -13,6 +13,7 @@ from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseli
 from metarl_tf.baselines.baseline import clock_of
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.metrics import log_episodes
+from metarl_tf.networks.body import Body
 from metarl_tf.networks.heads import CategoricalHead, GaussianHead
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities
@@ -26,6 +27,7 @@ from metarl_tf.saving import trainable_variables
 from metarl_tf.specs import as_env_spec, check_same_spaces, smallest_limit
 
 _MAX_LOG_RATIO = 20.0
+_FITTING_ROUNDS = 2
 
 
 class PolicyGradient(Algorithm):
@@ -37,8 +39,8 @@ class PolicyGradient(Algorithm):
         baseline: By default a `RecurrentBaseline` if the policy has memory, or else a
             `ContinuousMLPBaseline`.
         sampler: A sampler of your own making. By default the trainer builds one.
-        n_envs: The number of env copies that are stepped side by side. By default, as many as
-            there is room for full episodes in a batch, up to 32.
+        n_envs: The number of env copies that are stepped side by side. By default, about as many
+            as a batch has full episodes, up to 32.
         max_episode_length: A time limit. The env's applies instead if it is smaller.
         discount: The discount factor.
         gae_lambda: GAE's lambda: 1 for Monte Carlo returns, 0 for one-step ones.
@@ -52,10 +54,12 @@ class PolicyGradient(Algorithm):
         use_softplus_entropy: Use the softplus of the entropy, which is never negative.
     """
 
-    saved = ('baseline', 'optimizer', 'capacities', 'seed')
+    saved: ClassVar[tuple[str, ...]] = ('baseline', 'optimizer', 'capacities', 'seed')
     optimizer: Any
     trains_value_head = False
     """Whether the policy's loss includes the error of a `RecurrentBaseline`."""
+    baseline_inputs: ClassVar[tuple[str, ...]] = ('observations', 'features')
+    """What its baseline can be shown of each step."""
 
     def __init__(
         self,
@@ -82,11 +86,17 @@ class PolicyGradient(Algorithm):
                 f'got {policy!r}.'
             )
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
+        self.body = body = self._body(policy)
         if baseline is None:
-            baseline = (RecurrentBaseline if policy.state_size else ContinuousMLPBaseline)(spec)
+            baseline = (RecurrentBaseline if body.state_size else ContinuousMLPBaseline)(spec)
         if not isinstance(baseline, Baseline):
             raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
         check_same_spaces('the baseline', baseline.env_spec, 'env_spec', spec)
+        if missing := [name for name in baseline.inputs if name not in self.baseline_inputs]:
+            raise ValueError(
+                f'The baseline takes {missing}, but {type(self).__name__} has only '
+                f'{list(self.baseline_inputs)}.'
+            )
         self.policy, self.baseline, self.sampler = policy, baseline, sampler
         self.record(env_spec=spec, baseline=baseline, sampler=None)
 
@@ -102,13 +112,13 @@ class PolicyGradient(Algorithm):
 
         self._value_head: Any = None
         if isinstance(baseline, RecurrentBaseline):
-            baseline.attach(policy.body.output_size, joint=self.trains_value_head)
+            baseline.attach(body.output_size, joint=self.trains_value_head)
             self._value_head = baseline if self.trains_value_head else None
         self.variables = trainable_variables(policy, self._value_head and self._value_head.model)
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
         # XLA runs Keras's own recurrent and convolutional layers more slowly on a CPU.
-        self.compiled_look = compile_function(self._look, xla=policy.body.is_builtin)
-        self.compiled_update = compile_function(self._update, xla=policy.body.is_builtin)
+        self.compiled_look = compile_function(self._look, xla=body.is_builtin)
+        self.compiled_update = compile_function(self._update, xla=body.is_builtin)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse to train with no `batch_size`."""
@@ -141,7 +151,7 @@ class PolicyGradient(Algorithm):
                 has memory; and `states`, [B, H]. Average with `ops.losses.masked_mean`.
         """
         head, mask = self.policy.head, rows['mask']
-        features, _ = self.policy.body(rows['observations'], rows['states'])
+        features = self._features(rows)
         distribution = head.distribution(head(features))
         log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
         ratio = tf.exp(tf.where(mask > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0))
@@ -161,8 +171,17 @@ class PolicyGradient(Algorithm):
         """Return each step's objective, given how much likelier its action has become."""
         return ratio * advantages
 
+    def _body(self, policy: Any) -> Body:
+        """Return the part of the policy that computes the head's features."""
+        if policy.needs_task:
+            raise TypeError(f'{type(policy).__name__} is trained by TEPPO.')
+        return policy.body
+
+    def _features(self, rows: Rows) -> tf.Tensor:
+        return self.body(rows['observations'], rows['states'])[0]
+
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
-        return Sequences.of_episodes(episodes, self.policy.state_size)
+        return Sequences.of_episodes(episodes, self.body.state_size)
 
     def _prepare(self, sequences: Sequences, layout: Layout) -> tuple[Rows, dict[str, float]]:
         """Estimate the advantages, fit the baseline, and return all that `loss` reads."""
@@ -172,9 +191,11 @@ class PolicyGradient(Algorithm):
             'actions': layout.place(self.policy.head.events(sequences.actions)),
             'mask': layout.place(is_step.astype(np.float32)),
             'states': layout.states,
+            **{name: layout.place(values) for name, values in sequences.extras.items()},
         }
         features, entropy, old = self.compiled_look(rows)
         path = {'observations': sequences.inputs, 'features': layout.take(features)}
+        path |= sequences.extras
         if sequences.clock is not None:
             path['clock'] = sequences.clock
 
@@ -187,8 +208,7 @@ class PolicyGradient(Algorithm):
         )
         returns = advantages + values
         if self._value_head is None:
-            steps = {name: array[is_step] for name, array in path.items()}
-            self.baseline.fit([steps | {'returns': returns, 'lengths': sequences.lengths}])
+            self._fit(self.baseline, path, sequences, rewards, returns)
         else:
             self._value_head.model.rescale(returns)
 
@@ -206,9 +226,32 @@ class PolicyGradient(Algorithm):
             'Baseline/ExplainedVariance': explained_variance(values, returns),
         }
 
+    def _fit(
+        self,
+        baseline: Baseline,
+        path: Rows,
+        sequences: Sequences,
+        rewards: np.ndarray,
+        returns: np.ndarray,
+    ) -> None:
+        is_step, lengths, bootstraps = sequences.is_step, sequences.lengths, sequences.bootstraps
+        steps = {name: array[is_step] for name, array in path.items()} | {'lengths': lengths}
+        if not baseline.fits_afresh:
+            baseline.fit([steps | {'returns': returns}])
+            return
+        # A regression that is fed its own values for ever diverges where episodes drift outward. So
+        # it starts from the value of the mean reward each time, and takes a few rounds only.
+        finals = {name: array[~is_step] for name, array in path.items()}
+        tails = bootstraps * (rewards.mean() / (1 - self.discount) if self.discount < 1 else 0.0)
+        for round_ in range(_FITTING_ROUNDS if bootstraps.any() else 1):
+            if round_:
+                tails[bootstraps] = baseline.predict(finals)
+            sums = generalized_advantages(rewards, 0 * rewards, tails, lengths, self.discount, 1)
+            baseline.fit([steps | {'returns': sums}])
+
     def _look(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Rows]:
         """Run the policy over a batch, before it is updated."""
-        features, _ = self.policy.body(rows['observations'], rows['states'])
+        features = self._features(rows)
         parameters = self.policy.head(features)
         distribution = self.policy.head.distribution(parameters)
         old = {

@@ -48,9 +48,9 @@ class PPO(PolicyGradient):
         super().__init__(env_spec, policy, baseline, sampler, **kwargs)
         self.lr_clip_range = checks.positive('lr_clip_range', lr_clip_range)
         optimizer_class = check_optimizer(self, optimizer, FirstOrderOptimizer)
-        defaults = {'max_grad_norm': 0.5} | (_RECURRENT if policy.state_size else _FEEDFORWARD)
+        defaults = {'max_grad_norm': 0.5} | (_RECURRENT if self.body.state_size else _FEEDFORWARD)
         self.optimizer = optimizer_class(**optimizer_class.settings(optimizer_args, defaults))
-        if policy.state_size and self.optimizer.minibatch_steps:
+        if self.body.state_size and self.optimizer.minibatch_steps:
             raise ValueError(
                 'minibatch_steps would cut up the sequences that a policy with memory learns from. '
                 'Use batch_size, which counts whole episodes or trials, or n_minibatches.'

@@ -92,7 +92,7 @@ class _RL2(PolicyGradient):
             self.meta_test(trainer, epoch)
 
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
-        return Sequences.of_trials(episodes, self.policy.state_size, self.episodes_per_trial)
+        return Sequences.of_trials(episodes, self.body.state_size, self.episodes_per_trial)
 
     def _log_adaptation(self, episodes: EpisodeBatch) -> None:
         found, shape = outcomes(episodes), (-1, self.episodes_per_trial)

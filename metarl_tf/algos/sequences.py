@@ -4,7 +4,7 @@ Axes: N sequences, S steps, P positions. The positions are the steps, laid end t
 final observation after each sequence that bootstraps from it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -28,6 +28,8 @@ class Sequences:
         bootstraps: [N], whether the return goes on after the last step.
         initial_states: [N, H], the actor's state at the first step.
         max_length: The most steps that a sequence could have.
+        extras: More inputs of the loss and the baseline, each [P, ...].
+        step_extras: What a subclass needs of each step for its own rewards, each [S, ...].
     """
 
     inputs: np.ndarray
@@ -39,6 +41,8 @@ class Sequences:
     bootstraps: np.ndarray
     initial_states: np.ndarray
     max_length: int
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    step_extras: dict[str, np.ndarray] = field(default_factory=dict)
 
     @classmethod
     def of_episodes(cls, batch: EpisodeBatch, state_size: int) -> 'Sequences':
@@ -107,8 +111,8 @@ class Layout:
         max_span = longest if is_trial else longest + 1
         state_size = sequences.initial_states.shape[1]
         self._index: tuple[np.ndarray, ...]
+        fixed_count = is_trial or (lengths == longest).all()
         if state_size:
-            fixed_count = is_trial or (lengths == longest).all()
             rows = capacities.fit('rows', n, n if fixed_count else np.inf)
             # The longest sequence varies a lot, so the time limit is used unless it is far off.
             span = max_span if 4 * spans.max() >= max_span else spans.max()
@@ -117,10 +121,10 @@ class Layout:
             self.trained = self.owners = np.arange(n)
             self.most_trained = rows
         else:
-            rows = capacities.fit('rows', len(positions), n * max_span)
+            rows = capacities.fit('rows', len(positions), n * max_span if fixed_count else np.inf)
             self._shape, self._index = (rows,), (positions,)
             self.trained, self.owners = positions[sequences.is_step], owners[sequences.is_step]
-            self.most_trained = min(rows, n * longest)
+            self.most_trained = min(rows, n * longest) if fixed_count else rows
         self._step_index = tuple(axis[sequences.is_step] for axis in self._index)
         self.states = np.zeros((rows, state_size), np.float32)
         self.states[:n] = sequences.initial_states

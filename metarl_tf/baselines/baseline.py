@@ -22,9 +22,18 @@ class Baseline(Saveable):
     - `features`: [S, F], what the policy's head sees.
     - `clock`: [S, 2], the fractions of the RL2 trial and of its episode that have passed. It is
       absent outside RL2, where a time limit is not the end and values must not depend on it.
+    - `tasks` and `latents`: [S, M], one-hot, and [S, Z]. Only `TEPPO` gives them.
     - `returns`: [S], the targets. Only `fit` gets them.
     - `lengths`: [N], the steps of each episode or trial. Only `fit` gets them.
+
+    Attributes:
+        inputs: The entries that it cannot do without. An algorithm that lacks one refuses it.
+        fits_afresh: Whether `fit` forgets earlier batches. It then gets Monte Carlo returns, and
+            otherwise GAE's.
     """
+
+    inputs: tuple[str, ...] = ()
+    fits_afresh = False
 
     def __init__(self, env_spec: Any) -> None:
         self.env_spec = as_env_spec(env_spec)

@@ -1,12 +1,15 @@
 """A least-squares baseline (Duan et al. 2016, "Benchmarking Deep Reinforcement Learning")."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
 from metarl_tf import checks
 from metarl_tf.baselines.baseline import Baseline, Path, clock_of
+
+_TASK_PENALTY = 1e-2
+"""The least ridge penalty of one task's regression, which may have only an episode to go on."""
 
 
 class LinearFeatureBaseline(Baseline):
@@ -19,7 +22,8 @@ class LinearFeatureBaseline(Baseline):
         reg_coeff: The ridge penalty, relative to the mean squared error.
     """
 
-    saved = ('mean', 'std', 'coefficients', 'intercept')
+    saved: ClassVar[tuple[str, ...]] = ('mean', 'std', 'coefficients', 'intercept')
+    fits_afresh = True
 
     def __init__(self, env_spec: Any, reg_coeff: float = 1e-5) -> None:
         super().__init__(env_spec)
@@ -32,23 +36,88 @@ class LinearFeatureBaseline(Baseline):
     def predict(self, path: Path) -> np.ndarray:
         """Return [S] values: zeros before the first fit."""
         if self.coefficients is None:
-            return np.zeros(len(path['observations']))
+            return np.zeros(len(self._inputs(path)))
         return self._features(path) @ self.coefficients + self.intercept
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Solve for the best fit to these paths alone."""
-        observations = np.concatenate([self.flat_observations(path) for path in paths], dtype=float)
-        self.mean, std = observations.mean(axis=0), observations.std(axis=0)
+        inputs = np.concatenate([self._inputs(path) for path in paths], dtype=float)
+        self.mean, std = inputs.mean(axis=0), inputs.std(axis=0)
         self.std = np.where(std > 1e-8, std, 1.0)
         features = np.concatenate([self._features(path) for path in paths])
         returns = np.concatenate([path['returns'] for path in paths], dtype=float)
-        center = features.mean(axis=0)
-        features -= center
-        gram = features.T @ features + self.reg_coeff * len(returns) * np.eye(len(center))
-        self.coefficients = np.linalg.solve(gram, features.T @ (returns - returns.mean()))
-        self.intercept = float(returns.mean() - center @ self.coefficients)
+        self.coefficients, self.intercept = _ridge(features, returns, self.reg_coeff)
+
+    def _inputs(self, path: Path) -> np.ndarray:
+        return self.flat_observations(path)
 
     def _features(self, path: Path) -> np.ndarray:
-        scaled = np.clip((self.flat_observations(path) - self.mean) / self.std, -10, 10)
+        scaled = np.clip((self._inputs(path) - self.mean) / self.std, -10, 10)
         clock = clock_of(path, len(scaled))
         return np.concatenate([scaled, scaled**2, clock, clock**2, clock**2 * clock], axis=1)
+
+
+class LinearMultiFeatureBaseline(LinearFeatureBaseline):
+    """The same regression on several of a path's entries, side by side.
+
+    With 'tasks' among them, a second regression for each task corrects the first. A sum of a
+    task's term and an observation's could not say that a place is good for one task only.
+
+    Args:
+        env_spec: An `EnvSpec` or an env.
+        features: Their names. `TEPPO` has 'observations', 'tasks' and 'latents'. By default, the
+            first alone.
+        reg_coeff: The ridge penalty, relative to the mean squared error.
+    """
+
+    saved = (*LinearFeatureBaseline.saved, 'corrections')
+
+    def __init__(
+        self, env_spec: Any, features: Sequence[str] | None = None, reg_coeff: float = 1e-5
+    ) -> None:
+        super().__init__(env_spec, reg_coeff)
+        if not isinstance(features, list | tuple | None):
+            raise TypeError(f"features must be a list, such as ['observations']; got {features!r}.")
+        self.inputs = tuple(features or ['observations'])
+        self.corrections: np.ndarray | None = None
+
+    def predict(self, path: Path) -> np.ndarray:
+        """Return [S] values: zeros before the first fit."""
+        values = super().predict(path)
+        if self.corrections is None:
+            return values
+        chosen = self.corrections[np.argmax(path['tasks'], axis=1)]
+        return values + np.einsum('sf,sf->s', self._features(path), chosen[:, :-1]) + chosen[:, -1]
+
+    def fit(self, paths: Sequence[Path]) -> None:
+        """Solve for the best fit to these paths alone."""
+        super().fit(paths)
+        if 'tasks' not in self.inputs:
+            return
+        features = np.concatenate([self._features(path) for path in paths])
+        returns, codes = (np.concatenate([p[name] for p in paths]) for name in ('returns', 'tasks'))
+        errors, tasks = (
+            returns - features @ self.coefficients - self.intercept,
+            codes.argmax(axis=1),
+        )
+        self.corrections = np.zeros((codes.shape[1], features.shape[1] + 1))
+        for task in np.unique(tasks):
+            steps = tasks == task
+            fitted = _ridge(features[steps], errors[steps], max(self.reg_coeff, _TASK_PENALTY))
+            self.corrections[task] = np.append(*fitted)
+
+    def _inputs(self, path: Path) -> np.ndarray:
+        parts = [
+            self.flat_observations(path) if name == 'observations' else np.asarray(path[name])
+            for name in self.inputs
+        ]
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+
+def _ridge(features: np.ndarray, targets: np.ndarray, penalty: float) -> tuple[np.ndarray, float]:
+    """Return the coefficients and the intercept."""
+    center = features.mean(axis=0)
+    features = features - center
+    gram = features.T @ features + penalty * len(targets) * np.eye(len(center))
+    coefficients = np.linalg.solve(gram, features.T @ (targets - targets.mean()))
+    return coefficients, float(targets.mean() - center @ coefficients)

@@ -139,6 +139,7 @@ class ContinuousMLPBaseline(_NetworkBaseline):
         hidden_b_init: The same for their biases.
         layer_normalization: Normalise each hidden layer before its activation.
         optimizer_args: Arguments of `FirstOrderOptimizer`; 5 passes of 16 minibatches by default.
+        num_tasks: Under `TEPPO`, show it the one-hot code of this many tasks too.
     """
 
     def __init__(
@@ -151,6 +152,7 @@ class ContinuousMLPBaseline(_NetworkBaseline):
         hidden_b_init: Any = 'zeros',
         layer_normalization: bool = False,
         optimizer_args: Mapping[str, Any] | None = None,
+        num_tasks: int = 0,
     ) -> None:
         super().__init__(
             env_spec,
@@ -162,10 +164,12 @@ class ContinuousMLPBaseline(_NetworkBaseline):
             layer_normalization=layer_normalization,
         )
         self.record(optimizer_args=self.optimizer.arguments)
-        self._build(self.env_spec.observation_space.flat_dim)
+        self.inputs = ('tasks',) if checks.count('num_tasks', num_tasks, 0) else ()
+        self._build(self.env_spec.observation_space.flat_dim + num_tasks)
 
     def _inputs(self, path: Path) -> np.ndarray:
-        return self.flat_observations(path).astype(np.float32, copy=False)
+        parts = [self.flat_observations(path), *(path[name] for name in self.inputs)]
+        return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
 class RecurrentBaseline(_NetworkBaseline):

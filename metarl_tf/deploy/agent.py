@@ -1,5 +1,6 @@
 """A policy with the transforms that it was trained through, acting on one bare env."""
 
+import itertools
 import math
 import os
 from collections.abc import Sequence
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 
 from metarl_tf import checks, seeding, spaces
-from metarl_tf.deploy.export import export_step
+from metarl_tf.deploy.export import Step, export_step
+from metarl_tf.envs.onehot import AddOnehot, DropOnehot
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
 from metarl_tf.protocols import Transitions
+from metarl_tf.specs import EnvSpec
 
 
 class Agent:
@@ -22,7 +25,6 @@ class Agent:
 
     Attributes:
         policy: The Keras model. The agent acts on the weights that it had at the last `new_task`.
-        env_spec: The spaces of the env that it expects.
         deterministic: Whether it takes the mode of the distribution. This may change at any step.
     """
 
@@ -40,34 +42,42 @@ class Agent:
         max_episode_length: int,
         deterministic: bool,
         seed: int | None,
+        transforms_by_task: Sequence[Sequence[Transform]] = (),
     ) -> None:
         self.policy, self.deterministic = policy, deterministic
-        self.env_spec = transforms[-1].inner if transforms else policy.env_spec
         self._transforms, self._keeps_memory = transforms, keeps_memory
+        self._by_task = transforms_by_task
         self._max_episode_length = max_episode_length
         self._observes = hasattr(policy, 'observe')
         self._needs_outcomes = self._observes or any(isinstance(t, RL2Inputs) for t in transforms)
-        for transform in transforms:
+        for transform in itertools.chain(transforms, *transforms_by_task):
             transform.share(policy.statistics)
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self._n_tasks = 0
         self.new_task()
 
     @property
+    def env_spec(self) -> EnvSpec:
+        """The spaces of the env that it expects."""
+        return self._transforms[-1].inner if self._transforms else self.policy.env_spec
+
+    @property
     def state(self) -> np.ndarray:
-        """A copy of the actor's state: RL2's memory, PEARL's belief, or DIAYN's skill."""
+        """A copy of the actor's state: RL2's memory, PEARL's belief, a skill or a latent."""
         return self._state[0].copy()
 
-    def new_task(self, task: int | None = None, *, seed: int | None = None) -> None:
+    def new_task(
+        self, task: int | None = None, *, latent: Any = None, seed: int | None = None
+    ) -> None:
         """Forget the last task.
 
         Args:
-            task: The number of a DIAYN agent's skill. An agent that infers its task refuses this.
+            task: The number of a DIAYN skill, or of a task of multi-task training. An agent that
+                infers its task refuses this.
+            latent: What a task-embedding agent acts on, in place of a task's own latent.
             seed: Seeds the sampling; a `noise_seed` of an evaluation repeats that trial's noise.
         """
-        if task is not None and not hasattr(self.policy, 'state_of'):
-            raise ValueError('This agent has no tasks or skills to choose from: call new_task().')
-        self._start = None if task is None else self.policy.state_of(task)
+        self._choose(task, latent)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
         self._n_tasks += 1
         self._actor = self.policy.actor()
@@ -88,6 +98,7 @@ class Agent:
 
     def act(self, observation: Any) -> Any:
         """Return the action for an observation, in the env's units and within its bounds."""
+        self._check_told()
         if self._awaits_outcome and self._needs_outcomes:
             raise RuntimeError(
                 'This agent learns from what its actions bring, so call observe(next_observation, '
@@ -134,17 +145,51 @@ class Agent:
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write one step of the agent, for use without this library. See `docs/deployment.md`.
 
+        It is of the task, skill or latent that `new_task` last chose.
+
         Args:
             path: The folder or file to write.
             format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
         """
-        export_step(
-            path, format, self.policy, self._transforms, self._keeps_memory, self.deterministic
-        )
+        self._check_told()
+        step = Step(self.policy, self._transforms, self._keeps_memory, self._start)
+        export_step(path, format, step, self.deterministic)
+
+    def _choose(self, task: int | None, latent: Any) -> None:
+        """Set the first state and the transforms for a task. A bad choice changes nothing."""
+        policy, transforms = self.policy, self._transforms
+        codes = [t.n_tasks for t in transforms if isinstance(t, AddOnehot)]
+        if task is not None:
+            sizes = [size for size in (*codes, len(self._by_task), policy.num_tasks) if size]
+            if not sizes:
+                raise ValueError(
+                    'This agent has no tasks or skills to choose from: call new_task().'
+                )
+            checks.count('The task or skill', task, 0, min(sizes) - 1)
+        if latent is not None:
+            self._start = policy.state_at(latent)
+        elif task is not None and policy.num_tasks:
+            self._start = policy.state_of(task)
+        else:
+            self._start = np.zeros(policy.state_size, np.float32)
+        sees_code = len(codes) > sum(isinstance(t, DropOnehot) for t in transforms)
+        needed = sees_code or self._by_task or (policy.needs_task and latent is None)
+        self._told = task is not None or not needed
+        if task is not None:
+            self._transforms = self._by_task[task] if self._by_task else transforms
+            for transform in self._transforms:
+                if isinstance(transform, AddOnehot):
+                    transform.select(task)
+
+    def _check_told(self) -> None:
+        if not self._told:
+            raise RuntimeError(
+                'This agent was trained on several tasks, and must be told which one this is. Call '
+                'new_task(i) first.'
+            )
 
     def _forget(self) -> None:
-        blank = np.zeros(self._actor.state_size, np.float32)
-        self._state = (blank if self._start is None else self._start)[None]
+        self._state = self._start[None]
         for transform in self._transforms:
             transform.new_trial()
 
@@ -162,6 +207,6 @@ class Agent:
         if flat is None or flat.shape != (space.flat_dim,) or not np.isfinite(flat).all():
             raise ValueError(
                 f'Expected a finite observation of the bare env, from {space}, but got '
-                f'{observation!r}. The agent applies normalize and RL2Env itself.'
+                f'{observation!r}. The agent applies normalize, RL2Env and task codes itself.'
             )
         return flat

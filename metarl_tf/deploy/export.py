@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks, spaces
@@ -26,21 +27,15 @@ _FORMATS = {
 
 
 def export_step(
-    path: str | os.PathLike[str],
-    format: str | None,
-    policy: Any,
-    transforms: Sequence[Transform],
-    keeps_memory: bool,
-    deterministic: bool,
+    path: str | os.PathLike[str], format: str | None, step: 'Step', deterministic: bool
 ) -> None:
     """Write (observation, reward, done, state, ...) -> (action, next_state)."""
     path = Path(path)
     if format is None:
         format = 'litert' if path.suffix == '.tflite' else 'saved_model'
     format = _FORMATS[checks.choice('format', format, _FORMATS)]
-    step = _Step(policy, transforms, keeps_memory)
     archive = keras.export.ExportArchive()
-    archive.track(policy)
+    archive.track(step.policy)
     signature = step.signature(deterministic)
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
@@ -57,15 +52,19 @@ def export_step(
     replace_synced(path, flatbuffer)
 
 
-class _Step:
+class Step:
     """The arithmetic of `Agent.observe` and then `Agent.act`, with no batch axis.
 
     The state is [the policy's own, RL2's previous action, PEARL's previous step], padded to at
     least one number. That step is [1 if there was one, its observation, its action, 1 if another
-    came before it in its episode, that one's reward].
+    came before it in its episode, that one's reward]. A blank state of the policy's stands for
+    `start`.
     """
 
-    def __init__(self, policy: Any, transforms: Sequence[Transform], keeps_memory: bool) -> None:
+    def __init__(
+        self, policy: Any, transforms: Sequence[Transform], keeps_memory: bool, start: np.ndarray
+    ) -> None:
+        self.start = start
         self.policy, self.transforms, self.keeps_memory = policy, transforms, keeps_memory
         self.spec = transforms[-1].inner if transforms else policy.env_spec
         remembers = any(isinstance(transform, RL2Inputs) for transform in transforms)
@@ -77,6 +76,7 @@ class _Step:
         self.sizes = [policy.state_size, remembers * acted, sum(self.step_sizes)]
 
     def signature(self, deterministic: bool) -> list[tf.TensorSpec]:
+        """Return the inputs, by name."""
         space = self.spec.observation_space
         observed = space.shape if isinstance(space, spaces.Box) else (space.flat_dim,)
         shapes = {'observation': observed, 'reward': (), 'done': ()}
@@ -88,11 +88,14 @@ class _Step:
         return [tf.TensorSpec(shape, tf.float32, name) for name, shape in shapes.items()]
 
     def __call__(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
+        """Return the `action` and the `next_state`."""
         policy, state = self.policy, inputs['state']
         reward, done = tf.reshape(inputs['reward'], [1]), tf.reshape(inputs['done'], [1])
         if not self.keeps_memory:
             state, reward, done = (x * (1 - done) for x in (state, reward, done))
         memory, previous = state[None, : self.sizes[0]], state[self.sizes[0] : sum(self.sizes[:2])]
+        if self.start.any():
+            memory += self.start * (1 - tf.sign(tf.reduce_sum(tf.abs(memory))))
 
         flat, scaled = self._encode(inputs['observation'], previous, reward, done)
         if self.step_sizes:

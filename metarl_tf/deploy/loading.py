@@ -32,7 +32,7 @@ def load_agent(
     seed: int | None = None,
     custom_objects: Mapping[str, Any] | None = None,
 ) -> Agent:
-    """Return a run's agent, for the env beneath `normalize` and `RL2Env`. Nothing is unpickled.
+    """Return a run's agent, for the env beneath the library's wrappers. Nothing is unpickled.
 
     Args:
         run_dir: A run folder.

@@ -1,5 +1,6 @@
-"""Networks that sum up experience in a latent."""
+"""Networks that sum up a task, or experience of it, in a latent."""
 
+from metarl_tf.embeddings.gaussian import GaussianMLPEmbedding, GaussianMLPEncoder
 from metarl_tf.embeddings.mlp_encoder import MLPEncoder
 
-__all__ = ['MLPEncoder']
+__all__ = ['GaussianMLPEmbedding', 'GaussianMLPEncoder', 'MLPEncoder']

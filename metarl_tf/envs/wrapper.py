@@ -86,6 +86,11 @@ def spec_of(env: Any) -> EnvSpec:
     return as_env_spec(env)
 
 
+def suspend(env: gymnasium.Env) -> None:
+    """Tell an env that it will not be stepped before its next reset, if it cares to know."""
+    getattr(env.unwrapped, 'suspend', lambda: None)()
+
+
 def find_attribute(env: Any, name: str) -> Any:
     """Return an attribute of the outermost layer that has it."""
     for layer in layers(env):

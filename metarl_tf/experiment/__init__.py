@@ -9,6 +9,7 @@ from metarl_tf.sampler import (
     EnvPoolSampler,
     FixedTaskSampler,
     MetaEvaluator,
+    MetaWorldTaskSampler,
     SetTaskSampler,
 )
 
@@ -17,6 +18,7 @@ __all__ = [
     'EnvPoolSampler',
     'FixedTaskSampler',
     'MetaEvaluator',
+    'MetaWorldTaskSampler',
     'SetTaskSampler',
     'SnapshotConfig',
     'SnapshotError',

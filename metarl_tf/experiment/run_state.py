@@ -80,8 +80,12 @@ class Run:
 
     def _agent_entries(self) -> dict[str, Any]:
         live = self.sampler.probe()
+        bounds = [stack[-1].inner.action_space for stack in live.stacks if stack]
+        stacks = live.stacks if any(b != bounds[0] for b in bounds[1:]) else live.stacks[:1]
+        blank = [[build(type(t), t.arguments) for t in stack] for stack in stacks]
         agent = {
-            'transforms': [build(type(t), t.arguments) for t in live.transforms],
+            'transforms': blank[0],
+            **({'transforms_by_task': blank} if len(blank) > 1 else {}),
             'keeps_memory': getattr(self.algo, 'episodes_per_trial', 1) > 1
             or getattr(self.algo, 'keeps_memory', False),
             'max_episode_length': self.sampler.env_spec.max_episode_length,

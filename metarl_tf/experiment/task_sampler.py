@@ -4,6 +4,7 @@ from metarl_tf.sampler import (
     ConstructEnvsSampler,
     EnvPoolSampler,
     FixedTaskSampler,
+    MetaWorldTaskSampler,
     SetTaskSampler,
     TaskSampler,
 )
@@ -12,6 +13,7 @@ __all__ = [
     'ConstructEnvsSampler',
     'EnvPoolSampler',
     'FixedTaskSampler',
+    'MetaWorldTaskSampler',
     'SetTaskSampler',
     'TaskSampler',
 ]

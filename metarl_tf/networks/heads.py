@@ -57,7 +57,7 @@ class GaussianHead(keras.layers.Layer):
         self.hidden, width = hidden, hidden.output_size
         w_init = output_w_init or small()
         self.mean_layer = MLP(width, [size], output_nonlinearity, w_init, output_b_init)
-        self.std_layer = MLP(width, [size], w_init=w_init) if std_share_network else None
+        self.std_layer = MLP(width, [size], w_init=small()) if std_share_network else None
         initial = keras.initializers.Constant(math.log(init_std))
         # Past a bound the clip in `call` has no gradient, so the weight is kept from going there.
         bounds = self.log_bounds

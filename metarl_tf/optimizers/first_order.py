@@ -19,6 +19,7 @@ Rows = dict[str, Any]
 Metrics = dict[str, Any]
 
 _SIZES = ('batch_size', 'minibatch_steps', 'n_minibatches')
+_LEAST_STEPS = 64
 
 
 class Plan(NamedTuple):
@@ -115,7 +116,8 @@ class FirstOrderOptimizer(Saveable):
         share = (self.batch_size / n_units) if self.batch_size else 1 / n_minibatches
         widest = self.minibatch_steps or math.ceil(most_rows * min(share, 1))
         shape = (
-            self.capacities.fit('steps', table.shape[0]),
+            # Unused steps cost nothing, and shorter episodes may soon make many more minibatches.
+            self.capacities.fit('steps', max(table.shape[0], _LEAST_STEPS * bool(self.batch_size))),
             self.capacities.fit('width', table.shape[1], max(widest, table.shape[1])),
         )
         factor = max(0.0, 1 - self.updates / self.decay_epochs) if self.decay_epochs else 1.0

@@ -10,6 +10,7 @@ from metarl_tf.policies.context_conditioned import ContextConditionedPolicy
 from metarl_tf.policies.gaussian import GaussianGRUPolicy, GaussianMLPPolicy
 from metarl_tf.policies.policy import Policy
 from metarl_tf.policies.skill import SkillPolicy
+from metarl_tf.policies.task_embedding import GaussianMLPTaskEmbeddingPolicy
 
 __all__ = [
     'CategoricalGRUPolicy',
@@ -18,6 +19,7 @@ __all__ = [
     'ContinuousMLPPolicy',
     'GaussianGRUPolicy',
     'GaussianMLPPolicy',
+    'GaussianMLPTaskEmbeddingPolicy',
     'Policy',
     'SkillPolicy',
     'TanhGaussianMLPPolicy',

@@ -19,9 +19,7 @@ class ConditionedPolicy(Policy):
     Its noise is standard normal: that of the action, and then that of the latent.
     """
 
-    def __init__(
-        self, env_spec: Any, inner: TanhGaussianMLPPolicy, latent_dim: int, name: str | None
-    ) -> None:
+    def __init__(self, env_spec: Any, inner: Policy, latent_dim: int, name: str | None) -> None:
         super().__init__(env_spec, name)
         check_fits('The inner policy', inner.env_spec, self.env_spec, latent_dim)
         self.inner, self.latent_dim = inner, latent_dim

@@ -32,11 +32,15 @@ class Policy(Model):
         body: Maps observations and state to features and state.
         head: Maps features to the parameters of a distribution.
         statistics: What `normalize` has learned while this policy trained.
+        num_tasks: How many tasks or skills it can be told to take, by `state_of`.
+        needs_task: Whether it must be told, because its blank state means nothing.
     """
 
     saved: ClassVar[tuple[str, ...]] = ('body', 'head', 'statistics')
     body: Body
     head: Any
+    num_tasks = 0
+    needs_task = False
 
     def __init__(self, env_spec: Any, name: str | None) -> None:
         super().__init__(name)
@@ -80,6 +84,14 @@ class Policy(Model):
         """Return the acting half, with a copy of the present built-in weights."""
         head = self.head.to_numpy(self.env_spec.action_space)
         return NetworkActor(self.body.to_numpy(), head, self.state_size, self.noise_size)
+
+    def state_of(self, task: int) -> np.ndarray:
+        """Return the state, [H], in which it starts on a task or a skill."""
+        raise ValueError(f'{type(self).__name__} has no tasks or skills to choose from.')
+
+    def state_at(self, latent: Any) -> np.ndarray:
+        """Return the state, [H], in which it acts on a latent."""
+        raise ValueError(f'latent= is for task embedding, but the policy is {type(self).__name__}.')
 
     def reset(self, do_resets: Sequence[bool] | None = None) -> None:
         """Clear the memory that `get_action` and `get_actions` keep, for all envs or for some."""

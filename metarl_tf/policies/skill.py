@@ -41,7 +41,7 @@ class SkillPolicy(ConditionedPolicy):
         name: str | None = None,
     ) -> None:
         super().__init__(env_spec, check_inner('policy', policy), discriminator.output_dim, name)
-        self.skills_num = self.latent_dim
+        self.skills_num = self.num_tasks = self.latent_dim
         self.discriminator = discriminator
         self.observation_indices = np.array(observation_indices, np.int64)
 
@@ -50,9 +50,9 @@ class SkillPolicy(ConditionedPolicy):
         """H, which is the number of skills."""
         return self.skills_num
 
-    def state_of(self, skill: int) -> np.ndarray:
+    def state_of(self, task: int) -> np.ndarray:
         """Return the state, [H], in which it takes a skill."""
-        skill = checks.count('The skill', skill, 0, self.skills_num - 1)
+        skill = checks.count('The skill', task, 0, self.skills_num - 1)
         return (np.arange(self.skills_num) == skill).astype(np.float32)
 
     def logits(self, observations: Any) -> tf.Tensor:

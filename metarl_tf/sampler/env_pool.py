@@ -10,10 +10,10 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.envs.interference import interfering_wrapper
-from metarl_tf.envs.normalized import normalizers_of
+from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
+from metarl_tf.envs.normalized import Normalize
 from metarl_tf.envs.rl2_env import has_rl2_inputs
-from metarl_tf.envs.transform import transforms_of
-from metarl_tf.envs.wrapper import spec_of
+from metarl_tf.envs.wrapper import spec_of, suspend
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
 
 
@@ -21,6 +21,9 @@ class LiveEnv:
     """An env, with what the rollout loop needs to know of its wrappers.
 
     Attributes:
+        multi: Its `MultiEnvWrapper`, if it has one.
+        stacks: For each task of that, or else once, the transforms from the outside in.
+        transforms: Those of the present task.
         observation_normalizer: The layer that holds raw observations, if any are changed.
         reward_normalizer: The layer that holds raw rewards, if any are changed.
         checked_for: The spec of the last policy that was found to fit it.
@@ -28,15 +31,20 @@ class LiveEnv:
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self.spec = env, spec_of(env)
-        self.transforms = list(transforms_of(env))
+        self.multi, self.stacks = multi_env_of(env), transforms_by_task(env)
         self.has_rl2_inputs = has_rl2_inputs(env)
-        inside_out = normalizers_of(env)[::-1]
+        self.checked_for: Any = None
+        self.follow(0)
+
+    def follow(self, task: int) -> None:
+        """Take note of the task that the env is on."""
+        self.transforms = self.stacks[task]
+        inside_out = [t for t in self.transforms[::-1] if isinstance(t, Normalize)]
         self.observation_normalizer = next((n for n in inside_out if n.normalize_obs), None)
         self.reward_normalizer = next(
             (n for n in inside_out if n.normalize_reward or n.scale_reward != 1), None
         )
         self.normalizes_reward = any(n.normalize_reward for n in inside_out)
-        self.checked_for: Any = None
 
     @functools.cached_property
     def interfering_wrapper(self) -> str | None:
@@ -57,10 +65,11 @@ class EnvPool:
         self._entries: dict[EnvSource, list[_Entry]] = {}
         self.copy_error: Exception | None = None
 
-    def lease(self, updates: Sequence[EnvUpdate]) -> list[LiveEnv]:
+    def lease(self, updates: Sequence[EnvUpdate], in_turns: bool = False) -> list[LiveEnv]:
         """Return distinct envs, set to the tasks, for as many of the leading updates as it can.
 
-        An env that cannot be copied, a robot say, serves one update at a time.
+        An env that cannot be copied, a robot say, serves one update at a time. With `in_turns`, it
+        also stops at the `max_live_copies` of an env that has that.
         """
         for source in self._entries.keys() - {update.source for update in updates}:
             self._release(source)
@@ -83,6 +92,8 @@ class EnvPool:
             if entry.live is None or entry.live.env is not env:
                 entry.live = LiveEnv(env)
             leased.append(entry.live)
+            if in_turns and len(leased) >= getattr(env.unwrapped, 'max_live_copies', len(updates)):
+                break
         return leased
 
     def close(self) -> None:
@@ -94,6 +105,8 @@ class EnvPool:
         for entry in self._entries.pop(source):
             if entry.is_copy or not source.shared:
                 entry.env.close()
+            else:
+                suspend(entry.env)
 
 
 def look_at(update: EnvUpdate) -> LiveEnv:

@@ -1,6 +1,7 @@
 """Measuring a policy with no noise, on envs that training does not use."""
 
 import functools
+import math
 from typing import Any
 
 import gymnasium
@@ -25,7 +26,7 @@ class Evaluator:
         policy: The policy.
         training: The sampler that trains it, whose episodes in flight must be left alone.
         envs: What `LocalSampler` takes. By default, envs like those of `training`.
-        n_episodes: Rounded up so that each of a list of envs has as many.
+        n_episodes: Rounded up so that each env of a list, and each of its tasks, has as many.
         max_episode_length: A time limit.
         seed: Seeds the episodes.
     """
@@ -53,15 +54,16 @@ class Evaluator:
             [EnvUpdate(sources[u.source], u.task, u.wrapper) for u in updates],
             max_episode_length=max_episode_length,
             seed=seed,
-            n_envs=-(-n_episodes // len(updates)) * len(updates),
-            worker_args={'deterministic': True},
+            worker_args={'deterministic': True, 'tasks_in_turn': True},
         )
-        self._unused = get_state(self._sampler)
         try:
             live = self._sampler.probe()
             self._sampler.worker.admit(live)
         finally:
             self.close()
+        n_tasks = math.lcm(len(updates), len(live.stacks))
+        self._sampler.n_envs = -(-n_episodes // n_tasks) * n_tasks
+        self._unused = get_state(self._sampler)
         ours, theirs = (describe_transforms(e.transforms) for e in (live, training.probe()))
         if ours != theirs:
             raise ValueError(

@@ -85,7 +85,8 @@ class FragmentWorker(DefaultWorker):
 
     def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
         n_envs = self.n_envs or 1
-        return [Job(self._number * n_envs + i, env, self._seed, trial) for i in range(n_envs)]
+        slots = range(self._number * n_envs, (self._number + 1) * n_envs)
+        return [Job(slot, env, self._seed, trial, n_slots=n_envs) for slot in slots]
 
 
 def _with_history(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) -> EpisodeBatch:

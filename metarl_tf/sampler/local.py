@@ -1,6 +1,7 @@
 """Sampling in the training process."""
 
 import dataclasses
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -27,8 +28,8 @@ class LocalSampler(Saveable):
             or of a task sampler's tasks, which the slots take in turn.
         max_episode_length: A time limit. The env's or the algorithm's applies if it is smaller.
         seed: By default, the run seed.
-        n_envs: The number of slots. By default, one for each env of a list, or else as many as
-            there is room for full episodes in the first batch, up to 32.
+        n_envs: The number of slots. By default, one for each env of a list, or else about as
+            many as the first batch has full episodes, up to 32.
         n_workers: Never changes the results. Here all workers' shares run as one.
         worker_class: By default the algorithm's, or else `DefaultWorker`.
         worker_args: More arguments for the worker.
@@ -161,7 +162,7 @@ class LocalSampler(Saveable):
         unit, updates = self.worker.unit, self.updates
         longest = (self.env_spec.max_episode_length or 0) * (unit.episodes + unit.test_episodes)
         if self.n_envs is None and not isinstance(self.envs, list | tuple):
-            self.n_envs = min(max((num_samples or 0) // longest, 1), MOST_DEFAULT_ENVS)
+            self.n_envs = _default_slots(num_samples or 1, longest, unit.fragments)
         n_slots = self.n_envs or len(updates)
         if n_slots < len(updates):
             raise ValueError(
@@ -185,6 +186,7 @@ class LocalSampler(Saveable):
                 max(steps + (slot < extra), 1),
                 self.flights.get(slot),
                 None if states is None else states[slot % len(states)],
+                n_slots,
             )
             for slot, trial in enumerate(self.trials[:n_slots].tolist())
         ]
@@ -196,6 +198,14 @@ class LocalSampler(Saveable):
             statistics['observation'].update(space.flatten_n(batch.raw_observations))
         if live.normalizes_reward:
             statistics['reward'].update(batch.raw_rewards)
+
+
+def _default_slots(steps: int, longest: int, fragments: bool) -> int:
+    if fragments:
+        return min(max(steps // longest, 1), MOST_DEFAULT_ENVS)
+    # Each slot finishes its last episode, so full episodes are shared out with few to spare.
+    episodes = math.ceil(steps / longest)
+    return math.ceil(episodes / math.ceil(episodes / MOST_DEFAULT_ENVS))
 
 
 def _agreed(name: str, first: Any, second: Any) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 
 from metarl_tf import infos, seeding, spaces
 from metarl_tf.batches import StepType
+from metarl_tf.envs.multi_env import round_robin_strategy
 from metarl_tf.protocols import Actor, Transitions
 from metarl_tf.sampler.env_pool import LiveEnv
 from metarl_tf.sampler.env_update import EnvUpdate
@@ -26,6 +27,7 @@ class Unit:
         deterministic: Leave out the noise in all episodes.
         keep_memory: If false, every episode starts from a blank state.
         fragments: Stop at the job's number of steps, even in mid-episode.
+        tasks_in_turn: Take the tasks of a `MultiEnvWrapper` in turn, whatever its strategy.
     """
 
     episodes: int = 1
@@ -33,6 +35,7 @@ class Unit:
     deterministic: bool = False
     keep_memory: bool = True
     fragments: bool = False
+    tasks_in_turn: bool = False
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,7 @@ class Job:
         steps: Trials are started until this many steps have been taken.
         flight: The episode that the slot's last fragment left unfinished.
         state: The actor's state at a trial's start, if it is not blank.
+        n_slots: How many slots there are, among which tasks that go in turn are dealt.
     """
 
     slot: int
@@ -56,6 +60,7 @@ class Job:
     steps: int = 1
     flight: dict[str, Any] | None = None
     state: np.ndarray | None = None
+    n_slots: int = 1
 
 
 @dataclass
@@ -171,8 +176,26 @@ class Slot:
         words = sequence.generate_state(1 + unit.episodes + unit.test_episodes).tolist()
         self._noise_seed, *self._seeds = words
         self.noise = self.actor.noise(None if unit.deterministic else self._noise_seed)
-        self._episode = 0
+        self._episode, self._task = 0, self._choose_task()
         self._start_episode()
+
+    def _choose_task(self) -> int | None:
+        job, multi = self.job, self.live.multi
+        if multi is None:
+            return None
+        if self.unit.tasks_in_turn or multi.sample_strategy is round_robin_strategy:
+            task = (self.trial * job.n_slots + job.slot) % multi.num_tasks
+        else:
+            task = multi.deal(job.seed, job.slot, self.trial)
+        self.live.follow(task)
+        return task
+
+    def _first_state(self) -> np.ndarray:
+        if self.job.state is not None:
+            return self.job.state
+        if hasattr(self.actor, 'state_for'):  # A `TaskActor`.
+            return self.actor.state_for(self._task)
+        return np.zeros(self.actor.state_size, np.float32)
 
     def _start_episode(self) -> None:
         unit, live, episode = self.unit, self.live, self._episode
@@ -180,8 +203,7 @@ class Slot:
         if episode >= unit.episodes:
             self.noise = self.actor.noise(None)
         if blank:
-            given = self.job.state
-            self.state = np.zeros(self.actor.state_size, np.float32) if given is None else given
+            self.state = self._first_state()
         elif episode == unit.episodes:
             self._adapted = self.state, [transform.memory for transform in live.transforms]
         elif episode > unit.episodes:
@@ -190,8 +212,14 @@ class Slot:
                 transform.memory = memory
 
         self.elapsed, self._actions = 0, []
-        options = {'options': {'new_trial': True}} if blank and live.has_rl2_inputs else {}
-        observation, _ = live.env.reset(seed=self._seeds[episode], **options)
+        options: dict[str, Any] = {'new_trial': True} if blank and live.has_rl2_inputs else {}
+        if live.multi is not None:
+            options['task'] = self._task
+        observation, _ = live.env.reset(
+            seed=self._seeds[episode], **({'options': options} if options else {})
+        )
+        if live.multi is not None and live.multi.active_task_index != self._task:
+            raise ValueError(f'A wrapper of {live.env} must pass the options of reset on.')
         self._observe(observation)
         shape = live.spec.observation_space.shape
         if shape is not None and self.observation.shape != shape:
@@ -227,6 +255,7 @@ class Slot:
                 'seed': self._seeds[self._episode],
                 'noise_seed': self._noise_seed,
             }
+            | ({} if self._task is None else {'task': self._task})
         )
 
     def _show_episode(self) -> None:

@@ -1,6 +1,7 @@
 """Workers: each runs the one rollout loop over a share of the slots, with its own unit of work."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -36,6 +37,7 @@ class DefaultWorker:
         max_episode_length: A time limit. The env's own applies instead if it is smaller.
         worker_number: The slot that `rollout` samples.
         deterministic: Take the mode of the policy's distribution.
+        tasks_in_turn: Take the tasks of a `MultiEnvWrapper` in turn, whatever its strategy.
     """
 
     def __init__(
@@ -45,8 +47,9 @@ class DefaultWorker:
         max_episode_length: int | None = None,
         worker_number: int = 0,
         deterministic: bool = False,
+        tasks_in_turn: bool = False,
     ) -> None:
-        self.unit = Unit(deterministic=deterministic)
+        self.unit = Unit(deterministic=deterministic, tasks_in_turn=tasks_in_turn)
         self.max_episode_length = smallest_limit(max_episode_length)
         self.agent: Any = None
         self.pool = EnvPool()
@@ -101,6 +104,7 @@ class DefaultWorker:
         """Refuse an env that the agent cannot be sampled on, and return its time limit."""
         if live.checked_for is not self.agent.env_spec:
             check_same_spaces('the policy', self.agent.env_spec, 'the env', live.spec)
+            _check_tasks(self.agent, live)
             live.checked_for = self.agent.env_spec
         limits = [self.max_episode_length, live.spec.max_episode_length]
         if not any(limits):
@@ -108,12 +112,12 @@ class DefaultWorker:
                 f'{type(live.env.unwrapped).__name__} has no time limit, so an episode might never '
                 'end. Give max_episode_length to GymEnv, the algorithm or the sampler.'
             )
-        for transform in live.transforms:
+        for transform in itertools.chain(*live.stacks):
             transform.share(self.agent.statistics)
         return min(filter(None, limits))
 
     def _open_slots(self, jobs: Sequence[Job], actor: Actor) -> list[Slot]:
-        envs = self.pool.lease([job.env for job in jobs])
+        envs = self.pool.lease([job.env for job in jobs], in_turns=not self.unit.fragments)
         return [
             Slot(job, live, self.unit, self.admit(live), actor)
             for job, live in zip(jobs, envs, strict=False)
@@ -121,6 +125,15 @@ class DefaultWorker:
 
     def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
         return [Job(self._number, env, self._seed, trial)]
+
+
+def _check_tasks(policy: Any, live: LiveEnv) -> None:
+    given = live.multi and live.multi.num_tasks
+    if getattr(policy, 'needs_task', False) and given != policy.num_tasks:
+        raise ValueError(
+            f'The policy embeds {policy.num_tasks} tasks, so the env must be a MultiEnvWrapper of '
+            f'as many, but {live.env} has {given or "none"}.'
+        )
 
 
 class RL2Worker(DefaultWorker):

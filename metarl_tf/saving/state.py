@@ -45,6 +45,12 @@ class Saveable:
         """Drop a remembered argument of a parent class, which the subclass makes itself."""
         vars(self)['_call'].arguments.pop(name, None)
 
+    def stand_for(self, part: 'Saveable') -> None:
+        """Remember the arguments of a part that was built from `**kwargs`, and not a parent's."""
+        call = vars(self)['_call']
+        if call.passes_keywords_on:
+            call.arguments, call.passes_keywords_on = part.arguments | call.arguments, False
+
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (type(self), self.arguments), (get_state(self),)
 

@@ -1,0 +1,200 @@
+"""Train on Meta-World, then measure the final policy. Episodes have the usual 500 steps.
+
+    python -m benchmarks.meta_world ml1_rl2 ml1_pearl ml1_ppo ml1_random --seeds 1
+
+Each run uses one thread, and carries on from its folder if it was stopped.
+"""
+
+import csv
+import functools
+import resource
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from benchmarks import runs
+from benchmarks.pearl import decaying
+from metarl_tf import load_policy, set_seed
+from metarl_tf.algos import PEARL, PPO, RL2PPO, TEPPO
+from metarl_tf.embeddings import GaussianMLPEmbedding
+from metarl_tf.envs import MultiEnvWrapper, RL2Env, normalize, round_robin_strategy
+from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler
+from metarl_tf.metrics import outcomes
+from metarl_tf.policies import (
+    GaussianGRUPolicy,
+    GaussianMLPPolicy,
+    GaussianMLPTaskEmbeddingPolicy,
+    UniformRandomPolicy,
+)
+from metarl_tf.sampler import LocalSampler
+
+
+def standardized(env: Any, task: Any) -> Any:
+    return normalize(env, normalize_obs=True)
+
+
+def for_rl2(env: Any, task: Any) -> Any:
+    return normalize(RL2Env(env), normalize_obs=True)
+
+
+def reach(seed: int, wrapper: Any) -> tuple[Any, Any]:
+    """Return ML1's 50 training goals and 50 test goals."""
+    set_seed(seed)
+    train, test = (
+        MetaWorldTaskSampler('ML1', k, wrapper, task='reach-v3') for k in ('train', 'test')
+    )
+    return train, test
+
+
+def by_episode(algo: Any, tasks: Any) -> dict[str, Any]:
+    """Give each goal two episodes with the policy's noise, and then one without."""
+    result = MetaEvaluator(test_task_sampler=tasks, n_exploration_eps=2).evaluate(algo)
+    return {
+        'success_by_episode': result.successes.mean(axis=0).round(3).tolist(),
+        'return_by_episode': result.returns.mean(axis=0).round().tolist(),
+    }
+
+
+def ml1_rl2(seed: int, folder: Path) -> dict[str, Any]:
+    train, test = reach(seed, for_rl2)
+    env, n_epochs = train.sample(1)[0](), 250
+    algo = RL2PPO(
+        env_spec=env,
+        policy=GaussianGRUPolicy(env),
+        task_sampler=train,
+        meta_batch_size=8,
+        episodes_per_trial=3,
+        discount=0.95,
+        gae_lambda=0.9,
+        optimizer_args={'max_optimization_epochs': 8, 'n_minibatches': 4, 'learning_rate': 1e-3}
+        | {'decay_epochs': n_epochs},
+    )
+    algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
+    return runs.cost(rows) | by_episode(algo, test)
+
+
+def ml1_pearl(seed: int, folder: Path) -> dict[str, Any]:
+    train, test = reach(seed, standardized)
+    n_epochs = 55
+    algo = PEARL(
+        train,
+        num_initial_steps=500,
+        num_tasks_sample=5,
+        num_steps_prior=500,
+        num_extra_rl_steps_posterior=500,
+        num_steps_per_epoch=1000,
+        embedding_batch_size=64,
+        reward_scale=20.0,
+        **decaying(n_epochs * 1000),
+    )
+    algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
+    return runs.cost(rows) | by_episode(algo, test)
+
+
+def ml1_ppo(seed: int, folder: Path) -> dict[str, Any]:
+    """Train on the same goals, which it cannot see. Each episode draws one."""
+    train, test = reach(seed, standardized)
+    (env,), n_epochs = train.envs(), 250
+    settings = {'discount': 0.95, 'gae_lambda': 0.9, 'optimizer_args': {'decay_epochs': n_epochs}}
+    algo = PPO(env, GaussianMLPPolicy(env), **settings)
+    algo, rows = runs.train(lambda: (algo, env), seed, folder, n_epochs, 12_000)
+    return runs.cost(rows) | by_episode(algo, test)
+
+
+def ml1_random(seed: int, folder: Path) -> dict[str, Any]:
+    """Its last episode, which has no noise, stands still."""
+    _, test = reach(seed, None)
+    return by_episode(SimpleNamespace(policy=UniformRandomPolicy(test.sample(1)[0]())), test)
+
+
+def multi_task(name: str) -> MultiEnvWrapper:
+    tasks = MetaWorldTaskSampler(name, 'train', standardized)
+    return MultiEnvWrapper(tasks.envs(), round_robin_strategy, 'vanilla', tasks.env_names)
+
+
+def te_ppo(env: MultiEnvWrapper, n_epochs: int) -> TEPPO:
+    spec = TEPPO.get_encoder_spec(env.task_space, latent_dim=8)
+    policy = GaussianMLPTaskEmbeddingPolicy(
+        env, GaussianMLPEmbedding(spec), hidden_sizes=(128, 128)
+    )
+    return TEPPO(env, policy, discount=0.98, optimizer_args={'decay_epochs': n_epochs})
+
+
+def by_task(policy: Any, name: str, n_goals: int, deterministic: bool) -> dict[str, Any]:
+    """Give one episode to each of the first goals of each kind of env."""
+    tasks = MetaWorldTaskSampler(name, 'train', standardized)
+    successes = []
+    for goal in range(n_goals):
+        env = MultiEnvWrapper(
+            [u() for u in tasks.updates[goal::50]], round_robin_strategy, 'vanilla'
+        )
+        arguments = {'n_envs': env.num_tasks, 'worker_args': {'deterministic': deterministic}}
+        successes.append(
+            outcomes(LocalSampler(policy, env, seed=goal, **arguments).obtain_samples()).successes
+        )
+        env.close()
+    rates = np.mean(successes, axis=0).round(3).tolist()
+    return {
+        'success': round(float(np.mean(successes)), 3),
+        'by_task': dict(zip(tasks.env_names, rates, strict=True)),
+    }
+
+
+def mt10_te_ppo(seed: int, folder: Path) -> dict[str, Any]:
+    def build() -> tuple[Any, ...]:
+        env = multi_task('MT10')
+        return te_ppo(env, 100), env
+
+    algo, rows = runs.train(build, seed, folder, 100, 10_000)
+    return runs.cost(rows) | by_task(algo.policy, 'MT10', 50, deterministic=True)
+
+
+def mt10_random(seed: int, folder: Path) -> dict[str, Any]:
+    set_seed(seed)
+    return by_task(UniformRandomPolicy(multi_task('MT10')), 'MT10', 50, deterministic=False)
+
+
+def two_epochs(name: str, seed: int, folder: Path) -> dict[str, Any]:
+    """Train, evaluate, and repeat the second epoch from the first's snapshot. Run it alone."""
+    set_seed(seed)
+    if name == 'MT50':
+        env = multi_task(name)
+        algo, rows = runs.train(lambda: (te_ppo(env, 2), env), seed, folder / 'whole', 2, 25_000)
+        success = by_task(algo.policy, name, 1, deterministic=True)['success']
+    else:
+        train, test = (MetaWorldTaskSampler(name, kind, for_rl2) for kind in ('train', 'test'))
+        spec = train.sample(1)[0]().spec
+        sizes = {'meta_batch_size': len(train.env_names), 'episodes_per_trial': 2}
+        algo = RL2PPO(env_spec=spec, policy=GaussianGRUPolicy(spec), task_sampler=train, **sizes)
+        algo, rows = runs.train(lambda: (algo,), seed, folder / 'whole', 2)
+        evaluator = MetaEvaluator(test_task_sampler=test, n_test_tasks=50)
+        success = float(evaluator.evaluate(algo).test_successes.mean())
+    fork = 'import sys, metarl_tf as m; t = m.Trainer(sys.argv[2]); t.restore(sys.argv[1], 1); t.resume()'
+    subprocess.run([sys.executable, '-c', fork, folder / 'whole', folder / 'resumed'], check=True)
+    whole, resumed = (load_policy(folder / run).get_weights() for run in ('whole', 'resumed'))
+    with (folder / 'resumed/progress.csv').open() as file:
+        tables = [
+            [{k: v for k, v in row.items() if 'Time' not in k} for row in table]
+            for table in (rows, csv.DictReader(file))
+        ]
+    peaks = (
+        resource.getrusage(who).ru_maxrss
+        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
+    )
+    return runs.cost(rows) | {
+        'success': success,
+        'resumes_exactly': tables[0] == tables[1] and all(map(np.array_equal, whole, resumed)),
+        'peak_gb': round(max(peaks) * 1024 / 1e9, 2),
+    }
+
+
+WORKLOADS = {
+    run.__name__: run for run in (ml1_rl2, ml1_pearl, ml1_ppo, ml1_random, mt10_te_ppo, mt10_random)
+} | {name.lower(): functools.partial(two_epochs, name) for name in ('ML10', 'ML45', 'MT50')}
+
+if __name__ == '__main__':
+    runs.main(__doc__, 'meta_world', WORKLOADS, lambda run, seed, folder: run(seed, folder))

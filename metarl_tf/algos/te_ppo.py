@@ -1,0 +1,243 @@
+"""Task embedding (Hausman et al. 2018), optimised by PPO: one policy, and a latent for each task.
+
+The objective is the return, plus the policy's entropy, the embedding's entropy, and the
+log-likelihood that an inference network gives the latent from recent observations. The paper
+learns it off-policy with Retrace, and shows its inference network the action too.
+
+Axes: B minibatch, M tasks, O observation, W window, Z latent.
+"""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from dowel import tabular
+
+from metarl_tf import checks, seeding, spaces
+from metarl_tf.algos.policy_gradient import check_optimizer
+from metarl_tf.algos.ppo import PPO
+from metarl_tf.algos.sequences import Layout, Sequences
+from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.embeddings import GaussianMLPEmbedding
+from metarl_tf.embeddings.gaussian import latent_space
+from metarl_tf.networks.body import Body
+from metarl_tf.networks.heads import Parameters
+from metarl_tf.ops.losses import masked_mean
+from metarl_tf.ops.windows import windows_after
+from metarl_tf.optimizers import FirstOrderOptimizer
+from metarl_tf.optimizers.first_order import Metrics, Plan, Rows, read_metrics
+from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
+from metarl_tf.policies.conditioned import check_latent_dim
+from metarl_tf.runtime import compile_function
+from metarl_tf.sampler import LocalSampler, TaskEmbeddingWorker
+from metarl_tf.saving import trainable_variables
+from metarl_tf.specs import InOutSpec, as_env_spec
+
+MAX_WINDOW = 1000
+_DEFAULT_WINDOW = 6
+_INFERENCE_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
+
+
+class TEPPO(PPO):
+    """PPO on the tasks of a `MultiEnvWrapper`, through a learned embedding of each.
+
+    Args:
+        env_spec: An `EnvSpec` or an env, with a float Box of actions.
+        policy: A `GaussianMLPTaskEmbeddingPolicy`.
+        baseline: By default a `ContinuousMLPBaseline` that sees the task too.
+        sampler: A sampler of your own making. By default the trainer builds one.
+        inference: A `GaussianMLPEmbedding` on the spec from `get_infer_spec`. By default it sees
+            six observations.
+        policy_ent_coeff: The weight of the policy's entropy.
+        entropy_method: As for `PPO`, but 'max' by default.
+        encoder_ent_coeff: The weight of the embedding's entropy, which keeps it wide.
+        inference_ce_coeff: Each reward is lowered by this times the inference network's
+            cross-entropy, which makes different latents behave differently. With
+            `use_softplus_entropy` its softplus is taken, so that it never pays to go on.
+        stop_ce_gradient: Let the cross-entropy act through the rewards alone. Otherwise it also
+            draws each latent toward the one that was inferred.
+        inference_optimizer: `FirstOrderOptimizer` or a subclass.
+        inference_optimizer_args: Its arguments; 5 passes of 8 minibatches by default.
+        **kwargs: The keyword arguments of `PPO`.
+    """
+
+    saved = (*PPO.saved, 'inference', 'inference_optimizer')
+    worker_class = TaskEmbeddingWorker
+    baseline_inputs = (*PPO.baseline_inputs, 'tasks', 'latents')
+    policy: GaussianMLPTaskEmbeddingPolicy
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: GaussianMLPTaskEmbeddingPolicy,
+        baseline: Baseline | None = None,
+        sampler: LocalSampler | None = None,
+        *,
+        inference: GaussianMLPEmbedding | None = None,
+        policy_ent_coeff: float = 1e-3,
+        entropy_method: str = 'max',
+        encoder_ent_coeff: float = 1e-3,
+        inference_ce_coeff: float = 1e-3,
+        stop_ce_gradient: bool = False,
+        inference_optimizer: type[FirstOrderOptimizer] | None = None,
+        inference_optimizer_args: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(policy, GaussianMLPTaskEmbeddingPolicy):
+            raise TypeError(f'policy must be a GaussianMLPTaskEmbeddingPolicy, but got {policy!r}.')
+        if baseline is None:
+            baseline = ContinuousMLPBaseline(env_spec, num_tasks=policy.num_tasks)
+        entropy: dict[str, Any] = {'entropy_method': entropy_method}
+        super().__init__(
+            env_spec,
+            policy,
+            baseline,
+            sampler,
+            policy_ent_coeff=policy_ent_coeff,
+            **entropy | kwargs,
+        )
+        self.encoder_ent_coeff = checks.number('encoder_ent_coeff', encoder_ent_coeff)
+        self.inference_ce_coeff = checks.number('inference_ce_coeff', inference_ce_coeff)
+        self.stop_ce_gradient = stop_ce_gradient
+
+        if inference is None:
+            spec = self.get_infer_spec(env_spec, policy.latent_dim, _DEFAULT_WINDOW)
+            inference = GaussianMLPEmbedding(spec, std_share_network=True, init_std=1.0)
+        self.inference, self.window = inference, _window_of(inference, policy)
+        optimizer_class = check_optimizer(self, inference_optimizer, FirstOrderOptimizer)
+        settings = optimizer_class.settings(inference_optimizer_args, _INFERENCE_DEFAULTS)
+        self.inference_optimizer = optimizer_class(**settings)
+        self.inference_optimizer.build(trainable_variables(inference))
+        self.record(
+            inference=inference, inference_optimizer_args=self.inference_optimizer.arguments
+        )
+        self.compiled_inference = compile_function(self._infer_and_learn)
+
+    @staticmethod
+    def get_encoder_spec(task_space: spaces.Space, latent_dim: int) -> InOutSpec:
+        """Return the spec of the policy's encoder, given a `MultiEnvWrapper`'s `task_space`."""
+        return InOutSpec(task_space, latent_space(check_latent_dim(latent_dim)))
+
+    @staticmethod
+    def get_infer_spec(env_spec: Any, latent_dim: int, inference_window_size: int) -> InOutSpec:
+        """Return the spec of the inference network, which takes [W, O] flat observations."""
+        size = checks.count('inference_window_size', inference_window_size, maximum=MAX_WINDOW)
+        shape = (size, as_env_spec(env_spec).observation_space.flat_dim)
+        windows = spaces.Box(-np.inf, np.inf, shape)
+        return InOutSpec(windows, latent_space(check_latent_dim(latent_dim)))
+
+    def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
+        """Log a batch and the embeddings that it was sampled on, and update on it."""
+        means, deviations = self.policy.embeddings()
+        for task, axis in np.ndindex(means.shape):
+            tabular.record(f'Embedding/Task{task}/Mean{axis}', float(means[task, axis]))
+            tabular.record(f'Embedding/Task{task}/Std{axis}', float(deviations[task, axis]))
+        return super().train_once(itr, episodes)
+
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Metrics]:
+        """Return PPO's loss, with the embedding's terms, and scalars to log.
+
+        Args:
+            rows: Those of `PPO`; `tasks`, [B, M], one-hot; `latent_noise`, [B, Z]; and `inferred`,
+                the inference network's parameters before it learned from this batch.
+        """
+        loss, metrics = super().loss(rows)
+        head, mask = self.policy.encoder.head, rows['mask']
+        latents, embedding = self._latents(rows)
+        entropy = masked_mean(head.distribution(embedding).entropy(), mask)
+        loss -= self.encoder_ent_coeff * entropy
+        if not self.stop_ce_gradient:
+            penalty = self._penalty(-head.distribution(rows['inferred']).log_prob(latents))
+            loss += masked_mean(penalty, mask)
+        return loss, metrics | {'EncoderEntropy': entropy}
+
+    def _body(self, policy: Any) -> Body:
+        return policy.inner.body
+
+    def _features(self, rows: Rows) -> tf.Tensor:
+        inputs = tf.concat([rows['observations'], self._latents(rows)[0]], -1)
+        return self.body(inputs, rows['states'])[0]
+
+    def _latents(self, rows: Rows) -> tuple[tf.Tensor, Parameters]:
+        """Draw each row's latent again with its own noise, so that the encoder gets a gradient."""
+        encoder = self.policy.encoder
+        by_task = encoder(tf.eye(self.policy.num_tasks))
+        embedding = {name: rows['tasks'] @ values for name, values in by_task.items()}
+        return encoder.head.sample(embedding, rows['latent_noise']), embedding
+
+    def _penalty(self, cross_entropy: tf.Tensor) -> tf.Tensor:
+        softened = tf.nn.softplus(cross_entropy) if self.use_softplus_entropy else cross_entropy
+        return self.inference_ce_coeff * softened
+
+    def _sequences(self, episodes: EpisodeBatch) -> Sequences:
+        sequences, infos = super()._sequences(episodes), episodes.agent_infos
+        noise = (infos['latent'] - infos['latent_mean']) / np.exp(infos['latent_log_std'])
+        constant = {
+            'tasks': episodes.env_infos['task_onehot'],
+            'latents': infos['latent'],
+            'latent_noise': noise,
+        }
+        spans = sequences.lengths + sequences.bootstraps
+        extras = {k: np.repeat(v[episodes.starts], spans, axis=0) for k, v in constant.items()}
+        finals = spaces.network_input(self.env_spec.observation_space, episodes.last_observations)
+        inputs = sequences.inputs[sequences.is_step]
+        windows = windows_after(inputs, finals, sequences.lengths, self.window)
+        return dataclasses.replace(
+            sequences, extras=extras, step_extras={'windows': windows.reshape(len(inputs), -1)}
+        )
+
+    def _prepare(self, sequences: Sequences, layout: Layout) -> tuple[Rows, dict[str, float]]:
+        """Charge each step for its cross-entropy, train the inference network, and go on as PPO."""
+        seen = {
+            'windows': layout.place(sequences.step_extras['windows']),
+            'latents': layout.place(sequences.extras['latents']),
+            'mask': layout.place(sequences.is_step.astype(np.float32)),
+        }
+        optimizer = self.inference_optimizer
+        rng = seeding.generator(self.seed, 'inference', optimizer.updates)
+        plan = optimizer.plan(layout.trained, layout.owners, rng, layout.most_trained)
+        inferred, penalties, learned = self.compiled_inference(seen, plan)
+        learned = {f'Inference/{k}': v for k, v in read_metrics(learned, 'inference').items()}
+
+        rewards = sequences.rewards - layout.take(penalties)[sequences.is_step]
+        rows, metrics = super()._prepare(dataclasses.replace(sequences, rewards=rewards), layout)
+        return rows | {'inferred': inferred}, metrics | learned
+
+    def _infer_and_learn(self, rows: Rows, plan: Plan) -> tuple[Parameters, tf.Tensor, Metrics]:
+        """Judge a batch before learning from it, so that memorising it earns the policy nothing."""
+
+        def loss(rows: Rows) -> tuple[tf.Tensor, Metrics]:
+            log_probs = self.inference.distribution(rows['windows']).log_prob(rows['latents'])
+            return -masked_mean(log_probs, rows['mask']), {}
+
+        inferred = self.inference(rows['windows'])
+        cross_entropy = -self.inference.head.distribution(inferred).log_prob(rows['latents'])
+        errors = tf.reduce_mean((inferred['mean'] - rows['latents']) ** 2, -1)
+        metrics = {
+            'CrossEntropy': masked_mean(cross_entropy, rows['mask']),
+            'RMSE': tf.sqrt(masked_mean(errors, rows['mask'])),
+        }
+        metrics |= self.inference_optimizer.minimize(loss, rows, plan)
+        return inferred, self._penalty(cross_entropy), metrics
+
+
+def _window_of(inference: Any, policy: GaussianMLPTaskEmbeddingPolicy) -> int:
+    """Return how many observations an inference network sees, if it fits the policy."""
+    if not isinstance(inference, GaussianMLPEmbedding) or inference is policy.encoder:
+        raise TypeError(f'inference must be a GaussianMLPEmbedding of its own; got {inference!r}.')
+    width, shape = policy.env_spec.observation_space.flat_dim, inference.spec.input_space.shape
+    window, rest = divmod(inference.input_dim, width)
+    if rest or (len(shape or ()) > 1 and shape[0] != window):
+        raise ValueError(
+            f'inference must take windows of observations of {width} numbers, but takes '
+            f'{inference.spec.input_space}. Build it on the spec from get_infer_spec.'
+        )
+    if inference.output_dim != policy.latent_dim:
+        raise ValueError(
+            f"inference gives latents of {inference.output_dim} numbers, but the policy's have "
+            f'{policy.latent_dim}.'
+        )
+    return window

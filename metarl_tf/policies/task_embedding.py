@@ -1,0 +1,187 @@
+"""The policy of task embedding, which acts on a latent that stands for its task.
+
+Axes: B envs, M tasks, Z latent.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks, seeding, spaces
+from metarl_tf.embeddings import GaussianMLPEmbedding
+from metarl_tf.networks.heads import Parameters
+from metarl_tf.policies.conditioned import ConditionedPolicy, augment
+from metarl_tf.policies.gaussian import GaussianMLPPolicy
+from metarl_tf.protocols import Actor
+
+
+@keras.saving.register_keras_serializable('metarl_tf')
+class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
+    """A Gaussian policy on [observation, latent]. Each episode draws a latent for its task.
+
+    The state is [latent, deviation]. A step adds noise of that deviation to the latent and then
+    zeroes it, so the latent is drawn once.
+
+    Args:
+        env_spec: An `EnvSpec` or an env, with a float Box of actions.
+        encoder: Maps a task's one-hot code to a Gaussian over latents.
+        name: The Keras model's name.
+        **kwargs: The arguments of `GaussianMLPPolicy`.
+    """
+
+    saved = ('inner', 'encoder', 'statistics')
+    needs_task = True
+
+    def __init__(
+        self,
+        env_spec: Any,
+        encoder: GaussianMLPEmbedding,
+        *,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(encoder, GaussianMLPEmbedding):
+            raise TypeError(f'encoder must be a GaussianMLPEmbedding, but got {encoder!r}.')
+        inner = GaussianMLPPolicy(augment(env_spec, encoder.output_dim), **kwargs)
+        self.stand_for(inner)
+        super().__init__(env_spec, inner, encoder.output_dim, name)
+        self.encoder, self.num_tasks = encoder, encoder.input_dim
+
+    @property
+    def state_size(self) -> int:
+        """H, which is 2Z."""
+        return 2 * self.latent_dim
+
+    @property
+    def task_space(self) -> spaces.Space:
+        """The space of the tasks' one-hot codes."""
+        return self.encoder.spec.input_space
+
+    @property
+    def latent_space(self) -> spaces.Space:
+        """The space of the latents."""
+        return self.encoder.spec.output_space
+
+    @property
+    def augmented_observation_space(self) -> spaces.Box:
+        """The space of what `get_action` takes: a flat observation, and then a task's code."""
+        width = self.env_spec.observation_space.flat_dim + self.num_tasks
+        return spaces.Box(-np.inf, np.inf, (width,))
+
+    def embeddings(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return the [M, Z] means and deviations of the tasks' latents."""
+        codes = np.eye(self.num_tasks, dtype=np.float32)
+        _, parameters = self.encoder.to_numpy()(codes, np.zeros(1, np.float32))
+        return parameters['mean'], np.exp(parameters['log_std'])
+
+    def state_of(self, task: int) -> np.ndarray:
+        """Return the state, [H], in which it starts on a task."""
+        return self.actor().state_for(task)
+
+    def state_at(self, latent: Any) -> np.ndarray:
+        """Return the state, [H], in which it acts on exactly this latent."""
+        latent = np.asarray(latent, np.float32)
+        if latent.shape != (self.latent_dim,) or not np.isfinite(latent).all():
+            raise ValueError(f'A latent must be {self.latent_dim} finite numbers; got {latent!r}.')
+        return np.concatenate([latent, 0 * latent])
+
+    def actor(self) -> 'EmbeddingActor':
+        """Return the acting half, with a copy of the present built-in weights."""
+        return EmbeddingActor(
+            self.inner.actor(), np.concatenate(self.embeddings(), 1), self.noise_size
+        )
+
+    def get_latent(self, task_id: Any) -> tuple[np.ndarray, Parameters]:
+        """Sample a latent for a task's number or code, and return its `mean` and `log_std` too."""
+        return self.encoder.get_latent(self._code(task_id))
+
+    def get_action(self, observation: Any) -> tuple[Any, Parameters]:
+        """Sample an action for [flat observation, task's code], on a newly drawn latent."""
+        return super().get_action(observation)
+
+    def get_actions(self, observations: Any) -> tuple[np.ndarray, Parameters]:
+        """Do the same for each of B envs."""
+        flat, codes = zip(*map(self.split_augmented_observation, observations), strict=True)
+        return self._act(np.array(flat), self.encoder.get_latents(codes)[0])
+
+    def get_action_given_task(self, observation: Any, task_id: Any) -> tuple[Any, Parameters]:
+        """Sample an action for a task's number or code, on a newly drawn latent."""
+        return self.get_action_given_latent(observation, self.get_latent(task_id)[0])
+
+    def get_actions_given_tasks(self, observations: Any, task_ids: Any) -> tuple[Any, Parameters]:
+        """Do the same for each of B envs."""
+        latents, _ = self.encoder.get_latents([self._code(task) for task in task_ids])
+        return self.get_actions_given_latents(observations, latents)
+
+    def get_action_given_latent(self, observation: Any, latent: Any) -> tuple[Any, Parameters]:
+        """Sample an action on a latent."""
+        actions, parameters = self.get_actions_given_latents([observation], [latent])
+        return actions[0], {key: value[0] for key, value in parameters.items()}
+
+    def get_actions_given_latents(self, observations: Any, latents: Any) -> tuple[Any, Parameters]:
+        """Do the same for each of B envs."""
+        flat = spaces.network_input(self.env_spec.observation_space, observations)
+        return self._act(flat, np.asarray(latents))
+
+    def split_augmented_observation(self, collated: Any) -> tuple[np.ndarray, np.ndarray]:
+        """Return the flat observation and the task's code in what `get_action` takes."""
+        collated, space = np.ravel(collated), self.augmented_observation_space
+        if collated.shape != space.shape:
+            raise ValueError(
+                f"Expected {space.flat_dim} numbers, an observation and then its task's code, but "
+                f'got {len(collated)}. Or use get_action_given_task.'
+            )
+        return collated[: -self.num_tasks], collated[-self.num_tasks :]
+
+    def _act(self, flat: np.ndarray, latents: np.ndarray) -> tuple[np.ndarray, Parameters]:
+        return self.inner.get_actions(np.concatenate([flat, latents], 1))
+
+    def _code(self, task: Any) -> np.ndarray:
+        if np.ndim(task):
+            return task
+        return np.eye(self.num_tasks)[checks.count('The task', task, 0, self.num_tasks - 1)]
+
+    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
+        return _drawn(state, noise, keras.ops)
+
+
+@dataclass(frozen=True)
+class EmbeddingActor:
+    """Implements `metarl_tf.protocols.TaskActor` for a `GaussianMLPTaskEmbeddingPolicy`."""
+
+    inner: Actor
+    task_states: np.ndarray
+    noise_size: int
+
+    @property
+    def state_size(self) -> int:
+        """H."""
+        return self.task_states.shape[1]
+
+    def state_for(self, task: int) -> np.ndarray:
+        """Return the state that an episode of a task starts from."""
+        return self.task_states[checks.count('The task', task, 0, len(self.task_states) - 1)]
+
+    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
+        """Yield the noise of one step after another. With no seed, zeros."""
+        return seeding.noise_stream(seed, self.noise_size)
+
+    def step(
+        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
+        """Draw a latent at an episode's first step, and act on it."""
+        size = self.state_size // 2
+        state = _drawn(state, noise[:, -size:], np)
+        inputs = np.concatenate([observations, state[:, :size]], 1)
+        actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
+        return actions, state, info | {'latent': state[:, :size]}
+
+
+def _drawn(state: Any, noise: Any, xp: Any) -> Any:
+    size = state.shape[1] // 2
+    deviations = state[:, size:]
+    return xp.concatenate([state[:, :size] + deviations * noise, 0 * deviations], 1)
