@@ -32,6 +32,14 @@ from metarl_tf.policies import (
 )
 from metarl_tf.sampler import LocalSampler
 
+FORK = """
+import sys
+from metarl_tf import TFTrainer
+trainer = TFTrainer(sys.argv[2], show_progress=False)
+trainer.restore(sys.argv[1], from_epoch=1)
+trainer.resume()
+"""
+
 
 def standardized(env: Any, task: Any) -> Any:
     return normalize(env, normalize_obs=True)
@@ -88,7 +96,7 @@ def ml1_pearl(seed: int, folder: Path) -> dict[str, Any]:
         num_extra_rl_steps_posterior=500,
         num_steps_per_epoch=1000,
         embedding_batch_size=64,
-        reward_scale=20.0,
+        reward_scale=8.0,
         **decaying(n_epochs * 1000),
     )
     algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
@@ -173,8 +181,7 @@ def two_epochs(name: str, seed: int, folder: Path) -> dict[str, Any]:
         algo, rows = runs.train(lambda: (algo,), seed, folder / 'whole', 2)
         evaluator = MetaEvaluator(test_task_sampler=test, n_test_tasks=50)
         success = float(evaluator.evaluate(algo).test_successes.mean())
-    fork = 'import sys, metarl_tf as m; t = m.Trainer(sys.argv[2]); t.restore(sys.argv[1], 1); t.resume()'
-    subprocess.run([sys.executable, '-c', fork, folder / 'whole', folder / 'resumed'], check=True)
+    subprocess.run([sys.executable, '-c', FORK, folder / 'whole', folder / 'resumed'], check=True)
     whole, resumed = (load_policy(folder / run).get_weights() for run in ('whole', 'resumed'))
     with (folder / 'resumed/progress.csv').open() as file:
         tables = [

@@ -14,6 +14,12 @@ hypothesis.settings.register_profile('seeded', derandomize=True, deadline=None, 
 hypothesis.settings.load_profile('seeded')
 
 
+@pytest.fixture
+def few_goals(monkeypatch):
+    """Meta-World takes half a second to draw the fifty goals of each kind of env."""
+    monkeypatch.setattr('metaworld._N_GOALS', 3)
+
+
 @pytest.fixture(autouse=True)
 def clean_slate(tmp_path, monkeypatch):
     set_seed(0)

@@ -14,7 +14,7 @@ PAGES = [page for page in sorted(ROOT.glob('docs/*.md')) if CODE.search(page.rea
 
 
 @pytest.fixture
-def run(monkeypatch, capsys):
+def run(monkeypatch, capsys, few_goals):
     """Run a script as the main module, in this process, which has TensorFlow loaded already."""
 
     def run_script(path, *args):
@@ -34,7 +34,7 @@ def script_of(page, shorten=lambda code: code):
 @pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
 def test_a_pages_snippets_run(page, run):
     run(script_of(page))
-    assert page.name == 'envs.md' or list(Path().rglob('progress.csv'))
+    assert page.stem in ('envs', 'metaworld') or list(Path().rglob('progress.csv'))
 
 
 def test_the_readmes_snippet_runs(run):
@@ -44,7 +44,9 @@ def test_the_readmes_snippet_runs(run):
 
 @pytest.mark.parametrize('example', sorted(ROOT.glob('examples/*.py')), ids=lambda path: path.name)
 def test_an_example_trains_and_reports(example, run):
-    output = run(example, '--n_epochs', '1')
+    benchmark = 'MT1' if example.name.startswith('te_') else 'ML1'
+    short = ['--benchmark', benchmark, '--steps', '4'] if 'metaworld' in example.name else []
+    output = run(example, '--n_epochs', '1', *short)
     assert 'return' in output.partition('epoch 1/1')[2].partition('\n')[2].lower()
     assert example.stem != 'quickstart' or list(Path().rglob('adaptation.png'))
 

@@ -12,9 +12,10 @@ import numpy as np
 from gymnasium import spaces
 
 from metarl_tf import TFTrainer
-from metarl_tf.algos import DIAYN, PEARL, PPO, RL2PPO, RL2TRPO, SAC, TD3, TRPO
-from metarl_tf.baselines import LinearFeatureBaseline
-from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf.algos import DIAYN, PEARL, PPO, RL2PPO, RL2TRPO, SAC, TD3, TEPPO, TRPO
+from metarl_tf.baselines import LinearFeatureBaseline, LinearMultiFeatureBaseline
+from metarl_tf.embeddings import GaussianMLPEmbedding
+from metarl_tf.envs import MultiEnvWrapper, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import (
     CategoricalGRUPolicy,
@@ -22,6 +23,7 @@ from metarl_tf.policies import (
     ContinuousMLPPolicy,
     GaussianGRUPolicy,
     GaussianMLPPolicy,
+    GaussianMLPTaskEmbeddingPolicy,
     TanhGaussianMLPPolicy,
 )
 from metarl_tf.replay_buffer import PathBuffer
@@ -31,7 +33,7 @@ from metarl_tf.saving import get_state
 ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
 OFF_POLICY = ('td3', 'sac')
-ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'diayn', 'pearl')
+ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'diayn', 'pearl', 'te_ppo')
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -131,6 +133,15 @@ def small_algo(name, make_env, **kwargs):
         cls, kind = (TD3, ContinuousMLPPolicy) if name == 'td3' else (SAC, TanhGaussianMLPPolicy)
         policy = kwargs.pop('policy', None) or kind(env, hidden_sizes=(8,))
         return cls(env, policy, **sizes | {'start_steps': 10} | kwargs), env
+    if name == 'te_ppo':
+        env = MultiEnvWrapper([make_env() for _ in range(3)], mode='vanilla')
+        encoder = GaussianMLPEmbedding(TEPPO.get_encoder_spec(env.task_space, 2), hidden_sizes=(4,))
+        parts = {
+            'policy': GaussianMLPTaskEmbeddingPolicy(env, encoder, hidden_sizes=(8,)),
+            'baseline': LinearMultiFeatureBaseline(env, ['observations', 'tasks', 'latents']),
+            'inference': GaussianMLPEmbedding(TEPPO.get_infer_spec(env, 2, 3), hidden_sizes=(4,)),
+        }
+        return TEPPO(env, **parts | kwargs), env
     if name in ('ppo', 'trpo'):
         env = make_env()
         kwargs.setdefault('baseline', LinearFeatureBaseline(env))

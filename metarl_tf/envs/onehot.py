@@ -16,6 +16,8 @@ from metarl_tf.specs import EnvSpec
 class AddOnehot(Transform):
     """The transform of `TaskOnehotWrapper`. Its code is all zeros until a task is selected."""
 
+    saved = ('code',)
+
     def __init__(self, inner: EnvSpec, n_tasks: int) -> None:
         super().__init__(inner)
         self.n_tasks = n_tasks

@@ -10,7 +10,7 @@ from gymnasium import spaces, wrappers
 
 from metarl_tf import TFTrainer, load_agent, load_policy
 from metarl_tf.algos import PPO, RL2PPO
-from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
+from metarl_tf.envs import GymEnv, PointEnv, RL2Env, TaskOnehotWrapper, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotError
 from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.spaces import network_input
@@ -50,6 +50,7 @@ CASES = {
     'sac': (continuous, GymEnv, 'sac', None),
     'pearl': (continuous, standardize, 'pearl', None),
     'diayn': (continuous, GymEnv, 'diayn', None),
+    'te_ppo': (continuous, lambda env: TaskOnehotWrapper(standardize(env), 1, 3), 'te_ppo', None),
 }
 
 
@@ -61,7 +62,7 @@ def save(make, wrap, meta=True, parts=dict):
     sizes = {'task_sampler': tasks, 'meta_batch_size': 8, 'episodes_per_trial': 3}
     if isinstance(meta, str):
         flags = dict.fromkeys(('use_next_obs_in_context', 'use_reward_change_in_context'), True)
-        algo = small_algo(meta, lambda: env, **flags if meta == 'pearl' else {})[0]
+        algo, env = small_algo(meta, lambda: env, **flags if meta == 'pearl' else {})
         randomize(algo.policy)
     else:
         algo = RL2PPO(env_spec=env, policy=policy, **sizes) if meta else PPO(env, policy)
@@ -89,7 +90,7 @@ def play(agent, env, seeds, noisy=0):
     return steps
 
 
-@pytest.mark.parametrize('case', [case for case in CASES if case != 'diayn'])
+@pytest.mark.parametrize('case', [case for case in CASES if case not in ('diayn', 'te_ppo')])
 def test_the_agent_acts_as_the_evaluator_does_and_unpickles_nothing(case, monkeypatch):
     algo, tasks = save(*CASES[case])
     result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=3, n_exploration_eps=2).evaluate(
@@ -130,7 +131,7 @@ np.save('actions.npy', actions)
 @pytest.mark.parametrize(
     ('case', 'deterministic'),
     [
-        *((c, True) for c in CASES),
+        *((c, c != 'te_ppo') for c in CASES),
         ('normalize inside', False),
         ('discrete', False),
         ('pearl', False),
@@ -140,10 +141,10 @@ np.save('actions.npy', actions)
 def test_both_exports_act_as_the_agent_does(case, deterministic):
     save(*CASES[case])
     agent, env = load_agent('run', deterministic), CASES[case][0]()
+    agent.new_task({'te_ppo': 1, 'diayn': 2 if deterministic else None}.get(case), seed=5)
     agent.export('agent.tflite', format='litert')
     agent.export('model', format='saved_model')
     env.set_task(0.7)
-    agent.new_task(seed=5)
     steps = play(agent, env, range(4), noisy=0 if deterministic else 4)
     observations, actions, rewards, dones, following = zip(*steps, strict=True)
     space = agent.env_spec.observation_space

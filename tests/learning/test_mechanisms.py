@@ -9,7 +9,7 @@ from benchmarks.left_right import LeftRightEnv
 from metarl_tf import load_agent, set_seed
 from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, TRPO
 from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline, RecurrentBaseline
-from metarl_tf.envs import BanditEnv, GymEnv, RL2Env, normalize
+from metarl_tf.envs import BanditEnv, GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.optimizers import FiniteDifferenceHVP
 from metarl_tf.policies import CategoricalGRUPolicy, CategoricalMLPPolicy, GaussianMLPPolicy
@@ -55,6 +55,14 @@ def test_rl2_learns_a_goal_that_only_the_last_reward_tells(cls, kwargs):
     result = meta_train(cls, LeftRightEnv, 2, 100, 50, exploration=1, **kwargs)
     assert result.test_successes.mean() >= 0.95
     assert result.exploration_successes.mean() == pytest.approx(0.5, abs=0.06)
+
+
+def test_the_linear_baseline_stays_in_range_where_episodes_drift_outward():
+    env = PointEnv(goal=(3, 0), never_done=True)
+    still = {'learning_rate': 1e-9, 'max_optimization_epochs': 1, 'n_minibatches': 1}
+    algo = PPO(env, small_policy(env), LinearFeatureBaseline(env), optimizer_args=still)
+    train(algo, env, n_epochs=15, batch_size=1000, folder='run')
+    assert last('Baseline/AverageValue') == pytest.approx(-310, rel=0.2)
 
 
 def test_with_its_memory_cleared_at_each_episode_it_gets_half():

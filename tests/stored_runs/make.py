@@ -35,6 +35,9 @@ def build(name):
         return algo, {'env': env, 'worker_class': FragmentWorker}
     if name == 'trpo':
         return algos.TRPO(env, small_policy(env), LinearFeatureBaseline(env)), {'env': env}
+    if name == 'te_ppo':
+        algo, tasks = small_algo(name, lambda: wrapped(PointEnv()))
+        return algo, {'env': tasks}
     if name == 'pearl':
         tasks = SetTaskSampler(functools.partial(normalize, env))
         settings = {'test_env_sampler': tasks, 'num_test_tasks': 2, 'use_next_obs_in_context': True}
@@ -59,6 +62,7 @@ def build(name):
 
 def actions_of(folder):
     agent, env, actions = load_agent(folder), PointEnv(), []
+    agent.new_task(1 if agent.policy.needs_task else None)
     observation, _ = env.reset(seed=0)
     for _ in range(5):
         actions.append(agent.act(observation))

@@ -1,0 +1,54 @@
+"""Meta-train RL2-PPO on Meta-World, then test it on unseen tasks. Needs the metaworld extra."""
+
+import argparse
+from typing import Any
+
+from metarl_tf import TFTrainer, set_seed, wrap_experiment
+from metarl_tf.algos import RL2PPO
+from metarl_tf.envs import RL2Env, normalize
+from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler, SnapshotConfig
+from metarl_tf.policies import GaussianGRUPolicy
+
+
+@wrap_experiment
+def rl2_ppo_metaworld(
+    ctxt: SnapshotConfig, benchmark: str, task: str | None, seed: int, n_epochs: int, steps: int
+) -> None:
+    """Train on trials of three episodes, and print the success by episode."""
+    set_seed(seed)
+
+    def wrapper(env: Any, _: Any) -> Any:
+        return normalize(RL2Env(env), normalize_obs=True)
+
+    task = task or ('reach-v3' if benchmark == 'ML1' else None)
+    train_tasks = MetaWorldTaskSampler(benchmark, 'train', wrapper, task=task)
+    test_tasks = MetaWorldTaskSampler(benchmark, 'test', wrapper, task=task)
+    spec = train_tasks.sample(1)[0]().spec
+    passes = {'max_optimization_epochs': 8, 'n_minibatches': 4, 'learning_rate': 1e-3}
+    algo = RL2PPO(
+        env_spec=spec,
+        policy=GaussianGRUPolicy(spec),
+        task_sampler=train_tasks,
+        meta_batch_size=max(8, len(train_tasks.env_names)),
+        episodes_per_trial=3,
+        max_episode_length=steps,
+        discount=0.95,
+        gae_lambda=0.9,
+        optimizer_args=passes | {'decay_epochs': n_epochs},
+    )
+    with TFTrainer(ctxt) as trainer:
+        trainer.setup(algo)
+        trainer.train(n_epochs)
+    print(MetaEvaluator(test_task_sampler=test_tasks).evaluate(algo))
+
+
+if __name__ == '__main__':
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        '--benchmark', choices=['ML1', 'ML10', 'ML45'], type=str.upper, default='ML1'
+    )
+    parser.add_argument('--task', help='for ML1; reach-v3 by default')
+    parser.add_argument('--seed', type=int, default=1)
+    parser.add_argument('--n_epochs', type=int, default=250)
+    parser.add_argument('--steps', type=int, default=500, help='of an episode')
+    rl2_ppo_metaworld(**vars(parser.parse_args()))
