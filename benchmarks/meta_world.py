@@ -18,7 +18,7 @@ import numpy as np
 
 from benchmarks import runs
 from benchmarks.pearl import decaying
-from metarl_tf import load_policy, set_seed
+from metarl_tf import load_policy, seeding, set_seed
 from metarl_tf.algos import PEARL, PPO, RL2PPO, TEPPO
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, RL2Env, normalize, round_robin_strategy
@@ -41,6 +41,12 @@ trainer.resume()
 """
 
 
+def tasks_of(name: str, kind: str, wrapper: Any, **kwargs: Any) -> MetaWorldTaskSampler:
+    """Give each run seed goals of its own."""
+    goal_seed = seeding.derive(seeding.get_seed(), 'Meta-World') % 2**31
+    return MetaWorldTaskSampler(name, kind, wrapper, goal_seed=goal_seed, **kwargs)
+
+
 def standardized(env: Any, task: Any) -> Any:
     return normalize(env, normalize_obs=True)
 
@@ -52,9 +58,7 @@ def for_rl2(env: Any, task: Any) -> Any:
 def reach(seed: int, wrapper: Any) -> tuple[Any, Any]:
     """Return ML1's 50 training goals and 50 test goals."""
     set_seed(seed)
-    train, test = (
-        MetaWorldTaskSampler('ML1', k, wrapper, task='reach-v3') for k in ('train', 'test')
-    )
+    train, test = (tasks_of('ML1', k, wrapper, task='reach-v3') for k in ('train', 'test'))
     return train, test
 
 
@@ -120,7 +124,7 @@ def ml1_random(seed: int, folder: Path) -> dict[str, Any]:
 
 
 def multi_task(name: str) -> MultiEnvWrapper:
-    tasks = MetaWorldTaskSampler(name, 'train', standardized)
+    tasks = tasks_of(name, 'train', standardized)
     return MultiEnvWrapper(tasks.envs(), round_robin_strategy, 'vanilla', tasks.env_names)
 
 
@@ -134,7 +138,7 @@ def te_ppo(env: MultiEnvWrapper, n_epochs: int) -> TEPPO:
 
 def by_task(policy: Any, name: str, n_goals: int, deterministic: bool) -> dict[str, Any]:
     """Give one episode to each of the first goals of each kind of env."""
-    tasks = MetaWorldTaskSampler(name, 'train', standardized)
+    tasks = tasks_of(name, 'train', standardized)
     successes = []
     for goal in range(n_goals):
         env = MultiEnvWrapper(
@@ -174,7 +178,7 @@ def two_epochs(name: str, seed: int, folder: Path) -> dict[str, Any]:
         algo, rows = runs.train(lambda: (te_ppo(env, 2), env), seed, folder / 'whole', 2, 25_000)
         success = by_task(algo.policy, name, 1, deterministic=True)['success']
     else:
-        train, test = (MetaWorldTaskSampler(name, kind, for_rl2) for kind in ('train', 'test'))
+        train, test = (tasks_of(name, kind, for_rl2) for kind in ('train', 'test'))
         spec = train.sample(1)[0]().spec
         sizes = {'meta_batch_size': len(train.env_names), 'episodes_per_trial': 2}
         algo = RL2PPO(env_spec=spec, policy=GaussianGRUPolicy(spec), task_sampler=train, **sizes)

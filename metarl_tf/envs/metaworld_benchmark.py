@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks, extras, seeding
+from metarl_tf import checks, extras
 from metarl_tf.envs.metaworld_env import MetaWorldEnv
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.wrapper import Wrapper, find_attribute, spec_of
@@ -21,12 +21,13 @@ class MetaWorldSetTaskEnv(Wrapper):
     A task is one goal of one kind of env, such as 'reach-v3'. The ML benchmarks hide the goal.
 
     Args:
-        benchmark: A `metaworld.Benchmark`; or a name, such as 'ML10', whose goals are then drawn
-            from the run seed. With none, the env can only be given another one's tasks.
+        benchmark: A `metaworld.Benchmark`; or a name, such as 'ML10'.
+            With none, the env can only be given another one's tasks.
         kind: 'train' or 'test'.
         wrapper: Maps (env, its first task) to the env to use for all the tasks.
         add_env_onehot: Append a one-hot code of the kind of env. For the MT benchmarks only.
         task: The kind of env of 'ML1' or 'MT1'.
+        goal_seed: Seeds the goals of a benchmark that is given by name.
         render_mode: As for Gymnasium's MuJoCo envs.
 
     Attributes:
@@ -41,13 +42,16 @@ class MetaWorldSetTaskEnv(Wrapper):
         add_env_onehot: bool = False,
         *,
         task: str | None = None,
+        goal_seed: int = 0,
         render_mode: str | None = None,
     ) -> None:
         env: gymnasium.Env = MetaWorldEnv(render_mode=render_mode)
         if benchmark is None and (kind or wrapper or add_env_onehot or task):
             raise ValueError('kind, wrapper, add_env_onehot and task need a benchmark.')
         # Tuples of bytes, unlike Meta-World's tasks, cost almost nothing to copy.
-        self.goals = {} if benchmark is None else _goals(benchmark, kind, task, add_env_onehot)
+        self.goals = (
+            {} if benchmark is None else _goals(benchmark, kind, task, goal_seed, add_env_onehot)
+        )
         self.env_names, first = list(self.goals), self.tasks[:1]
         self.onehot = TaskOnehotWrapper(env, 0, len(self.goals)) if add_env_onehot else None
         env = env if self.onehot is None else self.onehot
@@ -99,7 +103,7 @@ class MetaWorldSetTaskEnv(Wrapper):
 
 
 def _goals(
-    benchmark: Any, kind: Any, task: str | None, onehot: bool
+    benchmark: Any, kind: Any, task: str | None, seed: int, onehot: bool
 ) -> dict[str, tuple[bytes, ...]]:
     checks.choice('kind', kind, ('train', 'test'))
     name = benchmark if isinstance(benchmark, str) else type(benchmark).__name__
@@ -108,7 +112,7 @@ def _goals(
     if kind == 'test' and name.upper().startswith('MT'):
         raise ValueError(f"{name} has no test tasks: it is measured on those of kind='train'.")
     if isinstance(benchmark, str):
-        seed = seeding.derive(seeding.get_seed(), 'Meta-World') % 2**31
+        checks.count('goal_seed', seed, 0, 2**31)
         benchmark = _load(checks.choice('benchmark', name.upper(), BENCHMARKS), task, seed)
     elif task is not None or not hasattr(benchmark, 'train_tasks'):
         raise TypeError(

@@ -9,6 +9,7 @@ import numpy as np
 from metarl_tf import checks, spaces
 from metarl_tf.envs.tasks import task_value
 from metarl_tf.envs.wrapper import Step
+from metarl_tf.specs import smallest_limit
 
 MAX_STEP = 0.1
 
@@ -16,8 +17,8 @@ MAX_STEP = 0.1
 class _Point(gymnasium.Env):
     """The motion: it starts at the origin, observes its position, and moves up to 0.1 an axis."""
 
-    def __init__(self, goal: Any, max_episode_length: int) -> None:
-        self.max_episode_length = checks.count('max_episode_length', max_episode_length)
+    def __init__(self, goal: Any, max_episode_length: int | None) -> None:
+        self.max_episode_length = smallest_limit(max_episode_length)
         self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
         self.action_space = spaces.Box(-MAX_STEP, MAX_STEP, (2,))
         self.position, self.elapsed_steps = (0.0, 0.0), 0
@@ -45,7 +46,7 @@ class _Point(gymnasium.Env):
         )
         self.elapsed_steps += 1
         reward, success, terminated = self._score(math.dist(self.position, self.goal.tolist()))
-        truncated = self.elapsed_steps >= self.max_episode_length and not terminated
+        truncated = self.elapsed_steps >= (self.max_episode_length or math.inf) and not terminated
         observation = np.array(self.position, np.float32)
         return observation, reward, terminated, truncated, {'success': success}
 
@@ -72,7 +73,7 @@ class PointEnv(_Point):
         never_done: bool = False,
         *,
         goal_range: tuple[float, float] = (-2, 2),
-        max_episode_length: int = 100,
+        max_episode_length: int | None = 100,
     ) -> None:
         super().__init__(goal, max_episode_length)
         self.done_bonus = checks.number('done_bonus', done_bonus)
@@ -104,7 +105,7 @@ class SparsePointEnv(_Point):
         *,
         goal_radius: float = 0.2,
         angle_range: tuple[float, float] = (0, math.pi),
-        max_episode_length: int = 20,
+        max_episode_length: int | None = 20,
     ) -> None:
         super().__init__(goal, max_episode_length)
         self.goal_radius = checks.positive('goal_radius', goal_radius)

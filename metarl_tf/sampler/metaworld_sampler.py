@@ -28,13 +28,9 @@ class MetaWorldTaskSampler(FixedTaskSampler):
         kind: str,
         wrapper: Callable[[gymnasium.Env, Any], gymnasium.Env] | None = None,
         add_env_onehot: bool = False,
-        *,
-        task: str | None = None,
-        render_mode: str | None = None,
+        **kwargs: Any,
     ) -> None:
-        self.family = MetaWorldSetTaskEnv(
-            benchmark, kind, None, add_env_onehot, task=task, render_mode=render_mode
-        )
+        self.family = MetaWorldSetTaskEnv(benchmark, kind, None, add_env_onehot, **kwargs)
         source = EnvSource(functools.partial(copy.deepcopy, self.family))
         super().__init__([EnvUpdate(source, each, wrapper) for each in self.family.tasks])
 

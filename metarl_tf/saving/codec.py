@@ -106,8 +106,11 @@ class Encoder:
 
     def _object(self, value: Any, path: str) -> dict[str, Any]:
         cls = type(value)
-        if isinstance(value, type) and is_ours(value) and public_name(value):
-            return {'$': 'class', 'name': public_name(value)}
+        if isinstance(value, type) and is_ours(value):
+            # A class of `compat` remembers its arguments as its core class takes them.
+            name = public_name(vars(value).get('saved_as', value))
+            if name:
+                return {'$': 'class', 'name': name}
         if isinstance(value, Saveable):
             parts = (getattr(value, name) for name in value.saved)
             self._in_owner_state |= {id(part) for part in parts if isinstance(part, Saveable)}

@@ -1,0 +1,80 @@
+"""garage's and metarl's names and keywords. Import from here, and leave a script's body as it is.
+
+Every public name of the library is here too. `docs/migrating.md` lists what differs.
+"""
+
+import importlib
+import types
+from typing import Any
+
+from metarl_tf.compat import algos, data, envs, models, old_envs, old_metaworld, running
+from metarl_tf.compat.missing import NEAREST
+
+ALIASES = {
+    'DeterministicMLPPolicy': 'ContinuousMLPPolicy',
+    'FiniteDifferenceHvp': 'FiniteDifferenceHVP',
+    'GaussianMLPBaseline': 'ContinuousMLPBaseline',
+    'GaussianMLPEncoder': 'GaussianMLPEmbedding',
+    'GaussianMLPMultitaskPolicy': 'GaussianMLPTaskEmbeddingPolicy',
+    'LocalRunner': 'TFTrainer',
+    'LocalTFRunner': 'TFTrainer',
+    'MetaRLEnv': 'GarageEnv',
+    'MultiprocessingSampler': 'LocalSampler',
+    'PPOTaskEmbedding': 'TEPPO',
+    'RaySampler': 'LocalSampler',
+    'TfEnv': 'GarageEnv',
+    'Trainer': 'TFTrainer',
+    'normalize': 'NormalizedEnv',
+}
+"""Other names for classes of this module."""
+
+INTERNAL = (
+    'ModernWrapper',
+    'OldEnvAdapter',
+    'OldGymView',
+    'OldMetaWorldEnv',
+    'ReadyUpdate',
+    'build_modern_env',
+)
+"""Exported only because stored pickles refer to them by name."""
+
+_HELPERS = ('make', 'modern_env', 'modern_id')
+_CORE = (
+    *('', '.algos', '.baselines', '.embeddings', '.envs', '.experiment', '.exploration_policies'),
+    *('.optimizers', '.policies', '.q_functions', '.replay_buffer', '.sampler'),
+)
+
+
+def core_names() -> dict[str, Any]:
+    """Return everything that the library exports, by name."""
+    modules = [importlib.import_module(f'metarl_tf{suffix}') for suffix in _CORE]
+    return {name: getattr(module, name) for module in modules for name in module.__all__}
+
+
+def _gather() -> dict[str, Any]:
+    """Return the core's public names, with this package's classes and functions over them."""
+    names = core_names()
+    for module in (algos, data, envs, models, old_envs, old_metaworld, running):
+        own = vars(module).items()
+        names |= {k: v for k, v in own if getattr(v, '__module__', '') == module.__name__}
+    names |= old_metaworld.BENCHMARKS | {old: names[new] for old, new in ALIASES.items()}
+    task_samplers = {name: names[name] for name in names['task_sampler'].__all__}
+    return {
+        name: value for name, value in names.items() if name[0] != '_' and name not in _HELPERS
+    } | {
+        'gym': old_envs.gym,
+        'metaworld': old_metaworld.metaworld,
+        'task_sampler': types.SimpleNamespace(**task_samplers),
+    }
+
+
+_NAMES = _gather()
+globals().update(_NAMES)
+__all__ = sorted(_NAMES)
+
+
+def __getattr__(name: str) -> Any:
+    # `from ... import` would hide the message of an AttributeError.
+    if name in NEAREST:
+        raise ImportError(f'metarl_tf has no {name}. The nearest thing is {NEAREST[name]}.')
+    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')

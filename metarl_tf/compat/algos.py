@@ -1,0 +1,118 @@
+"""The algorithms, under their old spellings."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from metarl_tf import algos
+from metarl_tf.compat.notices import ignore
+from metarl_tf.compat.translation import Arguments, Movable
+from metarl_tf.sampler.meta_evaluator import check_meta_evaluator
+from metarl_tf.specs import InOutSpec
+
+
+class PPO(Movable, algos.PPO):
+    pass
+
+
+class TRPO(Movable, algos.TRPO):
+    pass
+
+
+class TEPPO(Movable, algos.TEPPO):
+    pass
+
+
+class TD3(Movable, algos.TD3):
+    pass
+
+
+class SAC(Movable, algos.SAC):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if 'optimizer' in arguments:
+            arguments['policy_optimizer'] = arguments['qf_optimizer'] = arguments.pop('optimizer')
+        return arguments
+
+
+class PEARL(Movable, algos.PEARL):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if arguments.get('test_env_sampler') is None and arguments.pop('num_test_tasks', None):
+            ignore(
+                'num_test_tasks', "there is no test_env_sampler; use the evaluator's n_test_tasks"
+            )
+        if not arguments.get('use_information_bottleneck', True) and arguments.pop('kl_lambda', 0):
+            ignore('kl_lambda', 'there is no information bottleneck')
+        return arguments
+
+    @staticmethod
+    def get_env_spec(env_spec: Any, latent_dim: int, module: str) -> Any:
+        spec = algos.PEARL.get_env_spec(env_spec, latent_dim, module)
+        return spec if module == 'vf' else InOutSpec(spec.observation_space, spec.action_space)
+
+    @property
+    def evaluator(self) -> Any:
+        """The meta-evaluator. It may be set."""
+        return self.meta_evaluator
+
+    @evaluator.setter
+    def evaluator(self, evaluator: Any) -> None:
+        self.meta_evaluator = check_meta_evaluator(evaluator)
+        self.record(meta_evaluator=evaluator)
+
+
+@dataclass(frozen=True)
+class _InnerAlgorithm:
+    """The arguments of an RL2 algorithm that has no tasks yet. `RL2` supplies them."""
+
+    cls: type
+    arguments: Arguments
+
+
+class _RL2(Movable):
+    positional = (
+        *('meta_batch_size', 'task_sampler', 'env_spec', 'policy', 'baseline', 'sampler'),
+        'episodes_per_trial',
+    )
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        if not args and not kwargs.keys() & {'task_sampler', 'meta_batch_size'}:
+            return _InnerAlgorithm(cls, kwargs)
+        return super().__new__(cls)
+
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        """Beside `rl2_max_path_length`, `max_path_length` is the length of a whole trial."""
+        if 'rl2_max_path_length' in arguments:
+            limit = arguments['max_episode_length'] = arguments.pop('rl2_max_path_length')
+            episodes, rest = divmod(trial := arguments.pop('max_path_length', limit), limit)
+            if rest:
+                raise ValueError(
+                    f'max_path_length is that of a whole trial, so it must be a multiple of an '
+                    f"episode's {limit}, but it is {trial}."
+                )
+            arguments.setdefault('episodes_per_trial', episodes)
+        return arguments
+
+
+class RL2PPO(_RL2, algos.RL2PPO):
+    pass
+
+
+class RL2TRPO(_RL2, algos.RL2TRPO):
+    pass
+
+
+def RL2(*, inner_algo: Any, max_path_length: int, **kwargs: Any) -> Any:
+    """Return the RL2 algorithm that has the settings of a PPO or a TRPO, and these tasks."""
+    if isinstance(inner_algo, _InnerAlgorithm):
+        cls, arguments = inner_algo.cls, inner_algo.arguments
+    elif isinstance(inner_algo, algos.PPO | algos.TRPO):
+        cls, arguments = (
+            RL2PPO if isinstance(inner_algo, algos.PPO) else RL2TRPO,
+            inner_algo.arguments,
+        )
+        arguments['max_path_length'] = arguments.pop('max_episode_length') or max_path_length
+    else:
+        raise TypeError(f'inner_algo must be a PPO or a TRPO, but got {inner_algo!r}.')
+    return cls(**arguments | kwargs, rl2_max_path_length=max_path_length)

@@ -1,0 +1,113 @@
+"""Specs, steps, batches and their logging, under their old spellings."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from dowel import tabular
+
+from metarl_tf import batches, metrics, spaces, specs
+from metarl_tf.batches import StepType
+from metarl_tf.compat.translation import Arguments, Old
+
+OLD_COLUMNS = {'NumEpisodes': 'NumTrajs', 'TerminationRate': 'CompletionRate'}
+
+
+def concat_spaces(first: Any, second: Any) -> spaces.Box:
+    """Return the Box of two Boxes' flat values, side by side."""
+    low, high = (np.append(getattr(first, end), getattr(second, end)) for end in ('low', 'high'))
+    return spaces.Box(low.astype(np.float32), high.astype(np.float32))
+
+
+class EmbeddingSpec(Old, specs.InOutSpec):
+    latent_space = property(lambda self: self.output_space)
+
+
+class TimeStep(Old, batches.TimeStep):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if 'terminal' in arguments:
+            arguments['step_type'] = (
+                StepType.TERMINAL if arguments.pop('terminal') else StepType.MID
+            )
+        return arguments
+
+    def __post_init__(self) -> None:
+        try:
+            super().__post_init__()
+        except ValueError as error:
+            name = str(error).removeprefix('The flattened ').partition(' ')[0]
+            if name not in ('observation', 'next_observation', 'action'):
+                raise
+            raise ValueError(
+                f'{name} must conform to {name.removeprefix("next_")}_space, and so {name} should '
+                f'have the same dimensionality as it: {error}'
+            ) from None
+
+
+class EpisodeBatch(Old, batches.EpisodeBatch):
+    positional = (
+        'env_spec',
+        'episode_infos',
+        'observations',
+        'last_observations',
+        'actions',
+        'rewards',
+        'env_infos',
+        'agent_infos',
+        'step_types',
+        'lengths',
+    )
+
+
+class TrajectoryBatch(Old, batches.EpisodeBatch):
+    positional = (
+        'env_spec',
+        'observations',
+        'last_observations',
+        'actions',
+        'rewards',
+        'terminals',
+        'env_infos',
+        'agent_infos',
+        'lengths',
+    )
+
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if 'terminals' in arguments:
+            terminals, lengths = np.asarray(arguments.pop('terminals')), arguments['lengths']
+            if terminals.shape != (np.sum(lengths),):
+                raise ValueError(f'terminals must have shape ({np.sum(lengths)},).')
+            ends = np.cumsum(lengths)
+            kinds = np.full(len(terminals), StepType.MID, np.int8)
+            kinds[ends - lengths] = StepType.FIRST
+            kinds[ends - 1] = StepType.TIMEOUT
+            arguments['step_types'] = np.where(terminals, np.int8(StepType.TERMINAL), kinds)
+        return arguments
+
+    def to_trajectory_list(self) -> list[dict[str, Any]]:
+        """Return one dict of arrays for each episode."""
+        return self.to_list()
+
+
+def log_performance(
+    itr: int, batch: Any, discount: float, prefix: str = 'Evaluation'
+) -> list[float]:
+    """Record what the core function does, and the old columns too."""
+    return _with_old_columns(metrics.log_performance(itr, batch, discount, prefix))
+
+
+def log_multitask_performance(
+    itr: int, batch: Any, discount: float, name_map: Mapping[int, str] | None = None
+) -> list[float]:
+    """Record what the core function does, and the old columns too."""
+    return _with_old_columns(metrics.log_multitask_performance(itr, batch, discount, name_map))
+
+
+def _with_old_columns(returns: list[float]) -> list[float]:
+    for key, value in list(tabular.as_dict.items()):
+        prefix, _, column = key.rpartition('/')
+        if column in OLD_COLUMNS:
+            tabular.as_dict[f'{prefix}/{OLD_COLUMNS[column]}'] = value
+    return returns

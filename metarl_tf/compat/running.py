@@ -1,0 +1,165 @@
+"""Trainers, launchers, samplers and workers, under their old spellings."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+from metarl_tf import experiment, sampler, trainer
+from metarl_tf.compat.envs import FALLBACK_LIMITS
+from metarl_tf.compat.notices import ignore, warn_once
+from metarl_tf.compat.old_envs import modern_env
+from metarl_tf.compat.translation import Arguments, Old, translate
+from metarl_tf.specs import smallest_limit
+
+
+class _Worker(Old):
+    def update_env(self, env_update: Any) -> None:
+        super().update_env(modern_env(env_update))  # type: ignore[misc]
+
+
+class DefaultWorker(_Worker, sampler.DefaultWorker):
+    pass
+
+
+class FragmentWorker(_Worker, sampler.FragmentWorker):
+    pass
+
+
+class RL2Worker(_Worker, sampler.RL2Worker):
+    pass
+
+
+class PEARLWorker(_Worker, sampler.PEARLWorker):
+    pass
+
+
+class TaskEmbeddingWorker(_Worker, sampler.TaskEmbeddingWorker):
+    pass
+
+
+class WorkerFactory(dict[str, Any]):
+    """A sampler's keyword arguments, to be given to it as `worker_factory`."""
+
+
+class _Sampler(Old):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        factory = arguments.pop('worker_factory', None) or {}
+        return factory | arguments
+
+    @classmethod
+    def from_worker_factory(cls, worker_factory: WorkerFactory, agents: Any, envs: Any) -> Any:
+        """Build a sampler with a factory's settings."""
+        return cls(agents, envs, **worker_factory)
+
+    def adopt(self, algo: Any) -> None:
+        this: Any = self
+        if (
+            this.arguments['worker_class'] is DefaultWorker
+        ):  # garage's default, which scripts repeat.
+            this.record(worker_class=None)
+        live = this.probe()
+        given = this.arguments['max_episode_length'], getattr(algo, 'max_episode_length', None)
+        if smallest_limit(*given, live.spec.max_episode_length) is None:
+            core = live.env.unwrapped
+            limits = (limit for kind, limit in FALLBACK_LIMITS.items() if isinstance(core, kind))
+            this.record(max_episode_length=next(limits, None))
+        super().adopt(algo)  # type: ignore[misc]
+
+
+class LocalSampler(_Sampler, sampler.LocalSampler):
+    pass
+
+
+class MetaEvaluator(Old, sampler.MetaEvaluator):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if arguments.pop('worker_class', None):
+            ignore('worker_class', "the evaluator adapts in the algorithm's own way")
+        if (arguments.pop('worker_args', None) or {}).get('deterministic'):
+            arguments['deterministic_exploration'] = True
+        return arguments
+
+
+def SnapshotConfig(
+    snapshot_dir: Any, snapshot_mode: str = 'last', snapshot_gap: int = 1
+) -> experiment.SnapshotConfig:
+    """Return a `SnapshotConfig`, given any of garage's modes."""
+    options = _snapshot_options({'snapshot_mode': snapshot_mode, 'snapshot_gap': snapshot_gap})
+    return experiment.SnapshotConfig(snapshot_dir, **options)
+
+
+def wrap_experiment(function: Any = None, **options: Any) -> Any:
+    """Decorate a launcher, given any of garage's options."""
+    if function is None:
+        return functools.partial(wrap_experiment, **options)
+
+    @functools.wraps(function)
+    def launch(overrides: Mapping[str, Any] | None = None, /, **kwargs: Any) -> Any:
+        if not isinstance(overrides, Mapping | None):
+            raise TypeError(f'Pass the arguments of {function.__name__} by keyword.')
+        chosen = _snapshot_options({**options, **(overrides or {})})
+        return experiment.wrap_experiment(function, **chosen)(**kwargs)
+
+    return launch
+
+
+def _snapshot_options(options: Arguments) -> Arguments:
+    options = {k: v for k, v in options.items() if v is not None}
+    for name in options.keys() & {'archive_launch_repo', 'x_axis'}:
+        translate({name: options.pop(name)})
+    if options.get('snapshot_mode') == 'gap_overwrite':
+        warn_once("snapshot_mode='gap_overwrite' is 'last' here, which saves every epoch.")
+        options['snapshot_mode'] = 'last'
+    if 'gap' not in options.get('snapshot_mode', '') and options.pop('snapshot_gap', 1) != 1:
+        ignore('snapshot_gap', "the snapshot_mode is not 'gap' or 'gap_and_last'")
+    return options
+
+
+class TFTrainer(Old, trainer.TFTrainer):
+    positional = ('snapshot_config', 'sess')
+
+    def setup(self, algo: Any, env: Any = None, *args: Any, **kwargs: Any) -> None:
+        """Choose the algorithm and the env."""
+        kwargs |= dict(zip(('sampler_cls', 'sampler_args'), args, strict=False))
+        if getattr(algo, 'sampler', None) is None and kwargs.get('sampler_cls') is None:
+            kwargs['sampler_cls'] = LocalSampler
+        super().setup(algo, modern_env(env), **translate(kwargs, trainer.TFTrainer.setup))
+
+    def train(self, n_epochs: Any, batch_size: Any = None, **kwargs: Any) -> float:
+        """Start a run."""
+        return super().train(**self._plan(kwargs, n_epochs, batch_size))
+
+    def resume(self, n_epochs: Any = None, batch_size: Any = None, **kwargs: Any) -> float:
+        """Carry on with a run."""
+        return super().resume(**self._plan(kwargs, n_epochs, batch_size))
+
+    def restore(self, from_dir: Any, from_epoch: int | str = 'last', **kwargs: Any) -> None:
+        """Load a run. garage numbered a snapshot by its epoch, from 0."""
+        epochs_done = from_epoch if isinstance(from_epoch, str) else from_epoch + 1
+        kwargs = translate(kwargs, trainer.TFTrainer.restore)
+        super().restore(from_dir, 1 if from_epoch == 'first' else epochs_done, **kwargs)
+
+    def save(self, epoch: int | None = None) -> None:
+        """Write a snapshot of the epoch that has just ended, which garage numbered from 0."""
+        super().save(None if epoch == self.epochs_done - 1 else epoch)
+
+    def obtain_samples(self, *args: Any, **kwargs: Any) -> list[dict[str, Any]]:
+        """Sample, and return one dict of arrays for each episode."""
+        return self.obtain_episodes(*args, **kwargs).to_list()
+
+    obtain_trajectories = trainer.TFTrainer.obtain_episodes
+
+    def _plan(self, kwargs: Arguments, n_epochs: Any, batch_size: Any) -> Arguments:
+        plan = translate(
+            kwargs | {'n_epochs': n_epochs, 'batch_size': batch_size}, trainer.TFTrainer.train
+        )
+        if getattr(self.algo, 'task_sampler', None) is not None:
+            try:
+                self.algo.check_plan(0, plan['batch_size'])
+            except ValueError:
+                ignore(
+                    "train's batch_size", "a meta-algorithm's own arguments set how much it samples"
+                )
+                plan['batch_size'] = None
+        return plan
