@@ -36,7 +36,7 @@ TD3 = {'td3_250_50': (6, 250, 50), 'td3_250_250': (2, 250, 250), 'td3_1_1': (400
 PEARL = {'pearl_300': (300, 20), 'pearl_64': (64, 100)}
 """The networks' width, and the updates of an epoch."""
 
-NAMES = (*COMPARISONS, *TD3, *PEARL, 'scaling')
+NAMES = (*COMPARISONS, *TD3, *PEARL, 'novelty', 'scaling')
 
 
 def measure(sides: dict[str, list[Any]], repeats: int) -> dict[str, dict[str, Any]]:
@@ -135,6 +135,13 @@ def scaling(repeats: int) -> dict[str, Any]:
     }
 
 
+def novelty(repeats: int) -> dict[str, Any]:
+    """Three autoencoders against none, which is PPO."""
+    base = [*OURS, 'novelty_ppo', 'maze', 30, '--autoencoders']
+    figures = measure({'ppo': [*base, 0], 'novelty': [*base, 3]}, repeats)
+    return figures | {'ratio': round(figures['novelty']['seconds'] / figures['ppo']['seconds'], 2)}
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument('--only', nargs='+', choices=NAMES)
@@ -144,9 +151,8 @@ def main() -> None:
     peers = args.peers.expanduser().absolute()
     for name in args.only or NAMES:
         side_by_side = compare if name in COMPARISONS else compare_replay
-        figures = (
-            scaling(args.repeats) if name == 'scaling' else side_by_side(name, peers, args.repeats)
-        )
+        alone = {'scaling': scaling, 'novelty': novelty}.get(name)
+        figures = alone(args.repeats) if alone else side_by_side(name, peers, args.repeats)
         results.store('speed', name, figures)
         print(name, figures, flush=True)
 

@@ -14,12 +14,20 @@ from typing import Any
 
 from benchmarks.task_embedding import garages_settings
 from metarl_tf import TFTrainer, set_seed
-from metarl_tf.algos import PPO, RL2PPO, RL2TRPO
+from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, NoveltyPPO
 from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline
-from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, RL2Env, round_robin_strategy
+from metarl_tf.embeddings import TrajectoryAutoencoder
+from metarl_tf.envs import (
+    FourWayMazeEnv,
+    GymEnv,
+    HalfCheetahVelEnv,
+    PointEnv,
+    RL2Env,
+    round_robin_strategy,
+)
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.policies import GaussianGRUPolicy, GaussianMLPPolicy
-from metarl_tf.sampler import FragmentWorker
+from metarl_tf.sampler import FragmentWorker, LocalSampler
 
 
 def set_up_rl2(trainer: TFTrainer, args: argparse.Namespace) -> None:
@@ -57,6 +65,15 @@ def set_up_ppo(trainer: TFTrainer) -> None:
     trainer.setup(algo, env, worker_class=FragmentWorker)
 
 
+def set_up_novelty(trainer: TFTrainer, n_autoencoders: int) -> None:
+    """Use the defaults on a maze, whose steps cost so little that the update weighs the most."""
+    env = FourWayMazeEnv()
+    autoencoders = [TrajectoryAutoencoder(env) for _ in range(n_autoencoders)]
+    for autoencoder in autoencoders:
+        autoencoder.fit(LocalSampler(GaussianMLPPolicy(env), env).obtain_samples(0, 1000))
+    trainer.setup(NoveltyPPO(env, GaussianMLPPolicy(env), autoencoders=autoencoders), env)
+
+
 def peak_megabytes() -> float:
     return int(Path('/proc/self/status').read_text().partition('VmHWM:')[2].split()[0]) / 1024
 
@@ -71,17 +88,20 @@ def reset_peak() -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument('algo', choices=['rl2_ppo', 'rl2_trpo', 'ppo', 'te_ppo'])
-    parser.add_argument('env', choices=['cheetah', 'point'])
+    parser.add_argument('algo', choices=['rl2_ppo', 'rl2_trpo', 'ppo', 'te_ppo', 'novelty_ppo'])
+    parser.add_argument('env', choices=['cheetah', 'point', 'maze'])
     parser.add_argument('n_epochs', type=int)
     parser.add_argument('--trials', type=int, default=10)
     parser.add_argument('--steps', type=int, default=100, help='of an episode')
+    parser.add_argument('--autoencoders', type=int, default=3)
     args = parser.parse_args()
 
     set_seed(1)
     trainer = TFTrainer(show_progress=False)
     if args.algo == 'ppo':
         set_up_ppo(trainer)
+    elif args.algo == 'novelty_ppo':
+        set_up_novelty(trainer, args.autoencoders)
     elif args.algo == 'te_ppo':
         trainer.setup(*garages_settings(round_robin_strategy))
     else:
@@ -94,7 +114,11 @@ def main() -> None:
         before = before or reset_peak()
         start = time.perf_counter()
 
-    trainer.train(args.n_epochs, {'ppo': 8 * 2048, 'te_ppo': 4096}.get(args.algo), callbacks=[note])
+    trainer.train(
+        args.n_epochs,
+        {'ppo': 8 * 2048, 'te_ppo': 4096, 'novelty_ppo': 4000}.get(args.algo),
+        callbacks=[note],
+    )
     print(peak_megabytes() - before)
     print(json.dumps(seconds))
 

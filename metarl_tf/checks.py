@@ -58,6 +58,15 @@ def interval(
     return start, end
 
 
+def indices(name: str, given: Any, width: int) -> list[int]:
+    """Return some indices of a vector, counted from 0; all of them for None."""
+    if given is None:
+        return list(range(width))
+    if not hasattr(given, '__len__') or not len(given):
+        raise TypeError(f'{name} must be a list of integers, but got {given!r}.')
+    return [count(f'Each of {name}', i, -width, width - 1) % width for i in given]
+
+
 def choice(name: str, value: Any, options: Collection[str]) -> str:
     """Return `value` if it is one of the options."""
     if isinstance(value, str) and value in options:

@@ -56,7 +56,10 @@ def settings() -> dict[str, Any]:
 def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     """Return `function` as a `tf.function`. Each new shape of its arguments compiles it again."""
     # AutoGraph reads the source from disk each time, so editing a file would change a live run.
-    return tf.function(function, jit_compile=xla, autograph=False)
+    compiled = tf.function(function, jit_compile=xla, autograph=False)
+    # TensorFlow counts traces by the source, so it takes several algorithms for one that retraces.
+    compiled._omit_frequent_tracing_warning = True
+    return compiled
 
 
 def read(variable: Any) -> np.ndarray:

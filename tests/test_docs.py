@@ -46,6 +46,7 @@ def test_the_readmes_snippet_runs(run):
 def test_an_example_trains_and_reports(example, run):
     benchmark = 'MT1' if example.name.startswith('te_') else 'ML1'
     short = ['--benchmark', benchmark, '--steps', '4'] if 'metaworld' in example.name else []
+    short += ['--n_policies', '2'] if example.stem == 'novel_policies' else []
     output = run(example, '--n_epochs', '1', *short)
     assert 'return' in output.partition('epoch 1/1')[2].partition('\n')[2].lower()
     assert example.stem != 'quickstart' or list(Path().rglob('adaptation.png'))

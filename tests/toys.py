@@ -12,9 +12,21 @@ import numpy as np
 from gymnasium import spaces
 
 from metarl_tf import TFTrainer
-from metarl_tf.algos import DIAYN, PEARL, PPO, RL2PPO, RL2TRPO, SAC, TD3, TEPPO, TRPO
+from metarl_tf.algos import (
+    DIAYN,
+    PEARL,
+    PPO,
+    RL2PPO,
+    RL2TRPO,
+    SAC,
+    TD3,
+    TEPPO,
+    TRPO,
+    MirrorSymmetry,
+    NoveltyPPO,
+)
 from metarl_tf.baselines import LinearFeatureBaseline, LinearMultiFeatureBaseline
-from metarl_tf.embeddings import GaussianMLPEmbedding
+from metarl_tf.embeddings import GaussianMLPEmbedding, TrajectoryAutoencoder
 from metarl_tf.envs import MultiEnvWrapper, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import (
@@ -29,11 +41,12 @@ from metarl_tf.policies import (
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 from metarl_tf.saving import get_state
+from metarl_tf.specs import as_env_spec
 
 ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
 OFF_POLICY = ('td3', 'sac')
-ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'diayn', 'pearl', 'te_ppo')
+ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'diayn', 'pearl', 'te_ppo', 'novelty_ppo')
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -113,6 +126,15 @@ def small_policy(env, memory=False, **kwargs):
     return cls(env, **{'hidden_sizes': (8,)} | kwargs)
 
 
+def known_autoencoder(env, center=0.0, **kwargs):
+    """Return one that answers every window with a constant, as if it had been fitted to that."""
+    autoencoder = TrajectoryAutoencoder(env, hidden_sizes=(2,), **kwargs)
+    autoencoder.output_layer.kernels[0].assign(0 * autoencoder.output_layer.kernels[0])
+    autoencoder.center.assign(autoencoder.center + center)
+    autoencoder.spread.assign(1.0)
+    return autoencoder
+
+
 def small_algo(name, make_env, **kwargs):
     """Return an algorithm with a tiny policy, and the env to set it up with."""
     if name == 'pearl':
@@ -142,6 +164,17 @@ def small_algo(name, make_env, **kwargs):
             'inference': GaussianMLPEmbedding(TEPPO.get_infer_spec(env, 2, 3), hidden_sizes=(4,)),
         }
         return TEPPO(env, **parts | kwargs), env
+    if name == 'novelty_ppo':
+        env = make_env()
+        spec = as_env_spec(env)
+        widths = (spec.observation_space.flat_dim, spec.action_space.flat_dim)
+        parts = {
+            'baseline': LinearFeatureBaseline(env),
+            'novelty_baseline': LinearFeatureBaseline(env),
+            'autoencoders': [known_autoencoder(env)],
+            'mirror': MirrorSymmetry(*(range(width)[::-1] for width in widths)),
+        }
+        return NoveltyPPO(env, small_policy(env), **parts | kwargs), env
     if name in ('ppo', 'trpo'):
         env = make_env()
         kwargs.setdefault('baseline', LinearFeatureBaseline(env))

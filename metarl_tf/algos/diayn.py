@@ -70,7 +70,9 @@ class DIAYN(SAC):
         self.skills_num = checks.count('skills_num', check_latent_dim(skills_num, 'skills_num'), 2)
         if inner_policy is None:
             inner_policy = TanhGaussianMLPPolicy(augment(spec, skills_num), hidden_sizes=(128, 128))
-        indices = _indices(observation_indices, spec.observation_space.flat_dim)
+        indices = checks.indices(
+            'observation_indices', observation_indices, spec.observation_space.flat_dim
+        )
         sizes = layer_sizes('discriminator_hidden_sizes', discriminator_hidden_sizes)
         policy = SkillPolicy(
             spec, inner_policy, MLPEncoder(len(indices), skills_num, sizes), indices
@@ -133,13 +135,3 @@ class DIAYN(SAC):
         return super()._update(rows | seen | {'rewards': rewards}) | named(
             'Discriminator', discriminator
         )
-
-
-def _indices(given: Sequence[int] | None, width: int) -> list[int]:
-    if given is None:
-        return list(range(width))
-    if not isinstance(given, Sequence | np.ndarray) or not len(given):
-        raise TypeError(f'observation_indices must be a list of integers, but got {given!r}.')
-    return [
-        checks.count('Each of observation_indices', i, -width, width - 1) % width for i in given
-    ]

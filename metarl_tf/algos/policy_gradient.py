@@ -1,5 +1,6 @@
 """What PPO and TRPO share: advantages, entropy terms, and the likelihood-ratio loss."""
 
+import dataclasses
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,17 +8,18 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import checks, seeding
+from metarl_tf.algos import advantages
 from metarl_tf.algos.algorithm import Algorithm
 from metarl_tf.algos.sequences import Layout, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
-from metarl_tf.baselines.baseline import clock_of
+from metarl_tf.baselines.baseline import Path, clock_of
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.metrics import log_episodes
 from metarl_tf.networks.body import Body
 from metarl_tf.networks.heads import CategoricalHead, GaussianHead
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities
-from metarl_tf.ops.returns import explained_variance, generalized_advantages, standardize
+from metarl_tf.ops.returns import standardize
 from metarl_tf.optimizers.first_order import Metrics, Rows, read_metrics
 from metarl_tf.policies import Policy
 from metarl_tf.protocols import TrainerServices
@@ -27,7 +29,6 @@ from metarl_tf.saving import trainable_variables
 from metarl_tf.specs import as_env_spec, check_same_spaces, smallest_limit
 
 _MAX_LOG_RATIO = 20.0
-_FITTING_ROUNDS = 2
 
 
 class PolicyGradient(Algorithm):
@@ -87,16 +88,7 @@ class PolicyGradient(Algorithm):
             )
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
         self.body = body = self._body(policy)
-        if baseline is None:
-            baseline = (RecurrentBaseline if body.state_size else ContinuousMLPBaseline)(spec)
-        if not isinstance(baseline, Baseline):
-            raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
-        check_same_spaces('the baseline', baseline.env_spec, 'env_spec', spec)
-        if missing := [name for name in baseline.inputs if name not in self.baseline_inputs]:
-            raise ValueError(
-                f'The baseline takes {missing}, but {type(self).__name__} has only '
-                f'{list(self.baseline_inputs)}.'
-            )
+        baseline = self._check_baseline(baseline)
         self.policy, self.baseline, self.sampler = policy, baseline, sampler
         self.record(env_spec=spec, baseline=baseline, sampler=None)
 
@@ -134,6 +126,7 @@ class PolicyGradient(Algorithm):
         """Log a batch that the present policy sampled, update on it, and return the metrics."""
         log_episodes(itr, episodes, self.discount)
         sequences = self._sequences(episodes)
+        sequences.step_extras.update(self._step_extras(episodes))
         layout = Layout(sequences, self.capacities)
         rows, baseline_metrics = self._prepare(sequences, layout)
         update = read_metrics(self.compiled_update(rows, self._plan(layout)), 'policy')
@@ -152,9 +145,7 @@ class PolicyGradient(Algorithm):
         """
         head, mask = self.policy.head, rows['mask']
         features = self._features(rows)
-        distribution = head.distribution(head(features))
-        log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
-        ratio = tf.exp(tf.where(mask > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0))
+        ratio, distribution = self._ratio(rows, features)
         metrics = {
             'KL': self._divergence(rows, distribution),
             'Entropy': masked_mean(head.entropy(distribution), mask),
@@ -177,11 +168,31 @@ class PolicyGradient(Algorithm):
             raise TypeError(f'{type(policy).__name__} is trained by TEPPO.')
         return policy.body
 
+    def _check_baseline(self, baseline: Any) -> Baseline:
+        """Return a baseline that fits: the one given, or else the default."""
+        if baseline is None:
+            baseline = (RecurrentBaseline if self.body.state_size else ContinuousMLPBaseline)(
+                self.env_spec
+            )
+        if not isinstance(baseline, Baseline):
+            raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
+        check_same_spaces('the baseline', baseline.env_spec, 'env_spec', self.env_spec)
+        if missing := [name for name in baseline.inputs if name not in self.baseline_inputs]:
+            raise ValueError(
+                f'The baseline takes {missing}, but {type(self).__name__} has only '
+                f'{list(self.baseline_inputs)}.'
+            )
+        return baseline
+
     def _features(self, rows: Rows) -> tf.Tensor:
         return self.body(rows['observations'], rows['states'])[0]
 
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
         return Sequences.of_episodes(episodes, self.body.state_size)
+
+    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+        """Return more [S, ...] arrays for the rows."""
+        return {}
 
     def _prepare(self, sequences: Sequences, layout: Layout) -> tuple[Rows, dict[str, float]]:
         """Estimate the advantages, fit the baseline, and return all that `loss` reads."""
@@ -199,55 +210,31 @@ class PolicyGradient(Algorithm):
         if sequences.clock is not None:
             path['clock'] = sequences.clock
 
-        predictions = self.baseline.predict(path)
-        values, final_values = predictions[is_step], np.zeros(len(sequences.lengths))
-        final_values[sequences.bootstraps] = predictions[~is_step]
         rewards = sequences.rewards + self._entropy_in_reward * layout.take(entropy)[is_step]
-        advantages = generalized_advantages(
-            rewards, values, final_values, sequences.lengths, self.discount, self.gae_lambda
-        )
-        returns = advantages + values
+        columns, metrics = self._estimate(path, dataclasses.replace(sequences, rewards=rewards))
+        columns |= {'clock': clock_of(path, len(is_step)), **sequences.step_extras}
+        return rows | old | {name: layout.place(x) for name, x in columns.items()}, metrics
+
+    def _estimate(self, path: Path, sequences: Sequences) -> tuple[Rows, dict[str, float]]:
+        """Return each step's `advantages` and `returns`, and scalars to log."""
+        found = advantages.estimate(self.baseline, path, sequences, self.discount, self.gae_lambda)
         if self._value_head is None:
-            self._fit(self.baseline, path, sequences, rewards, returns)
+            advantages.fit(self.baseline, path, sequences, self.discount, found.returns)
         else:
-            self._value_head.model.rescale(returns)
+            self._value_head.model.rescale(found.returns)
+        columns = {'advantages': self._scaled(found.advantages), 'returns': found.returns}
+        return columns, found.metrics('Baseline')
 
-        if self.center_adv:
-            advantages = standardize(advantages)
-        if self.positive_adv:
-            advantages = advantages - advantages.min()
-        rows |= old | {
-            'advantages': layout.place(advantages),
-            'returns': layout.place(returns),
-            'clock': layout.place(clock_of(path, len(is_step))),
-        }
-        return rows, {
-            'Baseline/AverageValue': float(values.mean()),
-            'Baseline/ExplainedVariance': explained_variance(values, returns),
-        }
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        values = standardize(values) if self.center_adv else values
+        return values - values.min() if self.positive_adv else values
 
-    def _fit(
-        self,
-        baseline: Baseline,
-        path: Rows,
-        sequences: Sequences,
-        rewards: np.ndarray,
-        returns: np.ndarray,
-    ) -> None:
-        is_step, lengths, bootstraps = sequences.is_step, sequences.lengths, sequences.bootstraps
-        steps = {name: array[is_step] for name, array in path.items()} | {'lengths': lengths}
-        if not baseline.fits_afresh:
-            baseline.fit([steps | {'returns': returns}])
-            return
-        # A regression that is fed its own values for ever diverges where episodes drift outward. So
-        # it starts from the value of the mean reward each time, and takes a few rounds only.
-        finals = {name: array[~is_step] for name, array in path.items()}
-        tails = bootstraps * (rewards.mean() / (1 - self.discount) if self.discount < 1 else 0.0)
-        for round_ in range(_FITTING_ROUNDS if bootstraps.any() else 1):
-            if round_:
-                tails[bootstraps] = baseline.predict(finals)
-            sums = generalized_advantages(rewards, 0 * rewards, tails, lengths, self.discount, 1)
-            baseline.fit([steps | {'returns': sums}])
+    def _ratio(self, rows: Rows, features: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """Return how much likelier each action has become, and the present distribution."""
+        distribution = self.policy.head.distribution(self.policy.head(features))
+        log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
+        log_ratio = tf.where(rows['mask'] > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0)
+        return tf.exp(log_ratio), distribution
 
     def _look(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Rows]:
         """Run the policy over a batch, before it is updated."""

@@ -3,20 +3,25 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks, seeding
+from metarl_tf.algos.mirror import MirrorSymmetry
 from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
 from metarl_tf.algos.sequences import Layout
 from metarl_tf.baselines import Baseline
-from metarl_tf.ops.losses import clipped_surrogate
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.ops.losses import clipped_surrogate, masked_mean
 from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
 from metarl_tf.policies import Policy
+from metarl_tf.replay_buffer.transitions import Renormalizer, raw_inputs
 from metarl_tf.sampler import LocalSampler
 
 _FEEDFORWARD = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
 _RECURRENT = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
+_SIDES = ('unmirrored', 'mirrored')
 
 
 class PPO(PolicyGradient):
@@ -28,6 +33,7 @@ class PPO(PolicyGradient):
         optimizer_args: Its arguments. By default the gradient's norm is clipped to 0.5, and there
             are 10 passes of 16 minibatches at a rate of 5e-4; for a policy with memory, 4 passes
             of 2 at 1.5e-3.
+        mirror: A symmetry that the policy is to respect.
         **kwargs: These and the first four are the arguments of `PolicyGradient`.
     """
 
@@ -43,6 +49,7 @@ class PPO(PolicyGradient):
         lr_clip_range: float = 0.2,
         optimizer: type[FirstOrderOptimizer] | None = None,
         optimizer_args: Mapping[str, Any] | None = None,
+        mirror: MirrorSymmetry | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(env_spec, policy, baseline, sampler, **kwargs)
@@ -57,10 +64,42 @@ class PPO(PolicyGradient):
             )
         self.optimizer.build(self.variables)
         self.record(optimizer_args=self.optimizer.arguments)
+        if not isinstance(mirror, MirrorSymmetry | None):
+            raise TypeError(f'mirror must be a MirrorSymmetry, but got {mirror!r}.')
+        if mirror is not None:
+            mirror.check(self.env_spec)
+        self.mirror, self._renormalizer = mirror, Renormalizer(self.env_spec, [])
+
+    def setup(self, sampler: LocalSampler) -> None:
+        """Meet the sampler, and learn how its env normalises observations."""
+        if self.mirror and self.body.state_size and sampler.worker.unit.fragments:
+            raise ValueError(
+                'A memory cannot be mirrored in mid-episode: leave out FragmentWorker.'
+            )
+        super().setup(sampler)
+        self._renormalizer = Renormalizer(self.env_spec, sampler.probe().transforms)
+
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Metrics]:
+        """Return the loss of a minibatch, with the mirror's term, and scalars to log."""
+        loss, metrics = super().loss(rows)
+        if self.mirror is None:
+            return loss, metrics
+        head = self.policy.head
+        answers = [head(self._features(rows | {'observations': rows[side]})) for side in _SIDES]
+        error = masked_mean(self.mirror.errors(head, *answers), rows['mask'])
+        return loss + self.mirror.weight * error, metrics | {'MirrorError': error}
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's clipped objective."""
         return clipped_surrogate(ratio, advantages, self.lr_clip_range)
+
+    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+        if self.mirror is None:
+            return {}
+        # The statistics have moved since the batch was sampled, so both sides are normalised anew.
+        raw, _ = raw_inputs(episodes)
+        sides = raw, self.mirror.mirror_observations(raw)
+        return dict(zip(_SIDES, map(self._renormalizer.normalize, sides), strict=True))
 
     def _plan(self, layout: Layout) -> Plan:
         rng = seeding.generator(self.seed, 'minibatches', self.optimizer.updates)

@@ -29,7 +29,7 @@ class Sequences:
         initial_states: [N, H], the actor's state at the first step.
         max_length: The most steps that a sequence could have.
         extras: More inputs of the loss and the baseline, each [P, ...].
-        step_extras: What a subclass needs of each step for its own rewards, each [S, ...].
+        step_extras: More inputs of the loss alone, each [S, ...].
     """
 
     inputs: np.ndarray

@@ -26,7 +26,7 @@ from metarl_tf.embeddings.gaussian import latent_space
 from metarl_tf.networks.body import Body
 from metarl_tf.networks.heads import Parameters
 from metarl_tf.ops.losses import masked_mean
-from metarl_tf.ops.windows import windows_after
+from metarl_tf.ops.windows import MAX_WINDOW, windows_after
 from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.first_order import Metrics, Plan, Rows, read_metrics
 from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
@@ -36,7 +36,6 @@ from metarl_tf.sampler import LocalSampler, TaskEmbeddingWorker
 from metarl_tf.saving import trainable_variables
 from metarl_tf.specs import InOutSpec, as_env_spec
 
-MAX_WINDOW = 1000
 _DEFAULT_WINDOW = 6
 _INFERENCE_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
 
@@ -203,7 +202,9 @@ class TEPPO(PPO):
         learned = {f'Inference/{k}': v for k, v in read_metrics(learned, 'inference').items()}
 
         rewards = sequences.rewards - layout.take(penalties)[sequences.is_step]
-        rows, metrics = super()._prepare(dataclasses.replace(sequences, rewards=rewards), layout)
+        rest = {name: x for name, x in sequences.step_extras.items() if name != 'windows'}
+        charged = dataclasses.replace(sequences, rewards=rewards, step_extras=rest)
+        rows, metrics = super()._prepare(charged, layout)
         return rows | {'inferred': inferred}, metrics | learned
 
     def _infer_and_learn(self, rows: Rows, plan: Plan) -> tuple[Parameters, tf.Tensor, Metrics]:

@@ -3,6 +3,7 @@
 from metarl_tf.envs.bandit import BanditEnv
 from metarl_tf.envs.diayn import DiaynEnvWrapper
 from metarl_tf.envs.half_cheetah import HalfCheetahDirEnv, HalfCheetahVelEnv
+from metarl_tf.envs.mazes import DeceptiveMazeEnv, FourWayMazeEnv
 from metarl_tf.envs.metaworld_benchmark import MetaWorldSetTaskEnv
 from metarl_tf.envs.metaworld_env import MetaWorldEnv
 from metarl_tf.envs.multi_env import MultiEnvWrapper, round_robin_strategy, uniform_random_strategy
@@ -16,8 +17,10 @@ from metarl_tf.envs.wrapper import GymEnv
 __all__ = [
     'AddOnehot',
     'BanditEnv',
+    'DeceptiveMazeEnv',
     'DiaynEnvWrapper',
     'DropOnehot',
+    'FourWayMazeEnv',
     'GymEnv',
     'HalfCheetahDirEnv',
     'HalfCheetahVelEnv',

@@ -12,11 +12,31 @@ def flatten(tensors: Sequence[Any]) -> tf.Tensor:
     return tf.concat([tf.reshape(tensor, [-1]) for tensor in tensors], 0)
 
 
+def unflatten(vector: tf.Tensor, like: Sequence[Any]) -> list[tf.Tensor]:
+    """Invert `flatten`."""
+    parts = tf.split(vector, [int(np.prod(each.shape)) for each in like])
+    return [tf.reshape(part, each.shape) for part, each in zip(parts, like, strict=True)]
+
+
 def assign_flat(variables: Sequence[Any], vector: tf.Tensor) -> None:
     """Invert `flatten`, into variables."""
-    parts = tf.split(vector, [int(np.prod(variable.shape)) for variable in variables])
-    for variable, part in zip(variables, parts, strict=True):
-        variable.assign(tf.reshape(part, variable.shape))
+    for variable, part in zip(variables, unflatten(vector, variables), strict=True):
+        variable.assign(part)
+
+
+def bisect_gradients(task: tf.Tensor, novelty: tf.Tensor) -> tf.Tensor:
+    """Combine two flat gradients into one that never opposes the first (Zhang et al. 2019).
+
+    At an acute angle it lies along their bisector, and its length is the mean of their projections
+    on that. Otherwise it is `task` less its component along `novelty`.
+    """
+    toward_task, toward_novelty = _unit(task), _unit(novelty)
+    bisector = _unit(toward_task + toward_novelty)
+    return tf.where(
+        _dot(toward_task, toward_novelty) > 0,
+        (_dot(task, bisector) + _dot(novelty, bisector)) / 2 * bisector,
+        task - _dot(task, toward_novelty) * toward_novelty,
+    )
 
 
 def value_and_gradients(
@@ -69,6 +89,12 @@ def conjugate_gradients(
     start = (tf.constant(0), tf.zeros_like(target), target, target)
     _, x, residual, _ = tf.while_loop(unfinished, improve, start)
     return x, _dot(x, target - residual)
+
+
+def _unit(vector: tf.Tensor) -> tf.Tensor:
+    """Return a vector's direction, or zeros. It is scaled first, lest its squares underflow."""
+    vector = tf.math.divide_no_nan(vector, tf.reduce_max(tf.abs(vector)))
+    return tf.math.divide_no_nan(vector, tf.norm(vector))
 
 
 def _dot(left: tf.Tensor, right: tf.Tensor) -> tf.Tensor:

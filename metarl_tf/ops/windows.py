@@ -2,6 +2,8 @@
 
 import numpy as np
 
+MAX_WINDOW = 1000
+
 
 def windows_after(
     observations: np.ndarray,

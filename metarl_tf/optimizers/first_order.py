@@ -135,6 +135,19 @@ class FirstOrderOptimizer(Saveable):
             The mean over the steps of `Loss`, `GradientNorm` and the loss's own metrics, with
             `LearningRate` and the number of `GradientSteps` taken.
         """
+
+        def gradient(minibatch: Rows) -> Any:
+            return value_and_gradients(lambda: loss(minibatch), self._variables)
+
+        return self.follow(gradient, rows, plan, loss)
+
+    def follow(
+        self, direction: Callable[[Rows], Any], rows: Rows, plan: Plan, loss: Any = None
+    ) -> Metrics:
+        """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients).
+
+        `loss`, if there is one, is only a cheaper way to learn the metrics' names.
+        """
         optimizer = self.keras_optimizer
         if self.decay_epochs:
             optimizer.learning_rate = self._learning_rate * plan.rate_factor
@@ -151,8 +164,7 @@ class FirstOrderOptimizer(Saveable):
             )
 
         def take_step(step: tf.Tensor, totals: Metrics) -> tuple[tf.Tensor, Metrics]:
-            data = minibatch(step)
-            (value, metrics), gradients = value_and_gradients(lambda: loss(data), self._variables)
+            (value, metrics), gradients = direction(minibatch(step))
             norm = tf.linalg.global_norm(gradients)
             factor = tf.minimum(1.0, self.max_grad_norm / norm) if self.max_grad_norm else 1.0
             finite = tf.math.is_finite(value + norm)
@@ -161,7 +173,8 @@ class FirstOrderOptimizer(Saveable):
             return step + 1, {name: totals[name] + metrics[name] for name in totals}
 
         # Only the names are used, so the compiler drops this call.
-        names = ('Loss', 'GradientNorm', *loss(minibatch(0))[1])
+        _, example = direction(minibatch(0))[0] if loss is None else loss(minibatch(0))
+        names = ('Loss', 'GradientNorm', *example)
         start = (tf.constant(0), {name: tf.constant(0.0) for name in names})
         steps, totals = tf.while_loop(unfinished, take_step, start)
         means = {name: total / tf.cast(steps, tf.float32) for name, total in totals.items()}

@@ -34,6 +34,14 @@ def transitions_of(episodes: EpisodeBatch) -> Arrays:
     }
 
 
+def raw_inputs(episodes: EpisodeBatch) -> tuple[np.ndarray, np.ndarray]:
+    """Return the [S, O] observations and the [N, O] last ones, flat but not normalised."""
+    return (
+        _flat(episodes, episodes.raw_observations, episodes.observations),
+        _flat(episodes, episodes.raw_last_observations, episodes.last_observations),
+    )
+
+
 class Renormalizer:
     """Makes stored transitions into networks' inputs, by the present statistics of `normalize`.
 
@@ -73,14 +81,17 @@ class Renormalizer:
             observation = raw.dtype.itemsize * int(np.prod(raw.shape))
         return 2 * observation + 4 * spec.action_space.flat_dim + 5
 
-    def _inputs(self, stored: np.ndarray) -> np.ndarray:
-        raw, flat = self._raw_space, stored
-        if _keeps_its_form(raw, self._spec):
-            flat = spaces.network_input(raw, stored)
+    def normalize(self, flat: np.ndarray) -> np.ndarray:
+        """Return what `raw_inputs` gives as the policy would see it now."""
         if self._normalizer is None:
             return flat
-        normalized = self._normalizer.encode(flat[:, : raw.flat_dim], [])
-        return np.concatenate([normalized, flat[:, raw.flat_dim :]], axis=1, dtype=np.float32)
+        width = self._raw_space.flat_dim
+        normalized = self._normalizer.encode(flat[:, :width], [])
+        return np.concatenate([normalized, flat[:, width:]], axis=1, dtype=np.float32)
+
+    def _inputs(self, stored: np.ndarray) -> np.ndarray:
+        is_flat = not _keeps_its_form(self._raw_space, self._spec)
+        return self.normalize(stored if is_flat else spaces.network_input(self._raw_space, stored))
 
 
 def _keeps_its_form(raw_space: spaces.Space, spec: EnvSpec) -> bool:
@@ -89,8 +100,11 @@ def _keeps_its_form(raw_space: spaces.Space, spec: EnvSpec) -> bool:
 
 def _stored(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
     raw_space, spec = episodes.raw_observation_space, episodes.env_spec
-    if _keeps_its_form(raw_space, spec):
-        return narrow(raw)
+    return narrow(raw) if _keeps_its_form(raw_space, spec) else _flat(episodes, raw, seen)
+
+
+def _flat(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    raw_space, spec = episodes.raw_observation_space, episodes.env_spec
     flat = spaces.network_input(raw_space, raw)
     if raw_space.flat_dim == spec.observation_space.flat_dim:
         return flat

@@ -17,6 +17,7 @@ from metarl_tf import TFTrainer, algos, configure, load_agent, set_seed
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
+from metarl_tf.experiment.novel_policies import save_autoencoder
 from metarl_tf.experiment.snapshot import FORMAT_VERSION
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
@@ -35,7 +36,7 @@ def build(name):
         return algo, {'env': env, 'worker_class': FragmentWorker}
     if name == 'trpo':
         return algos.TRPO(env, small_policy(env), LinearFeatureBaseline(env)), {'env': env}
-    if name == 'te_ppo':
+    if name in ('te_ppo', 'novelty_ppo'):
         algo, tasks = small_algo(name, lambda: wrapped(PointEnv()))
         return algo, {'env': tasks}
     if name == 'pearl':
@@ -81,6 +82,8 @@ def store(name, target):
         trainer.train(2, batch_size_of(algo))
         spare = shutil.ignore_patterns('.lock', 'debug.log', 'events.*', 'last_000001', 'meta_test')
         shutil.copytree(scratch, target, ignore=spare)
+        if name == 'novelty_ppo':
+            save_autoencoder(algo.autoencoders[0], target)
         np.savetxt(target / 'actions.txt', actions_of(target))
         trainer.resume(3)
         (target / 'continued').mkdir()

@@ -1,0 +1,92 @@
+"""Find several solutions to each maze, and teach Walker2d to be symmetric.
+
+    python -m benchmarks.novelty four_way four_way_plain deceptive deceptive_plain --seeds 1 2 3
+    python -m benchmarks.novelty walker_mirror walker_plain --seeds 1 2 3
+
+Each run uses one thread, and carries on from its folder if it was stopped.
+"""
+
+import functools
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import runs
+from metarl_tf import load_agent, set_seed
+from metarl_tf.algos import PPO, MirrorSymmetry, NoveltyPPO, train_novel_policies
+from metarl_tf.envs import DeceptiveMazeEnv, FourWayMazeEnv, GymEnv, normalize
+from metarl_tf.metrics import outcomes
+from metarl_tf.policies import GaussianMLPPolicy
+from metarl_tf.sampler import FragmentWorker, LocalSampler
+
+EPOCHS, BATCH = 40, 4000
+LEGS = ([0, 1, 5, 6, 7, 2, 3, 4, 8, 9, 10, 14, 15, 16, 11, 12, 13], [3, 4, 5, 0, 1, 2])
+
+
+def maze_algo(env: Any, autoencoders: list[Any]) -> NoveltyPPO:
+    return NoveltyPPO(env, GaussianMLPPolicy(env), autoencoders=autoencoders)
+
+
+def maze(kind: type, novel: bool, seed: int, folder: Path) -> dict[str, Any]:
+    """Train four policies. Each gets 100 episodes with its noise. The control has no novelty."""
+    env, start = kind(), time.perf_counter()
+    if novel:
+        set_seed(seed)
+        sizes = {'n_policies': 4, 'n_epochs': EPOCHS, 'batch_size': BATCH, 'show_progress': False}
+        found = train_novel_policies(folder, env, functools.partial(maze_algo, env), **sizes)
+        policies = [each.policy for each in found]
+    else:
+        policies = [
+            runs.train(
+                lambda: (maze_algo(env, []), env), 4 * seed + i, folder / str(i), EPOCHS, BATCH
+            )[0].policy
+            for i in range(4)
+        ]
+    figures: dict[str, Any] = {'seconds': round(time.perf_counter() - start)}
+    batches = [
+        LocalSampler(policy, env, n_envs=100, seed=0).obtain_samples() for policy in policies
+    ]
+    figures['success'] = [float(outcomes(batch).successes.mean()) for batch in batches]
+    if kind is FourWayMazeEnv:
+        ends = [batch.env_infos['arm'][batch.ends] for batch in batches]
+        figures['episodes_by_arm'] = [np.bincount(e + 1, minlength=5)[1:].tolist() for e in ends]
+    return figures
+
+
+def walker(weight: float, seed: int, folder: Path) -> dict[str, Any]:
+    """Measure the deployed agent, with no noise, on 20 episodes of its own."""
+
+    def build() -> tuple[Any, ...]:
+        env = normalize(GymEnv('Walker2d-v5'), normalize_obs=True)
+        mirror = MirrorSymmetry(*LEGS, weight) if weight else None
+        settings = {'n_envs': 8, 'optimizer_args': {'decay_epochs': 200}, 'mirror': mirror}
+        algo = PPO(env, GaussianMLPPolicy(env), **settings)
+        algo.sampler = LocalSampler(algo.policy, env, worker_class=FragmentWorker)
+        return (algo,)
+
+    _, rows = runs.train(build, seed, folder, 200, 5000)
+    agent, env, returns, errors = load_agent(folder), GymEnv('Walker2d-v5'), np.zeros(20), []
+    for episode in range(len(returns)):
+        (observation, _), done = env.reset(seed=1000 + episode), False
+        while not done:
+            action = agent.act(observation)
+            errors.append(((action - agent.act(observation[LEGS[0]])[LEGS[1]]) ** 2).sum())
+            observation, reward, terminated, truncated, _ = env.step(action)
+            returns[episode], done = returns[episode] + reward, terminated or truncated
+    figures = {'return': round(returns.mean()), 'mirror_error': round(float(np.mean(errors)), 4)}
+    return runs.cost(rows) | figures
+
+
+WORKLOADS = {
+    'four_way': functools.partial(maze, FourWayMazeEnv, True),
+    'four_way_plain': functools.partial(maze, FourWayMazeEnv, False),
+    'deceptive': functools.partial(maze, DeceptiveMazeEnv, True),
+    'deceptive_plain': functools.partial(maze, DeceptiveMazeEnv, False),
+    'walker_mirror': functools.partial(walker, 1.0),
+    'walker_plain': functools.partial(walker, 0.0),
+}
+
+if __name__ == '__main__':
+    runs.main(__doc__, 'novelty', WORKLOADS, lambda run, seed, folder: run(seed, folder))

@@ -1,0 +1,150 @@
+"""PPO for "Learning Novel Policies for Tasks" (Zhang, Yu and Turk 2019).
+
+A second reward is low wherever an earlier policy's autoencoder can reconstruct the latest window of
+states. Each reward has its own baseline and advantages, and so its own gradient. Unlike in the
+paper's code, the env knows nothing of this: the reward is computed after sampling.
+"""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf import checks
+from metarl_tf.algos import advantages
+from metarl_tf.algos.ppo import PPO
+from metarl_tf.algos.sequences import Sequences
+from metarl_tf.baselines import Baseline, RecurrentBaseline
+from metarl_tf.baselines.baseline import Path
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.embeddings import TrajectoryAutoencoder
+from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
+from metarl_tf.ops.losses import masked_mean
+from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
+from metarl_tf.policies import Policy
+from metarl_tf.sampler import FragmentWorker, LocalSampler
+
+_SHARPNESS = 20
+
+
+class NoveltyPPO(PPO):
+    """PPO that also seeks states unlike those of earlier policies. With none, it is `PPO`.
+
+    The novelty reward is -exp(-novelty_scale e), where e is the least of the autoencoders' errors.
+
+    Args:
+        autoencoders: A fitted `TrajectoryAutoencoder` for each earlier policy.
+        combine: 'bisector' follows the bisector of the task's gradient and novelty's where they
+            agree, and otherwise the part of the task's that does not lower novelty.
+            'sum' adds them.
+        novelty_weight: With 'sum', the weight of novelty's gradient; 1 by default.
+        novelty_scale: Errors well above its inverse count as wholly new. By default it is 20 over
+            the variance of the windows that the autoencoders were fitted to, whatever their units.
+        novelty_baseline: The baseline of the novelty reward. By default, PPO's default.
+        **kwargs: These and the first four are the arguments of `PPO`.
+    """
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: Policy,
+        baseline: Baseline | None = None,
+        sampler: LocalSampler | None = None,
+        *,
+        autoencoders: Sequence[TrajectoryAutoencoder] = (),
+        combine: str = 'bisector',
+        novelty_weight: float | None = None,
+        novelty_scale: float | None = None,
+        novelty_baseline: Baseline | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(env_spec, policy, baseline, sampler, **kwargs)
+        if not isinstance(autoencoders, list | tuple):
+            raise TypeError(f'autoencoders must be a list, but got {autoencoders!r}.')
+        self.autoencoders = [self._check(each) for each in autoencoders]
+        self.combine = checks.choice('combine', combine, ('bisector', 'sum'))
+        if novelty_weight is not None and combine != 'sum':
+            raise ValueError("novelty_weight has no effect unless combine='sum'.")
+        weight = 1.0 if novelty_weight is None else novelty_weight
+        self.novelty_weight = checks.number('novelty_weight', weight, low=0)
+        if novelty_scale is None:
+            variances = [each.variance for each in self.autoencoders] or [1.0]
+            novelty_scale = _SHARPNESS / float(np.mean(variances))
+        self.novelty_scale = checks.positive('novelty_scale', novelty_scale)
+        if novelty_baseline is self.baseline:
+            raise ValueError('novelty_baseline must be another object than baseline.')
+        if self.autoencoders:
+            self.novelty_baseline = novelty_baseline = self._check_baseline(novelty_baseline)
+            if isinstance(novelty_baseline, RecurrentBaseline):
+                novelty_baseline.attach(self.body.output_size, joint=False)
+        self.record(
+            autoencoders=self.autoencoders,
+            novelty_scale=novelty_scale,
+            novelty_baseline=novelty_baseline,
+        )
+
+    def setup(self, sampler: LocalSampler) -> None:
+        """Meet the sampler, and refuse fragments, which would cut the windows short."""
+        if self.autoencoders and isinstance(sampler.worker, FragmentWorker):
+            raise ValueError('Windows of states need whole episodes, so leave out FragmentWorker.')
+        super().setup(sampler)
+
+    def novelty_rewards(self, episodes: EpisodeBatch) -> np.ndarray:
+        """Return [S] rewards: -1 where an earlier policy went just so, and near 0 far from all."""
+        errors = np.min([each.errors(episodes) for each in self.autoencoders], axis=0)
+        return -np.exp(-self.novelty_scale * errors.astype(np.float64))
+
+    def _check(self, autoencoder: Any) -> TrajectoryAutoencoder:
+        if not isinstance(autoencoder, TrajectoryAutoencoder):
+            raise TypeError(f'Expected a TrajectoryAutoencoder, but got {autoencoder!r}.')
+        autoencoder.check(self.env_spec)
+        if not autoencoder.variance:
+            raise ValueError(
+                "An autoencoder has not been fitted. Call its fit on a policy's batch."
+            )
+        return autoencoder
+
+    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+        novelty = {'novelty': self.novelty_rewards(episodes)} if self.autoencoders else {}
+        return super()._step_extras(episodes) | novelty
+
+    def _estimate(self, path: Path, sequences: Sequences) -> tuple[Rows, dict[str, float]]:
+        columns, metrics = super()._estimate(path, sequences)
+        if not self.autoencoders:
+            return columns, metrics
+        novel = dataclasses.replace(sequences, rewards=sequences.step_extras['novelty'])
+        found = advantages.estimate(
+            self.novelty_baseline, path, novel, self.discount, self.gae_lambda
+        )
+        advantages.fit(self.novelty_baseline, path, novel, self.discount, found.returns)
+        metrics |= {
+            'Novelty/AverageReward': float(novel.rewards.mean()),
+            **found.metrics('Novelty'),
+        }
+        return columns | {'novelty_advantages': self._scaled(found.advantages)}, metrics
+
+    def _update(self, rows: Rows, plan: Plan) -> Metrics:
+        if not self.autoencoders:
+            return super()._update(rows, plan)
+        return self.optimizer.follow(self._direction, rows, plan)
+
+    def _direction(self, rows: Rows) -> tuple[tuple[tf.Tensor, Metrics], list[tf.Tensor]]:
+        """Return the task's loss and metrics, and the combination of the two gradients."""
+        with tf.GradientTape(persistent=True) as tape:
+            loss, metrics = self.loss(rows)
+            # The compiler merges this pass through the policy with that of `loss`.
+            ratio = self._ratio(rows, self._features(rows))[0]
+            gain = masked_mean(self.surrogate(ratio, rows['novelty_advantages']), rows['mask'])
+            novelty_loss = -gain
+        task, novelty = (
+            flatten(or_zeros(tape.gradient(each, self.variables), self.variables))
+            for each in (loss, novelty_loss)
+        )
+        cosine = tf.reduce_sum(tf.nn.l2_normalize(task) * tf.nn.l2_normalize(novelty))
+        if self.combine == 'sum':
+            combined = task + self.novelty_weight * novelty
+        else:
+            combined = bisect_gradients(task, novelty)
+        return (loss, metrics | {'GradientCosine': cosine}), unflatten(combined, self.variables)
