@@ -1,7 +1,7 @@
 """Find several solutions to each maze, and teach Walker2d to be symmetric.
 
-    python -m benchmarks.novelty four_way four_way_plain deceptive deceptive_plain --seeds 1 2 3
-    python -m benchmarks.novelty walker_mirror walker_plain --seeds 1 2 3
+    python -m benchmarks.novelty four_way four_way_plain deceptive deceptive_plain --seeds 7 8 9
+    python -m benchmarks.novelty walker_mirror walker_plain --seeds 1
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

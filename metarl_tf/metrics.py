@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from dowel import tabular
@@ -9,6 +10,7 @@ from dowel import tabular
 from metarl_tf.batches import EpisodeBatch
 
 SUCCESS_KEYS = ('success', 'is_success')
+_MOST_LOGGED_IDS = 1000
 
 
 @dataclass(frozen=True)
@@ -121,7 +123,9 @@ def log_multitask_performance(
 def log_episodes(itr: int, batch: EpisodeBatch, discount: float) -> None:
     """Record a batch under `Evaluation`, and task by task if its env tells them apart."""
     log_performance(itr, batch, discount)
-    if batch.env_infos.keys() & {'task_name', 'task_id'}:
+    ids: Any = batch.env_infos.get('task_id')
+    is_numbered = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in 'iu'
+    if 'task_name' in batch.env_infos or (is_numbered and ids.max() < _MOST_LOGGED_IDS):
         log_multitask_performance(itr, batch, discount)
 
 

@@ -1,17 +1,27 @@
 import os
 
-# Most of the tests' time is spent compiling, and this halves it.
-os.environ.setdefault('XLA_FLAGS', '--xla_backend_optimization_level=0')
+# Most of the tests' time is spent compiling, and these more than halve it.
+os.environ.setdefault(
+    'XLA_FLAGS', '--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE'
+)
 
 import dowel
 import hypothesis
 import pytest
+import tensorflow as tf
 
 from metarl_tf import configure, set_seed
 
 configure(threads=1, device='cpu')
 hypothesis.settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile('seeded')
+
+
+@pytest.fixture
+def no_xla(monkeypatch):
+    """Run updates as plain graphs, which start twice as fast. For tests that are not about them."""
+    function = tf.function
+    monkeypatch.setattr(tf, 'function', lambda *a, **k: function(*a, **k | {'jit_compile': False}))
 
 
 @pytest.fixture

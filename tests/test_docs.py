@@ -14,7 +14,7 @@ PAGES = [page for page in sorted(ROOT.glob('docs/*.md')) if CODE.search(page.rea
 
 
 @pytest.fixture
-def run(monkeypatch, capsys, few_goals):
+def run(monkeypatch, capsys, few_goals, no_xla):
     """Run a script as the main module, in this process, which has TensorFlow loaded already."""
 
     def run_script(path, *args):
@@ -33,7 +33,8 @@ def script_of(page, shorten=lambda code: code):
 
 @pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
 def test_a_pages_snippets_run(page, run):
-    run(script_of(page))
+    slow = page.stem in ('novelty', 'task_embedding')
+    run(script_of(page, lambda code: code.replace('n_epochs=10', 'n_epochs=1') if slow else code))
     assert page.stem in ('envs', 'metaworld') or list(Path().rglob('progress.csv'))
 
 
@@ -54,5 +55,5 @@ def test_an_example_trains_and_reports(example, run):
 
 def test_links_between_pages_lead_somewhere():
     for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]:
-        for target in re.findall(r'\]\(([^)#]+)', page.read_text('utf-8')):
+        for target in re.findall(r'\]\((?!https:)([^)#]+)', page.read_text('utf-8')):
             assert (page.parent / target).exists(), (page, target)

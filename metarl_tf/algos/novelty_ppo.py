@@ -26,7 +26,7 @@ from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 
-_SHARPNESS = 20
+_SHARPNESS = 70
 
 
 class NoveltyPPO(PPO):
@@ -40,7 +40,7 @@ class NoveltyPPO(PPO):
             agree, and otherwise the part of the task's that does not lower novelty.
             'sum' adds them.
         novelty_weight: With 'sum', the weight of novelty's gradient; 1 by default.
-        novelty_scale: Errors well above its inverse count as wholly new. By default it is 20 over
+        novelty_scale: Errors well above its inverse count as wholly new. By default it is 70 over
             the variance of the windows that the autoencoders were fitted to, whatever their units.
         novelty_baseline: The baseline of the novelty reward. By default, PPO's default.
         **kwargs: These and the first four are the arguments of `PPO`.

@@ -40,6 +40,8 @@ class TrajectoryAutoencoder(Model):
             policies are to differ. By default, all.
         hidden_sizes: The widths of the hidden layers, the bottleneck among them.
         hidden_nonlinearity: Their activation. A bounded one keeps it from extrapolating.
+        jitter: `fit` shifts each window at random, by this many deviations of the observations, so
+            that a path which only runs beside a known one does not count as new.
         name: The Keras model's name.
     """
 
@@ -54,12 +56,14 @@ class TrajectoryAutoencoder(Model):
         observation_indices: Sequence[int] | None = None,
         hidden_sizes: Sequence[int] = (64, 8, 64),
         hidden_nonlinearity: Any = 'tanh',
+        jitter: float = 0.35,
         name: str | None = None,
     ) -> None:
         super().__init__(name)
         self.env_spec = spec = as_env_spec(env_spec)
         self.window_length = checks.count('window_length', window_length, maximum=MAX_WINDOW)
         self.stride = checks.count('stride', stride, maximum=checks.MAX_BATCH_STEPS)
+        self.jitter = checks.number('jitter', jitter, low=0)
         indices = checks.indices(
             'observation_indices', observation_indices, spec.observation_space.flat_dim
         )
@@ -133,6 +137,8 @@ class TrajectoryAutoencoder(Model):
         owners = np.repeat(np.arange(len(episodes.lengths)), episodes.lengths)
         plan = optimizer.plan(np.arange(size), owners, rng, size)
         update = compile_function(lambda rows, plan: optimizer.minimize(loss, rows, plan))
-        rows = {'windows': windows, 'mask': np.ones(size, np.float32)}
+        shifts = rng.standard_normal((size, len(self.observation_indices)), np.float32)
+        shifts = np.tile(shifts, self.window_length) * self.jitter * self.spread.numpy()
+        rows = {'windows': windows + shifts, 'mask': np.ones(size, np.float32)}
         read_metrics(update(rows, plan), 'autoencoder')
         return float(self.errors(episodes).mean())

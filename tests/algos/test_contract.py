@@ -36,7 +36,9 @@ from tests.toys import (
 
 
 def odd_info(env):
-    return {'text': 'a', 'none': None} | ({'deep': {'x': 1}, 'success': True} if env.t > 4 else {})
+    return {'text': 'a', 'none': None, 'task_id': np.ones(2)} | (
+        {'deep': {'x': 1}, 'success': True} if env.t > 4 else {}
+    )
 
 
 def assert_trains(algo, env, **kwargs):
@@ -66,6 +68,7 @@ def test_it_trains_on_mixed_observations_odd_infos_and_ragged_episodes(name):
     'space',
     [spaces.Discrete(7), spaces.MultiDiscrete([2, 5]), spaces.Box(0, 255, (7, 1), np.uint8)],
 )
+@pytest.mark.usefixtures('no_xla')
 def test_plain_observation_spaces_train_and_keep_their_dtypes(space):
     algo, env = small_algo('ppo', lambda: ToyEnv(space, reward=lambda e, a: a[0]))
     assert algo.policy.body.input_size == 7
@@ -129,6 +132,7 @@ def test_padding_is_invisible(name):
 
 
 @pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl'])
+@pytest.mark.usefixtures('no_xla')
 def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
@@ -156,6 +160,7 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
 
 
 @pytest.mark.parametrize('name', ['trpo', 'rl2_ppo', 'sac'])
+@pytest.mark.usefixtures('no_xla')
 def test_the_same_seed_gives_the_same_csv_and_another_does_not(name):
     for folder, seed in [('a', 1), ('b', 1), ('c', 2)]:
         set_seed(seed)
@@ -250,6 +255,7 @@ def test_rescaling_the_value_targets_changes_no_prediction():
     np.testing.assert_allclose(baseline.predict(path), before, atol=1e-4)
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_an_algorithm_can_be_given_its_sampler():
     tasks = SetTaskSampler(lambda: RL2Env(ToyEnv()))
     policy = small_policy(tasks.sample(1)[0](), memory=True)

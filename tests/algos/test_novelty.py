@@ -94,6 +94,7 @@ def test_of_two_equal_solutions_it_takes_the_one_that_is_new(combine):
         assert sample(env, algo.policy, n_envs=20).last_observations[:, 0].mean() / known < -1
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_with_no_autoencoders_it_is_ppo():
     for cls in (PPO, NoveltyPPO):
         set_seed(0)
@@ -102,6 +103,7 @@ def test_with_no_autoencoders_it_is_ppo():
     assert progress('PPO') == progress('NoveltyPPO')
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_a_sequence_that_was_stopped_resumes_to_the_same_policies():
     def run(folder, n_policies=2, **kwargs):
         set_seed(3)
@@ -142,6 +144,7 @@ def test_a_stored_autoencoder_opens():
 
 
 @pytest.mark.parametrize('discrete', [False, True])
+@pytest.mark.usefixtures('no_xla')
 def test_the_mirror_loss_makes_a_policy_symmetric_in_raw_units(discrete):
     """The control's weight is 0. Both entries lie far from 0, so normalising them hides the map."""
     observations = spaces.Box(np.array([2, -4], 'f'), np.array([4, -2], 'f'))

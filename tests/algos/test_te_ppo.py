@@ -68,6 +68,7 @@ def test_each_term_reaches_the_encoder():
     assert gradient().any()
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_the_task_reward_alone_parts_the_embeddings_and_entropy_widens_them():
     def run(encoder_ent_coeff, learn_embedding=True):
         set_seed(0)

@@ -18,7 +18,10 @@ from metarl_tf.compat import notices
 from metarl_tf.compat.keywords import RENAMED
 from tests.toys import ROOT, progress, sample
 
-pytestmark = pytest.mark.filterwarnings('ignore:.*(is ignored|is gone)')
+pytestmark = [
+    pytest.mark.filterwarnings('ignore:.*(is ignored|is gone)'),
+    pytest.mark.usefixtures('no_xla'),
+]
 
 
 @pytest.fixture(autouse=True)

@@ -20,6 +20,8 @@ from metarl_tf.sampler import FragmentWorker, LocalSampler, RL2Worker
 from metarl_tf.saving import get_state, set_state
 from tests.toys import MIXED, ToyEnv, progress, randomize, sample, small_algo, small_policy, train
 
+pytestmark = pytest.mark.usefixtures('no_xla')
+
 
 def paying(n, **kwargs):
     """Return envs that each pay their own number."""

@@ -36,6 +36,11 @@ for folder in sys.argv[2:]:
     trainer.restore(folder)
     trainer.resume(int(sys.argv[1]))
 """
+NO_XLA = """
+import metarl_tf, tensorflow as tf
+function = tf.function
+tf.function = lambda *args, **kwargs: function(*args, **kwargs | {'jit_compile': False})
+"""
 
 
 def run(name, folder, n_epochs, callbacks=()):
@@ -58,7 +63,7 @@ def assert_same_run(first, second):
     assert weights(load_policy(first)).tobytes() == weights(load_policy(second)).tobytes()
 
 
-@pytest.mark.parametrize('names', [ALGORITHMS[:4], ALGORITHMS[4:]], ids=' '.join)
+@pytest.mark.parametrize('names', [ALGORITHMS[::2], ALGORITHMS[1::2]], ids=' '.join)
 def test_three_epochs_a_new_process_and_three_more_equal_six(names):
     for name in names:
 
@@ -75,11 +80,12 @@ def test_three_epochs_a_new_process_and_three_more_equal_six(names):
         assert_same_run(f'whole {name}', f'déplacé ici [{name}]')
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_signals_leave_a_run_that_resumes_to_the_same_result():
     run('rl2_ppo', 'run', 1)
     codes = []
     for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
-        process = python('-c', RESUME, 10_000, 'run', wait=False)
+        process = python('-c', NO_XLA + RESUME, 10_000, 'run', wait=False)
         for _ in range(4):
             assert process.stdout.readline(), process.stderr.read()
         if number == signal.SIGTERM:
@@ -99,6 +105,7 @@ def test_signals_leave_a_run_that_resumes_to_the_same_result():
     assert_same_run('run', 'whole')
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_restoring_into_another_folder_forks_with_the_history():
     run('rl2_ppo', 'origin', 4)
     before = {path: path.read_bytes() for path in Path('origin').rglob('*.*') if path.is_file()}
@@ -129,6 +136,7 @@ def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
     assert_same_run('run', 'whole')
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_replacements_stand_in_for_the_whole_file_of_pickles():
     algo = run('rl2_ppo', 'whole', 4).algo
     run('rl2_ppo', 'run', 2)
@@ -177,6 +185,7 @@ class InTurn:
         return [RL2Env(PointEnv((self.count - i, 0), max_episode_length=3)) for i in range(n)]
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_a_users_task_sampler_carries_on_where_it_was():
     for folder, n_epochs in [('whole', 2), ('run', 1)]:
         set_seed(0)

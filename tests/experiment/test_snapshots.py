@@ -12,6 +12,8 @@ from metarl_tf.algos import Algorithm
 from metarl_tf.experiment import SnapshotConfig, SnapshotError, Snapshotter
 from tests.toys import ToyEnv, progress, small_policy, train
 
+pytestmark = pytest.mark.usefixtures('no_xla')
+
 
 class Counting(Algorithm):
     """Its policy's greedy action is a tenth of the epochs done. The best is 0.3."""

@@ -19,6 +19,8 @@ from metarl_tf.experiment import SnapshotConfig
 from metarl_tf.experiment.logs import ProgressCsv
 from tests.toys import ToyEnv, progress, small_algo, small_policy, train
 
+pytestmark = pytest.mark.usefixtures('no_xla')
+
 
 class Logging:
     """An algorithm of a user's own, with no base class, that only samples and logs."""

@@ -102,6 +102,7 @@ def test_a_task_is_not_affected_by_the_one_before_it(monkeypatch):
     assert returns == [returns[0]] * 3
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_evaluating_while_training_changes_nothing_and_is_saved(tmp_path):
     def run(folder, evaluate):
         set_seed(1)
