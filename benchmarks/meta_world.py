@@ -1,6 +1,8 @@
 """Train on Meta-World, then measure the final policy. Episodes have the usual 500 steps.
 
     python -m benchmarks.meta_world ml1_rl2 ml1_pearl ml1_ppo ml1_random --seeds 1
+    python -m benchmarks.meta_world mt10_te_ppo mt10_random --seeds 1
+    python -m benchmarks.meta_world ml45 --seeds 1  # Or ml10 or mt50, one to a process.
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

@@ -1,6 +1,7 @@
 """Find several solutions to each maze, and teach Walker2d to be symmetric.
 
     python -m benchmarks.novelty four_way four_way_plain deceptive deceptive_plain --seeds 7 8 9
+    python -m benchmarks.novelty four_way_sum --seeds 10 11 12
     python -m benchmarks.novelty walker_mirror walker_plain --seeds 1
 
 Each run uses one thread, and carries on from its folder if it was stopped.
@@ -25,17 +26,19 @@ EPOCHS, BATCH = 40, 4000
 LEGS = ([0, 1, 5, 6, 7, 2, 3, 4, 8, 9, 10, 14, 15, 16, 11, 12, 13], [3, 4, 5, 0, 1, 2])
 
 
-def maze_algo(env: Any, autoencoders: list[Any]) -> NoveltyPPO:
-    return NoveltyPPO(env, GaussianMLPPolicy(env), autoencoders=autoencoders)
+def maze_algo(env: Any, autoencoders: list[Any], **settings: Any) -> NoveltyPPO:
+    return NoveltyPPO(env, GaussianMLPPolicy(env), autoencoders=autoencoders, **settings)
 
 
-def maze(kind: type, novel: bool, seed: int, folder: Path) -> dict[str, Any]:
+def maze(kind: type, novel: bool, seed: int, folder: Path, **settings: Any) -> dict[str, Any]:
     """Train four policies. Each gets 100 episodes with its noise. The control has no novelty."""
     env, start = kind(), time.perf_counter()
     if novel:
         set_seed(seed)
         sizes = {'n_policies': 4, 'n_epochs': EPOCHS, 'batch_size': BATCH, 'show_progress': False}
-        found = train_novel_policies(folder, env, functools.partial(maze_algo, env), **sizes)
+        found = train_novel_policies(
+            folder, env, functools.partial(maze_algo, env, **settings), **sizes
+        )
         policies = [each.policy for each in found]
     else:
         policies = [
@@ -81,6 +84,9 @@ def walker(weight: float, seed: int, folder: Path) -> dict[str, Any]:
 
 WORKLOADS = {
     'four_way': functools.partial(maze, FourWayMazeEnv, True),
+    'four_way_sum': functools.partial(
+        maze, FourWayMazeEnv, True, combine='sum', novelty_weight=2, novelty_scale=10
+    ),
     'four_way_plain': functools.partial(maze, FourWayMazeEnv, False),
     'deceptive': functools.partial(maze, DeceptiveMazeEnv, True),
     'deceptive_plain': functools.partial(maze, DeceptiveMazeEnv, False),

@@ -1,6 +1,6 @@
 """Train TE-PPO on four point goals, then use its skills.
 
-    python -m benchmarks.task_embedding in_turn uniform defaults --seeds 1 2 3 4 5
+    python -m benchmarks.task_embedding in_turn uniform --seeds 1 2 3 4 5
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
@@ -28,12 +28,6 @@ EPOCHS, BATCH = 100, 4096
 
 def four_goals(strategy: Any) -> MultiEnvWrapper:
     return MultiEnvWrapper([PointEnv(goal, done_bonus=10) for goal in GOALS], strategy, 'vanilla')
-
-
-def defaults(strategy: Any) -> tuple[Any, ...]:
-    env = four_goals(strategy)
-    encoder = GaussianMLPEmbedding(TEPPO.get_encoder_spec(env.task_space, latent_dim=2))
-    return TEPPO(env, GaussianMLPTaskEmbeddingPolicy(env, encoder)), env
 
 
 def garages_settings(strategy: Any) -> tuple[Any, ...]:
@@ -94,9 +88,8 @@ def search(agent: Any, goal: np.ndarray) -> list[float]:
     return np.round(distances, 2).tolist()
 
 
-def run(workload: tuple[Any, Any], seed: int, folder: Path) -> dict[str, Any]:
-    build, strategy = workload
-    _, rows = runs.train(lambda: build(strategy), seed, folder, EPOCHS, BATCH)
+def run(strategy: Any, seed: int, folder: Path) -> dict[str, Any]:
+    _, rows = runs.train(lambda: garages_settings(strategy), seed, folder, EPOCHS, BATCH)
     noisy, agent = load_agent(folder, deterministic=False), load_agent(folder)
     trained, nearest, searched = zip(*(search(agent, goal) for goal in BETWEEN), strict=True)
     return runs.cost(rows) | {
@@ -111,11 +104,7 @@ def run(workload: tuple[Any, Any], seed: int, folder: Path) -> dict[str, Any]:
     }
 
 
-WORKLOADS = {
-    'in_turn': (garages_settings, round_robin_strategy),
-    'uniform': (garages_settings, uniform_random_strategy),
-    'defaults': (defaults, uniform_random_strategy),
-}
+WORKLOADS = {'in_turn': round_robin_strategy, 'uniform': uniform_random_strategy}
 
 if __name__ == '__main__':
     runs.main(__doc__, 'task_embedding', WORKLOADS, run)

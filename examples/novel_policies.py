@@ -16,6 +16,11 @@ from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.sampler import LocalSampler
 
 MAZES = {'four_way': FourWayMazeEnv, 'deceptive': DeceptiveMazeEnv}
+# The last arms pay less than the first, and only a sum gives up reward for novelty.
+SETTINGS: dict[str, dict[str, Any]] = {
+    'four_way': {'combine': 'sum', 'novelty_weight': 2, 'novelty_scale': 10},
+    'deceptive': {'combine': 'bisector'},
+}
 
 
 @wrap_experiment
@@ -28,7 +33,9 @@ def novel_policies(
     found = train_novel_policies(
         ctxt,
         env,
-        lambda autoencoders: NoveltyPPO(env, GaussianMLPPolicy(env), autoencoders=autoencoders),
+        lambda autoencoders: NoveltyPPO(
+            env, GaussianMLPPolicy(env), autoencoders=autoencoders, **SETTINGS[maze]
+        ),
         n_policies=n_policies,
         n_epochs=n_epochs,
         batch_size=4000,

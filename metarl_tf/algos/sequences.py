@@ -87,7 +87,8 @@ class Sequences:
 
 
 def _states(batch: EpisodeBatch, steps: np.ndarray, size: int) -> np.ndarray:
-    recorded = batch.agent_infos.get('state')
+    # An actor's state is no memory if the body has none: it is a latent, say.
+    recorded = batch.agent_infos.get('state') if size else None
     return np.zeros((len(steps), size), np.float32) if recorded is None else recorded[steps]
 
 

@@ -38,6 +38,7 @@ def prepared(**kwargs):
 def test_each_episode_acts_on_one_latent_of_its_own_task_and_the_first_ratio_is_one():
     algo, batch, rows = prepared(**OFF | {'inference_ce_coeff': 2.0}, gae_lambda=0, discount=0)
     infos, real = batch.agent_infos, rows['mask'].numpy() > 0
+    assert real.ndim == 1  # A row is a step, so minibatch_steps counts steps.
     latents, tasks = infos['latent'], batch.env_infos['task_id']
     np.testing.assert_array_equal(latents, np.repeat(latents[batch.starts], batch.lengths, axis=0))
     means, deviations = algo.policy.embeddings()
