@@ -85,7 +85,7 @@ def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
         }
     elif algo == 'te_ppo':
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_te_ppo.py']
-        sides = {'ours': [*OURS, algo, env, 100], 'garage': [*garage, 15]}
+        sides = {'ours': [*OURS, algo, env, 100, '--threads', 1], 'garage': [*garage, 15]}
     else:
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_rl2.py']
         sides = {
@@ -137,7 +137,7 @@ def scaling(repeats: int) -> dict[str, Any]:
 
 def novelty(repeats: int) -> dict[str, Any]:
     """Three autoencoders against none, which is PPO."""
-    base = [*OURS, 'novelty_ppo', 'maze', 30, '--autoencoders']
+    base = [*OURS, 'novelty_ppo', 'maze', 20, '--threads', 1, '--autoencoders']
     figures = measure({'ppo': [*base, 0], 'novelty': [*base, 3]}, repeats)
     return figures | {'ratio': round(figures['novelty']['seconds'] / figures['ppo']['seconds'], 2)}
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.task_embedding import garages_settings
-from metarl_tf import TFTrainer, set_seed
+from metarl_tf import TFTrainer, configure, set_seed
 from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, NoveltyPPO
 from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline
 from metarl_tf.embeddings import TrajectoryAutoencoder
@@ -94,7 +94,9 @@ def main() -> None:
     parser.add_argument('--trials', type=int, default=10)
     parser.add_argument('--steps', type=int, default=100, help='of an episode')
     parser.add_argument('--autoencoders', type=int, default=3)
+    parser.add_argument('--threads', type=int)
     args = parser.parse_args()
+    configure(threads=args.threads)
 
     set_seed(1)
     trainer = TFTrainer(show_progress=False)
