@@ -85,7 +85,9 @@ def test_of_two_equal_solutions_it_takes_the_one_that_is_new(combine):
 
     env = Either(max_episode_length=5)
     shape = {'window_length': 1, 'observation_indices': [0]}
-    algo = linear_algo(env, autoencoders=[known_autoencoder(env, **shape)], combine=combine)
+    algo = linear_algo(
+        env, autoencoders=[known_autoencoder(env, **shape)], combine=combine, novelty_scale=20
+    )
     start = algo.policy.get_param_values()
     for known in (0.3, -0.3):
         algo.policy.set_param_values(start)
