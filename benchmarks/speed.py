@@ -85,7 +85,7 @@ def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
         }
     elif algo == 'te_ppo':
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_te_ppo.py']
-        sides = {'ours': [*OURS, algo, env, 100, '--threads', 1], 'garage': [*garage, 15]}
+        sides = {'ours': [*OURS, algo, env, 100], 'garage': [*garage, 15]}
     else:
         garage = [peers / 'garage/bin/python', HERE / 'peers/garage_rl2.py']
         sides = {
