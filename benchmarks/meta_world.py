@@ -25,7 +25,7 @@ from metarl_tf.algos import PEARL, PPO, RL2PPO, TEPPO
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, RL2Env, normalize, round_robin_strategy
 from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler
-from metarl_tf.metrics import outcomes
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import (
     GaussianGRUPolicy,
     GaussianMLPPolicy,

@@ -18,7 +18,7 @@ from benchmarks import runs
 from metarl_tf import load_agent, set_seed
 from metarl_tf.algos import PPO, MirrorSymmetry, NoveltyPPO, train_novel_policies
 from metarl_tf.envs import DeceptiveMazeEnv, FourWayMazeEnv, GymEnv, normalize
-from metarl_tf.metrics import outcomes
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 

@@ -1,8 +1,9 @@
 """Meta-reinforcement learning on TensorFlow 2 and Keras 3."""
 
-import importlib
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
+
+from metarl_tf.imports import lazy_names
 
 if TYPE_CHECKING:
     from metarl_tf.batches import EpisodeBatch as EpisodeBatch
@@ -10,6 +11,7 @@ if TYPE_CHECKING:
     from metarl_tf.batches import TimeStep as TimeStep
     from metarl_tf.deploy import load_agent as load_agent
     from metarl_tf.deploy import load_policy as load_policy
+    from metarl_tf.envs.checking import check_env as check_env
     from metarl_tf.experiment import wrap_experiment as wrap_experiment
     from metarl_tf.metrics import log_multitask_performance as log_multitask_performance
     from metarl_tf.metrics import log_performance as log_performance
@@ -34,6 +36,7 @@ _HOMES = {
     'TFTrainer': 'trainer',
     'TimeStep': 'batches',
     'Trainer': 'trainer',
+    'check_env': 'envs.checking',
     'configure': 'runtime',
     'load_agent': 'deploy',
     'load_policy': 'deploy',
@@ -43,12 +46,7 @@ _HOMES = {
     'wrap_experiment': 'experiment',
 }
 __all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
-    return getattr(importlib.import_module(f'{__name__}.{_HOMES[name]}'), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

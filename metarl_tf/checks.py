@@ -1,6 +1,7 @@
 """Checks of users' arguments, and the limits on sizes."""
 
 import difflib
+import functools
 import inspect
 import math
 import numbers
@@ -94,3 +95,23 @@ def keywords(
                     f'{name} has the unknown key {key!r}. It takes: {", ".join(known)}.'
                 )
     return dict(given or {})
+
+
+@functools.cache
+def parameters(target: Any) -> dict[str, Any]:
+    """Return the annotation of each parameter, with those that `**kwargs` passes to a parent."""
+    functions = [target]
+    if isinstance(target, type):
+        functions = [vars(cls)['__init__'] for cls in target.__mro__ if '__init__' in vars(cls)]
+    found: dict[str, Any] = {}
+    for function in functions:
+        own = inspect.signature(function).parameters.values()
+        found |= {
+            p.name: p.annotation
+            for p in own
+            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
+            and p.name not in ('self', *found)
+        }
+        if not any(p.kind is p.VAR_KEYWORD for p in own):
+            break
+    return found

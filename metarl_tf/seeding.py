@@ -11,6 +11,7 @@ import secrets
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -90,14 +91,28 @@ def next_seed(purpose: str) -> int:
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
     """Seed `random`, `numpy.random` and `next_seed` around users' code, and then restore them."""
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    root_state = root.seed, root.counters
-    root.seed, root.counters = seed, {}
-    random.seed(derive(seed, 'random'))
-    np.random.seed(derive(seed, 'numpy.random'))
+    states = global_states()
+    seed_globals(seed)
     try:
         yield
     finally:
-        root.seed, root.counters = root_state
-        random.setstate(python_state)
-        np.random.set_state(numpy_state)
+        set_global_states(states)
+
+
+def seed_globals(seed: int) -> None:
+    """Seed `random`, `numpy.random` and `next_seed`."""
+    root.seed, root.counters = seed, {}
+    random.seed(derive(seed, 'random'))
+    np.random.seed(derive(seed, 'numpy.random'))
+
+
+def global_states() -> tuple[Any, ...]:
+    """Return where `random`, `numpy.random` and `next_seed` stand."""
+    return random.getstate(), np.random.get_state(), root.seed, dict(root.counters)
+
+
+def set_global_states(states: tuple[Any, ...]) -> None:
+    """Invert `global_states`."""
+    python_state, numpy_state, root.seed, root.counters = states
+    random.setstate(python_state)
+    np.random.set_state(numpy_state)

@@ -15,10 +15,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-# The old gym prints a banner as it loads.
-with contextlib.redirect_stderr(io.StringIO()):
+from metarl_tf.imports import deferred
+
+# The old gym prints a banner as it loads, and akro would take seconds to load TensorFlow.
+with contextlib.redirect_stderr(io.StringIO()), deferred('tensorflow'):
+    import akro
     import gym
-import akro
 
 __all__ = ['Box', 'Dict', 'Discrete', 'MultiBinary', 'MultiDiscrete', 'Tuple']
 

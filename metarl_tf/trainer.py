@@ -20,10 +20,17 @@ from metarl_tf.experiment.epoch import Epoch, clear_table
 from metarl_tf.experiment.logs import attached, scalars
 from metarl_tf.experiment.progress import Screen
 from metarl_tf.experiment.recorder import Recorder
+from metarl_tf.experiment.restoring import fill_run, moved_sampler, open_run
 from metarl_tf.experiment.run_folder import RunFolder
-from metarl_tf.experiment.run_state import Progress, Run, open_run
-from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath, open_snapshot
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.experiment.run_state import Progress, Run
+from metarl_tf.experiment.snapshotter import (
+    SnapshotConfig,
+    StrPath,
+    open_snapshot,
+    stored_snapshots,
+)
+from metarl_tf.sampler import LocalSampler, Sampler
+from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.sampler.task_sampler import peek_task
 from metarl_tf.saving import set_state
 
@@ -74,7 +81,7 @@ class TFTrainer:
         return self._run.algo
 
     @property
-    def sampler(self) -> LocalSampler:
+    def sampler(self) -> Sampler:
         """Its sampler."""
         return self._run.sampler
 
@@ -108,7 +115,7 @@ class TFTrainer:
         algo: Any,
         env: Any = None,
         *,
-        sampler_cls: type[LocalSampler] | None = None,
+        sampler_cls: type[Sampler] | None = None,
         sampler_args: Mapping[str, Any] | None = None,
         n_workers: int | None = None,
         worker_class: type | None = None,
@@ -118,11 +125,11 @@ class TFTrainer:
 
         Args:
             algo: An algorithm: anything with a `policy` and a `train(trainer)` method.
-            env: What `LocalSampler` takes as `envs`. It may be left out if the algorithm has a
+            env: What a sampler takes as `envs`. It may be left out if the algorithm has a
                 sampler or a task sampler.
-            sampler_cls: By default `LocalSampler`.
+            sampler_cls: `LocalSampler`, the default, `MultiprocessingSampler` or `RaySampler`.
             sampler_args: More arguments for it.
-            n_workers: Never changes the results.
+            n_workers: A parallel sampler's processes. It never changes the results.
             worker_class: By default the algorithm's own.
             worker_args: More arguments for the worker.
         """
@@ -141,7 +148,7 @@ class TFTrainer:
             if env is None and getattr(algo, 'task_sampler', None) is None:
                 raise ValueError('setup needs an env, since the algorithm has no tasks of its own.')
             env = peek_task(algo.task_sampler) if env is None else env
-            sampler_cls = sampler_cls or LocalSampler
+            sampler_cls = check_sampler_cls(sampler_cls or LocalSampler)
             arguments = checks.keywords('sampler_args', sampler_args, sampler_cls)
             if not (worker_class or arguments.get('worker_class')):
                 arguments['worker_class'] = getattr(algo, 'worker_class', None)
@@ -164,6 +171,9 @@ class TFTrainer:
     ) -> float:
         """Start a run. If the run folder holds an earlier one, that is first moved aside.
 
+        Under a `SnapshotConfig` with `resume=True` it is carried on with instead: its state is
+        loaded into the very objects that `setup` was given.
+
         Args:
             n_epochs: The number of epochs.
             batch_size: The env steps of each batch, or of an off-policy cycle. RL2 needs none.
@@ -176,6 +186,8 @@ class TFTrainer:
         self._check_plan(0, n_epochs, batch_size, callbacks)
         if self.epochs_done:
             self._begin(dataclasses.replace(self._run, progress=Progress()), self._config)
+        elif self._config is not None and self._config.resume and self._pick_up():
+            n_epochs = max(n_epochs, self.epochs_done)
         return self.resume(n_epochs, batch_size, callbacks=callbacks)
 
     def resume(
@@ -222,6 +234,9 @@ class TFTrainer:
         task_sampler: Any = None,
         meta_evaluator: Any = None,
         eval_env: Any = None,
+        sampler_cls: type[Sampler] | None = None,
+        sampler_args: Mapping[str, Any] | None = None,
+        n_workers: int | None = None,
     ) -> None:
         """Load a run, ready for `resume`. This runs pickled code: use it only on folders you trust.
 
@@ -235,6 +250,9 @@ class TFTrainer:
             task_sampler: Replaces the stored task sampler in the same way.
             meta_evaluator: Replaces the stored meta-evaluator in the same way.
             eval_env: Replaces an off-policy algorithm's stored `eval_env` in the same way.
+            sampler_cls: Another sampler to carry on under, which changes no result.
+            sampler_args: Replace those of its stored arguments that say where it runs.
+            n_workers: Replaces the stored number of processes.
         """
         given = {
             'env': env,
@@ -249,9 +267,8 @@ class TFTrainer:
         set_state(seeding.root, entries['seeding'])
         if getattr(algo, 'sampler', None) is not None:
             algo.sampler = None  # The stored sampler is built again below, on the restored env.
-        self.setup(
-            algo, entries['env'], sampler_cls=stored['class'], sampler_args=stored['arguments']
-        )
+        sampler_cls, arguments = moved_sampler(stored, sampler_cls, sampler_args, n_workers)
+        self.setup(algo, entries['env'], sampler_cls=sampler_cls, sampler_args=arguments)
         set_state(self.sampler, stored['state'])
 
         run = Run(algo, self.sampler, **entries['run'], progress=Progress(**entries['progress']))
@@ -307,7 +324,7 @@ class TFTrainer:
         *,
         states: np.ndarray | None = None,
     ) -> EpisodeBatch:
-        """Sample for training. The arguments are those of `LocalSampler.obtain_samples`.
+        """Sample for training. The arguments are those of `Sampler.obtain_samples`.
 
         `batch_size` is by default that of `train`.
         """
@@ -332,6 +349,15 @@ class TFTrainer:
     ) -> None:
         self._current, self._epoch, self.step_itr = run, None, run.progress.epoch
         self._recorder = None if config is None else Recorder(run, config, origin)
+
+    def _pick_up(self) -> bool:
+        """Load the state of the run in the folder, and return whether there is one."""
+        folder = self.run_dir
+        if folder is None or not stored_snapshots(folder, 'epoch', 'last'):
+            return False
+        fill_run(self._run, open_snapshot(folder, check_chunks=True))
+        self._begin(self._run, self._config, RunFolder(folder))
+        return True
 
     def _warn_if_interrupted(self) -> None:
         if self._epoch is not None and self._epoch.steps:

@@ -1,9 +1,14 @@
 import os
 
+import benchmarks.loopback
+
 # Most of the tests' time is spent compiling, and these more than halve it.
 os.environ.setdefault(
     'XLA_FLAGS', '--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE'
 )
+
+# Ray's defaults reach a usage server, a public DNS address and the clouds' metadata addresses.
+os.environ.update(benchmarks.loopback.RAY_VARIABLES)
 
 import dowel
 import hypothesis

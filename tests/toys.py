@@ -199,7 +199,7 @@ def train(algo, env, n_epochs=2, batch_size=40, folder=None, callbacks=(), **set
     return trainer
 
 
-def stateful_run(name, folder):
+def stateful_run(name, folder, **setup):
     """Return a trainer, set up with every kind of state that the algorithm can have."""
 
     def make_env():
@@ -221,6 +221,7 @@ def stateful_run(name, folder):
     trainer.setup(
         *small_algo(name, make_env, **kwargs),
         worker_class=FragmentWorker if name == 'ppo' else None,
+        **setup,
     )
     return trainer
 

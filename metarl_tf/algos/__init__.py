@@ -1,7 +1,6 @@
 """The algorithms."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from metarl_tf.algos.algorithm import Algorithm
 from metarl_tf.algos.diayn import DIAYN
@@ -14,6 +13,7 @@ from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.td3 import TD3
 from metarl_tf.algos.te_ppo import TEPPO
 from metarl_tf.algos.trpo import TRPO
+from metarl_tf.imports import lazy_names
 
 if TYPE_CHECKING:
     from metarl_tf.experiment.novel_policies import train_novel_policies
@@ -33,10 +33,5 @@ __all__ = [
     'NoveltyPPO',
     'train_novel_policies',
 ]
-
-
-def __getattr__(name: str) -> Any:
-    # It runs trainers, so it lives in the layer above.
-    if name == 'train_novel_policies':
-        return importlib.import_module('metarl_tf.experiment.novel_policies').train_novel_policies
-    raise AttributeError(f'module {__name__!r} has no attribute {name!r}')
+# It runs trainers, so it lives in the layer above.
+__getattr__ = lazy_names(__name__, {'train_novel_policies': 'experiment.novel_policies'})

@@ -5,8 +5,9 @@ from types import MappingProxyType
 from typing import Any
 
 from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.layout import META_TEST
 from metarl_tf.protocols import TrainerServices
-from metarl_tf.sampler import DefaultWorker, LocalSampler
+from metarl_tf.sampler import DefaultWorker, Sampler
 from metarl_tf.saving import Saveable
 
 
@@ -18,6 +19,7 @@ class Algorithm(Saveable):
     Attributes:
         policy: What is trained, sampled and deployed.
         sampler: A sampler that the user built, if any.
+        training_sampler: After `setup`, the one that the trainer uses.
         worker_class: The default worker. One that the user gives must be a subclass of it.
         worker_args: Arguments that the worker must have.
         n_envs: The number of env slots, if the algorithm fixes it.
@@ -35,7 +37,8 @@ class Algorithm(Saveable):
     """
 
     policy: Any
-    sampler: LocalSampler | None = None
+    sampler: Sampler | None = None
+    training_sampler: Sampler | None = None
     worker_class: type[DefaultWorker] = DefaultWorker
     worker_args: Mapping[str, Any] = MappingProxyType({})
     n_envs: int | None = None
@@ -50,8 +53,9 @@ class Algorithm(Saveable):
     exploration_policy: Any = None
     wrappers: str | None = None
 
-    def setup(self, sampler: LocalSampler) -> None:
+    def setup(self, sampler: Sampler) -> None:
         """Meet the sampler that the trainer will use, and refuse an env that does not fit."""
+        self.training_sampler = sampler
         self.max_episode_length = sampler.env_spec.max_episode_length
         self.wrappers = describe_transforms(sampler.probe().transforms)
         if self.meta_evaluator is not None:
@@ -69,4 +73,4 @@ class Algorithm(Saveable):
         if self.meta_evaluator is not None and (epoch + 1) % self.n_epochs_per_eval == 0:
             result = self.meta_evaluator.evaluate(self, epoch)
             if trainer.run_dir is not None:
-                result.save(trainer.run_dir / 'meta_test' / f'epoch_{epoch + 1:06}.npz')
+                result.save(trainer.run_dir / META_TEST / f'epoch_{epoch + 1:06}.npz')

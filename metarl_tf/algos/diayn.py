@@ -18,11 +18,11 @@ from metarl_tf.algos.replay import named
 from metarl_tf.algos.sac import SAC
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.embeddings import MLPEncoder
-from metarl_tf.metrics import outcomes
 from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.ops.loops import Scalars
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.optimizers.first_order import Rows
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_latent_dim
 from metarl_tf.saving import trainable_variables

@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks, spaces
-from metarl_tf.networks.heads import Parameters
+from metarl_tf.actors.heads import Parameters
 from metarl_tf.saving import Saveable
 from metarl_tf.specs import EnvSpec
 

@@ -24,7 +24,7 @@ from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
 from metarl_tf.policies import Policy
-from metarl_tf.sampler import FragmentWorker, LocalSampler
+from metarl_tf.sampler import FragmentWorker, Sampler
 
 _SHARPNESS = 70
 
@@ -51,7 +51,7 @@ class NoveltyPPO(PPO):
         env_spec: Any,
         policy: Policy,
         baseline: Baseline | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         autoencoders: Sequence[TrajectoryAutoencoder] = (),
         combine: str = 'bisector',
@@ -85,7 +85,7 @@ class NoveltyPPO(PPO):
             novelty_baseline=novelty_baseline,
         )
 
-    def setup(self, sampler: LocalSampler) -> None:
+    def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse fragments, which would cut the windows short."""
         if self.autoencoders and isinstance(sampler.worker, FragmentWorker):
             raise ValueError('Windows of states need whole episodes, so leave out FragmentWorker.')

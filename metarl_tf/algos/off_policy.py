@@ -23,7 +23,7 @@ from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.memory import check_room
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
-from metarl_tf.sampler import FragmentWorker, LocalSampler
+from metarl_tf.sampler import FragmentWorker, Sampler
 from metarl_tf.sampler.evaluator import CopyError, Evaluator
 from metarl_tf.sampler.workers import MAX_LIVE_ENVS
 from metarl_tf.saving import trainable_variables
@@ -91,7 +91,7 @@ class OffPolicy(Algorithm):
         qf: ContinuousMLPQFunction | None = None,
         qf2: ContinuousMLPQFunction | None = None,
         replay_buffer: PathBuffer | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         steps_per_epoch: int = 20,
         n_train_steps: int | None = None,
@@ -171,7 +171,7 @@ class OffPolicy(Algorithm):
         self.updates = Updates(self._update, [policy, *critics], xla)
         self._evaluator: Evaluator | None = None
 
-    def setup(self, sampler: LocalSampler) -> None:
+    def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and prepare the envs of evaluation."""
         super().setup(sampler)
         self._feed, self._evaluator = Feed(sampler), None

@@ -11,6 +11,7 @@ import numpy as np
 from dowel import tabular
 
 from metarl_tf import checks, seeding, spaces
+from metarl_tf.actors.belief import ContextLayout
 from metarl_tf.algos.algorithm import Algorithm
 from metarl_tf.algos.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.pearl_learner import Learner, value_spec
@@ -22,14 +23,13 @@ from metarl_tf.metrics import log_episodes, log_performance
 from metarl_tf.ops.beliefs import encoding_size
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_fits, check_inner
-from metarl_tf.policies.context_layout import ContextLayout
 from metarl_tf.protocols import TrainerServices, Transitions
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.memory import check_room
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
 from metarl_tf.replay_buffer.task_buffers import sample_by_task
-from metarl_tf.sampler import FixedTaskSampler, LocalSampler, MetaEvaluator, PEARLWorker
+from metarl_tf.sampler import FixedTaskSampler, MetaEvaluator, PEARLWorker, Sampler
 from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.sampler.meta_evaluator import check_meta_evaluator
 from metarl_tf.sampler.task_sampler import check_task_sampler
@@ -111,7 +111,7 @@ class PEARL(Algorithm):
         inner_policy: TanhGaussianMLPPolicy | None = None,
         qf: ContinuousMLPQFunction | None = None,
         vf: ContinuousMLPQFunction | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         qf2: ContinuousMLPQFunction | None = None,
         num_train_tasks: int | None = None,
@@ -249,7 +249,7 @@ class PEARL(Algorithm):
         sizes = ContextLayout(as_env_spec(env_spec), False, False).width, 2 * latent_dim
         return EnvSpec(*(spaces.Box(-np.inf, np.inf, (size,)) for size in sizes))
 
-    def setup(self, sampler: LocalSampler) -> None:
+    def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse an env that is wrapped otherwise than the tasks."""
         if sampler.n_envs is not None:
             raise ValueError(

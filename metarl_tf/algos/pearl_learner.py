@@ -5,6 +5,7 @@ Axes: M tasks of the meta-batch, B transitions to learn from, N transitions of c
 
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -103,7 +104,7 @@ class Learner:
         latents, divergences = means, tf.zeros_like(means[:, 0])
         if self.policy.probabilistic:
             latents = means + tf.sqrt(variances) * rows['latent_noise']
-            divergences = kl_from_prior(means, variances)
+            divergences = kl_from_prior(means, variances, keras.ops)
         latents = tf.repeat(latents, rows['rewards'].shape[0] // means.shape[0], axis=0)
 
         next_values = self.target_vf(rows['next_observations'], tf.stop_gradient(latents))

@@ -24,7 +24,7 @@ from metarl_tf.optimizers.first_order import Metrics, Rows, read_metrics
 from metarl_tf.policies import Policy
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.runtime import compile_function
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
 from metarl_tf.specs import as_env_spec, check_same_spaces, smallest_limit
 
@@ -67,7 +67,7 @@ class PolicyGradient(Algorithm):
         env_spec: Any,
         policy: Policy,
         baseline: Baseline | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         n_envs: int | None = None,
         max_episode_length: int | None = None,

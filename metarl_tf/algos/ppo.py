@@ -17,7 +17,7 @@ from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
 from metarl_tf.policies import Policy
 from metarl_tf.replay_buffer.transitions import Renormalizer, raw_inputs
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler import Sampler
 
 _FEEDFORWARD = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
 _RECURRENT = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
@@ -44,7 +44,7 @@ class PPO(PolicyGradient):
         env_spec: Any,
         policy: Policy,
         baseline: Baseline | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         lr_clip_range: float = 0.2,
         optimizer: type[FirstOrderOptimizer] | None = None,
@@ -70,7 +70,7 @@ class PPO(PolicyGradient):
             mirror.check(self.env_spec)
         self.mirror, self._renormalizer = mirror, Renormalizer(self.env_spec, [])
 
-    def setup(self, sampler: LocalSampler) -> None:
+    def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and learn how its env normalises observations."""
         if self.mirror and self.body.state_size and sampler.worker.unit.fragments:
             raise ValueError(

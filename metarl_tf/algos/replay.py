@@ -12,7 +12,7 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.ops.loops import CompiledSteps, Scalars
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.replay_buffer.transitions import Renormalizer
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
 
@@ -79,7 +79,7 @@ def named(part: str, scalars: Scalars) -> Scalars:
 class Feed(Renormalizer):
     """Samples an env for a replay buffer, and refuses wrappers whose work a replay would lose."""
 
-    def __init__(self, sampler: LocalSampler) -> None:
+    def __init__(self, sampler: Sampler) -> None:
         live = sampler.probe()
         super().__init__(sampler.env_spec, live.transforms)
         self._scales_rewards = live.reward_normalizer is not None

@@ -15,9 +15,9 @@ from metarl_tf.algos.sequences import Sequences
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.envs.transform import describe_transforms
-from metarl_tf.metrics import outcomes
+from metarl_tf.outcomes import outcomes
 from metarl_tf.protocols import TrainerServices
-from metarl_tf.sampler import LocalSampler, MetaEvaluator, RL2Worker
+from metarl_tf.sampler import MetaEvaluator, RL2Worker, Sampler
 from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.sampler.meta_evaluator import check_meta_evaluator, log_by_episode
 from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks, peek_task
@@ -58,7 +58,7 @@ class _RL2(PolicyGradient):
         self.worker_args = {'n_episodes_per_trial': self.episodes_per_trial}
         checks.count('The steps of a batch', self._batch_steps(), maximum=checks.MAX_BATCH_STEPS)
 
-    def setup(self, sampler: LocalSampler) -> None:
+    def setup(self, sampler: Sampler) -> None:
         """Refuse tasks that lack RL2's inputs."""
         given, task = sampler.probe(), look_at(peek_task(self.task_sampler))
         for live in (given, task):

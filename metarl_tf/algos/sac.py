@@ -19,7 +19,7 @@ from metarl_tf.optimizers.first_order import Rows
 from metarl_tf.policies import Policy, TanhGaussianMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler import Sampler
 from metarl_tf.saving.chunks import Arrays
 
 
@@ -44,7 +44,7 @@ class SAC(OffPolicy):
         qf: ContinuousMLPQFunction | None = None,
         qf2: ContinuousMLPQFunction | None = None,
         replay_buffer: PathBuffer | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         target_entropy: float | None = None,
         initial_log_entropy: float = 0.0,

@@ -20,7 +20,7 @@ from metarl_tf.optimizers.first_order import Rows
 from metarl_tf.policies import ContinuousMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler import Sampler
 from metarl_tf.saving.chunks import Arrays
 
 
@@ -46,7 +46,7 @@ class TD3(OffPolicy):
         qf: ContinuousMLPQFunction | None = None,
         qf2: ContinuousMLPQFunction | None = None,
         replay_buffer: PathBuffer | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         exploration_policy: AddGaussianNoise | None = None,
         policy_noise: float = 0.2,

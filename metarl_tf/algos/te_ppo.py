@@ -16,6 +16,7 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import checks, seeding, spaces
+from metarl_tf.actors.heads import Parameters
 from metarl_tf.algos.policy_gradient import check_optimizer
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.sequences import Layout, Sequences
@@ -24,7 +25,6 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.embeddings.gaussian import latent_space
 from metarl_tf.networks.body import Body
-from metarl_tf.networks.heads import Parameters
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
 from metarl_tf.optimizers import FirstOrderOptimizer
@@ -32,7 +32,7 @@ from metarl_tf.optimizers.first_order import Metrics, Plan, Rows, read_metrics
 from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
 from metarl_tf.policies.conditioned import check_latent_dim
 from metarl_tf.runtime import compile_function
-from metarl_tf.sampler import LocalSampler, TaskEmbeddingWorker
+from metarl_tf.sampler import Sampler, TaskEmbeddingWorker
 from metarl_tf.saving import trainable_variables
 from metarl_tf.specs import InOutSpec, as_env_spec
 
@@ -73,7 +73,7 @@ class TEPPO(PPO):
         env_spec: Any,
         policy: GaussianMLPTaskEmbeddingPolicy,
         baseline: Baseline | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         inference: GaussianMLPEmbedding | None = None,
         policy_ent_coeff: float = 1e-3,

@@ -12,7 +12,7 @@ from metarl_tf.optimizers import ConjugateGradientOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
 from metarl_tf.optimizers.first_order import Metrics, Rows
 from metarl_tf.policies import Policy
-from metarl_tf.sampler import LocalSampler
+from metarl_tf.sampler import Sampler
 
 
 class TRPO(PolicyGradient):
@@ -30,7 +30,7 @@ class TRPO(PolicyGradient):
         env_spec: Any,
         policy: Policy,
         baseline: Baseline | None = None,
-        sampler: LocalSampler | None = None,
+        sampler: Sampler | None = None,
         *,
         max_kl_step: float = 0.01,
         optimizer: type[ConjugateGradientOptimizer] | None = None,

@@ -1,6 +1,7 @@
 """Trainers, launchers, samplers and workers, under their old spellings."""
 
 import functools
+import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,6 +10,7 @@ from metarl_tf.compat.envs import FALLBACK_LIMITS
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.translation import Arguments, Old, translate
+from metarl_tf.engines.local import LocalEngine
 from metarl_tf.specs import smallest_limit
 
 
@@ -71,6 +73,29 @@ class LocalSampler(_Sampler, sampler.LocalSampler):
     pass
 
 
+class _ParallelSampler(_Sampler):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        # Old scripts ask for a worker for each task, however few cores there are.
+        arguments = super().adjust(arguments)
+        if arguments.get('n_workers') and not arguments.get('address'):
+            arguments['n_workers'] = min(arguments['n_workers'], LocalEngine().capacity)
+        return arguments
+
+
+class MultiprocessingSampler(_ParallelSampler, sampler.MultiprocessingSampler):
+    pass
+
+
+class RaySampler(_ParallelSampler, sampler.RaySampler):
+    def __new__(cls, *args: Any, **kwargs: Any) -> Any:
+        """Return a `MultiprocessingSampler` instead, if Ray is not installed."""
+        if importlib.util.find_spec('ray') or kwargs.get('address'):
+            return super().__new__(cls)
+        warn_once('Ray is not installed, so RaySampler is MultiprocessingSampler here.')
+        return MultiprocessingSampler(*args, **kwargs)
+
+
 class MetaEvaluator(Old, sampler.MetaEvaluator):
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:
@@ -101,6 +126,7 @@ def wrap_experiment(function: Any = None, **options: Any) -> Any:
         chosen = _snapshot_options({**options, **(overrides or {})})
         return experiment.wrap_experiment(function, **chosen)(**kwargs)
 
+    launch.is_launcher = True  # type: ignore[attr-defined]
     return launch
 
 

@@ -1,12 +1,10 @@
 """Applying the table: from an old call's arguments to the core's."""
 
-import functools
-import inspect
 import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from metarl_tf import optimizers, sampler
+from metarl_tf import checks, optimizers, sampler
 from metarl_tf.compat.keywords import MEANINGLESS, RENAMED
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
@@ -18,7 +16,7 @@ _OPTIMIZERS = (optimizers.FirstOrderOptimizer, optimizers.ConjugateGradientOptim
 _NESTED: dict[str, tuple[type, ...]] = {
     'optimizer_args': _OPTIMIZERS,
     'inference_optimizer_args': _OPTIMIZERS,
-    'sampler_args': (sampler.LocalSampler,),
+    'sampler_args': (sampler.RaySampler,),
     'worker_args': (sampler.RL2Worker, sampler.FragmentWorker, sampler.PEARLWorker),
 }
 _ENVS = ('env', 'envs', 'eval_env', 'env_constructor', 'env_constructors')
@@ -26,7 +24,7 @@ _ENVS = ('env', 'envs', 'eval_env', 'env_constructor', 'env_constructors')
 
 def translate(arguments: Mapping[str, Any], *targets: Any) -> Arguments:
     """Return old arguments as some classes or functions take them. Unknown ones are kept."""
-    taken = {name: kind for target in targets for name, kind in _parameters(target).items()}
+    taken = {name: kind for target in targets for name, kind in checks.parameters(target).items()}
     given = dict(arguments)
     for holder in ('tf_optimizer_args', 'regressor_args', 'learning_rate'):
         if isinstance(given.get(holder), Mapping):
@@ -72,7 +70,7 @@ class Old:
             cls.saved_as = cls.__bases__[-1]
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        names = self.positional or tuple(_parameters(self.saved_as))
+        names = self.positional or tuple(checks.parameters(self.saved_as))
         if len(args) > len(names) or kwargs.keys() & names[: len(args)]:
             raise TypeError(f'Give the arguments of {type(self).__name__} by keyword, once each.')
         arguments = self.adjust(dict(zip(names, args, strict=False)) | kwargs)
@@ -95,26 +93,6 @@ class Movable(Old):
         if device is not None:
             warn_once('The device of to() is ignored: use configure(device=) first.')
         return self
-
-
-@functools.cache
-def _parameters(target: Any) -> dict[str, Any]:
-    """Return the annotation of each parameter, with those that `**kwargs` passes to a parent."""
-    functions = [target]
-    if isinstance(target, type):
-        functions = [vars(cls)['__init__'] for cls in target.__mro__ if '__init__' in vars(cls)]
-    found: dict[str, Any] = {}
-    for function in functions:
-        parameters = inspect.signature(function).parameters.values()
-        found |= {
-            p.name: p.annotation
-            for p in parameters
-            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-            and p.name not in ('self', *found)
-        }
-        if not any(p.kind is p.VAR_KEYWORD for p in parameters):
-            break
-    return found
 
 
 def _is_count(annotation: Any) -> bool:

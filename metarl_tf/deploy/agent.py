@@ -26,6 +26,7 @@ class Agent:
     Attributes:
         policy: The Keras model. The agent acts on the weights that it had at the last `new_task`.
         deterministic: Whether it takes the mode of the distribution. This may change at any step.
+        max_episode_length: The time limit that it was trained with.
     """
 
     _state: np.ndarray
@@ -47,7 +48,7 @@ class Agent:
         self.policy, self.deterministic = policy, deterministic
         self._transforms, self._keeps_memory = transforms, keeps_memory
         self._by_task = transforms_by_task
-        self._max_episode_length = max_episode_length
+        self.max_episode_length = max_episode_length
         self._observes = hasattr(policy, 'observe')
         self._needs_outcomes = self._observes or any(isinstance(t, RL2Inputs) for t in transforms)
         for transform in itertools.chain(transforms, *transforms_by_task):
@@ -65,6 +66,22 @@ class Agent:
     def state(self) -> np.ndarray:
         """A copy of the actor's state: RL2's memory, PEARL's belief, a skill or a latent."""
         return self._state[0].copy()
+
+    @property
+    def latent(self) -> np.ndarray:
+        """What it makes of its task so far: the mean of PEARL's belief, or else its `state`."""
+        return self.policy.mean_latents(self._state)[0] if self._observes else self.state
+
+    @property
+    def num_tasks(self) -> int:
+        """How many tasks or skills `new_task` chooses from. With 0 it takes no number."""
+        codes = [t.n_tasks for t in self._transforms if isinstance(t, AddOnehot)]
+        return min(filter(None, (*codes, len(self._by_task), self.policy.num_tasks)), default=0)
+
+    @property
+    def adapts(self) -> bool:
+        """Whether what it learns of a task in one episode serves it in the next."""
+        return self._keeps_memory and not self.policy.num_tasks
 
     def new_task(
         self, task: int | None = None, *, latent: Any = None, seed: int | None = None
@@ -139,7 +156,7 @@ class Agent:
         self._steps += 1
         if done:
             self.new_episode()
-        elif self._steps == self._max_episode_length:
+        elif self._steps == self.max_episode_length:
             self._at_limit = self._flatten(next_observation)
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
@@ -160,12 +177,11 @@ class Agent:
         policy, transforms = self.policy, self._transforms
         codes = [t.n_tasks for t in transforms if isinstance(t, AddOnehot)]
         if task is not None:
-            sizes = [size for size in (*codes, len(self._by_task), policy.num_tasks) if size]
-            if not sizes:
+            if not self.num_tasks:
                 raise ValueError(
                     'This agent has no tasks or skills to choose from: call new_task().'
                 )
-            checks.count('The task or skill', task, 0, min(sizes) - 1)
+            checks.count('The task or skill', task, 0, self.num_tasks - 1)
         if latent is not None:
             self._start = policy.state_at(latent)
         elif task is not None and policy.num_tasks:

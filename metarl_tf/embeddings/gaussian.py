@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import seeding, spaces
-from metarl_tf.networks.heads import GaussianHead, NumpyGaussianHead, Parameters
+from metarl_tf.actors.heads import NumpyGaussianHead, Parameters
+from metarl_tf.networks.heads import GaussianHead
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.networks.model import Model
 from metarl_tf.specs import InOutSpec

@@ -1,15 +1,14 @@
 """An MLP from one vector to another."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks
-from metarl_tf.networks.mlp import MAX_WIDTH, MLP, NumpyMLP
+from metarl_tf.actors.layers import NumpyEncoder
+from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.networks.model import Model
 
 
@@ -59,18 +58,6 @@ class MLPEncoder(Model):
         """Map [..., input_dim] to [..., output_dim]."""
         return self.output_layer(self.hidden(inputs))
 
-    def to_numpy(self) -> 'NumpyEncoder':
+    def to_numpy(self) -> NumpyEncoder:
         """Return the twin, with the present weights."""
         return NumpyEncoder(self.hidden.to_numpy(), self.output_layer.to_numpy())
-
-
-@dataclass(frozen=True)
-class NumpyEncoder:
-    """The twin of `MLPEncoder`, for [B, input_dim] inputs."""
-
-    hidden: NumpyMLP
-    output_layer: NumpyMLP
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """Apply the layers."""
-        return self.output_layer(self.hidden(inputs))

@@ -11,7 +11,9 @@ from metarl_tf.envs.normalized import Normalize, NormalizedEnv, normalize
 from metarl_tf.envs.onehot import AddOnehot, DropOnehot, TaskOnehotWrapper
 from metarl_tf.envs.point import PointEnv, SparsePointEnv
 from metarl_tf.envs.rl2_env import RL2Env, RL2Inputs
+from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transform import TransformedEnv
+from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv
 
 __all__ = [
@@ -32,9 +34,12 @@ __all__ = [
     'PointEnv',
     'RL2Env',
     'RL2Inputs',
+    'RandomTasks',
+    'RevealTask',
     'SparsePointEnv',
     'TaskOnehotWrapper',
     'TransformedEnv',
+    'VaryAttributes',
     'normalize',
     'round_robin_strategy',
     'uniform_random_strategy',

@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import checks, spaces
+from metarl_tf.actors.layers import NumpyMLP
 from metarl_tf.envs.normalized import normalizers_of, standardize
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
-from metarl_tf.metrics import SUCCESS_KEYS
 from metarl_tf.moments import Moments
-from metarl_tf.networks.mlp import NumpyMLP
+from metarl_tf.outcomes import SUCCESS_KEYS
 
 
 class DiaynEnvWrapper(Wrapper):

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 
+from metarl_tf import seeding
 from metarl_tf.spaces import to_gymnasium
 from metarl_tf.specs import EnvSpec, as_env_spec, layers, smallest_limit
 
@@ -89,6 +90,27 @@ def spec_of(env: Any) -> EnvSpec:
 def suspend(env: gymnasium.Env) -> None:
     """Tell an env that it will not be stepped before its next reset, if it cares to know."""
     getattr(env.unwrapped, 'suspend', lambda: None)()
+
+
+def has_tasks(env: Any) -> bool:
+    """Return whether an env is a task family: whether it has `sample_tasks` and `set_task`."""
+    return all(any(hasattr(x, name) for x in layers(env)) for name in ('sample_tasks', 'set_task'))
+
+
+def sample_tasks(env: gymnasium.Env, n_tasks: int, seed: int, singly: bool = False) -> list[Any]:
+    """Return what a family draws with all of its generators seeded, which are then restored."""
+    draw, core = find_attribute(env, 'sample_tasks'), env.unwrapped
+    generator, core._np_random = core._np_random, seeding.generator(seed, 'tasks')
+    try:
+        with seeding.seeded_globals(seed):
+            tasks = [
+                task for size in ([1] * n_tasks if singly else [n_tasks]) for task in draw(size)
+            ]
+    finally:
+        core._np_random = generator
+    if len(tasks) != n_tasks:
+        raise ValueError(f'sample_tasks({n_tasks}) of {core} returned {len(tasks)} tasks.')
+    return tasks
 
 
 def find_attribute(env: Any, name: str) -> Any:

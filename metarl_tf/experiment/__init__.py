@@ -4,6 +4,7 @@ from metarl_tf.experiment import deterministic, task_sampler
 from metarl_tf.experiment.launcher import wrap_experiment
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import SnapshotConfig, Snapshotter
+from metarl_tf.experiment.sweeps import sweep
 from metarl_tf.sampler import (
     ConstructEnvsSampler,
     EnvPoolSampler,
@@ -24,6 +25,7 @@ __all__ = [
     'SnapshotError',
     'Snapshotter',
     'deterministic',
+    'sweep',
     'task_sampler',
     'wrap_experiment',
 ]

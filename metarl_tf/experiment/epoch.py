@@ -11,7 +11,7 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.experiment.logs import STEPS, scalars
 from metarl_tf.experiment.run_state import Progress
 from metarl_tf.experiment.snapshot import Contents
-from metarl_tf.metrics import outcomes
+from metarl_tf.outcomes import outcomes
 
 RETURN = 'Evaluation/AverageReturn'
 

@@ -34,26 +34,29 @@ def wrap_experiment(function: Callable[..., Any] | None = None, **options: Any) 
         function: The launcher.
         **options: `name` (by default the function's), `prefix` ('experiment'), `log_dir` (by
             default `data/local/<prefix>/<name>`), `name_parameters` ('passed' or 'all' adds the
-            launcher's arguments to the name), `snapshot_mode`, `snapshot_gap`, and
-            `use_existing_dir`. Unless that is true, a folder in use gets a suffix: `_1`, `_2`...
+            launcher's arguments to the name), `snapshot_mode`, `snapshot_gap`, `resume` (see
+            `SnapshotConfig`) and `use_existing_dir`. Unless one of the last two is true, a folder
+            in use gets a suffix: `_1`, `_2`...
     """
     _check_options(options)
     if function is None:
         return functools.partial(wrap_experiment, **options)
     signature = inspect.signature(function)
+    name = getattr(function, '__name__', 'launcher')  # A partial has none.
     if not signature.parameters:
-        raise TypeError(f'{function.__name__} must take the context, ctxt, as its first argument.')
+        raise TypeError(f'{name} must take the context, ctxt, as its first argument.')
 
     @functools.wraps(function)
     def launch(overrides: Mapping[str, Any] | None = None, /, **kwargs: Any) -> Any:
         if not isinstance(overrides, Mapping | None):
-            raise TypeError(f'Pass the arguments of {function.__name__} by keyword.')
+            raise TypeError(f'Pass the arguments of {name} by keyword.')
         bound = signature.bind(None, **kwargs)
         bound.apply_defaults()
         every = dict(list(bound.arguments.items())[1:])
-        chosen: dict[str, Any] = {'name': function.__name__} | options | _check_options(overrides)
+        chosen: dict[str, Any] = {'name': name} | options | _check_options(overrides)
         return function(_context(kwargs, every, **chosen), **kwargs)
 
+    launch.is_launcher = True  # type: ignore[attr-defined]
     return launch
 
 
@@ -73,6 +76,7 @@ def _context(
     snapshot_mode: str = 'last',
     snapshot_gap: int = 1,
     use_existing_dir: bool = False,
+    resume: bool = False,
 ) -> ExperimentContext:
     SnapshotConfig('', snapshot_mode, snapshot_gap)  # Refused before any folder is made.
     if name_parameters is not None:
@@ -84,10 +88,10 @@ def _context(
     for number in itertools.count():
         folder = base.with_name(f'{base.name}_{number}') if number else base
         try:
-            folder.mkdir(parents=True, exist_ok=use_existing_dir)
+            folder.mkdir(parents=True, exist_ok=use_existing_dir or resume)
             break
         except FileExistsError:
             # An empty folder that the user named was made for this run.
             if log_dir is not None and not number and folder.is_dir() and not any(folder.iterdir()):
                 break
-    return ExperimentContext(str(folder), snapshot_mode, snapshot_gap, every)
+    return ExperimentContext(str(folder), snapshot_mode, snapshot_gap, every, resume=resume)

@@ -1,6 +1,5 @@
 """A run's files of metrics and messages, as dowel outputs that can carry on after a resume."""
 
-import codecs
 import contextlib
 import csv
 import io
@@ -22,7 +21,8 @@ from tensorboardX.record_writer import RecordWriter
 from tensorboardX.utils import figure_to_image
 
 from metarl_tf.experiment.files import replace_synced, write_synced
-from metarl_tf.experiment.run_folder import EVENTS, PROGRESS, TEXT_LOG
+from metarl_tf.layout import EVENTS, PROGRESS, TEXT_LOG
+from metarl_tf.tables import as_text, decode
 
 STEPS = 'TotalEnvSteps'
 
@@ -53,7 +53,7 @@ class ProgressCsv:
 
     def append(self, values: Mapping[str, Any]) -> None:
         """Add a row, and wait until it is on the disk."""
-        row = {_as_text(key): _as_text(value) for key, value in values.items()}
+        row = {as_text(key): as_text(value) for key, value in values.items()}
         if row.keys() <= set(self._columns):
             write_synced(self._path, self._format([row], header=False), 'ab')
         else:
@@ -69,8 +69,7 @@ class ProgressCsv:
             copy = self._path.with_name(f'{self._path.stem}_edited_{time.time_ns()}.csv')
             write_synced(copy, data)
             warnings.warn(f'{self._path} was edited. It is kept as {copy.name}.', stacklevel=2)
-        is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = data.decode('utf-16' if is_utf16 else 'utf-8-sig', errors='replace')
+        text = decode(data)
         header = re.search(r'^"?Epoch"?([,;\t])', text, re.MULTILINE)
         if header is None:
             return [], []
@@ -91,12 +90,6 @@ class ProgressCsv:
             writer.writeheader()
         writer.writerows(rows)
         return text.getvalue().encode(errors='backslashreplace')
-
-
-def _as_text(value: Any) -> Any:
-    """Put a quote before a string that a spreadsheet would run as a formula."""
-    is_formula = isinstance(value, str) and value.startswith(('=', '+', '-', '@', '\t', '\r'))
-    return f"'{value}" if is_formula else value
 
 
 class TensorBoardEvents:

@@ -13,12 +13,12 @@ from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.snapshot import FORMAT_VERSION, SnapshotError
 from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath, stored_snapshots
-from metarl_tf.sampler import LocalSampler
 from metarl_tf.saving import get_state, set_state
 from metarl_tf.saving.codec import Decoder, Encoder
 from metarl_tf.trainer import Callback, TFTrainer
 
 AUTOENCODER = 'autoencoder.json'
+_WHERE = ('sampler_cls', 'sampler_args', 'n_workers')
 
 
 class NovelPolicy(NamedTuple):
@@ -74,9 +74,10 @@ def train_novel_policies(
             if not (folder / AUTOENCODER).exists():
                 seeding.set_seed(own_seed := seeding.derive(seed, 'novel policy', number))
                 config = dataclasses.replace(snapshot_config, snapshot_dir=folder)
+                where = {name: setup[name] for name in setup.keys() & _WHERE}
                 with TFTrainer(config, show_progress=show_progress) as trainer:
                     if stored_snapshots(folder, 'epoch', 'last'):
-                        trainer.restore(folder, env=env)
+                        trainer.restore(folder, env=env, **where)
                     else:
                         trainer.setup(_next_algo(make_algo, found), env, **setup)
                     # Built first, so that bad arguments cost no training.
@@ -114,7 +115,9 @@ def _next_algo(make_algo: Any, found: list[NovelPolicy]) -> Any:
 
 def _fit(autoencoder: TrajectoryAutoencoder, trainer: TFTrainer, steps: int) -> None:
     limit = trainer.algo.max_episode_length
-    sampler = LocalSampler(trainer.algo.policy, trainer.sampler.envs, max_episode_length=limit)
+    sampler = trainer.sampler.sibling(
+        trainer.algo.policy, trainer.sampler.envs, max_episode_length=limit
+    )
     try:
         autoencoder.fit(sampler.obtain_samples(0, steps))
     finally:

@@ -13,14 +13,7 @@ import filelock
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.snapshot import chunk_path, chunks_of
 from metarl_tf.experiment.snapshotter import SNAPSHOTS, stored_snapshots
-
-PROGRESS, TEXT_LOG, VARIANT, EVENTS = (
-    'progress.csv',
-    'debug.log',
-    'variant.json',
-    'events.out.tfevents',
-)
-META_TEST, EARLIER = 'meta_test', 'earlier'
+from metarl_tf.layout import EARLIER, EVENTS, META_TEST, PROGRESS, TEXT_LOG, VARIANT
 
 
 class RunFolder:

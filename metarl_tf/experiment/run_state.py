@@ -1,16 +1,14 @@
 """What a snapshot holds of a run, and how a run is built again from one."""
 
 import warnings
-from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from metarl_tf import runtime, seeding
 from metarl_tf.experiment import variant
-from metarl_tf.experiment.snapshot import Contents, DamagedSnapshotError, Snapshot, SnapshotError
-from metarl_tf.sampler import LocalSampler
-from metarl_tf.saving import build, get_state, set_state
-from metarl_tf.saving.codec import Decoder, UnavailableError
+from metarl_tf.experiment.snapshot import Contents
+from metarl_tf.sampler import Sampler
+from metarl_tf.saving import build, get_state
 
 REPLACEABLE = ('task_sampler', 'meta_evaluator', 'eval_env', 'env')
 """The entries that hold users' envs, and that `restore` can be given instead."""
@@ -33,7 +31,7 @@ class Run:
     """An algorithm in training. `parameters` are its launcher's, as JSON data."""
 
     algo: Any
-    sampler: LocalSampler
+    sampler: Sampler
     seed: int
     parameters: dict[str, Any]
     progress: Progress = field(default_factory=Progress)
@@ -114,39 +112,3 @@ def report_failures(contents: Contents) -> None:
             'metarl_tf.algos.Algorithm and list its state in `saved`.'
         )
         warnings.warn(f'{path} cannot be pickled ({reason}). {remedy}', stacklevel=4)
-
-
-def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
-    """Return a snapshot's entries, with the algorithm built and the process set up as it was."""
-    entries = snapshot.entries(trusted=True, replacements=replacements)
-    if 'algo' not in snapshot.manifest['entries']:
-        raise SnapshotError(f'{snapshot.folder} holds a policy alone. Open it with load_agent.')
-    _match_threads(entries['runtime']['threads'])
-    stored = snapshot.manifest['entries']
-    for name in replacements:
-        if name != 'env' and stored.get(name) is None:
-            raise ValueError(f'The run has no {name} to replace.')
-    for name in (name for name in ('policy', *REPLACEABLE, 'algo') if name in stored):
-        try:
-            entries[name]
-        except (UnavailableError, DamagedSnapshotError) as error:
-            remedy = f' Pass it again: restore(run_dir, {name}=...).' if name in REPLACEABLE else ''
-            raise SnapshotError(
-                f'The {name} of {snapshot.folder} cannot be restored: '
-                f'{str(error).rstrip(".")}.{remedy}'
-            ) from error
-    if entries['algo'].policy is not entries['policy']:  # The algorithm built its own.
-        set_state(entries['algo'].policy, get_state(entries['policy']))
-    return entries
-
-
-def _match_threads(threads: int) -> None:
-    if threads != (current := runtime.settings()['threads']):
-        try:
-            runtime.configure(threads=threads)
-        except RuntimeError:
-            warnings.warn(
-                f'The run used {threads} threads and this process uses {current}, so it will not '
-                f'repeat bit for bit. Call configure(threads={threads}) first.',
-                stacklevel=4,
-            )

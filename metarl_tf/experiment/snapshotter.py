@@ -5,7 +5,7 @@ import re
 import shutil
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -38,11 +38,14 @@ class SnapshotConfig:
             for every `snapshot_gap` epochs, and 'gap_and_last' both kinds. All of these keep the
             best policy so far too. 'none' writes no snapshot.
         snapshot_gap: The gap of the two modes that have one.
+        resume: Have `train` carry on with the run that is in the folder, if there is one. The same
+            script can then be started again and again, until it has finished.
     """
 
     snapshot_dir: StrPath
     snapshot_mode: str = 'last'
     snapshot_gap: int = 1
+    resume: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.snapshot_dir, str | os.PathLike):

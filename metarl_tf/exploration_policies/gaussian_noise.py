@@ -1,12 +1,12 @@
 """Gaussian noise on a policy's actions."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from metarl_tf import checks, seeding, spaces
+from metarl_tf.actors.network import NoisyActor
 from metarl_tf.moments import Statistics
 from metarl_tf.protocols import Actor
 from metarl_tf.saving import Saveable
@@ -73,7 +73,7 @@ class AddGaussianNoise(Saveable):
 
     def actor(self) -> Actor:
         """Return the acting half, with the present weights and deviation."""
-        return _NoisyActor(self.policy.actor(), self.env_spec.action_space, self._deviation())
+        return NoisyActor(self.policy.actor(), self.env_spec.action_space, self._deviation())
 
     def update(self, episode_batch: Any) -> None:
         """Set the clock by a batch: all of the steps that were taken since the last call."""
@@ -112,25 +112,3 @@ class AddGaussianNoise(Saveable):
         noise = self._deviation() * rng.standard_normal(actions.shape, np.float32)
         self.total_env_steps += len(actions)
         return spaces.clip(self.env_spec.action_space, actions + noise)
-
-
-@dataclass(frozen=True)
-class _NoisyActor:
-    inner: Actor
-    space: spaces.Box
-    deviation: np.ndarray
-
-    @property
-    def state_size(self) -> int:
-        return self.inner.state_size
-
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        return seeding.noise_stream(seed, self.deviation.size)
-
-    def step(
-        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        none = next(self.inner.noise(None))[None]
-        actions, state, info = self.inner.step(observations, state, none)
-        noisy = actions + self.deviation * noise.reshape(actions.shape)
-        return spaces.clip(self.space, noisy), state, info

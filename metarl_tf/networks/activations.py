@@ -1,33 +1,9 @@
 """Activations by name, since a name can be saved and has a NumPy twin."""
 
-from collections.abc import Callable
 from typing import Any
 
-import numpy as np
-import scipy.special
+from metarl_tf.actors.layers import NUMPY_ACTIVATIONS
 
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 0.5 * np.tanh(0.5 * x) + 0.5
-
-
-def _elu(x: np.ndarray, alpha: float = 1.0) -> np.ndarray:
-    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
-
-
-NUMPY_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    'elu': _elu,
-    'gelu': lambda x: x * scipy.special.ndtr(x),
-    'leaky_relu': lambda x: np.maximum(x, 0.2 * x),
-    'linear': lambda x: x,
-    'relu': lambda x: np.maximum(x, 0),
-    'selu': lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
-    'sigmoid': _sigmoid,
-    'silu': lambda x: x * _sigmoid(x),
-    'softplus': lambda x: np.logaddexp(x, 0),
-    'softsign': lambda x: x / (1 + np.abs(x)),
-    'tanh': np.tanh,
-}
 _ALIASES = {'identity': 'linear', 'swish': 'silu'}
 
 

@@ -1,7 +1,6 @@
 """The part of a policy that turns observations and memory into features."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,14 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.networks.memory import KerasCell, NumpyGRU
-from metarl_tf.networks.mlp import MLP, NumpyMLP
+from metarl_tf.actors.layers import BodyStep, NumpyBody
+from metarl_tf.networks.memory import KerasCell
+from metarl_tf.networks.mlp import MLP
 from metarl_tf.runtime import compile_function
 from metarl_tf.spaces import Box
 from metarl_tf.specs import EnvSpec
-
-BodyStep = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""Maps [B, O] observations and [B, H] state to [B, F] features and the next state."""
 
 
 class Trunk(keras.layers.Layer):
@@ -105,27 +102,11 @@ class Body(keras.layers.Layer):
 
 
 @dataclass(frozen=True)
-class NumpyBody:
-    """The twin of a `Body` of built-in parts."""
-
-    encoder: NumpyMLP
-    memory: NumpyGRU | None
-    skip: bool
-
-    def __call__(
-        self, observations: np.ndarray, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the features and the next state."""
-        encoded = self.encoder(observations)
-        if self.memory is None:
-            return encoded, state
-        state = self.memory(encoded, state)
-        return np.concatenate([state, encoded], 1) if self.skip else state, state
-
-
-@dataclass(frozen=True)
 class _TracedStep:
     function: Any
+
+    def __reduce__(self) -> Any:
+        raise TypeError('A traced function cannot be pickled. Send its model instead.')
 
     def __call__(
         self, observations: np.ndarray, state: np.ndarray

@@ -4,18 +4,21 @@ Like those of `heads`, each works in units where a finite Box is [-1, 1].
 """
 
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
-import scipy.special
 import tensorflow as tf
 import tensorflow_probability as tfp
 
 from metarl_tf import spaces
-from metarl_tf.networks.heads import GaussianHead, NumpyGaussianHead, Parameters
-from metarl_tf.networks.mlp import MLP, NumpyMLP
+from metarl_tf.actors.heads import (
+    NumpyDeterministicHead,
+    NumpySquashedHead,
+    NumpyUniformHead,
+    Parameters,
+)
+from metarl_tf.networks.heads import GaussianHead
+from metarl_tf.networks.mlp import MLP
 from metarl_tf.ops.losses import squashed_log_prob
 
 
@@ -43,28 +46,9 @@ class DeterministicHead(keras.layers.Layer):
         """Return flat actions."""
         return parameters['mean']
 
-    def to_numpy(self, space: spaces.Box) -> 'NumpyDeterministicHead':
+    def to_numpy(self, space: spaces.Box) -> NumpyDeterministicHead:
         """Return the twin, with the present weights."""
         return NumpyDeterministicHead(self.layer.to_numpy(), self.center, self.scale, space.shape)
-
-
-@dataclass(frozen=True)
-class NumpyDeterministicHead:
-    """The twin of `DeterministicHead`."""
-
-    layer: NumpyMLP
-    center: np.ndarray
-    scale: np.ndarray
-    shape: tuple[int, ...]
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, and the same flat."""
-        mean = self.layer(features) * self.scale + self.center
-        return mean.reshape(-1, *self.shape), {'mean': mean}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, 0]."""
-        return np.zeros((steps, 0), np.float32)
 
 
 class SquashedHead(keras.layers.Layer):
@@ -97,28 +81,10 @@ class SquashedHead(keras.layers.Layer):
         """Return the log-density of what `sample` makes of the noise, in the network's units."""
         return squashed_log_prob(parameters['mean'], parameters['log_std'], noise)
 
-    def to_numpy(self, space: spaces.Box) -> 'NumpySquashedHead':
+    def to_numpy(self, space: spaces.Box) -> NumpySquashedHead:
         """Return the twin, with the present weights."""
         center, scale = self.center.reshape(space.shape), self.scale.reshape(space.shape)
         return NumpySquashedHead(self.gaussian.to_numpy(space), center, scale)
-
-
-@dataclass(frozen=True)
-class NumpySquashedHead:
-    """The twin of `SquashedHead`."""
-
-    gaussian: NumpyGaussianHead
-    center: np.ndarray
-    scale: np.ndarray
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, and their parameters."""
-        unbounded, parameters = self.gaussian(features, noise)
-        return np.tanh(unbounded) * self.scale + self.center, parameters
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of standard normal noise."""
-        return self.gaussian.draw_noise(rng, steps)
 
 
 class UniformHead(keras.layers.Layer):
@@ -151,26 +117,6 @@ class UniformHead(keras.layers.Layer):
         unit = tf.where(self.finite, tf.math.erf(noise / math.sqrt(2)), noise)
         return parameters['mean'] + unit * self.scale
 
-    def to_numpy(self, space: spaces.Box) -> 'NumpyUniformHead':
+    def to_numpy(self, space: spaces.Box) -> NumpyUniformHead:
         """Return the twin."""
         return NumpyUniformHead(self.finite, self.center, self.scale, space.shape)
-
-
-@dataclass(frozen=True)
-class NumpyUniformHead:
-    """The twin of `UniformHead`."""
-
-    finite: np.ndarray
-    center: np.ndarray
-    scale: np.ndarray
-    shape: tuple[int, ...]
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, and their mean."""
-        unit = np.where(self.finite, scipy.special.erf(noise / math.sqrt(2)), noise)
-        mean = np.tile(self.center, (len(features), 1))
-        return (mean + unit * self.scale).reshape(-1, *self.shape), {'mean': mean}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of standard normal noise."""
-        return rng.standard_normal((steps, len(self.center)), np.float32)

@@ -4,9 +4,7 @@ Sampling is a function of the distribution's parameters and explicit noise. Zero
 mode.
 """
 
-import functools
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -15,10 +13,9 @@ import tensorflow as tf
 import tensorflow_probability as tfp
 
 from metarl_tf import checks, spaces
+from metarl_tf.actors.heads import NumpyCategoricalHead, NumpyGaussianHead, Parameters
 from metarl_tf.networks.initializers import small
-from metarl_tf.networks.mlp import MLP, NumpyMLP
-
-Parameters = dict[str, Any]
+from metarl_tf.networks.mlp import MLP
 
 
 class GaussianHead(keras.layers.Layer):
@@ -92,7 +89,7 @@ class GaussianHead(keras.layers.Layer):
         """Return flat actions, given standard normal noise."""
         return parameters['mean'] + tf.exp(parameters['log_std']) * noise
 
-    def to_numpy(self, space: spaces.Box) -> 'NumpyGaussianHead':
+    def to_numpy(self, space: spaces.Box) -> NumpyGaussianHead:
         """Return the twin, with the present weights."""
         std_layer = None if self.std_layer is None else self.std_layer.to_numpy()
         return NumpyGaussianHead(
@@ -105,44 +102,6 @@ class GaussianHead(keras.layers.Layer):
             self.scale,
             space.shape,
         )
-
-
-@dataclass(frozen=True)
-class NumpyGaussianHead:
-    """The twin of `GaussianHead`."""
-
-    hidden: NumpyMLP
-    mean_layer: NumpyMLP
-    std_layer: NumpyMLP | None
-    log_std: np.ndarray
-    log_bounds: tuple[float, float]
-    center: np.ndarray
-    scale: np.ndarray
-    shape: tuple[int, ...]
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, not clipped, and their parameters."""
-        hidden = self.hidden(features)
-        mean = self.mean_layer(hidden) * self.scale + self.center
-        if self.std_layer is None:
-            log_std, std = self._constant_deviation
-            log_std = log_std.repeat(len(mean), axis=0)
-        else:
-            log_std, std = self._deviation(self.std_layer(hidden))
-        actions = mean + std * noise
-        return actions.reshape(-1, *self.shape), {'mean': mean, 'log_std': log_std}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of standard normal noise."""
-        return rng.standard_normal((steps, len(self.center)), np.float32)
-
-    def _deviation(self, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_std = np.clip(self.log_std + shift, *self.log_bounds) + np.log(self.scale)
-        return log_std, np.exp(log_std)
-
-    @functools.cached_property
-    def _constant_deviation(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._deviation(np.zeros((1, 1), np.float32))
 
 
 class CategoricalHead(keras.layers.Layer):
@@ -180,24 +139,6 @@ class CategoricalHead(keras.layers.Layer):
         """Return one-hot actions, given Gumbel noise."""
         return tf.one_hot(tf.argmax(parameters['logits'] + noise, -1), self.noise_size)
 
-    def to_numpy(self, space: spaces.Discrete) -> 'NumpyCategoricalHead':
+    def to_numpy(self, space: spaces.Discrete) -> NumpyCategoricalHead:
         """Return the twin, with the present weights."""
         return NumpyCategoricalHead(self.hidden.to_numpy(), self.logit_layer.to_numpy(), self.start)
-
-
-@dataclass(frozen=True)
-class NumpyCategoricalHead:
-    """The twin of `CategoricalHead`."""
-
-    hidden: NumpyMLP
-    logit_layer: NumpyMLP
-    start: int
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions and their parameters."""
-        logits = self.logit_layer(self.hidden(features))
-        return (logits + noise).argmax(axis=1) + self.start, {'logits': logits}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of Gumbel noise."""
-        return rng.gumbel(size=(steps, len(self.logit_layer.biases[0]))).astype(np.float32)

@@ -1,14 +1,12 @@
 """Recurrent layers with one flat state: the fast GRU, and any Keras cell."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
+from metarl_tf.actors.layers import NumpyGRU
 from metarl_tf.networks.initializers import fresh
-from metarl_tf.networks.mlp import row_product
 from metarl_tf.ops.gru import gru_sequence, gru_step
 
 
@@ -44,28 +42,9 @@ class GRU(keras.layers.Layer):
         states = gru_sequence(projected, state, kernel, bias)
         return tf.transpose(states, [1, 0, 2]), states[-1]
 
-    def to_numpy(self) -> 'NumpyGRU':
+    def to_numpy(self) -> NumpyGRU:
         """Return the twin, with the present weights."""
         return NumpyGRU(self.kernel.numpy(), self.recurrent_kernel.numpy(), *self.bias.numpy())
-
-
-@dataclass(frozen=True)
-class NumpyGRU:
-    """The twin of `GRU`, for one step."""
-
-    kernel: np.ndarray
-    recurrent_kernel: np.ndarray
-    bias: np.ndarray
-    recurrent_bias: np.ndarray
-
-    def __call__(self, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
-        """Return the next state, which is also the output."""
-        units = state.shape[1]
-        x = row_product(inputs, self.kernel) + self.bias
-        h = row_product(state, self.recurrent_kernel) + self.recurrent_bias
-        gates = 0.5 * np.tanh(0.5 * (x[:, : 2 * units] + h[:, : 2 * units])) + 0.5
-        candidate = np.tanh(x[:, 2 * units :] + gates[:, units:] * h[:, 2 * units :])
-        return candidate + gates[:, :units] * (state - candidate)
 
 
 class KerasCell(keras.layers.Layer):

@@ -1,7 +1,6 @@
 """The multi-layer perceptron."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import keras
@@ -9,12 +8,11 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks
-from metarl_tf.networks.activations import NUMPY_ACTIVATIONS
+from metarl_tf.actors.layers import NORM_EPSILON, NumpyMLP
 from metarl_tf.networks.initializers import fresh
 from metarl_tf.runtime import read
 
 MAX_WIDTH = 16_384
-_NORM_EPSILON = 1e-5
 
 
 def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
@@ -22,11 +20,6 @@ def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
     if not isinstance(sizes, Sequence | np.ndarray):
         raise TypeError(f'{name} must be a sequence of widths, such as (64, 64); got {sizes!r}.')
     return tuple(checks.count(f'Each of {name}', size, maximum=MAX_WIDTH) for size in sizes)
-
-
-def row_product(rows: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    """Return `rows @ kernel`, computed so that no row depends on the batch that it is in."""
-    return (rows[:, None, :] @ kernel)[:, 0]
 
 
 class MLP(keras.layers.Layer):
@@ -76,31 +69,11 @@ class MLP(keras.layers.Layer):
             x = tf.tensordot(x, kernel, 1)
             if self.gains:
                 mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-                x = (x - mean) * tf.math.rsqrt(variance + _NORM_EPSILON) * self.gains[i]
+                x = (x - mean) * tf.math.rsqrt(variance + NORM_EPSILON) * self.gains[i]
             x = keras.activations.get(self.activation)(x + bias)
         return x
 
-    def to_numpy(self) -> 'NumpyMLP':
+    def to_numpy(self) -> NumpyMLP:
         """Return the twin, with the present weights."""
         weights = ([read(w) for w in getattr(self, name)] for name in self.saved)
         return NumpyMLP(self.activation, *weights)
-
-
-@dataclass(frozen=True)
-class NumpyMLP:
-    """The twin of `MLP`, for [B, input_size] inputs."""
-
-    activation: str
-    kernels: list[np.ndarray]
-    biases: list[np.ndarray]
-    gains: list[np.ndarray]
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Apply the layers."""
-        for i, kernel in enumerate(self.kernels):
-            x = row_product(x, kernel)
-            if self.gains:
-                x = x - x.mean(axis=1, keepdims=True)
-                x = x / np.sqrt((x * x).mean(axis=1, keepdims=True) + _NORM_EPSILON) * self.gains[i]
-            x = NUMPY_ACTIVATIONS[self.activation](x + self.biases[i])
-        return x

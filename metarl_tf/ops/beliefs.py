@@ -8,8 +8,6 @@ Each function takes an array library, `xp`: `keras.ops` to learn and export, or 
 
 from typing import Any
 
-import keras
-
 MIN_VARIANCE = 1e-7
 
 
@@ -18,7 +16,7 @@ def encoding_size(latent_dim: int, probabilistic: bool) -> int:
     return latent_dim * (2 if probabilistic else 1)
 
 
-def evidence(encodings: Any, probabilistic: bool, xp: Any = keras.ops) -> Any:
+def evidence(encodings: Any, probabilistic: bool, xp: Any) -> Any:
     """Return the evidence of each of an encoder's outputs.
 
     If probabilistic, an output is [..., 2Z]: a mean, and a variance before its softplus. If not, it
@@ -31,7 +29,7 @@ def evidence(encodings: Any, probabilistic: bool, xp: Any = keras.ops) -> Any:
     return xp.concatenate([precisions, precisions * means], -1)
 
 
-def posterior(summed: Any, probabilistic: bool, xp: Any = keras.ops) -> tuple[Any, Any]:
+def posterior(summed: Any, probabilistic: bool, xp: Any) -> tuple[Any, Any]:
     """Return the [..., Z] means and variances of summed evidence. The prior is standard normal.
 
     If not probabilistic, the variances are zero.
@@ -41,6 +39,6 @@ def posterior(summed: Any, probabilistic: bool, xp: Any = keras.ops) -> tuple[An
     return weighted * variances, variances * float(probabilistic)
 
 
-def kl_from_prior(means: Any, variances: Any, xp: Any = keras.ops) -> Any:
+def kl_from_prior(means: Any, variances: Any, xp: Any) -> Any:
     """Return KL(N(means, variances) || N(0, 1)), summed over the last axis."""
     return 0.5 * xp.sum(means**2 + variances - 1 - xp.log(variances), -1)

@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks, spaces
-from metarl_tf.networks.heads import Parameters
+from metarl_tf.actors.heads import Parameters
 from metarl_tf.networks.mlp import MAX_WIDTH
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
 from metarl_tf.policies.policy import Policy

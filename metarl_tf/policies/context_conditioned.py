@@ -3,8 +3,7 @@
 Axes: M tasks, N transitions, C the width of a transition, Z latent.
 """
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import keras
@@ -12,13 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import checks, seeding, spaces
+from metarl_tf.actors.belief import BeliefActor, ContextLayout, split_state, with_latent
 from metarl_tf.embeddings import MLPEncoder
-from metarl_tf.embeddings.mlp_encoder import NumpyEncoder
 from metarl_tf.ops import beliefs
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import ConditionedPolicy, check_inner, check_latent_dim
-from metarl_tf.policies.context_layout import ContextLayout
-from metarl_tf.protocols import Actor, Transitions
+from metarl_tf.protocols import Transitions
 from metarl_tf.specs import EnvSpec
 
 
@@ -103,12 +101,16 @@ class ContextConditionedPolicy(ConditionedPolicy):
     @property
     def z_means(self) -> np.ndarray:
         """[M, Z]: the means of the belief that is kept by hand."""
-        return self._posterior(self.belief_state, np)[0]
+        return self.mean_latents(self.belief_state)
 
     @property
     def z_vars(self) -> np.ndarray:
         """[M, Z]: its variances."""
         return self._posterior(self.belief_state, np)[1]
+
+    def mean_latents(self, states: np.ndarray) -> np.ndarray:
+        """Return the [M, Z] means of the beliefs in an actor's [M, H] states."""
+        return self._posterior(states, np)[0]
 
     def reset_belief(self, num_tasks: int = 1) -> None:
         """Forget the context, and draw a latent for each task from the prior."""
@@ -144,7 +146,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
         rng = np.random.default_rng(seeding.next_seed('latents'))
         state[:, self.latent_dim] = 0
         noise = rng.standard_normal((len(state), self.latent_dim), np.float32)
-        self._by_hand.state = _with_latent(state, noise, self.probabilistic, np)
+        self._by_hand.state = with_latent(state, noise, self.probabilistic, np)
 
     def compute_kl_div(self) -> float:
         """Return the KL divergence of the belief from the prior, summed over the tasks."""
@@ -159,7 +161,9 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def posterior(self, context: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the [M, Z] means and variances that a context leads to."""
-        return beliefs.posterior(tf.reduce_sum(self._evidence(context), 1), self.probabilistic)
+        return beliefs.posterior(
+            tf.reduce_sum(self._evidence(context), 1), self.probabilistic, keras.ops
+        )
 
     def states_after(self, context: np.ndarray) -> np.ndarray:
         """Return [M, H]: the states of actors that have seen a context and drawn no latent yet."""
@@ -168,12 +172,12 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def observe(self, state: tf.Tensor, transitions: tf.Tensor, seen: Any, done: Any) -> tf.Tensor:
         """Do the actor's `observe` on [B, C] if `seen` is 1, and `end_episode` if `done` is."""
-        latents, drawn, summed = _split(state)
+        latents, drawn, summed = split_state(state)
         return tf.concat(
             [latents, drawn * (1 - done), summed + seen * self._evidence(transitions)], 1
         )
 
-    def actor(self) -> 'BeliefActor':
+    def actor(self) -> BeliefActor:
         """Return the acting half, with a copy of the present built-in weights."""
         return BeliefActor(
             self.inner.actor(),
@@ -185,70 +189,10 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def _evidence(self, transitions: tf.Tensor) -> tf.Tensor:
         encodings = self.context_encoder(self._layout.inputs(transitions, keras.ops))
-        return beliefs.evidence(encodings, self.probabilistic)
+        return beliefs.evidence(encodings, self.probabilistic, keras.ops)
 
     def _posterior(self, state: Any, xp: Any) -> tuple[Any, Any]:
-        return beliefs.posterior(_split(state)[2], self.probabilistic, xp)
+        return beliefs.posterior(split_state(state)[2], self.probabilistic, xp)
 
     def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return _with_latent(state, noise, self.probabilistic, keras.ops)
-
-
-@dataclass(frozen=True)
-class BeliefActor:
-    """Implements `metarl_tf.protocols.ObservingActor` for a `ContextConditionedPolicy`."""
-
-    inner: Actor
-    encoder: NumpyEncoder
-    layout: ContextLayout
-    latent_dim: int
-    probabilistic: bool
-
-    @property
-    def state_size(self) -> int:
-        """H."""
-        return 3 * self.latent_dim + 1
-
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.noise_stream(seed, len(self.layout.center) + self.latent_dim)
-
-    def step(
-        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """Draw a latent at an episode's first step, and act on it."""
-        size = self.latent_dim
-        if not state[:, size].all():
-            state = _with_latent(state, noise[:, -size:], self.probabilistic, np)
-        inputs = np.concatenate([observations, state[:, :size]], 1)
-        actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
-        return actions, state, info | {'latent': state[:, :size]}
-
-    def observe(self, state: np.ndarray, steps: Transitions) -> np.ndarray:
-        """Add the evidence of some steps to one state."""
-        return self.absorb(state, self.layout.join(steps, np))
-
-    def absorb(self, state: np.ndarray, transitions: np.ndarray) -> np.ndarray:
-        """Add the evidence of [T, C] to one state."""
-        encodings = self.encoder(self.layout.inputs(transitions, np))
-        latent, drawn, summed = _split(state[None])
-        # Summed in order, so that it makes no difference how many come at a time.
-        terms = np.concatenate([summed, beliefs.evidence(encodings, self.probabilistic, np)])
-        return np.concatenate([latent[0], drawn[0], terms.cumsum(axis=0)[-1]])
-
-    def end_episode(self, state: np.ndarray) -> np.ndarray:
-        """Have the next step draw a new latent."""
-        return np.where(np.arange(len(state)) == self.latent_dim, np.float32(0), state)
-
-
-def _split(state: Any) -> tuple[Any, Any, Any]:
-    """Return the latents, whether they are drawn, and the summed evidence of [B, H] states."""
-    size = state.shape[1] // 3
-    return state[:, :size], state[:, size : size + 1], state[:, size + 1 :]
-
-
-def _with_latent(state: Any, noise: Any, probabilistic: bool, xp: Any) -> Any:
-    latents, drawn, summed = _split(state)
-    means, variances = beliefs.posterior(summed, probabilistic, xp)
-    latents = xp.where(drawn > 0, latents, means + xp.sqrt(variances) * noise)
-    return xp.concatenate([latents, xp.ones_like(drawn), summed], 1)
+        return with_latent(state, noise, self.probabilistic, keras.ops)

@@ -1,14 +1,15 @@
 """DIAYN's policy, which acts on one of several skills."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import asdict
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, seeding
+from metarl_tf import checks
+from metarl_tf.actors.latent import SkillActor
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import ConditionedPolicy, check_inner
@@ -75,27 +76,3 @@ class SkillPolicy(ConditionedPolicy):
     def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         drawn = tf.one_hot(tf.argmax(noise, -1), self.skills_num)
         return state + (1 - tf.reduce_sum(state, -1, keepdims=True)) * drawn
-
-
-@dataclass(frozen=True)
-class SkillActor:
-    """Implements `metarl_tf.protocols.Actor` for a `SkillPolicy`."""
-
-    inner: Actor
-    state_size: int
-    noise_size: int
-
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.noise_stream(seed, self.noise_size)
-
-    def step(
-        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """Draw a skill where there is none, and act on it."""
-        size = self.state_size
-        skills = np.where(state.any(axis=1), state.argmax(axis=1), noise[:, -size:].argmax(axis=1))
-        state = (np.arange(size) == skills[:, None]).astype(np.float32)
-        inputs = np.concatenate([observations, state], 1)
-        actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
-        return actions, state, info | {'skill': skills}

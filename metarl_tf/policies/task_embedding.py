@@ -3,20 +3,18 @@
 Axes: B envs, M tasks, Z latent.
 """
 
-from collections.abc import Iterator
-from dataclasses import dataclass
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, seeding, spaces
+from metarl_tf import checks, spaces
+from metarl_tf.actors.heads import Parameters
+from metarl_tf.actors.latent import EmbeddingActor, with_drawn_latent
 from metarl_tf.embeddings import GaussianMLPEmbedding
-from metarl_tf.networks.heads import Parameters
 from metarl_tf.policies.conditioned import ConditionedPolicy, augment
 from metarl_tf.policies.gaussian import GaussianMLPPolicy
-from metarl_tf.protocols import Actor
 
 
 @keras.saving.register_keras_serializable('metarl_tf')
@@ -89,7 +87,7 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
             raise ValueError(f'A latent must be {self.latent_dim} finite numbers; got {latent!r}.')
         return np.concatenate([latent, 0 * latent])
 
-    def actor(self) -> 'EmbeddingActor':
+    def actor(self) -> EmbeddingActor:
         """Return the acting half, with a copy of the present built-in weights."""
         return EmbeddingActor(
             self.inner.actor(), np.concatenate(self.embeddings(), 1), self.noise_size
@@ -146,42 +144,4 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         return np.eye(self.num_tasks)[checks.count('The task', task, 0, self.num_tasks - 1)]
 
     def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return _drawn(state, noise, keras.ops)
-
-
-@dataclass(frozen=True)
-class EmbeddingActor:
-    """Implements `metarl_tf.protocols.TaskActor` for a `GaussianMLPTaskEmbeddingPolicy`."""
-
-    inner: Actor
-    task_states: np.ndarray
-    noise_size: int
-
-    @property
-    def state_size(self) -> int:
-        """H."""
-        return self.task_states.shape[1]
-
-    def state_for(self, task: int) -> np.ndarray:
-        """Return the state that an episode of a task starts from."""
-        return self.task_states[checks.count('The task', task, 0, len(self.task_states) - 1)]
-
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.noise_stream(seed, self.noise_size)
-
-    def step(
-        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """Draw a latent at an episode's first step, and act on it."""
-        size = self.state_size // 2
-        state = _drawn(state, noise[:, -size:], np)
-        inputs = np.concatenate([observations, state[:, :size]], 1)
-        actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
-        return actions, state, info | {'latent': state[:, :size]}
-
-
-def _drawn(state: Any, noise: Any, xp: Any) -> Any:
-    size = state.shape[1] // 2
-    deviations = state[:, size:]
-    return xp.concatenate([state[:, :size] + deviations * noise, 0 * deviations], 1)
+        return with_drawn_latent(state, noise, keras.ops)

@@ -1,12 +1,12 @@
 """Sampling on the embeddings of a multi-task env's tasks."""
 
 import dataclasses
-from collections.abc import Sequence
 
 import numpy as np
 
-from metarl_tf.sampler.slot import Job
-from metarl_tf.sampler.workers import DefaultWorker, Share
+from metarl_tf.batches import EpisodeBatch
+from metarl_tf.sampler.job import Job
+from metarl_tf.sampler.workers import DefaultWorker
 
 
 class TaskEmbeddingWorker(DefaultWorker):
@@ -16,19 +16,20 @@ class TaskEmbeddingWorker(DefaultWorker):
     `latent_mean` and `latent_log_std` of its task. The arguments are those of `DefaultWorker`.
     """
 
-    def collect(self, jobs: Sequence[Job]) -> Share:
-        """Do the jobs, which must be in slot order, with the agent's present weights."""
+    def prepare(self, jobs: list[Job]) -> list[Job]:
+        """Refuse a policy that has no embeddings."""
         if not hasattr(self.agent, 'embeddings'):
             raise TypeError(
                 f'TaskEmbeddingWorker needs a GaussianMLPTaskEmbeddingPolicy; got {self.agent!r}.'
             )
-        share = super().collect(jobs)
-        batch, (means, deviations) = share.batch, self.agent.embeddings()
+        return jobs
+
+    def finish(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Add each step's task, and the distribution of its latent."""
+        means, deviations = self.agent.embeddings()
         tasks = np.repeat(batch.episode_infos['task'], batch.lengths)
         codes = {'task_onehot': np.eye(len(means), dtype=np.float32)[tasks]}
         latents = {'latent_mean': means[tasks], 'latent_log_std': np.log(deviations)[tasks]}
-        return share._replace(
-            batch=dataclasses.replace(
-                batch, env_infos=batch.env_infos | codes, agent_infos=batch.agent_infos | latents
-            )
+        return dataclasses.replace(
+            batch, env_infos=batch.env_infos | codes, agent_infos=batch.agent_infos | latents
         )

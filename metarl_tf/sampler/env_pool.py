@@ -9,12 +9,15 @@ from typing import Any
 
 import gymnasium
 
+from metarl_tf import seeding
 from metarl_tf.envs.interference import interfering_wrapper
 from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
 from metarl_tf.envs.normalized import Normalize
 from metarl_tf.envs.rl2_env import has_rl2_inputs
 from metarl_tf.envs.wrapper import spec_of, suspend
+from metarl_tf.sampler.ambient import Ambient
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
+from metarl_tf.sampler.job import Job
 
 
 class LiveEnv:
@@ -64,21 +67,23 @@ class EnvPool:
     def __init__(self) -> None:
         self._entries: dict[EnvSource, list[_Entry]] = {}
         self.copy_error: Exception | None = None
+        self.ambient = Ambient()
 
-    def lease(self, updates: Sequence[EnvUpdate], in_turns: bool = False) -> list[LiveEnv]:
-        """Return distinct envs, set to the tasks, for as many of the leading updates as it can.
+    def lease(self, jobs: Sequence[Job], in_turns: bool = False) -> list[LiveEnv]:
+        """Return distinct envs, set to the tasks, for as many of the leading jobs as it can.
 
-        An env that cannot be copied, a robot say, serves one update at a time. With `in_turns`, it
+        An env that cannot be copied, a robot say, serves one job at a time. With `in_turns`, it
         also stops at the `max_live_copies` of an env that has that.
         """
-        for source in self._entries.keys() - {update.source for update in updates}:
+        for source in self._entries.keys() - {job.env.source for job in jobs}:
             self._release(source)
         taken: collections.Counter[EnvSource] = collections.Counter()
         cores: set[int] = set()
         leased = []
-        for update in updates:
+        for job in jobs:
+            update = job.env
             spare, index = self._entries.setdefault(update.source, []), taken[update.source]
-            entry = spare[index] if index < len(spare) else _Entry(update.source.build(), False)
+            entry = spare[index] if index < len(spare) else _Entry(_build(job), is_copy=False)
             if id(entry.env.unwrapped) in cores:
                 try:
                     entry = _Entry(copy_env(entry.env), is_copy=True)
@@ -88,11 +93,12 @@ class EnvPool:
             spare[index : index + 1] = [entry]
             taken[update.source] += 1
             cores.add(id(entry.env.unwrapped))
+            self.ambient.seed(job.seed, job.slot, job.trial)
             env = update.apply(entry.env)
             if entry.live is None or entry.live.env is not env:
                 entry.live = LiveEnv(env)
             leased.append(entry.live)
-            if in_turns and len(leased) >= getattr(env.unwrapped, 'max_live_copies', len(updates)):
+            if in_turns and len(leased) >= getattr(env.unwrapped, 'max_live_copies', len(jobs)):
                 break
         return leased
 
@@ -112,9 +118,14 @@ class EnvPool:
 def look_at(update: EnvUpdate) -> LiveEnv:
     """Return a task's env for its spec and wrappers. If it had to be built, it is closed again."""
     pool = EnvPool()
-    (live,) = pool.lease([update])
+    (live,) = pool.lease([Job(0, update, seed=0)])
     pool.close()
     return live
+
+
+def _build(job: Job) -> gymnasium.Env:
+    with seeding.seeded_globals(seeding.derive(job.seed, 'env', job.slot)):
+        return job.env.source.build()
 
 
 def copy_env(env: gymnasium.Env) -> gymnasium.Env:

@@ -70,7 +70,11 @@ class EnvUpdate:
     def apply(self, env: gymnasium.Env) -> gymnasium.Env:
         """Set an env of this source to the task, and wrap it."""
         if self.task is not None:
-            find_attribute(env, 'set_task')(self.task)
+            try:
+                find_attribute(env, 'set_task')(self.task)
+            except Exception as error:
+                error.add_note(f'set_task of {env} raised this on the task {self.task!r:.300}.')
+                raise
         return env if self.wrapper is None else self.wrapper(env, self.task)
 
 

@@ -11,7 +11,7 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.envs.transform import describe_transforms
 from metarl_tf.sampler.env_pool import copy_env
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate, as_updates
-from metarl_tf.sampler.local import LocalSampler
+from metarl_tf.sampler.sampler import LocalSampler, Sampler
 from metarl_tf.saving import get_state, set_state
 
 
@@ -25,7 +25,7 @@ class Evaluator:
     Args:
         policy: The policy.
         training: The sampler that trains it, whose episodes in flight must be left alone.
-        envs: What `LocalSampler` takes. By default, envs like those of `training`.
+        envs: What a sampler takes. By default, envs like those of `training`.
         n_episodes: Rounded up so that each env of a list, and each of its tasks, has as many.
         max_episode_length: A time limit.
         seed: Seeds the episodes.
@@ -34,7 +34,7 @@ class Evaluator:
     def __init__(
         self,
         policy: Any,
-        training: LocalSampler,
+        training: Sampler,
         envs: Any,
         *,
         n_episodes: int,
@@ -49,7 +49,9 @@ class Evaluator:
             sources[source] = (
                 source if own else EnvSource(functools.partial(_another, source, in_use))
             )
-        self._sampler = LocalSampler(
+        # An env of the user's own, which may record or show what it does, stays in this process.
+        stays = any(source is kept for source, kept in sources.items())
+        self._sampler = (LocalSampler if stays else training.sibling)(
             policy,
             [EnvUpdate(sources[u.source], u.task, u.wrapper) for u in updates],
             max_episode_length=max_episode_length,
@@ -72,7 +74,7 @@ class Evaluator:
             )
 
     def episodes(self, states: np.ndarray | None = None) -> EpisodeBatch:
-        """Run the policy as it is now. `states` is as for `LocalSampler.obtain_samples`."""
+        """Run the policy as it is now. `states` is as for `Sampler.obtain_samples`."""
         set_state(self._sampler, self._unused)
         return self._sampler.obtain_samples(states=states)
 

@@ -7,12 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, infos, metrics, spaces
+from metarl_tf import checks, infos, spaces
 from metarl_tf.batches import EpisodeBatch, StepType
+from metarl_tf.outcomes import step_successes
 from metarl_tf.protocols import Actor
 from metarl_tf.sampler.env_update import EnvUpdate
+from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.rollout import rollout
-from metarl_tf.sampler.slot import Job, Slot
+from metarl_tf.sampler.slot import Slot
 from metarl_tf.sampler.workers import MAX_LIVE_ENVS, DefaultWorker, Share
 
 
@@ -42,9 +44,8 @@ class FragmentWorker(DefaultWorker):
         self._slots = []
         super().shutdown()
 
-    def collect(self, jobs: Sequence[Job]) -> Share:
-        """Do the jobs, which must be in slot order, with the agent's present weights."""
-        actor, multiple = self.agent.actor(), self.timesteps_per_call
+    def _collect(self, jobs: Sequence[Job], actor: Actor) -> Share:
+        multiple = self.timesteps_per_call
         slots, self._slots = self._slots, []  # A rollout that fails leaves none to trust.
         if not self._carry_on(slots, jobs):
             slots = self._reopen(jobs, actor)
@@ -75,6 +76,7 @@ class FragmentWorker(DefaultWorker):
                 'n_envs=1, or pass a function that builds the env.'
             ) from self.pool.copy_error
         lost = [slot for slot in slots if slot.job.flight and not slot.replay(slot.job.flight)]
+        self.pool.ambient.check()
         if lost:
             warnings.warn(
                 f'The resume is inexact: {type(lost[0].live.env.unwrapped).__name__} did not '
@@ -105,7 +107,7 @@ def _with_history(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) ->
 def _flights(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) -> list[Any]:
     """Return, for each slot, all that is needed to replay and carry on its unfinished episode."""
     flights: list[Any] = []
-    starts, successes, last = batch.starts, metrics.step_successes(batch), -1
+    starts, successes, last = batch.starts, step_successes(batch), -1
     for slot, flight in zip(slots, earlier, strict=True):
         last += len(slot.log.lengths)
         if slot.elapsed is None:

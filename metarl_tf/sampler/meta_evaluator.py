@@ -1,5 +1,7 @@
 """Measuring how a trained agent adapts to tasks."""
 
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,10 +9,11 @@ from dowel import tabular
 
 from metarl_tf import checks, seeding
 from metarl_tf.envs.transform import describe_transforms
-from metarl_tf.metrics import log_multitask_performance, log_performance, outcomes
+from metarl_tf.metrics import log_multitask_performance, log_performance
+from metarl_tf.outcomes import outcomes
 from metarl_tf.sampler.env_update import EnvUpdate
-from metarl_tf.sampler.local import LocalSampler
 from metarl_tf.sampler.meta_test_result import MetaTestResult
+from metarl_tf.sampler.sampler import LocalSampler, Sampler, check_sampler_cls
 from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks, peek_task
 from metarl_tf.sampler.workers import RL2Worker
 from metarl_tf.saving import Saveable
@@ -33,6 +36,10 @@ class MetaEvaluator(Saveable):
         max_episode_length: A time limit. The env's or the algorithm's applies if it is smaller.
         prefix: What the logged columns start with.
         seed: By default, the run seed.
+        sampler_cls: Where the episodes run, which changes no result. By default they run where the
+            algorithm samples, in the same processes.
+        sampler_args: More arguments for it.
+        n_workers: Its number of processes.
     """
 
     def __init__(
@@ -46,6 +53,9 @@ class MetaEvaluator(Saveable):
         max_episode_length: int | None = None,
         prefix: str = 'MetaTest',
         seed: int | None = None,
+        sampler_cls: type[Sampler] | None = None,
+        sampler_args: Mapping[str, Any] | None = None,
+        n_workers: int | None = None,
     ) -> None:
         self.task_sampler = check_task_sampler('test_task_sampler', test_task_sampler)
         if n_test_tasks is None:
@@ -62,6 +72,15 @@ class MetaEvaluator(Saveable):
         self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self.record(seed=self.seed)
         self._test_seed = seeding.derive(self.seed, 'meta-test')
+        self._new_sampler: Any = None
+        if sampler_cls is not None:
+            arguments = checks.keywords(
+                'sampler_args', sampler_args, check_sampler_cls(sampler_cls)
+            )
+            arguments |= {} if n_workers is None else {'n_workers': n_workers}
+            self._new_sampler = functools.partial(sampler_cls, **arguments)
+        elif sampler_args or n_workers is not None:
+            raise ValueError('sampler_args and n_workers have no effect without sampler_cls.')
 
     def check(self, algo: Any) -> None:
         """Refuse test tasks that the algorithm's policy cannot be evaluated on."""
@@ -84,11 +103,14 @@ class MetaEvaluator(Saveable):
         finally:
             sampler.shutdown_worker()
         found, shape = outcomes(episodes), (self.n_test_tasks, -1)
+        explored, infos = sampler.worker.unit.episodes, episodes.agent_infos
+        first_tests = episodes.starts[episodes.episode_infos['episode'] == explored]
         result = MetaTestResult(
             tasks=[update.task for update in sampler.envs],
             returns=found.returns.reshape(shape),
             successes=None if found.successes is None else found.successes.reshape(shape),
-            n_exploration_eps=sampler.worker.unit.episodes,
+            n_exploration_eps=explored,
+            latents=infos['latent' if 'latent' in infos else 'state'][first_tests],
             episodes=episodes,
         )
 
@@ -101,11 +123,12 @@ class MetaEvaluator(Saveable):
                 log_multitask_performance(itr, tests, discount)
         return result
 
-    def _sampler(self, algo: Any, tasks: list[EnvUpdate]) -> LocalSampler:
+    def _sampler(self, algo: Any, tasks: list[EnvUpdate]) -> Sampler:
         if not hasattr(algo, 'policy'):
             raise TypeError(f'evaluate takes an algorithm, but got {algo!r}.')
         trial = getattr(algo, 'episodes_per_trial', 1)
-        sampler = LocalSampler(
+        training = getattr(algo, 'training_sampler', None)
+        sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
             algo.policy,
             tasks,
             max_episode_length=smallest_limit(

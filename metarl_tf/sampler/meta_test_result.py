@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
 
 from metarl_tf.batches import EpisodeBatch
 
@@ -24,14 +22,17 @@ class MetaTestResult:
         returns: [M, E + K], in raw rewards.
         successes: [M, E + K], or None if the env does not report success.
         n_exploration_eps: E.
-        episodes: All of them, task by task. `agent_infos['state']` is the actor's state.
+        latents: [M, H]: what exploring each task left in the actor: PEARL's latent, or its state.
+        episodes: From `MetaEvaluator`, all of them, task by task. `agent_infos['state']` is the
+            actor's state.
     """
 
     tasks: list[Any]
     returns: np.ndarray
     successes: np.ndarray | None
     n_exploration_eps: int
-    episodes: EpisodeBatch
+    latents: np.ndarray
+    episodes: EpisodeBatch | None = None
 
     @property
     def exploration_returns(self) -> np.ndarray:
@@ -53,13 +54,6 @@ class MetaTestResult:
         """[M, K], or None."""
         return None if self.successes is None else self.successes[:, self.n_exploration_eps :]
 
-    @property
-    def latents(self) -> np.ndarray:
-        """[M, H]: what exploring each task left in the actor: PEARL's latent, or else its state."""
-        first_tests = self.episodes.starts[self.n_exploration_eps :: self.returns.shape[1]]
-        infos = self.episodes.agent_infos
-        return infos['latent' if 'latent' in infos else 'state'][first_tests]
-
     def __repr__(self) -> str:
         lines = [f'Mean of {len(self.tasks)} tasks, with its standard error:']
         for i, (mean, error) in enumerate(zip(*self._mean_and_error(), strict=True)):
@@ -72,6 +66,9 @@ class MetaTestResult:
 
     def plot(self, path: str | os.PathLike[str]) -> None:
         """Save a plot of the return by episode. The file's suffix chooses its format."""
+        from matplotlib.figure import Figure  # Slow to import, and workers never need it.
+        from matplotlib.ticker import MaxNLocator
+
         mean, error = self._mean_and_error()
         numbers, explored = np.arange(1, len(mean) + 1), self.n_exploration_eps
         figure = Figure(figsize=(5.5, 3.6), dpi=150, layout='constrained')

@@ -1,13 +1,12 @@
 """Sampling on a belief about the task."""
 
 import dataclasses
-from collections.abc import Sequence
 from typing import Any
 
 from metarl_tf import spaces
-from metarl_tf.batches import TimeStep
-from metarl_tf.sampler.slot import Job
-from metarl_tf.sampler.workers import DefaultWorker, Share
+from metarl_tf.batches import EpisodeBatch, TimeStep
+from metarl_tf.sampler.job import Job
+from metarl_tf.sampler.workers import DefaultWorker
 
 
 class PEARLWorker(DefaultWorker):
@@ -30,19 +29,17 @@ class PEARLWorker(DefaultWorker):
             raise TypeError(f'PEARLWorker needs a ContextConditionedPolicy; got {agent_update!r}.')
         super().update_agent(agent_update)
 
-    def collect(self, jobs: Sequence[Job]) -> Share:
-        """Do the jobs, which must be in slot order, with the agent's present weights."""
+    def prepare(self, jobs: list[Job]) -> list[Job]:
+        """Give the policy's own belief to the jobs that have none."""
         own = self.agent.belief_state
-        share = super().collect(
-            [
-                dataclasses.replace(job, state=own[job.slot % len(own)])
-                if job.state is None
-                else job
-                for job in jobs
-            ]
-        )
+        return [
+            dataclasses.replace(job, state=own[job.slot % len(own)]) if job.state is None else job
+            for job in jobs
+        ]
+
+    def finish(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Add the steps to the policy's context, if that was asked for."""
         if self.accum_context:
-            batch = share.batch
             actions = spaces.clip(batch.env_spec.action_space, batch.actions)
             for i, following in enumerate(batch.next_observations):
                 step = TimeStep(
@@ -54,4 +51,4 @@ class PEARLWorker(DefaultWorker):
                     step_type=batch.step_types[i],
                 )
                 self.agent.update_context(step)
-        return share
+        return batch

@@ -12,6 +12,9 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.protocols import Actor
 from metarl_tf.sampler.slot import Slot
 
+_CHECKS = frozenset({4, 64, 1024})
+"""The steps after which to see if an env draws from the global generators, so as to waste few."""
+
 
 def rollout(actor: Actor, slots: Sequence[Slot]) -> EpisodeBatch:
     """Run started slots until none wants another action, and return the episodes in slot order."""
@@ -35,6 +38,8 @@ def rollout(actor: Actor, slots: Sequence[Slot]) -> EpisodeBatch:
         for slot, action, row in zip(active, bounded, next_state, strict=True):
             slot.state = row
             slot.step(action)
+        if len(ticks) in _CHECKS:
+            slots[0].ambient.check()
     return _assemble(slots, ticks)
 
 

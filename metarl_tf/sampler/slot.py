@@ -12,55 +12,9 @@ from metarl_tf import infos, seeding, spaces
 from metarl_tf.batches import StepType
 from metarl_tf.envs.multi_env import round_robin_strategy
 from metarl_tf.protocols import Actor, Transitions
+from metarl_tf.sampler.ambient import Ambient
 from metarl_tf.sampler.env_pool import LiveEnv
-from metarl_tf.sampler.env_update import EnvUpdate
-
-
-@dataclass(frozen=True)
-class Unit:
-    """What the rollout loop collects at a time.
-
-    Attributes:
-        episodes: The episodes of a trial, through which the actor's state is kept.
-        test_episodes: More episodes that end the trial. Each is free of noise, and starts from the
-            state that the others left.
-        deterministic: Leave out the noise in all episodes.
-        keep_memory: If false, every episode starts from a blank state.
-        fragments: Stop at the job's number of steps, even in mid-episode.
-        tasks_in_turn: Take the tasks of a `MultiEnvWrapper` in turn, whatever its strategy.
-    """
-
-    episodes: int = 1
-    test_episodes: int = 0
-    deterministic: bool = False
-    keep_memory: bool = True
-    fragments: bool = False
-    tasks_in_turn: bool = False
-
-
-@dataclass(frozen=True)
-class Job:
-    """One slot's work. All of its randomness is derived from (seed, slot, trial).
-
-    Attributes:
-        slot: The slot's number.
-        env: Its env.
-        seed: The run seed.
-        trial: The number of the trial to start, or of the one in flight.
-        steps: Trials are started until this many steps have been taken.
-        flight: The episode that the slot's last fragment left unfinished.
-        state: The actor's state at a trial's start, if it is not blank.
-        n_slots: How many slots there are, among which tasks that go in turn are dealt.
-    """
-
-    slot: int
-    env: EnvUpdate
-    seed: int
-    trial: int = 0
-    steps: int = 1
-    flight: dict[str, Any] | None = None
-    state: np.ndarray | None = None
-    n_slots: int = 1
+from metarl_tf.sampler.job import Job, Unit
 
 
 @dataclass
@@ -95,7 +49,10 @@ class Slot:
     state: np.ndarray
     noise: Iterator[np.ndarray]
 
-    def __init__(self, job: Job, live: LiveEnv, unit: Unit, limit: int, actor: Actor) -> None:
+    def __init__(
+        self, job: Job, live: LiveEnv, unit: Unit, limit: int, actor: Actor, ambient: Ambient
+    ) -> None:
+        self.ambient = ambient
         self.job, self.live, self.unit, self.limit, self.actor = job, live, unit, limit, actor
         self.trial = job.trial
         self.elapsed: int | None = None
@@ -116,7 +73,7 @@ class Slot:
         log.raw_observations.append(self.raw_observation)
         if self._observer is not None:
             self._actions.append(action.flatten())
-        observation, reward, terminated, truncated, info = self.live.env.step(action)
+        observation, reward, terminated, truncated, info = self._step_env(action)
         self.elapsed = elapsed = (self.elapsed or 0) + 1
         reward = float(reward)
         if not math.isfinite(reward):
@@ -143,8 +100,8 @@ class Slot:
         """
         self._start_trial()
         ended = False
-        for action in flight['actions'].copy():
-            observation, _, terminated, truncated, _ = self.live.env.step(action)
+        for self.elapsed, action in enumerate(flight['actions'].copy()):
+            observation, _, terminated, truncated, _ = self._step_env(action)
             self._observe(observation)
             if ended := terminated or truncated:
                 break
@@ -164,11 +121,24 @@ class Slot:
 
     def failure(self, what: str, error: type[Exception] = FloatingPointError) -> Exception:
         """Return an error that names the env, its task and the step."""
-        task = '' if self.job.env.task is None else f', on the task {self.job.env.task!r}'
-        return error(
-            f'{type(self.live.env.unwrapped).__name__} {what} at step {self.elapsed} of an episode '
-            f'(env slot {self.job.slot}, reset with seed {self._seeds[self._episode]}{task}).'
+        return error(self._describe(what, self.elapsed))
+
+    def _describe(self, what: str, step: int | None) -> str:
+        task = self._task if self.job.env.task is None else self.job.env.task
+        on_task = '' if task is None else f', on the task {task!r:.300}'
+        return (
+            f'{type(self.live.env.unwrapped).__name__} {what} at step {step} of an episode '
+            f'(env slot {self.job.slot}, reset with seed {self._seeds[self._episode]}{on_task}).'
         )
+
+    def _step_env(self, action: Any) -> tuple[Any, ...]:
+        if self.ambient.isolating:
+            self.ambient.seed(self._seeds[self._episode], (self.elapsed or 0) + 1)
+        try:
+            return self.live.env.step(action)
+        except Exception as error:
+            error.add_note(self._describe('raised this', (self.elapsed or 0) + 1))
+            raise
 
     def _start_trial(self) -> None:
         unit, job = self.unit, self.job
@@ -215,9 +185,14 @@ class Slot:
         options: dict[str, Any] = {'new_trial': True} if blank and live.has_rl2_inputs else {}
         if live.multi is not None:
             options['task'] = self._task
-        observation, _ = live.env.reset(
-            seed=self._seeds[episode], **({'options': options} if options else {})
-        )
+        self.ambient.seed(self._seeds[episode], 0)
+        try:
+            observation, _ = live.env.reset(
+                seed=self._seeds[episode], **({'options': options} if options else {})
+            )
+        except Exception as error:
+            error.add_note(self._describe('raised this', 0))
+            raise
         if live.multi is not None and live.multi.active_task_index != self._task:
             raise ValueError(f'A wrapper of {live.env} must pass the options of reset on.')
         self._observe(observation)

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import checks, seeding
-from metarl_tf.envs.wrapper import find_attribute
+from metarl_tf.envs.wrapper import find_attribute, sample_tasks
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate, as_updates
 
 
@@ -99,18 +99,7 @@ class SetTaskSampler(TaskSampler):
 
     def draw(self, n_tasks: int, seed: int, with_replacement: bool = False) -> list[EnvUpdate]:
         """Return what the env draws with all its generators seeded; with replacement, singly."""
-        sample_tasks = find_attribute(self._family(), 'sample_tasks')
-        core = self._family().unwrapped
-        generator = core._np_random
-        core._np_random = seeding.generator(seed, 'tasks')
-        try:
-            with seeding.seeded_globals(seed):
-                sizes = [1] * n_tasks if with_replacement else [n_tasks]
-                tasks = [task for size in sizes for task in sample_tasks(size)]
-        finally:
-            core._np_random = generator
-        if len(tasks) != n_tasks:
-            raise ValueError(f'sample_tasks({n_tasks}) of {core} returned {len(tasks)} tasks.')
+        tasks = sample_tasks(self._family(), n_tasks, seed, singly=with_replacement)
         return [EnvUpdate(self.source, task, self.wrapper) for task in tasks]
 
     def fixed(self, tasks: Sequence[Any]) -> 'FixedTaskSampler':
@@ -176,7 +165,7 @@ def check_task_sampler(name: str, sampler: Any) -> Any:
 
 def draw_tasks(sampler: Any, n_tasks: int, seed: int) -> list[EnvUpdate]:
     """Return the tasks that a seed stands for, from one of our samplers or any with `sample(n)`."""
-    if _is_stateless(sampler):
+    if is_stateless(sampler):
         return as_updates(sampler.draw(n_tasks, seed))
     with seeding.seeded_globals(seed):
         return as_updates(list(sampler.sample(n_tasks)))
@@ -184,11 +173,12 @@ def draw_tasks(sampler: Any, n_tasks: int, seed: int) -> list[EnvUpdate]:
 
 def peek_task(sampler: Any) -> EnvUpdate:
     """Return any one task, to look at, without moving on a sampler that keeps count."""
-    if not _is_stateless(sampler):
+    if not is_stateless(sampler):
         with contextlib.suppress(TypeError):  # It holds something that cannot be copied.
             sampler = copy.deepcopy(sampler)
     return draw_tasks(sampler, 1, seed=0)[0]
 
 
-def _is_stateless(sampler: Any) -> bool:
+def is_stateless(sampler: Any) -> bool:
+    """Return whether what a task sampler draws depends on a seed alone."""
     return isinstance(sampler, TaskSampler) and type(sampler).sample is TaskSampler.sample

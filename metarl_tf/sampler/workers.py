@@ -1,17 +1,23 @@
 """Workers: each runs the one rollout loop over a share of the slots, with its own unit of work."""
 
+import contextlib
 import dataclasses
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import threadpoolctl
+
 from metarl_tf import checks, seeding
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.protocols import Actor
+from metarl_tf.sampler.ambient import GlobalsUsedError
 from metarl_tf.sampler.env_pool import EnvPool, LiveEnv
 from metarl_tf.sampler.env_update import EnvUpdate, as_updates
+from metarl_tf.sampler.job import Job, Unit
 from metarl_tf.sampler.rollout import rollout
-from metarl_tf.sampler.slot import Job, Slot, Unit
+from metarl_tf.sampler.slot import Slot
 from metarl_tf.specs import check_same_spaces, smallest_limit
 
 MAX_LIVE_ENVS = 256
@@ -25,12 +31,26 @@ class Share(NamedTuple):
     trials: list[int]
     flights: list[dict[str, Any] | None]
 
+    @classmethod
+    def join(cls, shares: Sequence['Share']) -> 'Share':
+        """Return shares of successive slots as one."""
+        batches, trials, flights = zip(*shares, strict=True)
+        batch = EpisodeBatch.concatenate(*batches)
+        limit = max(each.env_spec.max_episode_length for each in batches)
+        if limit != batch.env_spec.max_episode_length:
+            spec = dataclasses.replace(batch.env_spec, max_episode_length=limit)
+            batch = dataclasses.replace(batch, env_spec=spec)
+        return cls(batch, [*itertools.chain(*trials)], [*itertools.chain(*flights)])
+
 
 class DefaultWorker:
     """Collects whole episodes, each from a blank state.
 
     A sampler builds its own workers. To drive one by hand, call `update_agent`, `update_env`, and
     then `rollout`.
+
+    Under a parallel sampler `prepare` and `finish` run beside the policy. `collect` runs in other
+    processes, where `agent` has only its `actor()`, `env_spec` and `statistics`.
 
     Args:
         seed: By default, the run seed.
@@ -77,28 +97,33 @@ class DefaultWorker:
         """Collect one unit: an episode, a trial or a fragment."""
         if self.agent is None or not self._jobs:
             raise RuntimeError('Call update_agent and update_env before rollout.')
-        batch, trials, flights = self.collect(self._jobs)
+        batch, trials, flights = self.collect(self.prepare(self._jobs))
         self._jobs = [
             dataclasses.replace(job, trial=trial, flight=flight)
             for job, trial, flight in zip(self._jobs, trials, flights, strict=True)
         ]
-        return batch
+        return self.finish(batch)
 
     def shutdown(self) -> None:
         """Close the envs that the worker built."""
         self.pool.close()
 
+    def prepare(self, jobs: list[Job]) -> list[Job]:
+        """Return a batch's jobs as they are to be done."""
+        return jobs
+
     def collect(self, jobs: Sequence[Job]) -> Share:
         """Do the jobs, which must be in slot order, with the agent's present weights."""
-        actor, batches = self.agent.actor(), []
-        trials: list[int] = []
-        while waiting := jobs[len(trials) : len(trials) + MAX_LIVE_ENVS]:
-            slots = self._open_slots(waiting, actor)
-            for slot in slots:
-                slot.start(slot.job)
-            batches.append(rollout(actor, slots))
-            trials += [slot.trial for slot in slots]
-        return Share(EpisodeBatch.concatenate(*batches), trials, [None] * len(jobs))
+        actor = self.agent.actor()
+        # A wide layer's sums come in another order on several threads than in a worker's process.
+        with _blas().limit(limits=1):
+            while True:
+                with contextlib.suppress(GlobalsUsedError), self.pool.ambient.watched():
+                    return self._collect(jobs, actor)
+
+    def finish(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Return the episodes of all the jobs as the algorithm is to get them."""
+        return batch
 
     def admit(self, live: LiveEnv) -> int:
         """Refuse an env that the agent cannot be sampled on, and return its time limit."""
@@ -116,15 +141,30 @@ class DefaultWorker:
             transform.share(self.agent.statistics)
         return min(filter(None, limits))
 
+    def _collect(self, jobs: Sequence[Job], actor: Actor) -> Share:
+        shares, done = [], 0
+        while waiting := jobs[done : done + MAX_LIVE_ENVS]:
+            slots = self._open_slots(waiting, actor)
+            for slot in slots:
+                slot.start(slot.job)
+            batch, done = rollout(actor, slots), done + len(slots)
+            shares.append(Share(batch, [slot.trial for slot in slots], [None] * len(slots)))
+        return Share.join(shares)
+
     def _open_slots(self, jobs: Sequence[Job], actor: Actor) -> list[Slot]:
-        envs = self.pool.lease([job.env for job in jobs], in_turns=not self.unit.fragments)
+        envs = self.pool.lease(jobs, in_turns=not self.unit.fragments)
         return [
-            Slot(job, live, self.unit, self.admit(live), actor)
+            Slot(job, live, self.unit, self.admit(live), actor, self.pool.ambient)
             for job, live in zip(jobs, envs, strict=False)
         ]
 
     def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
         return [Job(self._number, env, self._seed, trial)]
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api='blas')
 
 
 def _check_tasks(policy: Any, live: LiveEnv) -> None:

@@ -3,10 +3,10 @@
 import copy
 import functools
 import inspect
+import sys
 from collections.abc import Callable
 from typing import Any, ClassVar
 
-import keras
 import numpy as np
 
 from metarl_tf.saving.names import is_ours
@@ -138,17 +138,22 @@ def trainable_variables(*targets: Any) -> list[Any]:
     return list(found.values())
 
 
+def _is_keras(target: Any, kind: str) -> bool:
+    """Check a type without importing Keras, which workers that only act never need."""
+    return 'keras' in sys.modules and isinstance(target, getattr(sys.modules['keras'], kind))
+
+
 def _is_variable(target: Any) -> bool:
-    return isinstance(target, keras.Variable) or hasattr(target, 'read_value')
+    return _is_keras(target, 'Variable') or hasattr(target, 'read_value')
 
 
 def _parts(target: Any) -> dict[str, Any] | None:
     """Return the named parts of something that is restored in place; None for plain data."""
     if hasattr(target, 'saved') and not isinstance(target, type):
         return {name: getattr(target, name) for name in target.saved}
-    if isinstance(target, keras.Layer):
+    if _is_keras(target, 'Layer'):
         target = target.weights
-    elif isinstance(target, keras.optimizers.Optimizer):
+    elif _is_keras(target, 'Optimizer'):
         target = target.variables
     elif not (isinstance(target, list | tuple) and target and all(map(_is_live, target))):
         return None

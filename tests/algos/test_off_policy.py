@@ -16,7 +16,7 @@ from metarl_tf.algos import PPO, SAC, TD3, replay
 from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import SnapshotConfig, SnapshotError
 from metarl_tf.exploration_policies import AddGaussianNoise
-from metarl_tf.metrics import outcomes
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import ContinuousMLPPolicy, TanhGaussianMLPPolicy, UniformRandomPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer, ring

@@ -8,8 +8,8 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from metarl_tf import EnvSpec, set_seed
+from metarl_tf.actors.layers import NUMPY_ACTIVATIONS
 from metarl_tf.envs import RL2Env
-from metarl_tf.networks.activations import NUMPY_ACTIVATIONS
 from metarl_tf.policies import (
     CategoricalGRUPolicy,
     CategoricalMLPPolicy,

@@ -1,8 +1,9 @@
-"""Sampling in the training process."""
+"""What all samplers share, and the one that runs in the training process."""
 
 import dataclasses
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,16 +12,17 @@ from metarl_tf import checks, seeding
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.sampler.env_pool import LiveEnv
 from metarl_tf.sampler.env_update import as_updates
-from metarl_tf.sampler.slot import Job
-from metarl_tf.sampler.workers import DefaultWorker
+from metarl_tf.sampler.job import Job
+from metarl_tf.sampler.workers import DefaultWorker, Share
 from metarl_tf.saving import Saveable
 from metarl_tf.specs import EnvSpec, smallest_limit
 
 MOST_DEFAULT_ENVS = 32
+MAX_WORKERS = 4096
 
 
-class LocalSampler(Saveable):
-    """Runs the rollout loop in this process, over all of the env slots at once.
+class Sampler(Saveable):
+    """Fixes the env slots and their jobs. A subclass only chooses where the rollout loop runs.
 
     Args:
         agents: The policy. None stands for that of the algorithm which is given this sampler.
@@ -30,7 +32,7 @@ class LocalSampler(Saveable):
         seed: By default, the run seed.
         n_envs: The number of slots. By default, one for each env of a list, or else about as
             many as the first batch has full episodes, up to 32.
-        n_workers: Never changes the results. Here all workers' shares run as one.
+        n_workers: How many processes a parallel sampler uses. It never changes the results.
         worker_class: By default the algorithm's, or else `DefaultWorker`.
         worker_args: More arguments for the worker.
 
@@ -49,13 +51,13 @@ class LocalSampler(Saveable):
         max_episode_length: int | None = None,
         seed: int | None = None,
         n_envs: int | None = None,
-        n_workers: int = 1,
+        n_workers: int | None = None,
         worker_class: type[DefaultWorker] | None = None,
         worker_args: Mapping[str, Any] | None = None,
     ) -> None:
         if not (agents is None or hasattr(agents, 'actor')):
             raise TypeError(f'agents must be one policy, but got {agents!r}.')
-        checks.count('n_workers', n_workers)
+        self.n_workers = checks.optional_count('n_workers', n_workers, MAX_WORKERS)
         self.envs, self.updates = envs, as_updates(envs)
         self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
         self.record(seed=self.seed)
@@ -97,7 +99,7 @@ class LocalSampler(Saveable):
     def probe(self) -> LiveEnv:
         """Return the first env, so that its wrappers can be looked at."""
         if self._probed is None:
-            (self._probed,) = self.worker.pool.lease(self.updates[:1])
+            (self._probed,) = self.worker.pool.lease([Job(0, self.updates[0], self.seed)])
         return self._probed
 
     @property
@@ -134,10 +136,9 @@ class LocalSampler(Saveable):
             self.envs, self.updates = env_update, as_updates(env_update)
             self.trials[list(self.flights)] += 1
             self.flights = {}
-        jobs = self._jobs(num_samples, states)
-        # For envs that draw from the global generators.
-        with seeding.seeded_globals(seeding.derive(self.seed, 'rollout', self.total_env_steps)):
-            batch, trials, flights = self.worker.collect(jobs)
+        jobs = self.worker.prepare(self._jobs(num_samples, states))
+        batch, trials, flights = self._collect(jobs)
+        batch = self.worker.finish(batch)
         self.trials[: len(jobs)] = trials
         self.flights = {slot: flight for slot, flight in enumerate(flights) if flight}
         self.total_env_steps += len(batch.rewards)
@@ -145,16 +146,26 @@ class LocalSampler(Saveable):
             self._update_statistics(batch)
         return batch
 
+    def sibling(self, agents: Any, envs: Any, **kwargs: Any) -> 'Sampler':
+        """Return another sampler, with slots and counters of its own, that runs where this does."""
+        return LocalSampler(agents, envs, **kwargs)
+
     def shutdown_worker(self) -> None:
         """Close the envs that the sampler built. It builds them again if it is used again."""
         self.worker.shutdown()
         self._probed = None
 
+    def _collect(self, jobs: Sequence[Job]) -> Share:
+        raise NotImplementedError
+
     def _hire(self, agent: Any, worker_class: Any, worker_args: Any, limit: int | None) -> None:
         if not (isinstance(worker_class, type) and issubclass(worker_class, DefaultWorker)):
             raise TypeError(f'worker_class must be a worker class, but got {worker_class!r}.')
         arguments = checks.keywords('worker_args', worker_args, worker_class)
-        self.worker = worker_class(seed=self.seed, max_episode_length=limit, **arguments)
+        self._new_worker = functools.partial(
+            worker_class, seed=self.seed, max_episode_length=limit, **arguments
+        )
+        self.worker = self._new_worker()
         self.worker.update_agent(agent)
         self.n_envs = _agreed('n_envs', getattr(self.worker, 'n_envs', None), self.n_envs)
 
@@ -198,6 +209,26 @@ class LocalSampler(Saveable):
             statistics['observation'].update(space.flatten_n(batch.raw_observations))
         if live.normalizes_reward:
             statistics['reward'].update(batch.raw_rewards)
+
+
+class LocalSampler(Sampler):
+    """Runs the rollout loop in this process, over all of the slots at once.
+
+    The arguments are those of `Sampler`.
+    """
+
+    def _collect(self, jobs: Sequence[Job]) -> Share:
+        return self.worker.collect(jobs)
+
+
+def check_sampler_cls(sampler_cls: Any) -> type[Sampler]:
+    """Return `sampler_cls` if it is a sampler's class."""
+    if not (isinstance(sampler_cls, type) and issubclass(sampler_cls, Sampler)):
+        raise TypeError(
+            'sampler_cls must be a class, such as LocalSampler, MultiprocessingSampler or '
+            f'RaySampler, but got {sampler_cls!r}.'
+        )
+    return sampler_cls
 
 
 def _default_slots(steps: int, longest: int, fragments: bool) -> int:

@@ -1,0 +1,111 @@
+"""The twins of the built-in layers. No row of a result depends on the batch that it is in."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy.special
+
+NORM_EPSILON = 1e-5
+
+
+BodyStep = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""Maps [B, O] observations and [B, H] state to [B, F] features and the next state."""
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 0.5 * np.tanh(0.5 * x) + 0.5
+
+
+def _elu(x: np.ndarray, alpha: float = 1.0) -> np.ndarray:
+    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
+
+
+NUMPY_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+    'elu': _elu,
+    'gelu': lambda x: x * scipy.special.ndtr(x),
+    'leaky_relu': lambda x: np.maximum(x, 0.2 * x),
+    'linear': lambda x: x,
+    'relu': lambda x: np.maximum(x, 0),
+    'selu': lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
+    'sigmoid': _sigmoid,
+    'silu': lambda x: x * _sigmoid(x),
+    'softplus': lambda x: np.logaddexp(x, 0),
+    'softsign': lambda x: x / (1 + np.abs(x)),
+    'tanh': np.tanh,
+}
+
+
+def row_product(rows: np.ndarray, kernel: np.ndarray) -> np.ndarray:
+    """Return `rows @ kernel`, computed so that no row depends on the batch that it is in."""
+    return (rows[:, None, :] @ kernel)[:, 0]
+
+
+@dataclass(frozen=True)
+class NumpyMLP:
+    """The twin of `MLP`, for [B, input_size] inputs."""
+
+    activation: str
+    kernels: list[np.ndarray]
+    biases: list[np.ndarray]
+    gains: list[np.ndarray]
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """Apply the layers."""
+        for i, kernel in enumerate(self.kernels):
+            x = row_product(x, kernel)
+            if self.gains:
+                x = x - x.mean(axis=1, keepdims=True)
+                x = x / np.sqrt((x * x).mean(axis=1, keepdims=True) + NORM_EPSILON) * self.gains[i]
+            x = NUMPY_ACTIVATIONS[self.activation](x + self.biases[i])
+        return x
+
+
+@dataclass(frozen=True)
+class NumpyEncoder:
+    """The twin of `MLPEncoder`, for [B, input_dim] inputs."""
+
+    hidden: NumpyMLP
+    output_layer: NumpyMLP
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        """Apply the layers."""
+        return self.output_layer(self.hidden(inputs))
+
+
+@dataclass(frozen=True)
+class NumpyGRU:
+    """The twin of `GRU`, for one step."""
+
+    kernel: np.ndarray
+    recurrent_kernel: np.ndarray
+    bias: np.ndarray
+    recurrent_bias: np.ndarray
+
+    def __call__(self, inputs: np.ndarray, state: np.ndarray) -> np.ndarray:
+        """Return the next state, which is also the output."""
+        units = state.shape[1]
+        x = row_product(inputs, self.kernel) + self.bias
+        h = row_product(state, self.recurrent_kernel) + self.recurrent_bias
+        gates = 0.5 * np.tanh(0.5 * (x[:, : 2 * units] + h[:, : 2 * units])) + 0.5
+        candidate = np.tanh(x[:, 2 * units :] + gates[:, units:] * h[:, 2 * units :])
+        return candidate + gates[:, :units] * (state - candidate)
+
+
+@dataclass(frozen=True)
+class NumpyBody:
+    """The twin of a `Body` of built-in parts."""
+
+    encoder: NumpyMLP
+    memory: NumpyGRU | None
+    skip: bool
+
+    def __call__(
+        self, observations: np.ndarray, state: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the features and the next state."""
+        encoded = self.encoder(observations)
+        if self.memory is None:
+            return encoded, state
+        state = self.memory(encoded, state)
+        return np.concatenate([state, encoded], 1) if self.skip else state, state

@@ -1,0 +1,168 @@
+"""The report's figures. Build and save them under `STYLE`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+
+from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
+from metarl_tf.analysis.progress import SECONDS, STEPS
+from metarl_tf.analysis.runs import RunRecord
+from metarl_tf.analysis.tasks import Latents
+
+STYLE: Any = {
+    'text.parse_math': False,  # Names stay text, dollar signs and all.
+    'text.usetex': False,
+    'pdf.fonttype': 42,  # Journals refuse Type 3 fonts.
+    'font.size': 9,
+    'axes.spines.top': False,
+    'axes.spines.right': False,
+    'axes.grid': True,
+    'grid.alpha': 0.25,
+    'legend.frameon': False,
+    'figure.constrained_layout.use': True,
+}
+MOST_COLOURS, MOST_TASKS, MOST_LATENT_GROUPS = 10, 60, 6
+GREY = '0.75'
+
+Groups = Mapping[str, Sequence[RunRecord]]
+Colours = Mapping[str, str]
+"""Those of the groups that are named in legends. The others are grey."""
+
+
+def learning_curves(groups: Groups, colours: Colours, metric: str) -> Figure | None:
+    """Draw a metric against env steps and against time, where the runs have those."""
+    runs = [run for members in groups.values() for run in members]
+    labels = {STEPS: 'Env steps', SECONDS: 'Seconds of training'}
+    has = {x: any(curve_of(run.progress, x, metric) for run in runs) for x in (*labels, 'Epoch')}
+    shown = [x for x in labels if has[x]] or ['Epoch'] * has['Epoch']
+    if not shown:
+        return None
+    figure = Figure((4.6 * len(shown), 3.7))
+    drawn: dict[str, int] = {}
+    for axes, x in zip(
+        figure.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True
+    ):
+        for name, members in groups.items():
+            curves = [found for run in members if (found := curve_of(run.progress, x, metric))]
+            if curves:
+                drawn.setdefault(name, len(curves))
+                _draw_curves(axes, curves, colours.get(name, GREY))
+        axes.set_xlabel(labels.get(x, x))
+        axes.xaxis.set_major_formatter(EngFormatter(sep=''))
+        ends = [line.get_xdata()[-1] for line in axes.lines if line.get_xdata().size]
+        if min(ends) > 0 and max(ends) > 8 * min(ends) and len(drawn) > 1:
+            axes.set_xscale('log')  # Or the shorter runs could not be seen.
+            axes.xaxis.set_major_formatter(EngFormatter(sep=''))
+    figure.axes[0].set_ylabel(_short(metric))
+    _legend(figure, drawn, colours)
+    return figure
+
+
+def adaptation(groups: Groups, colours: Colours) -> Figure | None:
+    """Draw the return of each episode on a test task. An agent that does not explore is a level."""
+    tested = {name: [run.tests for run in runs if run.tests] for name, runs in groups.items()}
+    tested = {name: tests for name, tests in tested.items() if tests}
+    if not tested:
+        return None
+    figure = Figure((6.4, 3.9))
+    axes = figure.subplots()
+    longest = max(each['returns'].shape[1] for tests in tested.values() for each in tests)
+    for name, tests in tested.items():
+        length = min(each['returns'].shape[1] for each in tests)
+        by_seed = np.array([each['returns'][:, :length].mean(axis=0) for each in tests])
+        colour, explores = colours.get(name, GREY), tests[0]['exploration_returns'].shape[1]
+        if explores:
+            x, (mean, low, high) = np.arange(1, length + 1), mean_and_interval(by_seed)
+            axes.plot(x, mean, 'o-', color=colour, markerfacecolor='white')
+            axes.plot(x[explores:], mean[explores:], 'o', color=colour)
+            axes.vlines(x, low, high, color=colour)
+        else:
+            mean, low, high = mean_and_interval(by_seed.mean(axis=1))
+            axes.axhline(float(mean), color=colour, linestyle='--')
+            axes.fill_between(
+                [0.5, longest + 0.5], low, high, color=colour, alpha=0.15, linewidth=0
+            )
+    axes.set(xlabel='Episode on the task', ylabel='Return', xlim=(0.5, longest + 0.5))
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    _legend(figure, {name: len(tests) for name, tests in tested.items()}, colours)
+    return figure
+
+
+def successes(rates: pd.DataFrame, colours: Colours) -> Figure:
+    """Draw a table of success rates, with a row for each task and a column for each group."""
+    rates = rates.iloc[:MOST_TASKS]
+    figure = Figure((7, 1.5 + 0.19 * len(rates)))
+    axes = figure.subplots()
+    for name, shift in zip(rates, np.linspace(-0.3, 0.3, rates.shape[1] + 2)[1:-1], strict=True):
+        rows = np.arange(len(rates)) + shift
+        axes.plot(rates[name], rows, 'o', color=colours.get(name, GREY), markersize=5)
+    axes.set_yticks(range(len(rates)), [_short(task) for task in rates.index])
+    axes.set(xlabel='Success rate', xlim=(-0.03, 1.03), ylim=(len(rates) - 0.5, -0.5))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, dict.fromkeys(rates, 0), colours)
+    return figure
+
+
+def latents(by_run: Mapping[str, Latents]) -> Figure:
+    """Draw each run's latents in a row, coloured in turn by up to three numbers of the task."""
+    width = max(min(max(each.values.shape[1] for each in by_run.values()), 3), 1)
+    figure = Figure((3.9 * width, 3 * len(by_run)))
+    rows = figure.subplots(len(by_run), width, squeeze=False)
+    for row, (name, (points, values)) in zip(rows, by_run.items(), strict=True):
+        plane, labels = _plane(points)
+        keys = list(values)[:width] or [None]
+        for axes, key in zip(row, keys, strict=False):
+            dots = axes.scatter(*plane.T, c=None if key is None else values[key], s=18)
+            axes.set(title=_short(name), xlabel=labels[0], ylabel=labels[1])
+            if key is not None:
+                figure.colorbar(dots, label=_short(key))
+        for axes in row[len(keys) :]:
+            axes.remove()
+    return figure
+
+
+def _plane(points: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Return [M, 2] points: as they are if they fit, or else their first principal components."""
+    if points.shape[1] <= 2:
+        return np.pad(points, [(0, 0), (0, 2 - points.shape[1])]), ['Latent 1', 'Latent 2']
+    left, sizes, _ = np.linalg.svd(points - points.mean(axis=0), full_matrices=False)
+    plane = np.pad(left * sizes, [(0, 0), (0, 1)])[:, :2]
+    shares = np.pad(sizes**2 / (np.sum(sizes**2) or 1), (0, 1))
+    return plane, [f'Component {i + 1} ({shares[i]:.0%} of variance)' for i in range(2)]
+
+
+def _draw_curves(axes: Axes, curves: Sequence[Any], colour: str) -> None:
+    order = 1 if colour == GREY else 2
+    for curve in curves if len(curves) > 1 else ():
+        marker = '.' * (len(curve.x) == 1)
+        axes.plot(*curve, color=colour, marker=marker, linewidth=0.6, alpha=0.35, zorder=order)
+    x, mean, low, high = band_of(curves)
+    axes.plot(x, mean, color=colour, marker='o' * (len(x) == 1), linewidth=1.5, zorder=order + 0.5)
+    axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=order)
+
+
+def _legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:
+    entries = {
+        name: (colours[name], _short(name) + (f' ({count} runs)' if count > 1 else ''))
+        for name, count in seeds.items()
+        if name in colours
+    }
+    pairs = [*entries.values()]
+    if others := len(seeds) - len(pairs):
+        pairs.append((GREY, f'{others} other groups'))
+    lines = [Line2D([], [], color=colour, linewidth=2.5) for colour, _ in pairs]
+    columns = int(figure.get_figwidth() / (0.6 + 0.07 * max(len(label) for _, label in pairs)))
+    columns = max(min(columns, len(pairs)), 1)
+    figure.set_figheight(figure.get_figheight() + 0.2 * ((len(pairs) - 1) // columns))
+    figure.legend(lines, [label for _, label in pairs], loc='outside upper center', ncols=columns)
+
+
+def _short(text: str, most: int = 48) -> str:
+    text = ' '.join(str(text).split())
+    return text if len(text) <= most else f'{text[: most // 2 - 1]}…{text[1 - most // 2 :]}'

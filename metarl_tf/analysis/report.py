@@ -1,0 +1,224 @@
+"""A comparison of runs: one page, with its figures and tables as files beside it."""
+
+import os
+import re
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from metarl_tf import checks
+from metarl_tf.analysis import figures
+from metarl_tf.analysis.curves import CONFIDENCE, MOST_POINTS, mean_and_interval
+from metarl_tf.analysis.page import Page
+from metarl_tf.analysis.progress import RETURN, SECONDS, STEPS
+from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
+from metarl_tf.analysis.tasks import last_value, latents_of, success_by_task
+from metarl_tf.tables import write_csv
+
+PAGE = 'index.html'
+METRICS = {
+    RETURN: 'Return in training',
+    'Evaluation/SuccessRate': 'Success in training',
+    'MetaTest/AverageReturn': 'Return on test tasks, after adapting',
+    'MetaTest/SuccessRate': 'Success on test tasks, after adapting',
+}
+_INTERVAL = f'{CONFIDENCE:.0%} bootstrap interval'
+_DPI = 170
+
+
+def write_report(
+    runs: Paths, out: str | os.PathLike[str] = 'report', *, metrics: Sequence[str] | None = None
+) -> Path:
+    """Write `index.html`, its figures as PDF and PNG, and its tables as CSV. Return the first.
+
+    Args:
+        runs: What `load_runs` takes.
+        out: The folder to write to. A path that ends in `.html` names the page too.
+        metrics: The columns to draw learning curves of. By default, returns and success rates.
+    """
+    records, out = read_runs(runs), Path(out).expanduser()
+    columns = list(dict.fromkeys(name for run in records for name in run.progress))
+    if not columns:
+        raise ValueError('No run has finished an epoch yet, so there is nothing to report.')
+    for metric in metrics or ():
+        checks.choice('Each metric', metric, columns)
+    path = out if out.suffix == '.html' else out / PAGE
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'Glyph')  # The page's tables show any name in full.
+        page = _Report(records, path.parent, metrics or [m for m in METRICS if m in columns]).page
+    path.write_text(str(page), 'utf-8', errors='replace')
+    return path
+
+
+class _Report:
+    def __init__(self, runs: list[RunRecord], folder: Path, metrics: Sequence[str]) -> None:
+        self._runs, self._groups, self._folder = runs, groups_of(runs), folder
+        self._stems: set[str] = set()
+        self.page = Page(f'Report on {len(runs):,} run{"s" * (len(runs) > 1)}')
+        table = pd.DataFrame([_row(run, metrics) for run in runs]).dropna(axis=1, how='all')
+        scores = table.groupby('Group', sort=False)[[m for m in metrics[:1] if m in table]].mean()
+        best = scores.sum(axis=1, min_count=1).sort_values(ascending=False, kind='stable').index
+        named = [name for name in self._groups if name in best[: figures.MOST_COLOURS]]
+        self._colours = {name: f'C{i}' for i, name in enumerate(named)}
+
+        self._summary(table, metrics)
+        for metric in metrics:
+            self._curves(metric)
+        self._adaptation()
+        self._successes()
+        self._latents()
+        self._settings()
+        self.page.section('Runs', 'Each figure is the last that the run has logged.')
+        self._table(table, 'runs')
+
+    def _summary(self, table: pd.DataFrame, metrics: Sequence[str]) -> None:
+        rows = []
+        for name, members in table.groupby('Group', sort=False):
+            row = {'Group': name, 'Runs': len(members)}
+            for column in table.columns.intersection(['Env steps', 'Seconds']):
+                ends = members[column].dropna().agg(['min', 'max']).dropna()
+                row[column] = ' to '.join(dict.fromkeys(f'{end:,.0f}' for end in ends)) or np.nan
+            for column in table.columns.intersection([*metrics, 'Last test']):
+                row[column] = _with_interval(members[column].dropna().to_numpy(), len(members))
+            rows.append(row)
+        self.page.section(
+            'Summary',
+            'A group is the runs that differ only by their seed. Figures are the mean of their '
+            f'last values, with its {_INTERVAL}, which with few runs is too narrow. "Last test" is '
+            'the return of the latest evaluation on test tasks, with no noise.',
+        )
+        self._table(pd.DataFrame(rows), 'summary')
+        notes = [note for members in self._groups.values() for note in _notes(members, metrics)]
+        self.page.items(notes[:50] + [f'And {len(notes) - 50:,} more.'] * (len(notes) > 50))
+
+    def _curves(self, metric: str) -> None:
+        self._figure(
+            figures.learning_curves(self._groups, self._colours, metric),
+            re.sub(r'\W+', '_', metric, flags=re.ASCII).strip('_').lower()[:80] or 'metric',
+            METRICS.get(metric, metric),
+            f'Thin lines are single runs. The mean and its {_INTERVAL} cover only the stretch that '
+            f'every run of the group has reached. Past {MOST_POINTS} epochs, a point is the mean '
+            'of several.',
+        )
+
+    def _adaptation(self) -> None:
+        self._figure(
+            figures.adaptation(self._groups, self._colours),
+            'adaptation',
+            'Return by episode on test tasks',
+            "From each run's latest evaluation. Hollow points explore, with the policy's noise; "
+            'filled ones have none. Dashed levels are agents that keep nothing between episodes. '
+            f'Bars and bands are the {_INTERVAL} over the runs.',
+        )
+
+    def _successes(self) -> None:
+        by_group = {
+            name: pd.DataFrame(map(success_by_task, runs)).mean()
+            for name, runs in self._groups.items()
+        }
+        rates = pd.DataFrame({name: each for name, each in by_group.items() if len(each)})
+        if len(rates):
+            rates = rates.sort_index()
+            more = f' The figure shows {figures.MOST_TASKS} tasks.' * (
+                len(rates) > figures.MOST_TASKS
+            )
+            text = f"The mean over each group's runs of their last success rate.{more}"
+            self._figure(
+                figures.successes(rates, self._colours), 'success', 'Success by task', text
+            )
+            self._table(rates.rename_axis('Task').reset_index(allow_duplicates=True), 'success')
+
+    def _latents(self) -> None:
+        found: dict[str, Any] = {}
+        for name in self._colours:
+            pairs = ((run.name, latents_of(run)) for run in self._groups[name])
+            found |= dict([pair for pair in pairs if pair[1] is not None][:1])
+        if found:
+            self._figure(
+                figures.latents(dict(list(found.items())[: figures.MOST_LATENT_GROUPS])),
+                'latents',
+                'Latents',
+                "One point a task, for the first run of a group: PEARL's latent or RL2's memory "
+                "after exploring, or TE-PPO's embedding. Colours are the task's own numbers.",
+            )
+
+    def _settings(self) -> None:
+        by_group = {name: runs[0].essentials for name, runs in self._groups.items()}
+        table = pd.DataFrame({name: each for name, each in by_group.items() if each}, dtype=object)
+        # What only one algorithm has is no difference between the runs that have it.
+        differs = [len({repr(x) for x in row if x == x}) > 1 for row in table.to_numpy()]
+        if any(differs):
+            self.page.section('Settings that differ', 'From the variant.json of each group.')
+            table = table[differs].sort_index().rename_axis('Setting')
+            self._table(table.reset_index(allow_duplicates=True), 'settings')
+
+    def _figure(self, figure: Figure | None, stem: str, heading: str, text: str) -> None:
+        if figure is None:
+            return
+        while stem in self._stems:
+            stem += '_'
+        self._stems.add(stem)
+        png = self._folder / f'{stem}.png'
+        figure.savefig(png, dpi=_DPI)
+        figure.savefig(png.with_suffix('.pdf'), metadata={'CreationDate': None})
+        self.page.section(heading, text)
+        self.page.image(png.read_bytes(), heading, round(100 * figure.get_figwidth()))
+
+    def _table(self, table: pd.DataFrame, stem: str) -> None:
+        write_csv(table, self._folder / f'{stem}.csv')
+        self.page.table(table, f'{stem}.csv')
+
+
+def _row(run: RunRecord, metrics: Sequence[str]) -> dict[str, object]:
+    tests = np.nan if run.tests is None else float(run.tests['test_returns'].mean())
+    return {
+        'Run': run.name,
+        'Group': run.group,
+        'Seed': np.nan if run.seed is None else str(run.seed),
+        'Epochs': len(run.progress),
+        'Env steps': last_value(run, STEPS),
+        'Seconds': last_value(run, SECONDS),
+        **{metric: last_value(run, metric) for metric in metrics},
+        'Last test': tests,
+    }
+
+
+def _with_interval(values: np.ndarray, n_runs: int) -> str | float:
+    values = values[np.isfinite(values)]
+    if not len(values):
+        return np.nan
+    mean, low, high = (
+        f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in mean_and_interval(values)
+    )
+    text = f'{mean} [{low}, {high}]' if len(values) > 1 else mean
+    return text + f' ({len(values)} of the runs)' * (len(values) < n_runs)
+
+
+def _notes(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[str]:
+    """Say what a group's runs lack."""
+    notes, started = [], [run for run in runs if len(run.progress)]
+    for run in runs:
+        # Test columns are missed only where another run of the group has them.
+        usual = [m for m in metrics if m == RETURN or any(m in other.progress for other in runs)]
+        lacking = [n for n in (STEPS, SECONDS, *usual) if np.isnan(last_value(run, n))]
+        if not len(run.progress):
+            notes.append(f'{run.name} has not finished an epoch.')
+        elif lacking:
+            notes.append(
+                f'{run.name} has no {" or ".join(lacking)}, and is left out where that is needed.'
+            )
+    if len(lengths := {len(run.progress) for run in started}) > 1:
+        notes.append(
+            f'The runs of {runs[0].group} have {min(lengths):,} to {max(lengths):,} epochs.'
+        )
+    seeds = [str(run.seed) for run in runs if run.seed is not None]
+    if len(set(seeds)) < len(seeds):
+        notes.append(f'Some runs of {runs[0].group} share a seed, so they are not independent.')
+    return notes

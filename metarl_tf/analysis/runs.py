@@ -1,0 +1,178 @@
+"""Finding runs, and grouping those that differ only by their seed."""
+
+import collections
+import json
+import os
+import re
+import warnings
+import zipfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from metarl_tf.analysis.progress import read_progress
+from metarl_tf.layout import META_TEST, PROGRESS, VARIANT
+
+MAX_RUNS = 10_000
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_INCIDENTAL = re.compile(
+    r'(.*\.)?(seed|n_epochs|epochs|n_workers|sampler_args\..*|sampler_cls)|run_id'
+    r'|(runtime|snapshots|versions)\..*'
+    r'|sampler\.(class|arguments\.(timeout|start_timeout|max_retries|address|cpus_per_worker))'
+)
+"""Settings in which the runs of one group may differ."""
+
+_SEED_SUFFIX = re.compile(r'([/_,-]?seed[=_-]?\d+|[/_-]s?\d+|^\d+)$')
+
+
+@dataclass
+class RunRecord:
+    """What a run folder holds.
+
+    Attributes:
+        name: Its path, from the folder that all the runs are in.
+        progress: One row an epoch.
+        settings: `variant.json`, flat, with dots in the keys. Empty if there is none.
+        tests: The arrays of its latest evaluation on test tasks, if it has one.
+        group: The name of the runs that differ from it only by their seed.
+    """
+
+    name: str
+    progress: pd.DataFrame
+    settings: dict[str, Any]
+    tests: dict[str, np.ndarray] | None
+    group: str = ''
+
+    @property
+    def seed(self) -> Any:
+        """The run seed, if it is known."""
+        return self.settings.get('seed')
+
+    @property
+    def essentials(self) -> dict[str, Any]:
+        """The settings that bear on what is learned."""
+        return {k: v for k, v in self.settings.items() if not _INCIDENTAL.fullmatch(k)}
+
+
+def load_runs(*paths: Paths) -> pd.DataFrame:
+    """Return the epochs of some runs as one frame, with their `run`, `group` and `seed`.
+
+    A run has only the rows that it has logged, and NaN in the columns that it lacks.
+
+    Args:
+        *paths: Run folders, folders with runs beneath them, or CSV files; or lists of those.
+    """
+    frames = []
+    for run in read_runs(*paths):
+        labels = {'run': run.name, 'group': run.group, 'seed': run.seed}
+        logged = run.progress.rename(columns={name: f'logged/{name}' for name in labels})
+        frames.append(pd.concat([pd.DataFrame(labels, logged.index), logged], axis=1))
+    return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
+
+
+def read_runs(*paths: Paths) -> list[RunRecord]:
+    """Return the runs at some paths, each once, with their groups."""
+    given = [x for each in paths for x in ([each] if isinstance(each, str | os.PathLike) else each)]
+    files: dict[Path, Path] = {}
+    for path in (Path(os.path.abspath(Path(each).expanduser())) for each in given):  # noqa: PTH100
+        if not path.exists():
+            raise FileNotFoundError(f'There is no {path}.')
+        found = [path] if path.is_file() else list(_find(path))
+        if not found:
+            raise FileNotFoundError(f'There is no {PROGRESS} in {path} or beneath it.')
+        files |= {file.resolve(): file for file in found}
+    if not 0 < len(files) <= MAX_RUNS:
+        raise ValueError(f'Give from 1 to {MAX_RUNS:,} runs, not {len(files):,}.')
+
+    places = {f: f.parent if f.name == PROGRESS else f.with_suffix('') for f in files.values()}
+    root = os.path.commonpath([place.parent for place in places.values()])
+    runs = [_read(file, place.relative_to(root).as_posix()) for file, place in places.items()]
+    _group(runs, Path(root).name)
+    return runs
+
+
+def groups_of(runs: Iterable[RunRecord]) -> dict[str, list[RunRecord]]:
+    """Return runs by the name of their group."""
+    groups = collections.defaultdict(list)
+    for run in runs:
+        groups[run.group].append(run)
+    return dict(groups)
+
+
+def _find(folder: Path) -> Iterator[Path]:
+    for place, folders, names in os.walk(folder):
+        folders.sort(
+            key=lambda name: [int(x) if x.isdecimal() else x for x in re.split(r'(\d+)', name)]
+        )
+        if PROGRESS in names:
+            folders.clear()  # What was moved aside is in there.
+            yield Path(place, PROGRESS)
+
+
+def _read(file: Path, name: str) -> RunRecord:
+    is_folder = file.name == PROGRESS
+    settings = _read_settings(file.with_name(VARIANT)) if is_folder else {}
+    tests = _read_tests(file.with_name(META_TEST)) if is_folder else None
+    name = name.encode(errors='replace').decode()
+    return RunRecord(name, read_progress(file), settings, tests)
+
+
+def _read_settings(path: Path) -> dict[str, Any]:
+    try:
+        return dict(_flatten(dict(json.loads(path.read_bytes()))))
+    except FileNotFoundError:
+        return {}
+    except (ValueError, TypeError) as error:
+        warnings.warn(f'{path} is left out: it is not JSON settings ({error}).', stacklevel=2)
+        return {}
+
+
+def _flatten(settings: Mapping[str, Any], prefix: str = '') -> Iterator[tuple[str, Any]]:
+    for key, value in settings.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f'{prefix}{key}.')
+        elif isinstance(value, str | list):
+            text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            yield prefix + key, re.sub(r' at 0x[0-9a-f]+', '', text)
+        else:
+            yield prefix + key, value
+
+
+def _read_tests(folder: Path) -> dict[str, np.ndarray] | None:
+    for path in sorted(folder.glob('epoch_*.npz'), key=lambda path: path.stem, reverse=True):
+        try:
+            with np.load(path, allow_pickle=False) as arrays:
+                returns = [arrays[f'{kind}_returns'] for kind in ('exploration', 'test')]
+                return dict(arrays) | {'returns': np.concatenate(returns, axis=1)}
+        except (ValueError, KeyError, OSError, EOFError, zipfile.BadZipFile):
+            warnings.warn(f'{path} is left out: it is damaged or half written.', stacklevel=2)
+    return None
+
+
+def _group(runs: list[RunRecord], root: str) -> None:
+    """Group by the settings. Where those are unknown, or hide a difference, go by the name too."""
+    stems = {run.name: _SEED_SUFFIX.sub('', run.name) or root for run in runs}
+    alike = collections.defaultdict(list)
+    for run in runs:
+        alike[json.dumps(run.essentials, sort_keys=True)].append(run)
+    groups = collections.defaultdict(list)
+    for signature, members in alike.items():
+        seeds = {json.dumps(run.seed) for run in members}
+        trusted = members[0].essentials and len(seeds) == len(members)
+        for run in members:
+            groups[signature, None if trusted else stems[run.name]].append(run)
+
+    def label(members: list[RunRecord]) -> str:
+        names = list(dict.fromkeys(stems[run.name] for run in members))
+        return ', '.join(names[:2]) + ', ...' * (len(names) > 2)
+
+    shared = collections.Counter(map(label, groups.values()))
+    for members in groups.values():
+        for run in members:
+            run.group = label(members) if shared[label(members)] == 1 else members[0].name

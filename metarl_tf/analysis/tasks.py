@@ -1,0 +1,87 @@
+"""What runs have recorded of single tasks: successes and latents."""
+
+import contextlib
+import json
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from metarl_tf.analysis.runs import RunRecord
+
+_SUCCESS = re.compile(r'(?P<test>MetaTest/)?(?P<task>.+)/SuccessRate', re.DOTALL)
+_NOT_A_TASK = re.compile(r'(Evaluation|MetaTest|Exploration|Prior)(/.*)?|Average|Episode\d+')
+_EMBEDDING = re.compile(r'Embedding/Task(\d+)/Mean(\d+)')
+
+
+class Latents(NamedTuple):
+    """[M, Z] latents of M tasks, and the tasks' numbers by name, each [M]."""
+
+    points: np.ndarray
+    values: pd.DataFrame
+
+
+def last_value(run: RunRecord, column: str) -> float:
+    """Return the last number in a column, or NaN if it has none."""
+    values = pd.to_numeric(run.progress.get(column, pd.Series([], dtype=float)), errors='coerce')
+    return float(values.dropna().iloc[-1]) if values.count() else np.nan
+
+
+def success_by_task(run: RunRecord) -> dict[str, float]:
+    """Return the last success rate of each named task; or else of each test task."""
+    matches = filter(None, map(_SUCCESS.fullmatch, run.progress.columns))
+    named = {
+        match['task'] + ' (test)' * bool(match['test']): last_value(run, match[0])
+        for match in matches
+        if not _NOT_A_TASK.fullmatch(match['task'])
+    }
+    if named or run.tests is None or 'test_successes' not in run.tests:
+        return named
+    rates = pd.Series(run.tests['test_successes'].mean(axis=1), map(_label, _tasks(run)))
+    return rates.groupby(level=0, sort=False).mean().to_dict()
+
+
+def latents_of(run: RunRecord) -> Latents | None:
+    """Return the latents of the test tasks, or else TE-PPO's embeddings, if there are any."""
+    points = None if run.tests is None else run.tests.get('latents')
+    if (
+        points is not None
+        and len(points) > 1
+        and np.isfinite(points).all()
+        and np.ptp(points, axis=0).any()
+    ):
+        values = pd.DataFrame([dict(_numbers(task)) for task in _tasks(run)], range(len(points)))
+        return Latents(points, values.loc[:, values.nunique() > 1])
+    matches = filter(None, map(_EMBEDDING.fullmatch, run.progress.columns))
+    means = {(int(match[1]), int(match[2])): last_value(run, match[0]) for match in matches}
+    table = pd.Series(means).unstack().dropna() if means else pd.DataFrame()
+    return Latents(table.to_numpy(), pd.DataFrame({'task': table.index})) if len(table) else None
+
+
+def _tasks(run: RunRecord) -> list[Any]:
+    assert run.tests is not None
+    tasks: list[Any] = [None] * len(run.tests['returns'])
+    with contextlib.suppress(KeyError, ValueError, TypeError):
+        tasks = [json.loads(text) for text in run.tests['tasks']]
+    return [f'task {i}' if task is None else task for i, task in enumerate(tasks)]
+
+
+def _numbers(task: Any, name: str = '') -> Iterator[tuple[str, float]]:
+    if isinstance(task, dict):
+        for key, value in task.items():
+            yield from _numbers(value, f'{name}.{key}' if name else key)
+    elif isinstance(task, list):
+        for i, value in enumerate(task):
+            yield from _numbers(value, f'{name or "task"}[{i}]')
+    elif isinstance(task, int | float):
+        yield name or 'task', task
+
+
+def _label(task: Any) -> str:
+    if isinstance(task, dict):
+        return ', '.join(f'{key}={_label(value)}' for key, value in task.items())
+    if isinstance(task, list):
+        return f'[{", ".join(map(_label, task))}]'
+    return f'{task:.3g}' if isinstance(task, float) else str(task)

@@ -1,0 +1,1 @@
+"""The `metarl-tf` command. Its modules load on demand, so that `--help` answers at once."""

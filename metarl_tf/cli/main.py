@@ -1,0 +1,218 @@
+"""The commands and their options. Each imports what it needs, since that takes seconds."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+import click
+
+from metarl_tf import __version__
+from metarl_tf.cli import terminal
+from metarl_tf.cli.presets import PRESETS
+
+DEBUG = 'METARL_TF_DEBUG'
+
+_COUNT, _NUMBER = click.IntRange(min=1), click.IntRange(0, 2**32 - 1)
+_PATH = click.Path(path_type=Path)
+
+
+def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def apply(command: Any) -> Any:
+        for decorator in reversed(decorators):
+            command = decorator(command)
+        return command
+
+    return apply
+
+
+def _set(help: str) -> Any:
+    return click.option('--set', 'settings', multiple=True, metavar='KEY=VALUE', help=help)
+
+
+_RUN = click.argument('run', type=click.Path(exists=True, file_okay=False, path_type=Path))
+_SET_ENV = _set("env.NAME for an argument of the env's constructor, or max_episode_length.")
+_VARY = click.option(
+    '--vary',
+    multiple=True,
+    metavar='NAME=LOW:HIGH',
+    help='Make tasks by varying an attribute. NAME=A,B,C gives choices, and *= gives factors.',
+)
+_EPOCH = click.option(
+    '--epoch',
+    default='last',
+    callback=lambda context, option, text: int(text) if text.isdecimal() else text,
+    help="The snapshot: 'last', 'best' or a number of epochs.",
+)
+_WHERE = _options(
+    click.option('--workers', type=_NUMBER, help='Sample in this many processes; 0 for none.'),
+    click.option('--ray', metavar='ADDRESS', help="Sample on Ray: 'host:port', 'auto' or 'local'."),
+)
+_PLAY = _options(
+    click.option('--env', help="In place of the run's own. Runs of scripts need it."),
+    _VARY,
+    _SET_ENV,
+    click.option('--episodes', type=_COUNT, help='On each task. By default, as in training.'),
+    click.option('--seed', type=_NUMBER, default=0, help='Seeds the start states and the noise.'),
+    _EPOCH,
+)
+
+
+@click.group(context_settings={'help_option_names': ['-h', '--help'], 'max_content_width': 100})
+@click.version_option(__version__)
+def commands() -> None:
+    """Train, evaluate and compare meta-reinforcement learning agents.
+
+    ENV is a Gymnasium id (Pendulum-v1), module:Class, or a built-in env (PointEnv). RUN is a run
+    folder. To see the traceback of an error, set METARL_TF_DEBUG=1.
+    """
+
+
+@commands.command(epilog=f'ALGO is one of {", ".join(PRESETS)}.')
+@click.argument('algo', metavar='ALGO', type=click.Choice(list(PRESETS)))
+@click.argument('env')
+@_VARY
+@click.option('--reveal', is_flag=True, help='Show the agent its task, which makes the oracle.')
+@_set('Change the preset: an argument of the algorithm, policy.NAME, env.NAME or normalize.NAME.')
+@click.option('--epochs', type=_COUNT, help="By default, the preset's.")
+@click.option('--seed', type=_NUMBER, default=1, show_default=True)
+@click.option('--out', type=_PATH, help='The run folder. By default, a new one in runs/.')
+@click.option('--threads', type=_COUNT, help='For the updates. By default, one for each core.')
+@_WHERE
+def train(
+    out: Path | None, threads: int | None, workers: int | None, ray: str | None, **given: Any
+) -> None:
+    """Train an agent on ENV, starting from the preset of ALGO."""
+    terminal.import_tensorflow_quietly()
+    from metarl_tf.cli import training
+
+    given['set'] = given.pop('settings')
+    training.train(
+        dict(sorted(given.items())), out, threads, training.sampler_settings(workers, ray)
+    )
+
+
+@commands.command()
+@_RUN
+@click.option('--epochs', type=_COUNT, help="The total to reach. By default, the run's own.")
+@_WHERE
+def resume(run: Path, epochs: int | None, workers: int | None, ray: str | None) -> None:
+    """Carry on with a run. This runs code from its folder."""
+    terminal.import_tensorflow_quietly()
+    from metarl_tf.cli import training
+
+    training.resume(run, epochs, training.sampler_settings(workers, ray))
+
+
+@commands.command()
+@_RUN
+@click.option('--tasks', type=_COUNT, default=50, show_default=True, help='How many trials.')
+@_PLAY
+@click.option('--json', 'as_json', is_flag=True, help='Print one JSON object.')
+def evaluate(
+    run: Path, tasks: int, episodes: int | None, seed: int, as_json: bool, **choices: Any
+) -> None:
+    """Print a run's return by episode, on unseen tasks."""
+    terminal.import_tensorflow_quietly()
+    from metarl_tf.cli import playing
+
+    with contextlib.redirect_stdout(sys.stderr), playing.Player(run, **choices) as player:
+        result = player.evaluate(tasks, episodes, seed)
+    print(playing.result_as_json(result) if as_json else playing.describe_result(result))
+
+
+@commands.command()
+@_RUN
+@click.argument('file', type=_PATH)
+@click.option('--task', type=click.IntRange(0, 9999), default=0, help='Which test task, or skill.')
+@_PLAY
+def render(
+    run: Path, file: Path, task: int, episodes: int | None, seed: int, **choices: Any
+) -> None:
+    """Film a run's agent on one task, as an .mp4 or .gif FILE."""
+    from metarl_tf.cli import rendering
+
+    rendering.use_no_screen()
+    terminal.import_tensorflow_quietly()
+    rendering.render(run, file, task, episodes, seed, **choices)
+
+
+@commands.command()
+@_RUN
+@click.argument('path', type=_PATH)
+@click.option('--task', type=_NUMBER, help='The task or skill, for an agent that must be told.')
+@click.option('--stochastic', is_flag=True, help='Add an input for noise, to sample actions.')
+@_EPOCH
+def export(run: Path, path: Path, task: int | None, stochastic: bool, epoch: int | str) -> None:
+    """Write a run's agent as a SavedModel, or as LiteRT if PATH ends in .tflite."""
+    terminal.import_tensorflow_quietly()
+    from metarl_tf import load_agent
+
+    agent = load_agent(run, deterministic=not stochastic, epoch=epoch)
+    if task is None and agent.num_tasks:
+        raise ValueError(f'This agent has {agent.num_tasks} tasks or skills. Choose with --task.')
+    agent.new_task(task)
+    agent.export(path)
+    print(f'Wrote {path}')
+
+
+@commands.command()
+@click.argument('runs', nargs=-1, required=True, type=_PATH)
+@click.option('--out', type=_PATH, default='report', show_default=True, help='The folder to write.')
+@click.option('--metric', multiple=True, help='A column to plot, in place of the usual ones.')
+def report(runs: Sequence[Path], out: Path, metric: Sequence[str]) -> None:
+    """Compare RUNS in one HTML page, with its figures as PDF and PNG.
+
+    Each is a run folder, a folder with runs beneath it, or a progress.csv.
+    """
+    from metarl_tf.analysis import write_report
+
+    print(f'Wrote {write_report(runs, out, metrics=metric or None)}')
+
+
+@commands.command()
+@click.argument('env')
+@_VARY
+@_SET_ENV
+@click.option('--json', 'as_json', is_flag=True, help='Print the findings as a JSON list.')
+def check(env: str, vary: Sequence[str], settings: Sequence[str], as_json: bool) -> int:
+    """Look for faults in ENV. The exit status is 1 if there are any."""
+    from metarl_tf import check_env
+    from metarl_tf.cli.problem import EnvRecipe, env_settings
+
+    with contextlib.redirect_stdout(sys.stderr):
+        findings = check_env(EnvRecipe.take(env, vary, False, env_settings(settings)))
+    if as_json:
+        print(json.dumps([dataclasses.asdict(finding) for finding in findings]))
+    else:
+        lines = [f'{finding.problem}\n  Remedy: {finding.remedy}' for finding in findings]
+        print('\n'.join(lines) or f'No fault found in {env}.')
+    return int(bool(findings))
+
+
+def main(arguments: Sequence[str] | None = None) -> NoReturn:
+    """Run a command, and exit: with 1 for a finding, 2 for an error, 130 for Ctrl-C."""
+    if (here := str(Path.cwd())) not in sys.path:
+        sys.path.append(here)  # For module:Class.
+    warnings.formatwarning = terminal.format_warning
+    try:
+        status = commands.main(arguments, 'metarl-tf', standalone_mode=False)
+    except click.exceptions.NoArgsIsHelpError as error:
+        print(error.format_message(), file=sys.stderr)
+        status = 2
+    except click.Abort:
+        print('Interrupted.', file=sys.stderr)
+        status = 130
+    except Exception as error:
+        if os.environ.get(DEBUG):
+            raise
+        is_usage = isinstance(error, click.ClickException)
+        message = error.format_message() if is_usage else terminal.one_line(error)  # type: ignore[attr-defined]
+        print(f'error: {" ".join(message.split())}', file=sys.stderr)
+        status = 2
+    sys.exit(status or 0)

@@ -1,0 +1,180 @@
+"""Running a saved agent on its bare env, for `evaluate` and `render`."""
+
+import json
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from metarl_tf import checks, load_agent, seeding
+from metarl_tf.cli.problem import (
+    N_TEST_TASKS,
+    EnvRecipe,
+    env_settings,
+    held_out_tasks,
+    training_tasks,
+)
+from metarl_tf.cli.syntax import merged, parse_settings
+from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
+from metarl_tf.experiment.variant import describe
+from metarl_tf.layout import VARIANT
+from metarl_tf.outcomes import SUCCESS_KEYS
+from metarl_tf.sampler import MetaTestResult
+from metarl_tf.specs import check_same_spaces, smallest_limit
+
+Watcher = Callable[[int], None]
+"""Is called with an episode's number, from 0, after its reset and after each step."""
+
+
+class Player:
+    """A run's agent, with the env that it was trained on or another.
+
+    Args:
+        run: The run folder.
+        env: Replaces the run's env.
+        vary: Replaces its `--vary`.
+        settings: `--set` items for the env, over the run's own.
+        epoch: As for `load_agent`.
+        **arguments: More for the env's constructor.
+
+    Attributes:
+        on_test_tasks: Whether the env is a family whose tasks the agent is not told by number.
+    """
+
+    def __init__(
+        self,
+        run: Path,
+        env: str | None = None,
+        vary: Sequence[str] = (),
+        settings: Sequence[str] = (),
+        epoch: int | str = 'last',
+        **arguments: Any,
+    ) -> None:
+        self.agent, variant = load_agent(run, epoch=epoch), _variant(run)
+        stored = variant['parameters'] if self.knows_env(run) else {}
+        if not (env or stored):
+            raise ValueError(f'{run} was not started by `train`, so name its bare env with --env.')
+        own = stored if env in (None, stored.get('env')) else {}
+        given = env_settings(settings)
+        chosen = merged(parse_settings(own.get('set', ())), given)
+        recipe = EnvRecipe.take(
+            env or own['env'], vary or own.get('vary', ()), stored.get('reveal', False), chosen
+        )
+        self.env = recipe.but(arguments=recipe.arguments | arguments)()
+        spec = spec_of(self.env)
+        check_same_spaces('the agent', self.agent.env_spec, recipe.name, spec)
+        trained = None if 'max_episode_length' in given else self.agent.max_episode_length
+        self._limit = smallest_limit(spec.max_episode_length, trained)
+        self._adapts = self.agent.adapts
+        self._trial = variant.get('algo', {}).get('episodes_per_trial', 3) if self._adapts else 1
+        self._embedded = stored.get('algo') == 'te-ppo'
+        self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.env.close()
+
+    @staticmethod
+    def knows_env(run: Path) -> bool:
+        """Return whether a run was started by `train`, which notes its env."""
+        return _variant(run).get('parameters', {}).get('command') == 'train'
+
+    def tasks(self, n_tasks: int) -> list[Any]:
+        """Return what `set_task` is given in each trial; None where the env has no tasks."""
+        if self._embedded:
+            known, _ = training_tasks(self.env, self.agent.num_tasks)
+            return [known[i % len(known)] for i in range(n_tasks)]
+        if not has_tasks(self.env):
+            return [None] * n_tasks
+        return held_out_tasks(self.env, max(n_tasks, N_TEST_TASKS))[:n_tasks]
+
+    def evaluate(
+        self, n_tasks: int = N_TEST_TASKS, n_episodes: int | None = None, seed: int = 0
+    ) -> MetaTestResult:
+        """Play a trial on each of some tasks."""
+        n_episodes = n_episodes or self._trial
+        checks.count(
+            'The number of steps',
+            n_tasks * n_episodes * (self._limit or 1),
+            maximum=checks.MAX_BATCH_STEPS,
+        )
+        tasks = self.tasks(checks.count('--tasks', n_tasks, maximum=checks.MAX_TASKS))
+        trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
+        returns, flags, latents = map(np.array, zip(*trials, strict=True))
+        successes = None if np.isnan(flags).all() else flags == 1
+        return MetaTestResult(tasks, returns, successes, self._adapts * (n_episodes - 1), latents)
+
+    def trial(
+        self,
+        number: int,
+        task: Any,
+        n_episodes: int | None,
+        seed: int,
+        watch: Watcher = lambda episode: None,
+    ) -> tuple[list[float], list[float], np.ndarray]:
+        """Return each episode's return and success (NaN if untold), and what the agent inferred.
+
+        An agent that adapts explores, with its noise, in all episodes but the last.
+        """
+        agent, n_episodes = self.agent, n_episodes or self._trial
+        if task is not None:
+            find_attribute(self.env, 'set_task')(task)
+        told = number % agent.num_tasks if agent.num_tasks else None
+        agent.new_task(told, seed=seeding.derive(seed, 'evaluation noise', number))
+        outcomes = []
+        for episode in range(n_episodes):
+            left = n_episodes - 1 - episode
+            agent.deterministic, latent = not (self._adapts and left), agent.latent
+            # Counted from the end, so that every agent's last episode starts in the same state.
+            start = seeding.derive(seed, 'evaluation', number, left)
+            with seeding.seeded_globals(start):
+                outcomes.append(self._episode(start, lambda episode=episode: watch(episode)))
+        return [each[0] for each in outcomes], [each[1] for each in outcomes], latent
+
+    def _episode(self, seed: int, watch: Callable[..., None]) -> tuple[float, float]:
+        observation, _ = self.env.reset(seed=seed)
+        watch()
+        total, steps, flags, done = 0.0, 0, list[bool](), False
+        while not done:
+            observation, reward, terminated, truncated, info = self.env.step(
+                self.agent.act(observation)
+            )
+            total, steps = total + float(reward), steps + 1
+            truncated = truncated or steps == self._limit
+            self.agent.observe(observation, float(reward), terminated, truncated)
+            flags += [bool(np.any(info[key])) for key in SUCCESS_KEYS if key in info]
+            done = terminated or truncated
+            watch()
+        return total, any(flags) if flags else np.nan
+
+
+def describe_result(result: MetaTestResult) -> str:
+    """Return a result as text for people."""
+    has_family = any(task is not None for task in result.tasks)
+    return str(result) if has_family else str(result).replace(' tasks', ' trials', 1)
+
+
+def result_as_json(result: MetaTestResult) -> str:
+    """Return a result as one JSON object. The averages are of the episodes that have no noise."""
+    told = result.test_successes
+    figures = {
+        'average_return': result.test_returns.mean(),
+        'success_rate': None if told is None else told.mean(),
+        'return_by_episode': result.returns.mean(axis=0),
+        'n_exploration_eps': result.n_exploration_eps,
+        'tasks': result.tasks,
+        'returns': result.returns,
+        'successes': result.successes,
+    }
+    return json.dumps(describe(figures))
+
+
+def _variant(run: Path) -> dict[str, Any]:
+    try:
+        variant = json.loads((run / VARIANT).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return variant if isinstance(variant, dict) else {}

@@ -1,0 +1,122 @@
+"""The env that a command line describes, and its tasks."""
+
+import dataclasses
+import importlib
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+
+from metarl_tf import envs
+from metarl_tf.cli.syntax import parse_settings, parse_variations
+from metarl_tf.envs.wrapper import has_tasks, sample_tasks
+from metarl_tf.saving import pickling
+
+__all__ = ['EnvRecipe']  # Snapshots refer to it by this name.
+
+N_TEST_TASKS = 50
+# Every run of a family has the same tasks, whatever its algorithm and seed.
+_TRAINING_SEED, _TEST_SEED = 1, 2
+
+
+@dataclass(frozen=True)
+class EnvRecipe:
+    """Builds an env when it is called.
+
+    Attributes:
+        name: A Gymnasium id, `module:Class`, or the name of a built-in env.
+        vary: The items of `--vary`.
+        reveal: Whether observations end with the task.
+        arguments: For the constructor.
+        max_episode_length: A time limit.
+        rl2: Whether to add `RL2Env`.
+        normalize: The arguments of `normalize`, if that is added.
+        random_tasks: If given, each reset draws one of these.
+    """
+
+    name: str
+    vary: Sequence[str] = ()
+    reveal: bool = False
+    arguments: dict[str, Any] = field(default_factory=dict)
+    max_episode_length: int | None = None
+    rl2: bool = False
+    normalize: dict[str, Any] | None = None
+    random_tasks: Sequence[Any] | None = None
+
+    @classmethod
+    def take(
+        cls, name: str, vary: Sequence[str], reveal: bool, settings: dict[str, Any]
+    ) -> 'EnvRecipe':
+        """Return the recipe of a bare env, and remove what it uses from the settings."""
+        arguments = settings.pop('env', {})
+        if not isinstance(arguments, dict):
+            raise ValueError("Set an argument of the env's constructor as env.NAME=VALUE.")
+        return cls(name, tuple(vary), reveal, arguments, settings.pop('max_episode_length', None))
+
+    def but(self, **changes: Any) -> 'EnvRecipe':
+        """Return a recipe with some changes."""
+        return dataclasses.replace(self, **changes)
+
+    def __call__(self) -> gymnasium.Env:
+        """Return a new env."""
+        attributes, factors = parse_variations(self.vary)
+        env = _construct(self.name, self.arguments)
+        if self.max_episode_length is not None:
+            env = envs.GymEnv(env, max_episode_length=self.max_episode_length)
+        if self.vary:
+            env = envs.VaryAttributes(env, attributes, factors=factors)
+        if self.reveal:
+            require_tasks(env, '--reveal')
+            env = envs.RevealTask(env)
+        if self.random_tasks is not None:
+            env = envs.RandomTasks(env, self.random_tasks)
+        env = envs.RL2Env(env) if self.rl2 else env
+        return env if self.normalize is None else envs.normalize(env, **self.normalize)
+
+
+def env_settings(items: Sequence[str]) -> dict[str, Any]:
+    """Return `--set` items, all of which must be about the env."""
+    settings = parse_settings(items)
+    for key in settings.keys() - {'env', 'max_episode_length'}:
+        raise ValueError(f'Here --set takes env.NAME and max_episode_length, but got {key}.')
+    return settings
+
+
+def require_tasks(env: gymnasium.Env, user: str) -> None:
+    """Refuse an env that is not a task family."""
+    if not has_tasks(env):
+        raise ValueError(
+            f'{user} needs a family of tasks. Make one with --vary NAME=LOW:HIGH, or give '
+            f'{type(env.unwrapped).__name__} the methods sample_tasks and set_task.'
+        )
+
+
+def held_out_tasks(env: gymnasium.Env, n_tasks: int = N_TEST_TASKS) -> list[Any]:
+    """Return a family's test tasks."""
+    return sample_tasks(env, n_tasks, _TEST_SEED)
+
+
+def training_tasks(env: gymnasium.Env, n_tasks: int) -> tuple[list[Any], bool]:
+    """Return training tasks, and whether the family is large enough to keep its test tasks out."""
+    tests = {pickling.dumps(task) for task in held_out_tasks(env)}
+    drawn = sample_tasks(env, max(2 * n_tasks, 100), _TRAINING_SEED, singly=True)
+    others = [task for task in drawn if pickling.dumps(task) not in tests]
+    disjoint = 2 * len(others) >= len(drawn)
+    return (others if disjoint else drawn)[:n_tasks], disjoint
+
+
+def _construct(name: str, arguments: dict[str, Any]) -> gymnasium.Env:
+    module, _, attribute = name.rpartition(':')
+    if not module and attribute in envs.__all__ and attribute.endswith('Env'):
+        module = envs.__name__
+    if module.endswith('.py') or re.search(r'[/\\]', module):
+        raise ValueError(f'Name the env as module:Class, with no path or .py, but got {name!r}.')
+    home = importlib.import_module(module) if module else None
+    if home is None or not attribute.isidentifier() or attribute in gymnasium.registry:
+        return gymnasium.make(attribute, **{'disable_env_checker': True} | arguments)
+    env = getattr(home, attribute)(**arguments)
+    if not isinstance(env, gymnasium.Env):
+        raise TypeError(f'{name} must build a gymnasium.Env, but gave {env!r}.')
+    return env

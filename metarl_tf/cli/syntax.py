@@ -1,0 +1,64 @@
+"""The text of `--set` and `--vary`."""
+
+import ast
+from collections.abc import Iterable
+from typing import Any
+
+_WORDS = {'true': True, 'false': False, 'none': None, 'null': None}
+_VARY = 'NAME=LOW:HIGH or NAME=A,B,C, with *= in place of = for factors'
+
+
+def parse_value(text: str) -> Any:
+    """Return a Python literal's value, or else the text itself."""
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, MemoryError, RecursionError):
+        return text
+
+
+def parse_settings(items: Iterable[str]) -> dict[str, Any]:
+    """Return `KEY=VALUE` items as a dict. A key with dots sets an entry of a nested one."""
+    settings: dict[str, Any] = {}
+    for item in items:
+        key, equals, text = item.partition('=')
+        *groups, name = parts = key.strip().split('.')
+        if not (equals and all(map(str.isidentifier, parts))):
+            raise ValueError(f'--set takes KEY=VALUE, such as discount=0.95, but got {item!r}.')
+        entry = {name: parse_value(text.strip())}
+        for group in reversed(groups):
+            entry = {group: entry}
+        settings = merged(settings, entry)
+    return settings
+
+
+def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
+    """Return nested dicts as one, in which the second's values win."""
+    both = (k for k in first if isinstance(first[k], dict) and isinstance(second.get(k), dict))
+    return first | second | {key: merged(first[key], second[key]) for key in both}
+
+
+def parse_variations(items: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the `attributes` and the `factors` of `VaryAttributes`."""
+    attributes: dict[str, Any] = {}
+    factors: dict[str, Any] = {}
+    for item in items:
+        name, _, text = (part.strip() for part in item.partition('='))
+        path = name.removesuffix('*').strip()
+        if path in attributes | factors:
+            raise ValueError(f'--vary has {path} twice. Give it once.')
+        source: Any = tuple(map(parse_value, text.split(':')))
+        if len(source) == 1:
+            value = source[0]
+            source = (
+                list(value)
+                if isinstance(value, tuple | list)
+                else [*map(parse_value, text.split(','))]
+            )
+        elif len(source) > 2 or any(isinstance(bound, str) for bound in source):
+            source = None
+        if not (path and text and source):
+            raise ValueError(f'--vary takes {_VARY}, but got {item!r}.')
+        (factors if name.endswith('*') else attributes)[path] = source
+    return attributes, factors

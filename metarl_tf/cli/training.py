@@ -1,0 +1,87 @@
+"""The commands `train` and `resume`."""
+
+import dataclasses
+import re
+from pathlib import Path
+from typing import Any
+
+from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
+from metarl_tf.algos import train_novel_policies
+from metarl_tf.cli.building import Builder
+from metarl_tf.cli.playing import Player, describe_result
+from metarl_tf.cli.presets import PRESETS
+from metarl_tf.cli.problem import EnvRecipe
+from metarl_tf.cli.syntax import merged, parse_settings
+from metarl_tf.layout import META_TEST
+from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
+
+
+def train(
+    parameters: dict[str, Any], out: Path | None, threads: int | None, where: dict[str, Any]
+) -> None:
+    """Start a run. Its `parameters` are kept in `variant.json`, for the other commands to read."""
+    name = parameters['algo']
+    settings = merged(PRESETS[name], parse_settings(parameters['set']))
+    bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
+    n_epochs = parameters['epochs'] or settings['epochs']
+    n_policies = settings.pop('n_policies') if name == 'novelty-ppo' else None
+    del settings['epochs']
+    configure(threads=threads)
+    set_seed(parameters['seed'])
+    builder = Builder(name, bare, settings, n_epochs)
+    algo = builder.algo()
+
+    label = '_'.join([name, re.sub(r'[^\w.-]', '-', bare.name.rpartition(':')[2])])
+    folder = out or Path('runs', label + '_oracle' * bare.reveal)
+    context = wrap_experiment(lambda ctxt: ctxt, log_dir=folder, use_existing_dir=bool(out))()
+    context = dataclasses.replace(context, parameters={'command': 'train', **parameters})
+    if n_policies is None:
+        with TFTrainer(context) as trainer:
+            trainer.setup(algo, builder.env, **where)
+            trainer.train(n_epochs, builder.batch_size)
+        _finish(trainer)
+        return
+    for each in train_novel_policies(
+        context,
+        builder.env,
+        lambda autoencoders: builder.algo(autoencoders=autoencoders),
+        n_policies=n_policies,
+        n_epochs=n_epochs,
+        batch_size=builder.batch_size,
+        **where,
+    ):
+        print(f'A policy is in {each.run_dir}')
+
+
+def resume(run: Path, n_epochs: int | None, where: dict[str, Any]) -> None:
+    """Carry on with a run."""
+    if (run / 'policy_0').is_dir():
+        raise ValueError(
+            f'{run} holds several policies. Repeat its train command, with --out {run}.'
+        )
+    with TFTrainer() as trainer:
+        trainer.restore(run, **where)
+        trainer.resume(n_epochs)
+    _finish(trainer)
+
+
+def sampler_settings(workers: int | None, ray: str | None) -> dict[str, Any]:
+    """Return the arguments of `setup` or `restore` that say where to sample."""
+    if ray is not None:
+        return {'sampler_cls': RaySampler, 'sampler_args': {'address': ray}, 'n_workers': workers}
+    if workers:
+        return {'sampler_cls': MultiprocessingSampler, 'n_workers': workers}
+    return {} if workers is None else {'sampler_cls': LocalSampler}
+
+
+def _finish(trainer: TFTrainer) -> None:
+    """Evaluate the saved agent, and keep the result where the report finds it."""
+    run = trainer.run_dir
+    assert run is not None
+    if Player.knows_env(run):
+        with Player(run) as player:
+            result = player.evaluate()
+        print(describe_result(result))
+        if player.on_test_tasks:
+            result.save(run / META_TEST / f'epoch_{trainer.epochs_done:06}_agent.npz')
+    print(f'The run is in {run}')

@@ -1,0 +1,85 @@
+"""Processes on this machine, through loky, which needs no `__main__` guard and never forks."""
+
+import ctypes
+import math
+import os
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import BrokenExecutor, Future
+from typing import Any
+
+import loky
+import psutil
+
+_PR_SET_PDEATHSIG = 1
+
+
+class LocalEngine:
+    """Implements `Engine`.
+
+    Args:
+        cpus: The cores of each process.
+        variables: Environment variables for each.
+    """
+
+    def __init__(self, cpus: int = 1, variables: Mapping[str, str] | None = None) -> None:
+        self.capacity = max(loky.cpu_count() // cpus, 1)
+        self._variables = dict(variables or {})
+
+    def spawn(self) -> '_LocalProcess':
+        """Ask for a process, without waiting for it."""
+        return _LocalProcess(self._variables)
+
+    def broadcast(self, data: bytes) -> bytes:
+        """Return the data, since each process has a pipe of its own."""
+        return data
+
+    def why_late(self) -> str:
+        """Return why a process might not have started."""
+        return 'The machine may be too busy: lower n_workers, or raise start_timeout.'
+
+    def close(self) -> None:
+        """Do nothing."""
+
+
+class _LocalProcess:
+    """A pool of one, so that its loss breaks no other and its calls share one memory."""
+
+    def __init__(self, variables: dict[str, str]) -> None:
+        from_main_thread = threading.current_thread() is threading.main_thread()
+        self._pool = loky.ProcessPoolExecutor(
+            1, initializer=_settle, initargs=(os.getpid(), from_main_thread), env=variables
+        )
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        try:
+            return self._pool.submit(function, *args)
+        except BrokenExecutor as error:
+            failed: Future[Any] = Future()
+            failed.set_exception(error)
+            return failed
+
+    def kill(self) -> None:
+        self._pool.shutdown(kill_workers=True)
+
+
+def _settle(parent: int, from_main_thread: bool) -> None:
+    """Make a new process leave Ctrl-C to its parent, and die with it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    # loky takes growth for a leak, and would swap the process for a blank one.
+    loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
+    # The kernel's way works even if C code hangs on to the GIL, but follows the parent's thread.
+    if sys.platform == 'linux' and from_main_thread:
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        if os.getppid() == parent:
+            return
+    threading.Thread(target=_follow, args=(parent,), daemon=True).start()
+
+
+def _follow(parent: int) -> None:
+    while os.getppid() == parent and psutil.pid_exists(parent):
+        time.sleep(1)
+    os._exit(1)

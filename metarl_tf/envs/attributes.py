@@ -1,0 +1,137 @@
+"""Paths to an env's attributes, such as `gravity` or `model.geom_friction[:, 0]`."""
+
+import copy
+import difflib
+import inspect
+import re
+import sys
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.specs import layers
+
+_PATH = re.compile(r'[A-Za-z_]\w*(\.[^.\[\]]+|\[[^\[\]]+\])*')
+_STEP = re.compile(r'([^.\[\]]+)|\[([^\]]+)\]')
+_INDEX = re.compile(r'\s*(-?\d+|(-?\d*)\s*:\s*(-?\d*))\s*')
+_MISSING = object()
+
+
+class Attribute:
+    """A place in an env, or in one of its wrappers. It holds no env, so it serves their copies too.
+
+    A path is names and indices: `a.b`, `a[2]`, `a[:, 0]`. A name also picks a dict's key, or a
+    part of a MuJoCo model: `model.body.torso.mass`.
+    """
+
+    def __init__(self, env: gymnasium.Env, path: str) -> None:
+        if not (isinstance(path, str) and _PATH.fullmatch(path)):
+            raise ValueError(
+                f"Expected an attribute, such as 'gravity' or 'model.body_mass[1]'; got {path!r}."
+            )
+        self.path = path
+        self.steps = [_index(index) if index else name for name, index in _STEP.findall(path)]
+        stack = list(layers(env))[::-1]
+        owners = [i for i, layer in enumerate(stack) if _has(layer, self.steps[0])]
+        if not owners:
+            names = {name for layer in stack for name in _names(layer)}
+            raise _misspelt(type(env.unwrapped).__name__, self.steps[0], names)
+        self._height = owners[0]  # From the bare env upward.
+        if callable(self.read(env)):
+            raise TypeError(f'{path} is a method, not a value. Name one of its attributes.')
+
+    def read(self, env: gymnasium.Env) -> Any:
+        """Return a copy of the value."""
+        value = _enter(self._parent(env), self.steps[-1])
+        return value if callable(value) else copy.deepcopy(value)
+
+    def write(self, env: gymnasium.Env, value: Any) -> None:
+        """Set the value."""
+        parent, step = self._parent(env), self.steps[-1]
+        if isinstance(parent, dict) or _is_index(step):
+            parent[_key(parent, step)] = value
+        else:
+            setattr(parent, step, value)
+
+    def own_container(self, env: gymnasium.Env) -> None:
+        """Give the env its own copy of a class's list, dict or array, which would be edited."""
+        owner, name = self._owner(env), self.steps[0]
+        shared = inspect.getattr_static(type(owner), name, None)
+        if isinstance(shared, dict | list | np.ndarray) and name not in vars(owner):
+            setattr(owner, name, copy.deepcopy(shared))
+
+    def mujoco_model(self, env: gymnasium.Env) -> Any:
+        """Return the MuJoCo model that the path leads into, if it does."""
+        mujoco, value = sys.modules.get('mujoco'), self._owner(env)
+        for step in self.steps[:-1] if mujoco else ():
+            if isinstance(value := _enter(value, step), mujoco.MjModel):  # type: ignore[union-attr]
+                return value
+        return None
+
+    def _owner(self, env: gymnasium.Env) -> Any:
+        return list(layers(env))[-1 - self._height]
+
+    def _parent(self, env: gymnasium.Env) -> Any:
+        value = self._owner(env)
+        for step in self.steps[:-1]:
+            value = _enter(value, step)
+        return value
+
+
+def _index(text: str) -> Any:
+    """Return what stands between brackets: a key, or integers and slices."""
+    matches = [_INDEX.fullmatch(part) for part in text.split(',')]
+    if not all(matches):
+        return text.strip('\'" ')
+    parts = [
+        slice(*(int(x) if x else None for x in m.group(2, 3))) if ':' in m[1] else int(m[1])
+        for m in matches
+        if m
+    ]
+    return parts[0] if len(parts) == 1 else tuple(parts)
+
+
+def _is_index(step: Any) -> bool:
+    return not isinstance(step, str) or bool(_INDEX.fullmatch(step))
+
+
+def _key(container: Any, step: Any) -> Any:
+    return _index(step) if isinstance(step, str) and not isinstance(container, dict) else step
+
+
+def _enter(value: Any, step: Any) -> Any:
+    if isinstance(value, dict):
+        if step not in value:
+            raise _misspelt('The dict', step, map(str, value))
+        return value[step]
+    if _is_index(step):
+        return value[_key(value, step)]
+    if type(getattr(value, '__self__', None)).__name__ == 'MjModel':
+        try:
+            return value(step)
+        except KeyError as error:  # MuJoCo lists the names.
+            raise AttributeError(error.args[0]) from None
+    if (found := getattr(value, step, _MISSING)) is _MISSING:
+        raise _misspelt(type(value).__name__, step, _names(value))
+    return found
+
+
+def _has(layer: Any, name: str) -> bool:
+    """Return whether a layer has an attribute itself, not through the layers beneath it."""
+    return inspect.getattr_static(layer, name, _MISSING) is not _MISSING
+
+
+def _names(value: Any) -> set[str]:
+    found = (name for name in dir(value) if not name.startswith('__'))
+    return {name for name in found if not inspect.isroutine(inspect.getattr_static(value, name, 0))}
+
+
+def _misspelt(owner: str, name: Any, names: Any) -> AttributeError:
+    names, word = sorted(names), str(name).lower()
+    # Simulators' names are short: `g` is near to `gravity`.
+    related = [n for n in names if word in n.lower() or word.startswith(n.lower())]
+    nearest = [*difflib.get_close_matches(word, names, 2), *related]
+    nearest += difflib.get_close_matches(word, names, 5, cutoff=0)
+    shown = ', '.join(map(repr, list(dict.fromkeys(nearest))[:5]))
+    return AttributeError(f'{owner} has no attribute {name!r}. The nearest are {shown}.')

@@ -1,0 +1,248 @@
+"""Finding, in seconds, the faults in an env that would waste a night of training."""
+
+import contextlib
+import itertools
+import time
+import traceback
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf import seeding, spaces
+from metarl_tf.envs.multi_env import transforms_by_task
+from metarl_tf.envs.normalized import Normalize
+from metarl_tf.envs.probing import Episode, Prober, task_effect
+from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
+from metarl_tf.saving import pickling
+from metarl_tf.specs import layers
+
+MOST_STEPS = 1000
+"""The longest that an episode is followed."""
+
+_SECONDS = 3.0
+_N_TASKS = 8
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault of an env.
+
+    Attributes:
+        kind: 'spaces', 'time_limit', 'actions', 'worker', 'error', 'not_finite', 'observation',
+            'seed', 'tasks', 'set_task' or 'reset'.
+        problem: What was seen.
+        remedy: What to do.
+    """
+
+    kind: str
+    problem: str
+    remedy: str
+
+    def __str__(self) -> str:
+        return f'{self.problem} {self.remedy}'
+
+
+def check_env(env: gymnasium.Env | str | Callable[[], gymnasium.Env]) -> list[Finding]:
+    """Try an env with random actions, and return its faults: none, if it is sound.
+
+    The env is reset, stepped and set to other tasks, so do not give it a robot that must not move.
+
+    Args:
+        env: An env, a Gymnasium id, or a function that builds an env.
+    """
+    origin = env
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(seeding.seeded_globals(0))
+        if isinstance(env, str):
+            env = stack.enter_context(GymEnv(env))
+        elif not isinstance(env, gymnasium.Env) and callable(env):
+            env = env()
+            stack.callback(getattr(env, 'close', lambda: None))
+        if not isinstance(env, gymnasium.Env):
+            raise TypeError(f'Expected a gymnasium.Env, its id or its constructor; got {env!r}.')
+        findings = list(_check_spec(env))
+        if any(finding.kind == 'spaces' for finding in findings):
+            return findings
+        findings += _check_sending(origin if callable(origin) else env)
+        for normalizer in itertools.chain(*transforms_by_task(env)):
+            if isinstance(normalizer, Normalize):  # Moving statistics would hide or feign faults.
+                stack.callback(setattr, normalizer, 'frozen', normalizer.frozen)
+                normalizer.frozen = True
+        try:
+            findings += _check_behaviour(env)
+        except Exception as error:  # Whatever the env raises is its fault to report.
+            findings.append(_failure(error))
+    return findings
+
+
+def _check_spec(env: gymnasium.Env) -> Iterator[Finding]:
+    try:
+        spec = spec_of(env)
+    except (TypeError, AttributeError) as error:
+        remedy = 'Set observation_space and action_space in the constructor, from gymnasium.spaces.'
+        yield Finding('spaces', f'The spaces cannot be used: {str(error).split(". ")[0]}.', remedy)
+        return
+    if spec.max_episode_length is None:
+        yield Finding(
+            'time_limit',
+            'There is no time limit, so an episode might never end.',
+            'Wrap the env in GymEnv(env, max_episode_length=N).',
+        )
+    actions = spec.action_space
+    if not (spaces.is_float_box(actions) or isinstance(actions, spaces.Discrete)):
+        yield Finding(
+            'actions',
+            f'No policy takes the actions {actions}.',
+            'Present them as a float Box or as Discrete, with a gymnasium.ActionWrapper.',
+        )
+    elif isinstance(actions, spaces.Box) and not spaces.is_finite(actions).all():
+        yield Finding(
+            'actions',
+            f'The actions have no bounds: {actions}.',
+            'Give action_space the finite low and high that the env can carry out.',
+        )
+
+
+def _check_sending(origin: Any) -> Iterator[Finding]:
+    try:
+        pickling.loads(pickling.dumps(origin))
+    except Exception as error:  # Users' objects fail to pickle with errors of any kind.
+        yield Finding(
+            'worker',
+            f'The env cannot be sent to a worker or saved ({type(error).__name__}: {error}).',
+            'Give the trainer a function that builds it, or leave what is open out of its pickle.',
+        )
+
+
+def _check_behaviour(env: gymnasium.Env) -> Iterator[Finding]:
+    prober = Prober(env, MOST_STEPS)
+    tasks = sample_tasks(env, _N_TASKS, seed=0) if has_tasks(env) else []
+    faults: dict[str, Finding] = {}
+    episodes, deadline = list[Episode](), time.monotonic() + _SECONDS
+    for seed in range(_N_TASKS):
+        if tasks:
+            find_attribute(env, 'set_task')(tasks[seed])
+        episodes.append(prober.play(seed, deadline=deadline))
+        for finding in _check_values(prober.spec.observation_space, episodes[-1]):
+            faults.setdefault(finding.kind, finding)
+        if time.monotonic() > deadline:
+            break
+    yield from faults.values()
+
+    last = len(episodes) - 1
+    again = prober.play(last, steps=min(len(episodes[last].rewards), 100))
+    if (step := again.first_difference(episodes[last])) is not None:
+        yield Finding(
+            'seed',
+            f'The same seed and actions gave another episode, from step {step}.',
+            'Call super().reset(seed=seed), draw only from self.np_random, and have reset clear '
+            'all that an episode changes.',
+        )
+    elif tasks:
+        yield from _check_tasks(prober, tasks)
+    names = [n for n in ('sample_tasks', 'set_task') if any(hasattr(x, n) for x in layers(env))]
+    if len(names) == 1:
+        yield Finding(
+            'tasks',
+            f'The env has {names[0]} alone.',
+            'A task family needs both sample_tasks(n) and set_task(task).',
+        )
+
+
+def _check_values(space: spaces.Space, episode: Episode) -> Iterator[Finding]:
+    for step, observation in enumerate(episode.observations):
+        if not _is_finite(observation):
+            yield _not_finite(f'The observation at step {step} is {_short(observation)}.')
+        elif outside := _outside(space, observation):
+            yield Finding(
+                'observation',
+                f'The observation at step {step} is outside its space: {outside}.',
+                'Make observation_space fit what reset and step return; bounds may be infinite.',
+            )
+    for step, reward in enumerate(episode.rewards, 1):
+        if not np.isfinite(reward):
+            yield _not_finite(f'The reward at step {step} is {reward}.')
+
+
+def _not_finite(problem: str) -> Finding:
+    remedy = 'Look for a division by zero, an overflow or a simulation that has become unstable.'
+    return Finding('not_finite', problem, remedy)
+
+
+def _check_tasks(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
+    if len({pickling.dumps(task) for task in tasks}) == 1:
+        if getattr(prober.env, 'num_tasks', None) != 1 and not _ever_differs(prober.env):
+            yield Finding(
+                'tasks',
+                f'sample_tasks always returns the same task, {_short(tasks[0])}.',
+                'Draw each task anew from self.np_random, as an object of its own.',
+            )
+        return
+    effect = task_effect(prober, tasks)
+    if effect == 'undone':
+        yield Finding(
+            'reset',
+            'reset undoes set_task: tasks differ only if they are set after it.',
+            'Leave the task as it is in reset.',
+        )
+    elif effect == 'none':
+        yield Finding(
+            'set_task',
+            f'set_task changes nothing: {len(tasks)} tasks gave the same observations and rewards.',
+            'Have it set what step really reads, and whatever the constructor derives from that.',
+        )
+
+
+def _ever_differs(env: gymnasium.Env) -> bool:
+    return len({pickling.dumps(task) for task in sample_tasks(env, 200, seed=1)}) > 1
+
+
+def _failure(error: Exception) -> Finding:
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    ours = Path(frame.filename).name == 'probing.py'
+    place = '' if ours else f' in {frame.name} ({Path(frame.filename).name}, line {frame.lineno})'
+    return Finding(
+        'error',
+        f'{type(error).__name__}{place}: {str(error).rstrip(".")}.',
+        "Follow Gymnasium's API: reset(seed=, options=) returns (observation, info), and step "
+        'returns (observation, reward, terminated, truncated, info), for any action in the space.',
+    )
+
+
+def _is_finite(value: Any) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return all(map(_is_finite, value.values() if isinstance(value, dict) else value))
+    array = np.asarray(value)
+    return array.dtype.kind != 'f' or bool(np.isfinite(array).all())
+
+
+def _outside(space: spaces.Space, value: Any) -> str | None:
+    """Say how a value misses a space. Its dtype does not count, since samplers convert it."""
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        is_dict = isinstance(space, spaces.Dict)
+        parts = space.spaces.items() if is_dict else enumerate(space.spaces)
+        try:
+            faults = [f'[{k!r}]: {x}' for k, part in parts if (x := _outside(part, value[k]))]
+        except (KeyError, IndexError, TypeError):
+            return f'{_short(value)} lacks a part of {space}'
+        return faults[0] if faults else None
+    array = np.asarray(value)
+    if array.shape != space.shape or array.dtype.kind not in 'biuf':
+        return f'it is {array.dtype} of shape {array.shape}, not numbers of shape {space.shape}'
+    array = array.astype(space.dtype) if spaces.is_float_box(space) else array
+    if isinstance(space, spaces.Box):
+        for i in np.flatnonzero((array < space.low) | (array > space.high)):
+            return (
+                f'entry {i} is {array.flat[i]}, not in [{space.low.flat[i]}, {space.high.flat[i]}]'
+            )
+        return None
+    whole = array.astype(space.dtype)
+    return None if np.all(whole == array) and whole in space else f'{array} is not in {space}'
+
+
+def _short(value: Any) -> str:
+    return f'{" ".join(str(value).split()):.120}'

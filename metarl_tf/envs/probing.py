@@ -1,0 +1,148 @@
+"""Playing an env with repeatable random actions, to see what makes a difference to it."""
+
+import collections
+import contextlib
+import copy
+import itertools
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf import spaces
+from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
+from metarl_tf.envs.wrapper import find_attribute, spec_of
+from metarl_tf.saving import pickling
+
+_NO_TASK = object()
+_ROUNDS, _SECONDS = 12, 4.0
+
+
+@dataclass
+class Episode:
+    """What an env returned, as it returned it: one more observation than rewards."""
+
+    observations: list[Any] = field(default_factory=list)
+    rewards: list[float] = field(default_factory=list)
+
+    def first_difference(self, other: 'Episode') -> int | None:
+        """Return the first step at which two episodes part, within the length of the shorter."""
+        steps = [zip(e.observations, [0.0, *e.rewards], strict=True) for e in (self, other)]
+        for step, pair in enumerate(zip(*steps, strict=False)):
+            if not _same(*pair):
+                return step
+        return None
+
+
+class Prober:
+    """Plays episodes of an env, of at most so many steps."""
+
+    def __init__(self, env: gymnasium.Env, most_steps: int) -> None:
+        self.env, self.spec = env, spec_of(env)
+        self._limit = min(self.spec.max_episode_length or most_steps, most_steps)
+        self._actions = copy.deepcopy(spaces.to_gymnasium(self.spec.action_space))
+
+    def play(
+        self,
+        seed: int,
+        steps: int | None = None,
+        deadline: float = math.inf,
+        late_task: Any = _NO_TASK,
+    ) -> Episode:
+        """Play the episode of a seed, with `late_task` set after its reset.
+
+        Odd seeds hold each action for a while, which gets further than dithering does.
+        """
+        env, episode = self.env, Episode()
+        self._actions.seed(seed)
+        for transform in itertools.chain(*transforms_by_task(env)):
+            transform.new_trial()  # What RL2Env carries over is no fault of the env.
+        # A strategy that takes the tasks in turn would not repeat itself.
+        turn = {'options': {'task': seed % multi.num_tasks}} if (multi := multi_env_of(env)) else {}
+        result = env.reset(seed=seed, **turn)
+        if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
+            raise TypeError(f'reset returned {result!r:.80}, not (observation, info)')
+        episode.observations.append(copy.deepcopy(result[0]))
+        if late_task is not _NO_TASK:
+            find_attribute(env, 'set_task')(late_task)
+        for step in range(min(steps or self._limit, self._limit)):
+            if step % (25 if seed % 2 else 1) == 0:
+                action = self._actions.sample()
+            outcome = env.step(copy.deepcopy(action))
+            if len(outcome) != 5:
+                raise TypeError(f'step returned {len(outcome)} values, not 5')
+            episode.observations.append(copy.deepcopy(outcome[0]))
+            episode.rewards.append(float(outcome[1]))
+            if outcome[2] or outcome[3] or time.monotonic() > deadline:
+                break
+        return episode
+
+
+def task_effect(prober: Prober, tasks: list[Any]) -> str:
+    """Return 'some', 'undone' if tasks have an effect only when set after reset, or 'none'."""
+    set_task, deadline = find_attribute(prober.env, 'set_task'), time.monotonic() + _SECONDS
+    rewards: collections.Counter[float] = collections.Counter()
+    for seed in range(_ROUNDS):
+        early = []
+        for task in tasks:
+            set_task(task)
+            early.append(prober.play(seed, 100))
+            if _differ(early[0], early[-1]):
+                return 'some'
+        if any(_differ(early[0], prober.play(seed, 100, late_task=task)) for task in tasks):
+            return 'undone'
+        rewards.update(early[0].rewards)
+        if time.monotonic() > deadline:
+            break
+    # Random actions may never reach a sparse reward. Then it must do that the env reads its task.
+    is_sparse = 2 * max(rewards.values()) >= rewards.total()
+    return 'some' if is_sparse and _reads_its_task(prober, tasks) else 'none'
+
+
+def _differ(first: Episode, second: Episode) -> bool:
+    return len(first.rewards) != len(second.rewards) or first.first_difference(second) is not None
+
+
+def _reads_its_task(prober: Prober, tasks: list[Any]) -> bool:
+    """Return whether playing reads an attribute of the bare env that differs between tasks."""
+    core, states = prober.env.unwrapped, collections.defaultdict(set)
+    for task in tasks:
+        find_attribute(prober.env, 'set_task')(task)
+        with _recording(core) as read:
+            prober.play(0, 100)
+        for name in read & vars(core).keys():
+            with contextlib.suppress(Exception):  # What does not pickle is not compared.
+                states[name].add(pickling.dumps(vars(core)[name]))
+    return any(len(values) > 1 for values in states.values())
+
+
+@contextlib.contextmanager
+def _recording(target: Any) -> Iterator[set[str]]:
+    """Collect the names of the attributes that are read from an object."""
+    kind: Any = type(target)
+    read: set[str] = set()
+
+    def look_up(self: Any, name: str) -> Any:
+        read.add(name)
+        return kind.__getattribute__(self, name)
+
+    target.__class__ = type(kind)(kind.__name__, (kind,), {'__getattribute__': look_up})
+    try:
+        yield read
+    finally:
+        target.__class__ = kind
+
+
+def _same(first: Any, second: Any) -> bool:
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(
+            itertools.starmap(_same, zip(first, second, strict=True))
+        )
+    first, second = np.asarray(first), np.asarray(second)
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == 'f')

@@ -1,0 +1,147 @@
+"""The two baselines of a task family: an agent that is told its task, and one that is blind."""
+
+import copy
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf import seeding, spaces
+from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
+from metarl_tf.specs import EnvSpec, layers
+
+
+class RevealTask(Wrapper):
+    """Appends the task's numbers to the flat observation, for the oracle that papers compare with.
+
+    A deployed agent does not replay it: give that an env with this wrapper on.
+
+    Args:
+        env: A task family, with no `normalize` or `RL2Env` on yet.
+        encode: Maps a task to a vector. By default it is the task's numbers, with a dict's in the
+            sorted order of its keys.
+    """
+
+    def __init__(self, env: gymnasium.Env, encode: Callable[[Any], Any] | None = None) -> None:
+        spec = spec_of(env)
+        _check_family('RevealTask', env)
+        if any(transforms_of(env)):
+            raise ValueError(
+                'RevealTask goes inside normalize and RL2Env: normalize(RevealTask(env)).'
+            )
+        revealed = any(isinstance(layer, RevealTask) for layer in layers(env))
+        self.encode = _nothing if revealed else encode or task_numbers
+        (example,) = sample_tasks(env, 1, seed=0)
+        self.width, self.inner_space = np.size(self.encode(example)), spec.observation_space
+        dtype = np.float64 if self.inner_space.dtype == np.float64 else np.float32
+        space = spaces.Box(-np.inf, np.inf, (self.inner_space.flat_dim + self.width,), dtype)
+        super().__init__(env, EnvSpec(space, spec.action_space, spec.max_episode_length))
+        present = _present_task(env, example)
+        self.code = None if present is None else self._code(present)
+
+    def set_task(self, task: Any) -> None:
+        """Switch to a task, and show it."""
+        find_attribute(self.env, 'set_task')(task)
+        # A family may fill in what the task leaves out.
+        present = getattr(self.env, 'task', None)
+        whole = isinstance(task, Mapping) and isinstance(present, Mapping)
+        self.code = self._code({**present, **task} if whole else task)  # type: ignore[dict-item]
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start an episode."""
+        if self.code is None:
+            raise RuntimeError('RevealTask does not know the task yet. Call set_task first.')
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._with_code(observation), info
+
+    def step(self, action: Any) -> Step:
+        """Take a step."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return self._with_code(observation), float(reward), terminated, truncated, info
+
+    def _code(self, task: Any) -> np.ndarray:
+        code = np.ravel(self.encode(task))
+        if len(code) != self.width:
+            raise ValueError(f'The task {task!r:.200} has {len(code)} numbers, not {self.width}.')
+        return code
+
+    def _with_code(self, observation: Any) -> np.ndarray:
+        parts: Any = [self.inner_space.flatten(observation), self.code]
+        return np.concatenate(parts).astype(self.observation_space.dtype)
+
+
+class RandomTasks(Wrapper):
+    """Draws a task at each reset, from its seed, so that any algorithm can train on a family.
+
+    Once `set_task` has been called, the env keeps to that task instead.
+
+    Args:
+        env: A task family.
+        tasks: What to draw from. By default, the whole family.
+    """
+
+    def __init__(self, env: gymnasium.Env, tasks: Sequence[Any] | None = None) -> None:
+        super().__init__(env, spec_of(env))
+        _check_family('RandomTasks', env)
+        if tasks is not None and not (isinstance(tasks, Sequence | np.ndarray) and len(tasks)):
+            raise TypeError(f'tasks must be a list of what set_task takes, but got {tasks!r}.')
+        self.choices, self.draws = None if tasks is None else list(tasks), True
+        self.rng = np.random.default_rng(seeding.derive(seeding.get_seed(), 'random task'))
+
+    def set_task(self, task: Any) -> None:
+        """Keep to one task from now on."""
+        find_attribute(self.env, 'set_task')(task)
+        self.draws = False
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        """Start an episode of a new task."""
+        if seed is not None:
+            self.rng = seeding.generator(seed, 'random task')
+        if self.draws:
+            choices = self.choices or sample_tasks(self.env, 1, int(self.rng.integers(2**32)))
+            find_attribute(self.env, 'set_task')(choices[self.rng.integers(len(choices))])
+        return self.env.reset(seed=seed, options=options)
+
+
+def task_numbers(task: Any) -> np.ndarray:
+    """Return a task's numbers as a vector, with a dict's in the sorted order of its keys."""
+    if isinstance(task, Mapping):
+        task = [task[key] for key in sorted(task, key=str)]
+    if isinstance(task, list | tuple):
+        return np.concatenate([np.zeros(0), *map(task_numbers, task)])
+    if np.asarray(task).dtype.kind not in 'biuf':
+        raise TypeError(
+            f'The task holds {task!r:.80}, which is not a number. Give RevealTask an encode= '
+            'function from a task to a vector.'
+        )
+    return np.ravel(task).astype(np.float64)
+
+
+def _nothing(task: Any) -> np.ndarray:
+    return np.zeros(0)
+
+
+def _check_family(wrapper: str, env: gymnasium.Env) -> None:
+    if not has_tasks(env):
+        raise TypeError(
+            f'{wrapper} needs an env with sample_tasks and set_task, but got {env}. VaryAttributes '
+            'gives any env those.'
+        )
+
+
+def _present_task(env: gymnasium.Env, example: Any) -> Any:
+    """Return the task that an env is on, if it keeps that as `task` or under the task's keys."""
+    try:
+        kept = next((x.task for x in layers(env) if hasattr(x, 'task')), None)
+        if not isinstance(example, Mapping):
+            return copy.deepcopy(kept)
+        kept = kept if isinstance(kept, Mapping) else {}
+        return {key: kept[key] if key in kept else find_attribute(env, key) for key in example}
+    except (AttributeError, TypeError):
+        return None

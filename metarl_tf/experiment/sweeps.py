@@ -1,0 +1,231 @@
+"""Many runs of one launcher, side by side, each in a process and a folder of its own."""
+
+import concurrent.futures
+import contextlib
+import inspect
+import json
+import os
+import traceback
+import warnings
+from collections.abc import Callable, Generator, Mapping, Sequence
+from concurrent.futures import Future
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from metarl_tf import checks, runtime, seeding
+from metarl_tf.engines.cluster import RayEngine, check_address
+from metarl_tf.engines.engine import Engine, Process
+from metarl_tf.engines.local import LocalEngine
+from metarl_tf.experiment.files import replace_synced
+from metarl_tf.experiment.grid import grid_points
+from metarl_tf.experiment.launcher import wrap_experiment
+from metarl_tf.experiment.snapshotter import StrPath
+from metarl_tf.experiment.variant import describe
+from metarl_tf.layout import PROGRESS
+from metarl_tf.saving import pickling
+from metarl_tf.tables import write_csv
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+RESULT, OUTPUT, TABLE = 'result.json', 'output.log', 'results.csv'
+_HEADLINES = ('TotalEnvSteps', 'Evaluation/AverageReturn', 'MetaTest/AverageReturn', 'Time/Total')
+
+Outcome = dict[str, Any]
+"""A run's cells in the table: its status, and then its results or its error."""
+
+
+def sweep(
+    launcher: Callable[..., Any],
+    grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]],
+    seeds: Sequence[int] = (1,),
+    *,
+    log_dir: StrPath | None = None,
+    n_workers: int | None = None,
+    threads: int = 1,
+    engine: str | None = None,
+    address: str | None = None,
+    start_timeout: float = 60.0,
+    show_progress: bool = True,
+) -> 'pd.DataFrame':
+    """Run a launcher on each point of a grid with each seed, and return a table of the results.
+
+    Called again, it skips the runs that finished, and resumes the others from their snapshots. A
+    run that fails does not stop the rest. The table is also written to `results.csv`.
+
+    Args:
+        launcher: `f(ctxt, ...)`, with or without `wrap_experiment`. It gets `seed` if it takes
+            that; `set_seed` is called in any case. What it returns, a number or a dict, goes in
+            the table.
+        grid: For each argument, a list of values, to be combined in every way; or a list of dicts.
+        seeds: The seeds of each point.
+        log_dir: By default `data/local/sweep/<launcher>`. On Ray, every node must see it.
+        n_workers: The runs at a time. By default, as many as there are cores for.
+        threads: The threads of each run.
+        engine: 'processes' or 'ray'. By default the first, unless an address is given.
+        address: As for `RaySampler`.
+        start_timeout: The seconds to wait for a process, while no run is going.
+        show_progress: Print a line as each run ends.
+
+    Returns:
+        One row a run: its arguments, `status` ('finished' or 'failed'), its last logged figures,
+        what it returned, any `error`, and its `folder`.
+    """
+    points = grid_points(grid, seeds)
+    call = _pack(launcher, points)
+    checks.optional_count('n_workers', n_workers)
+    checks.positive('start_timeout', start_timeout)
+    root = Path('data', 'local', 'sweep', _name(launcher)) if log_dir is None else Path(log_dir)
+    root = root.expanduser().absolute()
+    outcomes = {name: found for name in points if (found := _stored_outcome(root / name))}
+    calls = {name: (call[name], root / name, threads) for name in points if name not in outcomes}
+    with contextlib.ExitStack() as stack:
+        place = _open_engine(engine, address, checks.count('threads', threads))
+        stack.callback(place.close)
+        root.mkdir(parents=True, exist_ok=True)
+        stack.callback(lambda: write_csv(_table(root, points, outcomes), root / TABLE))
+        ending = _run_all(place, calls, n_workers or place.capacity, start_timeout)
+        for name, outcomes[name] in stack.enter_context(contextlib.closing(ending)):
+            if show_progress:
+                said = outcomes[name].get('error', 'finished')
+                print(f'run {len(outcomes)}/{len(points)}, {name}: {said}', flush=True)
+    if failed := [name for name in points if outcomes[name]['status'] == 'failed']:
+        warnings.warn(
+            f'{len(failed)} of {len(points)} runs failed; see {root / failed[0] / OUTPUT}. Call '
+            'sweep again to resume them.',
+            stacklevel=2,
+        )
+    return _table(root, points, outcomes)
+
+
+def _name(launcher: Any) -> str:
+    return getattr(launcher, '__name__', 'launcher').strip('<>')
+
+
+def _pack(launcher: Any, points: Mapping[str, dict[str, Any]]) -> dict[str, tuple[bytes, bytes]]:
+    """Refuse arguments that the launcher does not take, and return the pickles of each run."""
+    if not callable(launcher):
+        raise TypeError(f'launcher must be a function, f(ctxt, ...), but got {launcher!r}.')
+    signature, calls = inspect.signature(launcher), {}
+    takes_seed = any(
+        p.name == 'seed' or p.kind is p.VAR_KEYWORD for p in signature.parameters.values()
+    )
+    code = pickling.dumps(launcher)
+    for name, point in points.items():
+        arguments = {key: value for key, value in point.items() if takes_seed or key != 'seed'}
+        try:
+            signature.bind(None, **arguments)
+        except TypeError as error:
+            raise TypeError(
+                f'The grid does not fit {_name(launcher)}{signature}: {error}.'
+            ) from None
+        calls[name] = code, pickling.dumps((arguments, point['seed']))
+    return calls
+
+
+def _open_engine(engine: str | None, address: str | None, threads: int) -> Engine:
+    engine = engine or ('processes' if address is None else 'ray')
+    if checks.choice('engine', engine, ('processes', 'ray')) == 'ray':
+        return RayEngine(check_address(address), threads)
+    if address is not None:
+        raise ValueError("address is for Ray, but engine is 'processes'.")
+    return LocalEngine(threads)
+
+
+class _Attempt(NamedTuple):
+    name: str
+    process: Process
+    greeting: Future[Any]
+
+
+def _run_all(
+    engine: Engine, calls: Mapping[str, tuple[Any, ...]], n_workers: int, start_timeout: float
+) -> Generator[tuple[str, Outcome], None, None]:
+    """Yield each run's name and outcome as it ends."""
+    waiting, running = list(calls)[::-1], dict[Future[Outcome], _Attempt]()
+    try:
+        while waiting or running:
+            while waiting and len(running) < n_workers:
+                name, process = waiting.pop(), engine.spawn()
+                attempt = _Attempt(name, process, process.submit(os.getpid))
+                running[process.submit(_run, *calls[name])] = attempt
+            greetings = [attempt.greeting for attempt in running.values()]
+            if not concurrent.futures.wait(greetings, start_timeout, 'FIRST_COMPLETED').done:
+                raise TimeoutError(
+                    f'No run has started after {start_timeout:g} s. {engine.why_late()}'
+                )
+            for call in concurrent.futures.wait(running, None, 'FIRST_COMPLETED').done:
+                name, process, _ = running.pop(call)
+                process.kill()
+                lost = f'Its process was lost ({type(call.exception()).__name__}).'
+                yield (
+                    name,
+                    {'status': 'failed', 'error': lost} if call.exception() else call.result(),
+                )
+    finally:
+        for attempt in running.values():
+            attempt.process.kill()
+
+
+def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
+    """Do one run, in a new process."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with (
+        (folder / OUTPUT).open('a', buffering=1, errors='backslashreplace') as output,
+        contextlib.redirect_stdout(output),
+        contextlib.redirect_stderr(output),
+    ):
+        try:
+            runtime.configure(threads=threads, device='cpu')
+            launcher, (arguments, seed) = map(pickling.loads, call)
+            seeding.set_seed(seed)
+            if not hasattr(launcher, 'is_launcher'):
+                launcher = wrap_experiment(launcher)
+            returned = launcher({'log_dir': folder, 'resume': True}, **arguments)
+            outcome = {'status': 'finished', **_last_figures(folder), **_as_cells(returned)}
+            replace_synced(folder / RESULT, json.dumps(outcome).encode())
+        except (Exception, SystemExit) as error:
+            traceback.print_exc()
+            outcome = {'status': 'failed', 'error': f'{type(error).__name__}: {error}'}
+    return outcome
+
+
+def _last_figures(folder: Path) -> Outcome:
+    from metarl_tf.analysis.progress import read_progress  # pandas is slow to import.
+
+    if not (folder / PROGRESS).exists():
+        return {}
+    rows = read_progress(folder / PROGRESS)
+    return {n: rows[n].dropna().tolist()[-1] for n in _HEADLINES if n in rows and rows[n].count()}
+
+
+def _as_cells(returned: Any) -> Outcome:
+    if not isinstance(returned, Mapping):
+        returned = {} if returned is None else {'result': returned}
+    taken = ('status', 'error', 'folder')
+    return {
+        f'result/{key}' if key in taken else str(key): (
+            value if isinstance(value, float) else describe(value)
+        )
+        for key, value in returned.items()
+    }
+
+
+def _stored_outcome(folder: Path) -> Outcome | None:
+    try:
+        return json.loads((folder / RESULT).read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def _table(
+    root: Path, points: Mapping[str, dict[str, Any]], outcomes: Mapping[str, Outcome]
+) -> 'pd.DataFrame':
+    import pandas as pd
+
+    rows = []
+    for name, point in points.items():
+        outcome = outcomes.get(name, {'status': 'unfinished'})
+        cells = {f'result/{k}' if k in point else k: value for k, value in outcome.items()}
+        rows.append(describe(point) | cells)
+    return pd.DataFrame(rows).assign(folder=[str(root / name) for name in points])

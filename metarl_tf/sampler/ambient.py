@@ -1,0 +1,61 @@
+"""Keeping envs that draw from the global generators independent of each other.
+
+Such an env would get other numbers in other company, and so under another sampler. Seeding the
+generators before each of its calls cures that, but takes longer than a simple env's step. So a
+worker only watches them at first. If they move, it starts over and seeds them from then on.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+from metarl_tf import seeding
+
+
+class GlobalsUsedError(Exception):
+    """An env has drawn from a global generator that was not seeded for it."""
+
+
+class Ambient:
+    """`random`, `numpy.random` and `seeding.next_seed`, as the envs of one worker see them.
+
+    Attributes:
+        isolating: Whether they are seeded before each call of an env.
+    """
+
+    def __init__(self) -> None:
+        self.isolating = False
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Stand around a rollout, and afterwards restore the generators."""
+        self._start = start = seeding.global_states()
+        try:
+            yield
+            self.check()
+        except BaseException:
+            seeding.set_global_states(start)
+            raise
+        if self.isolating:
+            seeding.set_global_states(start)
+
+    def check(self) -> None:
+        """Raise `GlobalsUsedError`, and isolate from now on, if a generator has moved."""
+        if not self.isolating and not _same(self._start, seeding.global_states()):
+            self.isolating = True
+            raise GlobalsUsedError
+
+    def seed(self, *counters: int) -> None:
+        """Seed the generators for one call of an env, if that is needed."""
+        if self.isolating:
+            seeding.seed_globals(seeding.derive(counters[0], 'ambient', *counters[1:]))
+
+
+def _same(first: Any, second: Any) -> bool:
+    """Compare states, of which only NumPy's holds an array."""
+    return first[0] == second[0] and first[2:] == second[2:] and _flat(first) == _flat(second)
+
+
+def _flat(states: Any) -> tuple[Any, ...]:
+    _, key, *rest = states[1]
+    return key.tobytes(), *rest

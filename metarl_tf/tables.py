@@ -1,0 +1,32 @@
+"""The text of CSV files, which spreadsheets open and save again."""
+
+import codecs
+from typing import Any
+
+
+def as_text(value: Any) -> Any:
+    """Put a quote before a string that a spreadsheet would run as a formula."""
+    is_formula = isinstance(value, str) and value.startswith(('=', '+', '-', '@', '\t', '\r'))
+    return f"'{value}" if is_formula else value
+
+
+def from_text(value: str) -> str:
+    """Invert `as_text`."""
+    return value[1:] if value[:1] == "'" and as_text(value[1:]) == value else value
+
+
+def decode(data: bytes) -> str:
+    """Return a file's text, in whichever encoding a spreadsheet has saved it."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode('utf-16', errors='replace')
+    try:
+        # A live file may end in mid-character.
+        return codecs.getincrementaldecoder('utf-8-sig')().decode(data)
+    except UnicodeDecodeError:
+        return data.decode('cp1252', errors='replace')
+
+
+def write_csv(table: Any, path: Any) -> None:
+    """Write a pandas frame, without its index, so that no text in it is a formula."""
+    safe = table.astype(object).map(as_text).rename(columns=as_text)
+    safe.to_csv(path, index=False, errors='backslashreplace')

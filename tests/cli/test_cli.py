@@ -1,0 +1,164 @@
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+
+from metarl_tf.cli.main import main
+from metarl_tf.cli.presets import PRESETS
+from metarl_tf.cli.syntax import parse_settings, parse_variations
+from tests.toys import progress, python
+
+pytestmark = pytest.mark.usefixtures('no_xla')
+
+PENDULUM = ['Pendulum-v1', '--vary', 'g=5:15', '--set', 'max_episode_length=4']
+MY_ENVS = """
+from metarl_tf.envs import PointEnv
+
+class Leaky(PointEnv):
+    def set_task(self, task):
+        super().set_task({'goal': (1, 1)})
+
+class Buggy(PointEnv):
+    def __init__(self):
+        1 / 0
+"""
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    monkeypatch.setattr(sys, 'path', [*sys.path])
+    monkeypatch.setattr(warnings, 'formatwarning', warnings.formatwarning)
+    monkeypatch.delitem(sys.modules, 'my_envs', raising=False)
+    monkeypatch.setenv('SDL_VIDEODRIVER', 'dummy')
+    Path('my_envs.py').write_text(MY_ENVS)
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as leaving:
+            main([*map(str, arguments)])
+        output = capsys.readouterr()
+        assert leaving.value.code == status, output.err
+        return output.err if status == 2 else output.out
+
+    return run
+
+
+def sets(**settings):
+    return [f'--set={key}={value}' for key, value in settings.items()]
+
+
+def test_help_loads_nothing_heavy():
+    code = 'import atexit, sys; atexit.register(lambda: print("numpy" in sys.modules))'
+    output = python(
+        '-c', f'{code}; import runpy; runpy.run_module("metarl_tf", run_name="__main__")', '--help'
+    ).stdout
+    assert all(
+        name in output for name in ('train', 'resume', 'render', 'export', 'report', 'check')
+    )
+    assert output.endswith('False\n')
+
+
+def test_the_syntax_of_set_and_vary():
+    items = ['a=1e-3', 'p.sizes=(8, 8)', 'p.kind=relu', 'b=false', 'c=x=y']
+    expected = {'a': 0.001, 'p': {'sizes': (8, 8), 'kind': 'relu'}, 'b': False, 'c': 'x=y'}
+    assert parse_settings(items) == expected
+    assert parse_variations(['g=-5:1.5', 'k=a,b', 'n=1,2', 'one=3', 'model.f[:, 0]*=0.5:2']) == (
+        {'g': (-5, 1.5), 'k': ['a', 'b'], 'n': [1, 2], 'one': [3]},
+        {'model.f[:, 0]': (0.5, 2)},
+    )
+
+
+def test_from_an_env_to_a_report(cli):
+    small = [
+        *PENDULUM,
+        *sets(meta_batch_size=4, n_epochs_per_eval=1),
+        '--set',
+        'policy.hidden_dim=8',
+    ]
+    small += ['--set', 'optimizer_args.decay_epochs=9', '--set', 'env.g=3.0']
+    assert 'episode  2 (test)' in cli('train', 'rl2-ppo', *small, '--epochs', 2)
+    cli('train', 'rl2-ppo', *small, '--epochs', 1, '--out', 'runs/b')
+    cli('resume', 'runs/b', '--epochs', 2, '--workers', 2)
+    assert progress('runs/b') == progress('runs/rl2-ppo_Pendulum-v1')
+
+    result = json.loads(cli('evaluate', 'runs/b', '--json'))
+    stored = np.load('runs/b/meta_test/epoch_000002_agent.npz')
+    assert result['average_return'] == stored['test_returns'].mean()
+    assert np.shape(result['returns']) == (50, 2)
+    harder = json.loads(cli('evaluate', 'runs/b', '--json', '--vary', 'g=20:30', '--tasks', 3))
+    assert [20 < task['g'] < 30 for task in harder['tasks']] == [True] * 3
+    assert 'Pendulum' not in cli('export', 'runs/b', 'agent.tflite')
+    assert Path('agent.tflite').read_bytes()[4:8] == b'TFL3'
+    for name in ('film.gif', 'film.mp4'):
+        cli('render', 'runs/b', name)
+        assert len(imageio.mimread(name)) == 10
+    cli('report', 'runs')
+    assert 'Latents' in Path('report/index.html').read_text('utf-8')
+    assert 'observation_space' in cli('evaluate', 'runs/b', '--env', 'CartPole-v1', status=2)
+
+
+@pytest.mark.parametrize('name', sorted(PRESETS.keys() - {'rl2-ppo'}))
+def test_every_preset_builds_what_it_says(name, cli, monkeypatch):
+    trained = []
+    monkeypatch.setattr(
+        'metarl_tf.trainer.Recorder.open', lambda recorder: trained.append(recorder._run) or 1 / 0
+    )
+    assert 'ZeroDivisionError' in cli('train', name, *PENDULUM, '--set', 'discount=0.5', status=2)
+    (run,) = trained
+    assert type(run.algo).__name__.lower() == name.replace('-', '')
+    assert (run.algo.discount, run.progress.n_epochs) == (0.5, PRESETS[name]['epochs'])
+
+
+def test_the_oracle_trains_on_many_tasks_and_is_tested_on_others(cli):
+    small = sets(steps_per_epoch=1, min_buffer_size=900, num_evaluation_episodes=1)
+    cli('train', 'sac', *PENDULUM, '--reveal', *small, '--epochs', 1, '--out', 'run')
+    from metarl_tf import TFTrainer
+
+    trainer = TFTrainer()
+    trainer.restore('run')
+    seen = set(trainer.algo.replay_buffer.sample_transitions(500)['observations'][:, 3].tolist())
+    tests = {
+        np.float32(task['g']) for task in json.loads(cli('evaluate', 'run', '--json'))['tasks']
+    }
+    assert len(seen) > 10
+    assert len(tests) == 50
+    assert not seen & tests
+
+
+@pytest.mark.parametrize(
+    ('command', 'words'),
+    [
+        ('train rl3 Pendulum-v1', "'rl2-ppo'"),
+        ('train ppo Pendulm-v1', 'Did you mean: `Pendulum`'),
+        ('train ppo nowhere:Env', "No module named 'nowhere'"),
+        ('train ppo my_envs:Buggy', 'ZeroDivisionError in my_envs.py, line 10'),
+        ('train ppo Pendulum-v1 --set discont=1', "The nearest are 'discount'"),
+        ('train ppo Pendulum-v1 --set discount=high', 'discount must be a number'),
+        ('train ppo Pendulum-v1 --set discount', 'KEY=VALUE'),
+        ('train ppo Pendulum-v1 --set policy.hiden_sizes=(3,)', "'hidden_sizes'"),
+        ('train ppo HalfCheetahVelEnv', '--set max_episode_length=N'),
+        ('train rl2-ppo Pendulum-v1', '--vary'),
+        ('train pearl Pendulum-v1 --vary gravity=5:15', "'g'"),
+        ('train pearl Pendulum-v1 --vary g=5:', 'NAME=LOW:HIGH'),
+        ('train sac CartPole-v1', 'float Box'),
+        ('train ppo Pendulum-v1 --epochs 0', '--epochs'),
+        ('evaluate nowhere', 'does not exist'),
+        ('resume .', 'holds no snapshot'),
+        ('render . film.avi', "'.mp4'"),
+        ('report .', 'no progress.csv'),
+        ('check Pendulum-v1 --set discount=1', 'env.NAME'),
+    ],
+)
+def test_a_mistake_gives_one_line_and_leaves_nothing_behind(command, words, cli):
+    (line,) = cli(*command.split(), status=2).splitlines()
+    assert words in line
+    assert not Path('runs').exists()
+
+
+def test_check_fails_on_a_fault(cli):
+    assert 'No fault' in cli('check', *PENDULUM)
+    assert 'Remedy' in cli('check', 'my_envs:Leaky', status=1)
+    assert json.loads(cli('check', 'my_envs:Leaky', '--json', status=1))[0]['kind'] == 'set_task'
