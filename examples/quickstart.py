@@ -7,11 +7,15 @@ episodes on each task. This takes about a minute on two cores, and needs no MuJo
 import argparse
 from pathlib import Path
 
+import numpy as np
+from matplotlib.figure import Figure
+
 from metarl_tf import TFTrainer, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO
 from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.policies import GaussianGRUPolicy
+from metarl_tf.sampler import MetaTestResult
 
 
 @wrap_experiment
@@ -40,9 +44,23 @@ def quickstart(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None:
         trainer.train(n_epochs)
 
     result = MetaEvaluator(test_task_sampler=test_tasks).evaluate(algo)
-    plot = Path(ctxt.snapshot_dir, 'adaptation.png')
-    result.plot(plot)
-    print(f'\nOn unseen goals. {result}\nThe plot is {plot}')
+    result.plot(Path(ctxt.snapshot_dir, 'adaptation.png'))
+    plot_paths(result, Path(ctxt.snapshot_dir, 'paths.png'))
+    print(f'\nOn unseen goals. {result}\nThe plots are in {ctxt.snapshot_dir}')
+
+
+def plot_paths(result: MetaTestResult, path: Path) -> None:
+    """Draw the first three episodes on each of the first eight goals."""
+    figure = Figure(figsize=(8.4, 3.2), dpi=130, layout='constrained')
+    panels = figure.subplots(1, 3, subplot_kw={'aspect': 'equal', 'xticks': [], 'yticks': []})
+    for episode in result.episodes.split():
+        task, number = (episode.episode_infos[key].item() for key in ('slot', 'episode'))
+        if task < 8 and number < 3:
+            positions = np.concatenate([episode.raw_observations, episode.raw_last_observations])
+            panels[number].plot(*positions[:, :2].T, '.-', color=f'C{task}', markersize=4)
+            panels[number].plot(*result.tasks[task]['goal'], '*', color=f'C{task}', markersize=13)
+            panels[number].set(title=f'Episode {number + 1}', xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
+    figure.savefig(path)
 
 
 if __name__ == '__main__':

@@ -2,11 +2,19 @@
 
 import re
 import runpy
+import shlex
+import sys
+import warnings
 from pathlib import Path
 
+import keras
 import pytest
+import tensorflow as tf
 
-from tests.toys import ROOT
+from metarl_tf import TFTrainer, set_seed
+from metarl_tf.envs import PointEnv
+from metarl_tf.sampler import MultiprocessingSampler
+from tests.toys import ROOT, progress, small_policy, train
 
 # A comment that starts with "A run to load" holds code that prepares the page.
 CODE = re.compile(r'```python\n(.*?)```|<!-- A run to load:\n(.*?)-->', re.DOTALL)
@@ -35,7 +43,7 @@ def script_of(page, shorten=lambda code: code):
 def test_a_pages_snippets_run(page, run):
     slow = page.stem in ('novelty', 'task_embedding')
     run(script_of(page, lambda code: code.replace('n_epochs=10', 'n_epochs=1') if slow else code))
-    assert page.stem in ('envs', 'metaworld') or list(Path().rglob('progress.csv'))
+    assert page.stem in ('envs', 'metaworld', 'own_env') or list(Path().rglob('progress.csv'))
 
 
 def test_the_readmes_snippet_runs(run):
@@ -53,7 +61,40 @@ def test_an_example_trains_and_reports(example, run):
     assert example.stem != 'quickstart' or list(Path().rglob('adaptation.png'))
 
 
-def test_links_between_pages_lead_somewhere():
-    for page in [ROOT / 'README.md', *ROOT.glob('docs/*.md')]:
+@pytest.mark.parametrize('page', ['README.md', 'docs/own_env.md', 'docs/command.md'])
+def test_a_pages_commands_run(page, run, monkeypatch):
+    monkeypatch.setattr(warnings, 'formatwarning', warnings.formatwarning)
+    monkeypatch.setattr(sys, 'path', [*sys.path])
+    monkeypatch.setenv('SDL_VIDEODRIVER', 'dummy')
+    text = (ROOT / page).read_text('utf-8').replace('\\\n', '')
+    lines = re.findall(r'^metarl-tf (.*)', text, re.MULTILINE)
+    short = {'sac': 'steps_per_epoch=1', 'pearl': 'num_steps_per_epoch=1'}
+    assert lines
+    for words in (shlex.split(line, comments=True) for line in lines):
+        if words[0] == 'train':
+            words += ['--epochs=1', '--set=max_episode_length=3', '--set=n_train_tasks=2']
+            words += ['--set', short.get(words[1], 'meta_batch_size=2')]
+        with pytest.raises(SystemExit, match=r'^0$'):
+            run(ROOT / 'metarl_tf/__main__.py', *words)
+
+
+def test_the_manuals_algorithm_resumes_exactly_under_another_sampler(run):
+    page = (ROOT / 'docs/extending.md').read_text('utf-8')
+    code = page[page.index('from metarl_tf import TFTrainer') : page.index('env = PointEnv()')]
+    names = {'keras': keras, 'tf': tf, '__name__': '__main__'}
+    exec(code, names)
+    assert len(code.splitlines()) < 60
+    for folder, n_epochs in (('whole', 4), ('moved', 2)):
+        set_seed(1)
+        train(names['Reinforce'](small_policy(PointEnv())), PointEnv(), n_epochs, 200, folder)
+    trainer = TFTrainer(show_progress=False)
+    trainer.restore('moved', sampler_cls=MultiprocessingSampler, n_workers=2)
+    trainer.resume(4)
+    assert progress('moved') == progress('whole')
+    assert len({dict(row)['Evaluation/AverageReturn'] for row in progress('moved')}) == 4
+
+
+def test_links_from_the_readme_lead_somewhere():
+    for page in ROOT.glob('*.md'):
         for target in re.findall(r'\]\((?!https:)([^)#]+)', page.read_text('utf-8')):
             assert (page.parent / target).exists(), (page, target)

@@ -25,6 +25,7 @@ STYLE: Any = {
     'axes.grid': True,
     'grid.alpha': 0.25,
     'legend.frameon': False,
+    'figure.constrained_layout.hspace': 0.06,
     'figure.constrained_layout.use': True,
 }
 MOST_COLOURS, MOST_TASKS, MOST_LATENT_GROUPS = 10, 60, 6

@@ -24,7 +24,7 @@ img { max-width: 100%; }
 div { overflow: auto; max-height: 42rem; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: left; vertical-align: top;
-         border-bottom: 1px solid #e6eaee; }
+         border-bottom: 1px solid #e6eaee; max-width: 17rem; overflow-wrap: break-word; }
 th { position: sticky; top: 0; background: #f3f5f7; }
 </style>
 """

@@ -155,8 +155,14 @@ class _Report:
         # What only one algorithm has is no difference between the runs that have it.
         differs = [len({repr(x) for x in row if x == x}) > 1 for row in table.to_numpy()]
         if any(differs):
-            self.page.section('Settings that differ', 'From the variant.json of each group.')
+            text = 'From variant.json. A dash is a setting that the group does not have.'
+            self.page.section('Settings that differ', text)
             table = table[differs].sort_index().rename_axis('Setting')
+            # The env's own row tells of its spaces, and the launcher's arguments say the most.
+            table = table[~table.index.str.contains('env_spec.', regex=False)]
+            table = table.iloc[
+                np.argsort(~table.index.str.startswith('parameters.'), kind='stable')
+            ]
             self._table(table.reset_index(allow_duplicates=True), 'settings')
 
     def _figure(self, figure: Figure | None, stem: str, heading: str, text: str) -> None:

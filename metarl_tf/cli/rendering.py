@@ -1,5 +1,6 @@
 """The command `render`."""
 
+import atexit
 import ctypes.util
 import os
 import sys
@@ -22,6 +23,8 @@ def use_no_screen() -> None:
     os.environ.setdefault('SDL_VIDEODRIVER', 'dummy')
     os.environ.setdefault('SDL_AUDIODRIVER', 'dummy')
     os.environ.setdefault('PYGAME_HIDE_SUPPORT_PROMPT', '1')
+    # Gymnasium frees its closed viewer once more as the interpreter exits, which fails noisily.
+    atexit.register(setattr, sys, 'unraisablehook', lambda unraisable: None)
     has_screen = os.environ.get('DISPLAY') or os.environ.get('WAYLAND_DISPLAY')
     if sys.platform == 'linux' and not has_screen:
         # OSMesa needs no driver, so where it is installed it is the surer of the two.

@@ -22,7 +22,7 @@ class RayEngine:
     """Implements `Engine` with Ray's actors. A connection that the user made is left open.
 
     Args:
-        address: As for `ray.init`. With None, and no cluster to be found, one is started here.
+        address: As for `ray.init`. By default `RAY_ADDRESS`, or else a cluster is started here.
         cpus: The cores of each process.
     """
 
@@ -31,7 +31,7 @@ class RayEngine:
         os.environ.setdefault('RAY_USAGE_STATS_ENABLED', '0')
         self._ray, self._cpus = extras.require('ray', 'Ray'), cpus
         if not self._ray.is_initialized():
-            self._connect(address or os.environ.get('RAY_ADDRESS'))
+            self._connect(address or os.environ.get('RAY_ADDRESS') or 'local')
             _users.add(self)
         elif address not in (None, 'auto') and not self._is_connected_to(str(address)):
             raise ValueError(
@@ -72,17 +72,18 @@ class RayEngine:
             if not _users:
                 self._ray.shutdown()
 
-    def _connect(self, address: str | None) -> None:
+    def _connect(self, address: str) -> None:
         # Ray itself tries a silent address for minutes.
-        if address not in (None, 'auto', 'local'):
+        if address not in ('auto', 'local'):
             try:
-                socket.create_connection(endpoint(str(address)), CONNECT_SECONDS).close()
+                socket.create_connection(endpoint(address), CONNECT_SECONDS).close()
             except OSError as error:
                 raise ConnectionError(
                     f'Nothing answers at {address} ({error}). Start a cluster there with `ray '
                     'start --head`, or leave address out to start one on this machine.'
                 ) from None
-        own = {'include_dashboard': False} if address in (None, 'local') else {}
+        # Looking for TPUs would ask the clouds' metadata address.
+        own = {'include_dashboard': False, 'resources': {'TPU': 0}} if address == 'local' else {}
         self._ray.init(address, logging_level=logging.WARNING, **own)
 
     def _is_connected_to(self, address: str) -> bool:

@@ -145,7 +145,8 @@ class RaySampler(ParallelSampler):
 
     Args:
         address: The cluster's 'host:port', or 'auto' for one that runs on this machine. By default
-            it is the one that this process is connected to, or else one that is started here.
+            it is the one that this process is connected to, or that `RAY_ADDRESS` names, or else
+            one that is started here.
         cpus_per_worker: The cores that Ray sets aside for each worker.
         **kwargs: These and the first two are the arguments of `ParallelSampler`.
     """

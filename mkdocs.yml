@@ -1,0 +1,55 @@
+site_name: metarl_tf
+site_dir: build/site
+use_directory_urls: false # So that it opens from a disk too.
+
+theme:
+  name: readthedocs
+
+nav:
+  - index.md
+  - Start:
+      - concepts.md
+      - choosing.md
+      - own_env.md
+      - command.md
+      - migrating.md
+  - Algorithms:
+      - rl2.md
+      - pearl.md
+      - task_embedding.md
+      - novelty.md
+      - ppo_trpo.md
+      - td3_sac.md
+  - Running:
+      - envs.md
+      - metaworld.md
+      - snapshots.md
+      - scaling.md
+      - reports.md
+      - deployment.md
+      - extending.md
+      - limits.md
+      - benchmarks.md
+  - API reference:
+      - api/running.md
+      - api/algorithms.md
+      - api/models.md
+      - api/envs.md
+      - api/sampling.md
+
+validation:
+  omitted_files: warn
+  anchors: warn
+
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            docstring_options: { warn_unknown_params: false, warn_missing_types: false }
+            heading_level: 2
+            merge_init_into_class: true
+            separate_signature: true
+            show_root_heading: true
+            show_source: false
