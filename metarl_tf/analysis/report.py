@@ -79,22 +79,28 @@ class _Report:
         self._table(table, 'runs')
 
     def _summary(self, table: pd.DataFrame, metrics: Sequence[str]) -> None:
-        rows = []
+        shown, exact = [], []
         for name, members in table.groupby('Group', sort=False):
-            row = {'Group': name, 'Runs': len(members)}
+            words, numbers = ({'Group': name, 'Runs': len(members)} for _ in range(2))
             for column in table.columns.intersection(['Env steps', 'Seconds']):
                 ends = members[column].dropna().agg(['min', 'max']).dropna()
-                row[column] = ' to '.join(dict.fromkeys(f'{end:,.0f}' for end in ends)) or np.nan
+                words[column] = ' to '.join(dict.fromkeys(f'{end:,.0f}' for end in ends)) or np.nan
+                numbers[column] = members[column].mean()
             for column in table.columns.intersection([*metrics, 'Last test']):
-                row[column] = _with_interval(members[column].dropna().to_numpy(), len(members))
-            rows.append(row)
+                if len(values := members[column][np.isfinite(members[column])].to_numpy()):
+                    found = mean_and_interval(values)
+                    words[column] = _in_words(found, len(values), len(members))
+                    numbers |= zip((column, f'{column} low', f'{column} high'), found, strict=True)
+            shown.append(words)
+            exact.append(numbers)
         self.page.section(
             'Summary',
             'A group is the runs that differ only by their seed. Figures are the mean of their '
             f'last values, with its {_INTERVAL}, which with few runs is too narrow. "Last test" is '
             'the return of the latest evaluation on test tasks, with no noise.',
         )
-        self._table(pd.DataFrame(rows), 'summary')
+        write_csv(pd.DataFrame(exact), self._folder / 'summary.csv')
+        self.page.table(pd.DataFrame(shown), 'summary.csv')
         notes = [note for members in self._groups.values() for note in _notes(members, metrics)]
         self.page.items(notes[:50] + [f'And {len(notes) - 50:,} more.'] * (len(notes) > 50))
 
@@ -196,15 +202,12 @@ def _row(run: RunRecord, metrics: Sequence[str]) -> dict[str, object]:
     }
 
 
-def _with_interval(values: np.ndarray, n_runs: int) -> str | float:
-    values = values[np.isfinite(values)]
-    if not len(values):
-        return np.nan
-    mean, low, high = (
-        f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in mean_and_interval(values)
-    )
-    text = f'{mean} [{low}, {high}]' if len(values) > 1 else mean
-    return text + f' ({len(values)} of the runs)' * (len(values) < n_runs)
+
+
+def _in_words(interval: Sequence[Any], n_values: int, n_runs: int) -> str:
+    mean, low, high = (f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in interval)
+    text = f'{mean} [{low}, {high}]' if n_values > 1 else mean
+    return text + f' ({n_values} of the runs)' * (n_values < n_runs)
 
 
 def _notes(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from metarl_tf import seeding, spaces
 from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
 from metarl_tf.specs import EnvSpec, layers
 
@@ -44,10 +45,9 @@ class RevealTask(Wrapper):
     def set_task(self, task: Any) -> None:
         """Switch to a task, and show it."""
         find_attribute(self.env, 'set_task')(task)
-        # A family may fill in what the task leaves out.
-        present = getattr(self.env, 'task', None)
-        whole = isinstance(task, Mapping) and isinstance(present, Mapping)
-        self.code = self._code({**present, **task} if whole else task)  # type: ignore[dict-item]
+        # VaryAttributes fills in what a task leaves out.
+        filled = (layer.task for layer in layers(self.env) if isinstance(layer, VaryAttributes))
+        self.code = self._code(next(filled, task))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None

@@ -93,7 +93,7 @@ class VaryAttributes(Wrapper):
         self._values = {path: self.variations[path].value(own[path]) for path in own}
         if rest:
             find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
-        self.task = rest | own
+        self.task = rest | {path: self.variations[path].whole(own[path]) for path in own}
         self._apply()
 
     def reset(
@@ -165,9 +165,14 @@ class _Variation:
         if isinstance(self.source, tuple):
             low, high = self.source
             return rng.uniform(low, high, size=np.shape(self.original) or None)
-        if callable(self.source):
-            return self.source(rng) if _takes_an_argument(self.source) else self.source()
-        return self.source[rng.integers(len(self.source))]
+        if not callable(self.source):
+            return self.whole(self.source[rng.integers(len(self.source))])
+        return self.whole(self.source(rng) if _takes_an_argument(self.source) else self.source())
+
+    def whole(self, given: Any) -> Any:
+        """Return an entry of a task in the attribute's shape, so that all tasks have one width."""
+        shape = np.shape(self.original) if self.is_numeric else ()
+        return np.full(shape, given) if shape and np.ndim(given) < len(shape) else given
 
     def value(self, given: Any) -> Any:
         """Return what the attribute is set to for an entry of a task, in the form that it has."""

@@ -126,6 +126,9 @@ def test_the_oracle_sees_the_task_that_is_in_force():
     expected = [[u.task['model.opt.gravity[2]'], u.task['velocity']] for u in tasks]
     batch = sample(tasks, small_policy(tasks[0]()))
     assert batch.last_observations[:, 17:].tolist() == expected
+    env = RevealTask(VaryAttributes(PointEnv(), factors={'goal': [2, 3]}))
+    env.set_task({'goal': 5})
+    assert env.reset()[0].tolist() == [0, 0, 5, 5]
     assert RevealTask(PointEnv(goal=(3, 4))).reset()[0].tolist() == [0, 0, 3, 4]
     with pytest.raises(ValueError, match='inside normalize'):
         RevealTask(normalize(PointEnv()))
