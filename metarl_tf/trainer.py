@@ -148,6 +148,7 @@ class TFTrainer:
             if env is None and getattr(algo, 'task_sampler', None) is None:
                 raise ValueError('setup needs an env, since the algorithm has no tasks of its own.')
             env = peek_task(algo.task_sampler) if env is None else env
+            _warn_of_idle_workers(sampler_cls, n_workers)
             sampler_cls = check_sampler_cls(sampler_cls or LocalSampler)
             arguments = checks.keywords('sampler_args', sampler_args, sampler_cls)
             if not (worker_class or arguments.get('worker_class')):
@@ -267,6 +268,8 @@ class TFTrainer:
         set_state(seeding.root, entries['seeding'])
         if getattr(algo, 'sampler', None) is not None:
             algo.sampler = None  # The stored sampler is built again below, on the restored env.
+        if stored['class'] is LocalSampler:
+            _warn_of_idle_workers(sampler_cls, n_workers)
         sampler_cls, arguments = moved_sampler(stored, sampler_cls, sampler_args, n_workers)
         self.setup(algo, entries['env'], sampler_cls=sampler_cls, sampler_args=arguments)
         set_state(self.sampler, stored['state'])
@@ -389,6 +392,14 @@ class TFTrainer:
 
 
 Trainer = TFTrainer
+
+
+def _warn_of_idle_workers(sampler_cls: type | None, n_workers: int | None) -> None:
+    if sampler_cls is None and n_workers not in (None, 1):
+        warnings.warn(
+            'n_workers has no effect on LocalSampler. Add sampler_cls=MultiprocessingSampler.',
+            stacklevel=3,
+        )
 
 
 @contextlib.contextmanager

@@ -202,8 +202,6 @@ def _row(run: RunRecord, metrics: Sequence[str]) -> dict[str, object]:
     }
 
 
-
-
 def _in_words(interval: Sequence[Any], n_values: int, n_runs: int) -> str:
     mean, low, high = (f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in interval)
     text = f'{mean} [{low}, {high}]' if n_values > 1 else mean

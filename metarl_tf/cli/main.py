@@ -186,7 +186,9 @@ def check(env: str, vary: Sequence[str], settings: Sequence[str], as_json: bool)
     from metarl_tf.cli.problem import EnvRecipe, env_settings
 
     with contextlib.redirect_stdout(sys.stderr):
-        findings = check_env(EnvRecipe.take(env, vary, False, env_settings(settings)))
+        built = EnvRecipe.take(env, vary, False, env_settings(settings))()
+        with contextlib.closing(built):
+            findings = check_env(built)
     if as_json:
         print(json.dumps([dataclasses.asdict(finding) for finding in findings]))
     else:

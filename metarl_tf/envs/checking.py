@@ -114,7 +114,8 @@ def _check_sending(origin: Any) -> Iterator[Finding]:
         yield Finding(
             'worker',
             f'The env cannot be sent to a worker or saved ({type(error).__name__}: {error}).',
-            'Give the trainer a function that builds it, or leave what is open out of its pickle.',
+            'Give the trainer a function that builds it, as the train command does, or leave what '
+            'is open out of its pickle.',
         )
 
 

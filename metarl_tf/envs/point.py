@@ -13,20 +13,24 @@ from metarl_tf.specs import smallest_limit
 
 MAX_STEP = 0.1
 
+Score = tuple[float, bool, dict[str, Any]]
+"""A step's reward, whether the episode terminates, and the info."""
 
-class _Point(gymnasium.Env):
-    """The motion: it starts at the origin, observes its position, and moves up to 0.1 an axis."""
 
-    def __init__(self, goal: Any, max_episode_length: int | None) -> None:
+class Point(gymnasium.Env):
+    """The motion: it starts at the origin, observes its position, and moves up to 0.1 an axis.
+
+    Attributes:
+        size: Positions lie in the square from -size to size.
+    """
+
+    size = math.inf
+
+    def __init__(self, max_episode_length: int | None = 100) -> None:
         self.max_episode_length = smallest_limit(max_episode_length)
-        self.observation_space = spaces.Box(-np.inf, np.inf, (2,))
+        self.observation_space = spaces.Box(-self.size, self.size, (2,))
         self.action_space = spaces.Box(-MAX_STEP, MAX_STEP, (2,))
         self.position, self.elapsed_steps = (0.0, 0.0), 0
-        self.set_task({'goal': goal})
-
-    def set_task(self, task: dict[str, Any]) -> None:
-        """Switch to a task, `{'goal': (x, y)}`."""
-        self.goal = task_value(task, 'goal', (2,))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -39,23 +43,32 @@ class _Point(gymnasium.Env):
     def step(self, action: Any) -> Step:
         """Move. `info['success']` says whether the point is at the goal."""
         dx, dy = np.asarray(action).tolist()
-        x, y = self.position
-        self.position = (
-            x + min(max(dx, -MAX_STEP), MAX_STEP),
-            y + min(max(dy, -MAX_STEP), MAX_STEP),
-        )
+        self._move(min(max(dx, -MAX_STEP), MAX_STEP), min(max(dy, -MAX_STEP), MAX_STEP))
         self.elapsed_steps += 1
-        reward, success, terminated = self._score(math.dist(self.position, self.goal.tolist()))
+        reward, terminated, info = self._score()
         truncated = self.elapsed_steps >= (self.max_episode_length or math.inf) and not terminated
-        observation = np.array(self.position, np.float32)
-        return observation, reward, terminated, truncated, {'success': success}
+        return np.array(self.position, np.float32), reward, terminated, truncated, info
 
-    def _score(self, distance: float) -> tuple[float, bool, bool]:
-        """Return the reward, whether this is a success, and whether the episode terminates."""
+    def _move(self, dx: float, dy: float) -> None:
+        self.position = self.position[0] + dx, self.position[1] + dy
+
+    def _score(self) -> Score:
         raise NotImplementedError
 
 
-class PointEnv(_Point):
+class _Seeker(Point):
+    """A point whose task is a goal."""
+
+    def __init__(self, goal: Any, max_episode_length: int | None) -> None:
+        super().__init__(max_episode_length)
+        self.set_task({'goal': goal})
+
+    def set_task(self, task: dict[str, Any]) -> None:
+        """Switch to a task, `{'goal': (x, y)}`."""
+        self.goal = task_value(task, 'goal', (2,))
+
+
+class PointEnv(_Seeker):
     """The reward is minus the distance to the goal. Success is being within 0.141 of it.
 
     Args:
@@ -84,12 +97,14 @@ class PointEnv(_Point):
         """Draw tasks."""
         return [{'goal': goal} for goal in self.np_random.uniform(*self.goal_range, (num_tasks, 2))]
 
-    def _score(self, distance: float) -> tuple[float, bool, bool]:
+    def _score(self) -> Score:
+        distance = math.dist(self.position, self.goal.tolist())
         success = distance < math.sqrt(2) * MAX_STEP
-        return self.done_bonus * success - distance, success, success and not self.never_done
+        reward = self.done_bonus * success - distance
+        return reward, success and not self.never_done, {'success': success}
 
 
-class SparsePointEnv(_Point):
+class SparsePointEnv(_Seeker):
     """The goal lies on a half-circle, and the reward is 1 near it and 0 elsewhere.
 
     Args:
@@ -116,6 +131,6 @@ class SparsePointEnv(_Point):
         angles = self.np_random.uniform(*self.angle_range, num_tasks)
         return [{'goal': np.array([math.cos(angle), math.sin(angle)])} for angle in angles]
 
-    def _score(self, distance: float) -> tuple[float, bool, bool]:
-        success = distance < self.goal_radius
-        return float(success), success, False
+    def _score(self) -> Score:
+        success = math.dist(self.position, self.goal.tolist()) < self.goal_radius
+        return float(success), False, {'success': success}

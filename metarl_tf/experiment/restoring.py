@@ -101,7 +101,7 @@ def _match(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> li
     kind = node.get('$') if isinstance(node, dict) else None
     if kind == 'object' and isinstance(live, Saveable):
         name = node['class'].get('name', '').rpartition(':')[2]
-        if name != type(live).__name__:
+        if name != vars(type(live)).get('saved_as', type(live)).__name__:
             return [f'{path} was a {name}, not a {type(live).__name__}']
         found = _match(node['arguments'], live.arguments, path, states)
         states += [(live, node['state'])] if 'state' in node else []

@@ -53,17 +53,33 @@ class CompiledSteps:
             self._names = list(scalars)
             return tf.stack(list(scalars.values()))
 
-        def unfinished(i: Any, totals: tf.Tensor) -> tf.Tensor:
-            return (i < packed.shape[0]) & tf.math.is_finite(tf.reduce_sum(totals))
+        def is_sound(totals: tf.Tensor) -> tf.Tensor:
+            return tf.math.is_finite(tf.reduce_sum(totals))
 
         if packed.shape[0] == 1:
             return step(packed[0])
-        if tf.executing_eagerly():
-            take, start = step, (1, step(packed[0]))
-        else:  # Traced once, both to count the scalars and as the loop's body.
-            take = compile_function(step, xla=False).get_concrete_function(packed[0])
-            start = (0, tf.zeros(len(self._names)))
-        return tf.while_loop(unfinished, lambda i, sums: (i + 1, sums + take(packed[i])), start)[1]
+        return summed_steps(lambda i: step(packed[i]), packed.shape[0], is_sound)[1]
+
+
+def summed_steps(
+    step: Callable[[tf.Tensor], Any], n_steps: Any, is_sound: Callable[[Any], tf.Tensor]
+) -> tuple[tf.Tensor, Any]:
+    """Call `step(0)`, `step(1)`... and return how many calls there were, and their summed results.
+
+    It stops early once the sums are not sound. A result is a tensor, or a dict of them.
+    """
+    first = tf.constant(0)
+    if tf.executing_eagerly():
+        take, start = step, (first + 1, step(first))
+    else:  # Traced once, both to learn the form of its result and as the loop's body.
+        take = compile_function(step, xla=False).get_concrete_function(tf.TensorSpec((), tf.int32))
+        zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), take.structured_outputs)
+        start = (first, zeros)
+    return tf.while_loop(
+        lambda i, sums: (i < n_steps) & is_sound(sums),
+        lambda i, sums: (i + 1, tf.nest.map_structure(tf.add, sums, take(i))),
+        start,
+    )
 
 
 def only_if(condition: tf.Tensor, step: Callable[[], Scalars]) -> Scalars:

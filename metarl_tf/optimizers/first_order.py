@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from metarl_tf import checks
 from metarl_tf.ops.linear import value_and_gradients
+from metarl_tf.ops.loops import summed_steps
 from metarl_tf.ops.padding import Capacities, pad_to
 from metarl_tf.optimizers.descent import check_rate, keras_optimizer
 from metarl_tf.saving import Saveable
@@ -139,15 +140,10 @@ class FirstOrderOptimizer(Saveable):
         def gradient(minibatch: Rows) -> Any:
             return value_and_gradients(lambda: loss(minibatch), self._variables)
 
-        return self.follow(gradient, rows, plan, loss)
+        return self.follow(gradient, rows, plan)
 
-    def follow(
-        self, direction: Callable[[Rows], Any], rows: Rows, plan: Plan, loss: Any = None
-    ) -> Metrics:
-        """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients).
-
-        `loss`, if there is one, is only a cheaper way to learn the metrics' names.
-        """
+    def follow(self, direction: Callable[[Rows], Any], rows: Rows, plan: Plan) -> Metrics:
+        """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
         if self.decay_epochs:
             optimizer.learning_rate = self._learning_rate * plan.rate_factor
@@ -158,25 +154,18 @@ class FirstOrderOptimizer(Saveable):
             real = tf.reshape(indices >= 0, [-1] + [1] * (len(chosen['mask'].shape) - 1))
             return chosen | {'mask': tf.where(real, chosen['mask'], 0.0)}
 
-        def unfinished(step: tf.Tensor, totals: Metrics) -> tf.Tensor:
-            return (step < plan.n_steps) & tf.math.is_finite(
-                totals['Loss'] + totals['GradientNorm']
-            )
-
-        def take_step(step: tf.Tensor, totals: Metrics) -> tuple[tf.Tensor, Metrics]:
+        def take_step(step: tf.Tensor) -> Metrics:
             (value, metrics), gradients = direction(minibatch(step))
             norm = tf.linalg.global_norm(gradients)
             factor = tf.minimum(1.0, self.max_grad_norm / norm) if self.max_grad_norm else 1.0
             finite = tf.math.is_finite(value + norm)
             optimizer.apply([tf.where(finite, g * factor, 0.0) for g in gradients], self._variables)
-            metrics = metrics | {'Loss': value, 'GradientNorm': norm}
-            return step + 1, {name: totals[name] + metrics[name] for name in totals}
+            return metrics | {'Loss': value, 'GradientNorm': norm}
 
-        # Only the names are used, so the compiler drops this call.
-        _, example = direction(minibatch(0))[0] if loss is None else loss(minibatch(0))
-        names = ('Loss', 'GradientNorm', *example)
-        start = (tf.constant(0), {name: tf.constant(0.0) for name in names})
-        steps, totals = tf.while_loop(unfinished, take_step, start)
+        def is_sound(totals: Metrics) -> tf.Tensor:
+            return tf.math.is_finite(totals['Loss'] + totals['GradientNorm'])
+
+        steps, totals = summed_steps(take_step, plan.n_steps, is_sound)
         means = {name: total / tf.cast(steps, tf.float32) for name, total in totals.items()}
         rate = tf.convert_to_tensor(optimizer.learning_rate)
         return means | {'LearningRate': rate, 'GradientSteps': steps}

@@ -209,6 +209,7 @@ def test_eager_updates_equal_compiled_ones():
     np.testing.assert_allclose(*results, atol=1e-5)
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_rl2_trains_with_no_full_trial_and_one_trial_in_a_minibatch():
     def make():
         return ToyEnv(limit=50, terminates=lambda env: env.t == 3, reward=lambda env, a: a[0])
@@ -232,6 +233,7 @@ def test_rl2_returns_run_across_episodes_and_stop_at_the_trials_end():
 
 
 @pytest.mark.parametrize('name', ['rl2_ppo', 'rl2_trpo'])
+@pytest.mark.usefixtures('no_xla')
 def test_the_value_head_trains_the_memory_under_ppo_only(name):
     algo, env = small_algo(name, ToyEnv)
     prepare, before = algo._prepare, (weights(algo.policy), weights(algo.baseline.model.hidden))
@@ -255,6 +257,7 @@ def test_rescaling_the_value_targets_changes_no_prediction():
     np.testing.assert_allclose(baseline.predict(path), before, atol=1e-4)
 
 
+@pytest.mark.usefixtures('no_xla')
 @pytest.mark.usefixtures('no_xla')
 def test_an_algorithm_can_be_given_its_sampler():
     tasks = SetTaskSampler(lambda: RL2Env(ToyEnv()))

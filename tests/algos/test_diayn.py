@@ -50,6 +50,7 @@ def test_skills_part_ways_along_the_chosen_axis_and_not_without_the_discriminato
         agent.new_task(3)
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_each_episode_keeps_one_skill_drawn_uniformly_and_the_envs_reward_is_not_used():
     results = []
     for reward in (0.0, 100.0):
@@ -85,6 +86,7 @@ def test_a_skills_task_pays_the_discriminators_reward_on_raw_observations():
 
 
 @pytest.mark.parametrize('name', ['pearl', 'rl2_ppo'])
+@pytest.mark.usefixtures('no_xla')
 def test_skills_feed_a_meta_learner_whose_agent_runs_on_the_real_env(name):
     proposer, _ = small_algo('diayn', point)
     wrap = RL2Env if name == 'rl2_ppo' else lambda env: env

@@ -131,6 +131,7 @@ def test_the_lesser_of_the_twin_targets_is_learned():
     assert (weights(algo.qf) != weights(algo.qf2)).any()
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_an_epochs_figures_are_its_own_and_evaluation_is_free_of_noise_at_its_end():
     def make():
         return normalize(
@@ -175,6 +176,7 @@ def test_random_steps_come_first_and_updates_wait_for_the_buffer():
 
 
 @pytest.mark.usefixtures('no_xla')
+@pytest.mark.usefixtures('no_xla')
 def test_episodes_carry_on_across_cycles_and_a_resume_that_forks(monkeypatch):
     monkeypatch.setattr(ring, 'CHUNK_BYTES', 500)
     make = lambda: PointEnv(never_done=True, max_episode_length=11)  # noqa: E731
@@ -197,6 +199,7 @@ def test_episodes_carry_on_across_cycles_and_a_resume_that_forks(monkeypatch):
         np.testing.assert_equal(*draws)
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_a_damaged_chunk_is_named_and_then_written_again():
     def chunks():
         return sorted(Path('run/snapshots/chunks').iterdir(), key=lambda p: p.stat().st_size)

@@ -175,6 +175,7 @@ def test_the_context_buffer_holds_prior_and_posterior_steps_and_the_other_gains_
     ('flags', 'sizes'),
     [({'use_next_obs_in_context': True}, (6, 4)), ({'use_information_bottleneck': False}, (4, 2))],
 )
+@pytest.mark.usefixtures('no_xla')
 def test_each_flag_sizes_the_encoder_and_trains_on_episodes_of_any_length(flags, sizes):
     def make():
         return ToyEnv(limit=10, terminates=lambda env: env.t == (1, 3, 7)[int(3 * env.task)])

@@ -115,6 +115,7 @@ def test_restoring_into_another_folder_forks_with_the_history():
     assert len(list(Path('fork/meta_test').iterdir())) == 2
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
     for folder, n_epochs in [('whole', 4), ('run', 2)]:
         set_seed(0)
@@ -136,6 +137,7 @@ def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
     assert_same_run('run', 'whole')
 
 
+@pytest.mark.usefixtures('no_xla')
 @pytest.mark.usefixtures('no_xla')
 def test_replacements_stand_in_for_the_whole_file_of_pickles():
     algo = run('rl2_ppo', 'whole', 4).algo
@@ -185,6 +187,7 @@ class InTurn:
         return [RL2Env(PointEnv((self.count - i, 0), max_episode_length=3)) for i in range(n)]
 
 
+@pytest.mark.usefixtures('no_xla')
 @pytest.mark.usefixtures('no_xla')
 def test_a_users_task_sampler_carries_on_where_it_was():
     for folder, n_epochs in [('whole', 2), ('run', 1)]:

@@ -99,6 +99,7 @@ def test_values_bootstrap_from_a_time_limit_and_not_from_a_termination(baseline,
 
 @pytest.mark.parametrize('wrap', [GymEnv, normalize, lambda env: normalize(normalize(env))])
 @pytest.mark.parametrize('cls', [PPO, TRPO])
+@pytest.mark.usefixtures('no_xla')
 def test_a_best_action_in_a_lopsided_box_is_learned(cls, wrap):
     best, width = np.array([8, 0.05]), np.array([10, 0.2])
     box = spaces.Box(np.array([0, -0.1], 'f'), np.array([10, 0.1], 'f'))
@@ -109,6 +110,7 @@ def test_a_best_action_in_a_lopsided_box_is_learned(cls, wrap):
 
 
 @pytest.mark.parametrize('normalize_obs', [False, True])
+@pytest.mark.usefixtures('no_xla')
 def test_observations_near_1000_are_learned_from_once_normalized(normalize_obs):
     def observe(env):
         env.sign = env.np_random.choice([-1, 1])
@@ -141,6 +143,7 @@ def test_observations_near_1000_are_learned_from_once_normalized(normalize_obs):
         ({'entropy_method': 'max', 'policy_ent_coeff': 2.0}, True),
     ],
 )
+@pytest.mark.usefixtures('no_xla')
 def test_an_entropy_bonus_keeps_the_policy_wide(settings, stays_wide):
     env = ToyEnv(action_space=spaces.Discrete(2), reward=lambda e, a: a, terminates=lambda e: True)
     train(PPO(env, CategoricalMLPPolicy(env), **settings), env, 15, 200, folder='run')
@@ -148,6 +151,7 @@ def test_an_entropy_bonus_keeps_the_policy_wide(settings, stays_wide):
 
 
 @pytest.mark.parametrize('cls', [PPO, TRPO])
+@pytest.mark.usefixtures('no_xla')
 def test_a_deviation_that_was_pushed_to_its_bound_can_come_back(cls):
     env, deviations = ToyEnv(), []
     algo = cls(env, GaussianMLPPolicy(env, init_std=0.3, max_std=0.3), discount=0)
@@ -176,6 +180,7 @@ class StayOrLeave(gymnasium.Env):
     ('method', 'softplus', 'low', 'high'),
     [('max', False, 1, 1.1), ('max', True, 8, 10), ('regularized', False, 1.5, 2.5)],
 )
+@pytest.mark.usefixtures('no_xla')
 def test_only_max_entropy_values_the_future_and_softplus_makes_it_positive(
     method, softplus, low, high
 ):

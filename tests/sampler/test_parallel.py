@@ -244,6 +244,8 @@ def test_what_cannot_work_is_refused_early_and_idle_workers_are_told_of():
     for bad in ({'n_workers': 0}, {'n_workers': 10**6}, {'timeout': -1}, {'address': 'no port'}):
         with pytest.raises(ValueError, match=next(iter(bad))):
             RaySampler(algo.policy, PointEnv(), **bad)
+    with pytest.warns(UserWarning, match='Add sampler_cls=MultiprocessingSampler'):
+        TFTrainer().setup(algo, PointEnv(), n_workers=2)
     with pytest.warns(UserWarning, match='1 env slots'):
         batches(MultiprocessingSampler(algo.policy, [PointEnv()], n_workers=5))
 
