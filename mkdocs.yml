@@ -4,6 +4,7 @@ use_directory_urls: false # So that it opens from a disk too.
 
 theme:
   name: readthedocs
+extra_css: [tables.css]
 
 nav:
   - index.md

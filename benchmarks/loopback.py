@@ -17,14 +17,21 @@ RAY_VARIABLES = {
 
 
 @contextlib.contextmanager
-def ray_cluster(*cpus: int) -> Iterator[Any]:
-    """Start a node for each number of CPUs, the head first."""
+def ray_on_loopback() -> Iterator[None]:
+    """Keep any Ray that is started here from contacting other addresses."""
     with (
         tempfile.TemporaryDirectory() as home,
         mock.patch.dict(os.environ, RAY_VARIABLES | {'HOME': home}),
     ):
         # The only switch for Ray's probe of the clouds' metadata addresses.
         Path(home, 'ray_bootstrap_config.yaml').write_text('{}')
+        yield
+
+
+@contextlib.contextmanager
+def ray_cluster(*cpus: int) -> Iterator[Any]:
+    """Start a node for each number of CPUs, the head first."""
+    with ray_on_loopback():
         from ray.cluster_utils import Cluster
 
         cluster = Cluster()

@@ -92,9 +92,13 @@ def compare(name: str, peers: Path, repeats: int) -> dict[str, Any]:
             'ours': [*OURS, algo, env, 25],
             'garage': [*garage, algo.removeprefix('rl2_'), env, 3, MODEL],
         }
+    if algo == 'rl2_ppo':
+        torch = [peers / 'sb3/bin/python', HERE / 'peers/torch_rl2.py', env, 10]
+        sides |= {'pytorch, 1 thread': [*torch, 1, MODEL], 'pytorch, 2 threads': [*torch, 2, MODEL]}
     figures = measure(sides, repeats)
-    fastest_peer = min(figures[side]['seconds'] for side in sides if side != 'ours')
-    return figures | {'speedup': round(fastest_peer / figures['ours']['seconds'], 1)}
+    for side in list(sides)[1:]:
+        figures[side]['speedup'] = round(figures[side]['seconds'] / figures['ours']['seconds'], 1)
+    return figures
 
 
 def compare_replay(name: str, peers: Path, repeats: int) -> dict[str, Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
+from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
 from metarl_tf.analysis.progress import SECONDS, STEPS
@@ -55,11 +55,13 @@ def learning_curves(groups: Groups, colours: Colours, metric: str) -> Figure | N
                 drawn.setdefault(name, len(curves))
                 _draw_curves(axes, curves, colours.get(name, GREY))
         axes.set_xlabel(labels.get(x, x))
-        axes.xaxis.set_major_formatter(EngFormatter(sep=''))
         ends = [line.get_xdata()[-1] for line in axes.lines if line.get_xdata().size]
         if min(ends) > 0 and max(ends) > 8 * min(ends) and len(drawn) > 1:
             axes.set_xscale('log')  # Or the shorter runs could not be seen.
-            axes.xaxis.set_major_formatter(EngFormatter(sep=''))
+            start, end = axes.get_xlim()
+            axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if end < 1000 * start else (1,)))
+            axes.xaxis.set_minor_formatter(NullFormatter())
+        axes.xaxis.set_major_formatter(EngFormatter(sep='') if x == STEPS else '{x:g}')
     figure.axes[0].set_ylabel(_short(metric))
     _legend(figure, drawn, colours)
     return figure

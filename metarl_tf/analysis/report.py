@@ -100,7 +100,8 @@ class _Report:
             'the return of the latest evaluation on test tasks, with no noise.',
         )
         write_csv(pd.DataFrame(exact), self._folder / 'summary.csv')
-        self.page.table(pd.DataFrame(shown), 'summary.csv')
+        order = ['Group', 'Runs', *table.columns.drop(['Run', 'Group', 'Seed'], errors='ignore')]
+        self.page.table(pd.DataFrame(shown).filter(order), 'summary.csv')
         notes = [note for members in self._groups.values() for note in _notes(members, metrics)]
         self.page.items(notes[:50] + [f'And {len(notes) - 50:,} more.'] * (len(notes) > 50))
 

@@ -1,7 +1,6 @@
 """From a preset's settings to an algorithm and the env to train it on."""
 
 import warnings
-from collections.abc import Callable
 from typing import Any
 
 import gymnasium
@@ -52,9 +51,8 @@ class Builder:
         scaling = checks.keywords('normalize', own.pop('normalize', {}), envs.normalize)
         self.batch_size: Any = None if name == 'pearl' else own.pop('batch_size', None)
         self._recipe = bare.but(rl2=is_rl2, normalize=scaling or None)
-        special = {'pearl': self._pearl, 'te-ppo': self._te_ppo, 'diayn': self._diayn}
-        self._parts: Callable[[], dict[str, Any]] = special.get(name, self._plain)
-        self._parts = self._rl2 if is_rl2 else self._parts
+        special = {'rl2': self._rl2, 'pearl': self._pearl, 'te': self._te_ppo, 'diayn': self._diayn}
+        self._parts = special.get(name.partition('-')[0], self._plain)
 
         needs_tasks = is_rl2 or name in ('pearl', 'te-ppo')
         with self._recipe() as env:
@@ -103,23 +101,27 @@ class Builder:
             'policy': self._policy(actors.get(self._cls, cls), self._spec),
         }
 
-    def _meta(self) -> tuple[Any, MetaEvaluator]:
+    def _meta(self, argument: str) -> dict[str, Any]:
         family = SetTaskSampler(self._recipe)
-        return family.fixed(self._tasks), MetaEvaluator(test_task_sampler=family.fixed(self._tests))
+        evaluator = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
+        return {argument: family.fixed(self._tasks), 'meta_evaluator': evaluator}
 
     def _rl2(self) -> dict[str, Any]:
         discrete = isinstance(self._spec.action_space, gymnasium.spaces.Discrete)
         cls = policies.CategoricalGRUPolicy if discrete else policies.GaussianGRUPolicy
-        parts = dict(zip(('task_sampler', 'meta_evaluator'), self._meta(), strict=True))
-        return parts | {'env_spec': self._spec, 'policy': self._policy(cls, self._spec)}
+        return self._meta('task_sampler') | {
+            'env_spec': self._spec,
+            'policy': self._policy(cls, self._spec),
+        }
 
     def _inner_policy(self, width: int) -> Any:
         spec = self._cls.augment_env_spec(self._spec, width)
         return self._policy(policies.TanhGaussianMLPPolicy, spec, hidden_sizes=(128, 128))
 
     def _pearl(self) -> dict[str, Any]:
-        parts = dict(zip(('env', 'meta_evaluator'), self._meta(), strict=True))
-        return parts | {'inner_policy': self._inner_policy(self._settings['latent_dim'])}
+        return self._meta('env') | {
+            'inner_policy': self._inner_policy(self._settings['latent_dim'])
+        }
 
     def _diayn(self) -> dict[str, Any]:
         inner = self._inner_policy(self._settings['skills_num'])

@@ -6,8 +6,8 @@ worker only watches them at first. If they move, it starts over and seeds them f
 """
 
 import contextlib
+import pickle
 from collections.abc import Iterator
-from typing import Any
 
 from metarl_tf import seeding
 
@@ -24,12 +24,13 @@ class Ambient:
     """
 
     def __init__(self) -> None:
-        self.isolating = False
+        self.isolating, self._mark = False, b''
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         """Stand around a rollout, and afterwards restore the generators."""
-        self._start = start = seeding.global_states()
+        start = seeding.global_states()
+        self._mark = pickle.dumps(start)
         try:
             yield
             self.check()
@@ -41,7 +42,7 @@ class Ambient:
 
     def check(self) -> None:
         """Raise `GlobalsUsedError`, and isolate from now on, if a generator has moved."""
-        if not self.isolating and not _same(self._start, seeding.global_states()):
+        if not self.isolating and pickle.dumps(seeding.global_states()) != self._mark:
             self.isolating = True
             raise GlobalsUsedError
 
@@ -49,13 +50,3 @@ class Ambient:
         """Seed the generators for one call of an env, if that is needed."""
         if self.isolating:
             seeding.seed_globals(seeding.derive(counters[0], 'ambient', *counters[1:]))
-
-
-def _same(first: Any, second: Any) -> bool:
-    """Compare states, of which only NumPy's holds an array."""
-    return first[0] == second[0] and first[2:] == second[2:] and _flat(first) == _flat(second)
-
-
-def _flat(states: Any) -> tuple[Any, ...]:
-    _, key, *rest = states[1]
-    return key.tobytes(), *rest

@@ -1,6 +1,7 @@
 """Old call forms mean what they used to."""
 
 import json
+import os
 import pickle
 import re
 import warnings
@@ -176,6 +177,17 @@ def test_an_old_launchers_run_resumes_and_loads_without_compat(build, name):
     agent = load_agent('old')
     space = agent.env_spec.observation_space
     assert agent.env_spec.action_space.contains(agent.act(np.zeros(space.shape)))
+
+
+def test_old_parallel_samplers_keep_to_the_cores_and_do_without_ray(monkeypatch):
+    env = compat.PointEnv()
+    policy = compat.GaussianMLPPolicy(env.spec)
+    assert type(compat.RaySampler(policy, env)) is compat.RaySampler
+    monkeypatch.setattr('importlib.util.find_spec', lambda name: None)
+    with pytest.warns(UserWarning, match='Ray is not installed'):
+        sampler = compat.RaySampler(policy, env, n_workers=4000, is_tf_worker=True)
+    assert type(sampler) is compat.MultiprocessingSampler
+    assert sampler.n_workers <= os.cpu_count()
 
 
 def test_a_scripts_time_limit_beats_the_fallback():

@@ -15,7 +15,7 @@ import numpy as np
 import psutil
 import pytest
 
-from benchmarks.loopback import ray_cluster
+from benchmarks.loopback import ray_cluster, ray_on_loopback
 from metarl_tf import TFTrainer, set_seed
 from metarl_tf.envs import PointEnv, RL2Env
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
@@ -307,6 +307,18 @@ def test_an_address_where_nothing_listens_is_refused():
         address = f'127.0.0.1:{unused.getsockname()[1]}'
         with pytest.raises(ConnectionError, match=f'Nothing answers at {address}'):
             batches(RaySampler(small_policy(PointEnv()), PointEnv(), address=address))
+
+
+def test_with_no_address_ray_starts_here_and_stops_with_the_sampler(monkeypatch):
+    import ray
+
+    monkeypatch.delenv('RAY_ADDRESS', raising=False)
+    policy = small_policy(PointEnv())
+    with ray_on_loopback():
+        found = batches(RaySampler(policy, point(), n_envs=3))
+    assert not ray.is_initialized()
+    assert os.getpid() not in found[0].env_infos['pid']
+    assert_same(found, batches(LocalSampler(policy, point(), n_envs=3)))
 
 
 def test_ray_with_too_few_cores_a_killed_trainer_and_a_node_that_goes():
