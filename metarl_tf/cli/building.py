@@ -28,6 +28,7 @@ CLASSES: dict[str, Any] = {
 _PEARL_RATES = ('policy_lr', 'qf_lr', 'vf_lr', 'context_lr')
 _PEARL_RATE = 2e-3
 _DEFAULT_TASKS = 1000
+_RL2_STEPS = 12_800  # Short episodes get more trials, so that an epoch has about this many steps.
 
 
 class Builder:
@@ -109,7 +110,10 @@ class Builder:
     def _rl2(self) -> dict[str, Any]:
         discrete = isinstance(self._spec.action_space, gymnasium.spaces.Discrete)
         cls = policies.CategoricalGRUPolicy if discrete else policies.GaussianGRUPolicy
+        episodes = checks.count('episodes_per_trial', self._settings['episodes_per_trial'])
+        trials = _RL2_STEPS // (episodes * (self._spec.max_episode_length or 1))
         return self._meta('task_sampler') | {
+            'meta_batch_size': min(max(trials, 32), 1000),
             'env_spec': self._spec,
             'policy': self._policy(cls, self._spec),
         }

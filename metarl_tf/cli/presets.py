@@ -3,6 +3,7 @@
 Keys are the algorithm's arguments, apart from these: `policy` and `normalize` hold the arguments of
 those; `n_train_tasks` is how many tasks of a family are trained on; `batch_size` is that of
 `TFTrainer.train`, except for PEARL, which has its own; and `epochs` is the default of `--epochs`.
+RL2's `meta_batch_size` and the learning rates' decay depend on the run, and are in `building`.
 """
 
 from typing import Any
@@ -13,7 +14,6 @@ _OFF_POLICY = {'epochs': 50, 'batch_size': 50}
 _RL2 = {
     'epochs': 200,
     'normalize': _SCALED,
-    'meta_batch_size': 32,
     'episodes_per_trial': 2,
     'discount': 0.97,
     'gae_lambda': 0.9,

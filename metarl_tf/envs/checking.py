@@ -90,7 +90,8 @@ def _check_spec(env: gymnasium.Env) -> Iterator[Finding]:
         yield Finding(
             'time_limit',
             'There is no time limit, so an episode might never end.',
-            'Wrap the env in GymEnv(env, max_episode_length=N).',
+            'Wrap the env in GymEnv(env, max_episode_length=N), or give the command --set '
+            'max_episode_length=N.',
         )
     actions = spec.action_space
     if not (spaces.is_float_box(actions) or isinstance(actions, spaces.Discrete)):

@@ -109,6 +109,7 @@ def test_every_preset_builds_what_it_says(name, cli, monkeypatch):
     assert 'ZeroDivisionError' in cli('train', name, *PENDULUM, '--set', 'discount=0.5', status=2)
     (run,) = trained
     assert type(run.algo).__name__.lower() == name.replace('-', '')
+    assert name != 'rl2-trpo' or run.algo.meta_batch_size == 1000  # Its episodes are short.
     assert (run.algo.discount, run.progress.n_epochs) == (0.5, PRESETS[name]['epochs'])
 
 
