@@ -126,14 +126,16 @@ class Crew:
         waiting, losses = set(range(n_shares)), collections.Counter[int]()
         while True:
             for place, member in enumerate(self._members):
-                if fault := self._fault(member):
+                # Asked once, since the call may end at any moment.
+                ended = member.call if member.call is not None and member.call.done() else None
+                if fault := _death(ended) if ended else self._overdue(member):
                     share = place if member.share is None else member.share
                     losses[share] += 1
                     self._replace(place, fault, losses[share])
                     waiting |= {member.share} if member.share is not None else set()
-                elif member.call is not None and member.call.done():
+                elif ended:
                     if member.share is not None:
-                        results[member.share] = _unpack(member.call.result())
+                        results[member.share] = _unpack(ended.result())
                     member.call = member.share = None
             if len(results) == n_shares:
                 return [results[share] for share in range(n_shares)]
@@ -163,14 +165,7 @@ class Crew:
                 f'{self.engine.why_late()}'
             )
 
-    def _fault(self, member: _Member) -> Exception | None:
-        if member.call is None:
-            return None
-        if member.call.done():
-            error = member.call.exception()
-            lost = RuntimeError(f'A worker died ({type(error).__name__}).')
-            lost.__cause__ = error
-            return lost if error else None
+    def _overdue(self, member: _Member) -> Exception | None:
         if member.share is None or time.monotonic() - member.since < self._timeout:
             return None
         return TimeoutError(
@@ -200,6 +195,14 @@ def _wait(calls: list[Future[Any]], seconds: float) -> bool:
     """Return whether one of some calls ends in time."""
     limit = None if seconds == math.inf else max(seconds, 0)
     return bool(concurrent.futures.wait(calls, limit, concurrent.futures.FIRST_COMPLETED).done)
+
+
+def _death(call: Future[Any]) -> Exception | None:
+    if (error := call.exception()) is None:
+        return None
+    lost = RuntimeError(f'A worker died ({type(error).__name__}).')
+    lost.__cause__ = error
+    return lost
 
 
 def _unpack(reply: post.Reply) -> Share:

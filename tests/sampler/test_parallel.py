@@ -8,6 +8,7 @@ import sys
 import threading
 import time
 import warnings
+from concurrent.futures import Future
 from pathlib import Path
 
 import keras
@@ -17,6 +18,7 @@ import pytest
 
 from benchmarks.loopback import ray_cluster, ray_on_loopback
 from metarl_tf import TFTrainer, set_seed
+from metarl_tf.engines.local import _LocalProcess
 from metarl_tf.envs import PointEnv, RL2Env
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import GaussianMLPPolicy
@@ -25,6 +27,7 @@ from metarl_tf.sampler import (
     LocalSampler,
     MultiprocessingSampler,
     RaySampler,
+    post,
 )
 from metarl_tf.saving import get_state, set_state
 from tests.toys import (
@@ -196,6 +199,29 @@ def survives(act, message, **setup):
 def test_a_worker_that_is_lost_in_mid_rollout_changes_nothing(act, message):
     where = {'sampler_cls': MultiprocessingSampler, 'n_workers': 2, 'sampler_args': {'timeout': 3}}
     survives(act, message, **where)
+
+
+def test_a_worker_that_dies_just_as_it_is_looked_at_is_replaced(monkeypatch):
+    class DiesUnseen(Future):
+        looks = 0
+
+        def done(self):
+            self.looks += 1
+            return self.looks > 1
+
+    def submit(process, function, *args):
+        if function is post.serve and not doomed:
+            doomed.append(DiesUnseen())
+            doomed[0].set_exception(OSError('gone'))
+            return doomed[0]
+        return really_submit(process, function, *args)
+
+    doomed, really_submit = [], _LocalProcess.submit
+    monkeypatch.setattr(_LocalProcess, 'submit', submit)
+    policy = small_policy(PointEnv())
+    with pytest.warns(UserWarning, match='A worker died'):
+        found = batches(MultiprocessingSampler(policy, [point()]))
+    assert_same(found, batches(LocalSampler(policy, [point()])))
 
 
 @pytest.mark.filterwarnings('ignore:A worker')
