@@ -11,9 +11,9 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
 from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
-from metarl_tf.analysis.progress import SECONDS, STEPS
 from metarl_tf.analysis.runs import RunRecord
 from metarl_tf.analysis.tasks import Latents
+from metarl_tf.layout import SECONDS, STEPS
 
 STYLE: Any = {
     'text.parse_math': False,  # Names stay text, dollar signs and all.

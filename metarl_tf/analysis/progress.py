@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
+from metarl_tf.layout import RETURN, SECONDS, STEPS
 from metarl_tf.tables import decode, from_text
 
-STEPS, SECONDS, RETURN = 'TotalEnvSteps', 'Time/Total', 'Evaluation/AverageReturn'
 MAX_BYTES = 2**30
 
 _OLD_NAMES = {RETURN: ('Average/AverageReturn', 'AverageReturn'), SECONDS: ('Time',)}

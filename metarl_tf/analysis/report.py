@@ -16,9 +16,9 @@ from metarl_tf import checks
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import CONFIDENCE, MOST_POINTS, mean_and_interval
 from metarl_tf.analysis.page import Page
-from metarl_tf.analysis.progress import RETURN, SECONDS, STEPS
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, success_by_task
+from metarl_tf.layout import RETURN, SECONDS, STEPS
 from metarl_tf.tables import write_csv
 
 PAGE = 'index.html'
@@ -145,8 +145,10 @@ class _Report:
     def _latents(self) -> None:
         found: dict[str, Any] = {}
         for name in self._colours:
-            pairs = ((run.name, latents_of(run)) for run in self._groups[name])
-            found |= dict([pair for pair in pairs if pair[1] is not None][:1])
+            for run in self._groups[name]:
+                if latents := latents_of(run):
+                    found[run.name] = latents
+                    break
         if found:
             self._figure(
                 figures.latents(dict(list(found.items())[: figures.MOST_LATENT_GROUPS])),

@@ -66,8 +66,9 @@ class Player:
         check_same_spaces('the agent', self.agent.env_spec, recipe.name, spec)
         trained = None if 'max_episode_length' in given else self.agent.max_episode_length
         self._limit = smallest_limit(spec.max_episode_length, trained)
-        self._adapts = self.agent.adapts
-        self._trial = variant.get('algo', {}).get('episodes_per_trial', 3) if self._adapts else 1
+        self._trial = (
+            variant.get('algo', {}).get('episodes_per_trial', 3) if self.agent.adapts else 1
+        )
         self._embedded = stored.get('algo') == 'te-ppo'
         self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
 
@@ -105,7 +106,9 @@ class Player:
         trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
         returns, flags, latents = map(np.array, zip(*trials, strict=True))
         successes = None if np.isnan(flags).all() else flags == 1
-        return MetaTestResult(tasks, returns, successes, self._adapts * (n_episodes - 1), latents)
+        return MetaTestResult(
+            tasks, returns, successes, self.agent.adapts * (n_episodes - 1), latents
+        )
 
     def trial(
         self,
@@ -127,7 +130,7 @@ class Player:
         outcomes = []
         for episode in range(n_episodes):
             left = n_episodes - 1 - episode
-            agent.deterministic, latent = not (self._adapts and left), agent.latent
+            agent.deterministic, latent = not (self.agent.adapts and left), agent.latent
             # Counted from the end, so that every agent's last episode starts in the same state.
             start = seeding.derive(seed, 'evaluation', number, left)
             with seeding.seeded_globals(start):

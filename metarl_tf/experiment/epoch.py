@@ -8,12 +8,11 @@ import numpy as np
 from dowel import logger, tabular
 
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.experiment.logs import STEPS, scalars
+from metarl_tf.experiment.logs import scalars
 from metarl_tf.experiment.run_state import Progress
 from metarl_tf.experiment.snapshot import Contents
+from metarl_tf.layout import RETURN, SECONDS, STEPS
 from metarl_tf.outcomes import outcomes
-
-RETURN = 'Evaluation/AverageReturn'
 
 
 @dataclass
@@ -40,7 +39,7 @@ class Epoch:
             STEPS: progress.total_env_steps,
             RETURN: float(np.mean(self.returns)) if self.returns else float('nan'),
             **tabular.as_dict,
-            'Time/Total': progress.seconds + seconds,
+            SECONDS: progress.seconds + seconds,
             'Time/Epoch': seconds,
             'Time/Sampling': self.sampling_seconds,
             'Time/StepsPerSecond': self.steps / seconds,

@@ -21,10 +21,8 @@ from tensorboardX.record_writer import RecordWriter
 from tensorboardX.utils import figure_to_image
 
 from metarl_tf.experiment.files import replace_synced, write_synced
-from metarl_tf.layout import EVENTS, PROGRESS, TEXT_LOG
+from metarl_tf.layout import EVENTS, PROGRESS, STEPS, TEXT_LOG
 from metarl_tf.tables import as_text, decode
-
-STEPS = 'TotalEnvSteps'
 
 
 def scalars(values: Mapping[str, Any]) -> dict[str, Any]:

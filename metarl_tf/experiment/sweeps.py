@@ -21,7 +21,7 @@ from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
 from metarl_tf.experiment.snapshotter import StrPath
 from metarl_tf.experiment.variant import describe
-from metarl_tf.layout import PROGRESS
+from metarl_tf.layout import PROGRESS, RETURN, SECONDS, STEPS
 from metarl_tf.saving import pickling
 from metarl_tf.tables import write_csv
 
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 RESULT, OUTPUT, TABLE = 'result.json', 'output.log', 'results.csv'
-_HEADLINES = ('TotalEnvSteps', 'Evaluation/AverageReturn', 'MetaTest/AverageReturn', 'Time/Total')
+_HEADLINES = (STEPS, RETURN, 'MetaTest/AverageReturn', SECONDS)
 
 Outcome = dict[str, Any]
 """A run's cells in the table: its status, and then its results or its error."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import os
 import traceback
 import warnings
 from dataclasses import dataclass
@@ -113,10 +112,9 @@ class _Post:
 _posts: dict[Key, _Post] = {}
 
 
-def report() -> int:
-    """Prepare a new process, and return its id."""
+def report() -> None:
+    """Prepare a new process. Loading this module is most of that."""
     keep_to_one_core()
-    return os.getpid()
 
 
 def serve(order: Order, agent: bytes) -> Reply:
