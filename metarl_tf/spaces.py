@@ -202,6 +202,11 @@ def center_and_scale(space: Box) -> tuple[np.ndarray, np.ndarray]:
     return ((high + low) / 2).astype(np.float32), scale.astype(np.float32)
 
 
+def flat_dtype(space: Space) -> Any:
+    """Return the type in which a wrapper keeps a space's flat values, with its own after them."""
+    return np.float64 if space.dtype == np.float64 else np.float32
+
+
 def is_float_box(space: Space) -> bool:
     """Return whether a space is one of continuous values."""
     return isinstance(space, Box) and space.dtype.kind == 'f'

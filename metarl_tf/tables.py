@@ -1,7 +1,22 @@
 """The text of CSV files, which spreadsheets open and save again."""
 
 import codecs
-from typing import Any
+import csv
+import io
+import re
+from typing import Any, NamedTuple
+
+from metarl_tf.layout import STEPS
+
+_LANDMARK = re.compile(rf'Epoch|{STEPS}|(.*/)?(AverageReturn|Iteration)')
+
+
+class Header(NamedTuple):
+    """The line of column names in a table's text."""
+
+    start: int
+    delimiter: str
+    names: list[str]
 
 
 def as_text(value: Any) -> Any:
@@ -24,6 +39,20 @@ def decode(data: bytes) -> str:
         return codecs.getincrementaldecoder('utf-8-sig')().decode(data)
     except UnicodeDecodeError:
         return data.decode('cp1252', errors='replace')
+
+
+def find_header(text: str) -> Header | None:
+    """Return the header of a table of progress, which may have other lines above it."""
+    for line in list(re.finditer(r'[^\r\n]+', text[: 2**20]))[:50]:
+        delimiter = max(',;\t|', key=line[0].count)
+        try:
+            rows = csv.reader(io.StringIO(text[line.start() : 2**20], ''), delimiter=delimiter)
+            names = [name.strip() for name in next(rows)]
+        except csv.Error:
+            continue
+        if sum(map(bool, names)) > 1 and any(map(_LANDMARK.fullmatch, names)):
+            return Header(line.start(), delimiter, names)
+    return None
 
 
 def write_csv(table: Any, path: Any) -> None:

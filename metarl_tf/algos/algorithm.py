@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
-from metarl_tf.envs.transform import describe_transforms
 from metarl_tf.layout import META_TEST
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.sampler import DefaultWorker, Sampler
@@ -57,7 +56,7 @@ class Algorithm(Saveable):
         """Meet the sampler that the trainer will use, and refuse an env that does not fit."""
         self.training_sampler = sampler
         self.max_episode_length = sampler.env_spec.max_episode_length
-        self.wrappers = describe_transforms(sampler.probe().transforms)
+        self.wrappers = sampler.probe().wrappers
         if self.meta_evaluator is not None:
             self.meta_evaluator.check(self)
 

@@ -19,9 +19,8 @@ from metarl_tf.algos.sac import SAC
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.networks.mlp import layer_sizes
-from metarl_tf.ops.loops import Scalars
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
-from metarl_tf.optimizers.first_order import Rows
 from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_latent_dim

@@ -21,8 +21,9 @@ from metarl_tf.baselines.baseline import Path
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
-from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
+from metarl_tf.optimizers.first_order import Plan
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import FragmentWorker, Sampler
 
@@ -125,12 +126,12 @@ class NoveltyPPO(PPO):
         }
         return columns | {'novelty_advantages': self._scaled(found.advantages)}, metrics
 
-    def _update(self, rows: Rows, plan: Plan) -> Metrics:
+    def _update(self, rows: Rows, plan: Plan) -> Scalars:
         if not self.autoencoders:
             return super()._update(rows, plan)
         return self.optimizer.follow(self._direction, rows, plan)
 
-    def _direction(self, rows: Rows) -> tuple[tuple[tf.Tensor, Metrics], list[tf.Tensor]]:
+    def _direction(self, rows: Rows) -> tuple[tuple[tf.Tensor, Scalars], list[tf.Tensor]]:
         """Return the task's loss and metrics, and the combination of the two gradients."""
         with tf.GradientTape(persistent=True) as tape:
             loss, metrics = self.loss(rows)

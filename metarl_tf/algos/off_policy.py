@@ -13,10 +13,9 @@ from metarl_tf.algos.replay import Feed, Updates
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.metrics import log_episodes, log_performance
 from metarl_tf.networks.target import Target
-from metarl_tf.ops.loops import Scalars
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import td_targets
 from metarl_tf.optimizers.descent import Descent
-from metarl_tf.optimizers.first_order import Rows
 from metarl_tf.policies import Policy, UniformRandomPolicy
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.q_functions import ContinuousMLPQFunction

@@ -18,7 +18,7 @@ from metarl_tf.algos.pearl_learner import Learner, value_spec
 from metarl_tf.algos.replay import Feed, Updates
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.embeddings import MLPEncoder
-from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.metrics import log_episodes, log_performance
 from metarl_tf.ops.beliefs import encoding_size
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
@@ -154,7 +154,7 @@ class PEARL(Algorithm):
     ) -> None:
         self.task_sampler, self.sampler = _training_tasks(env, num_train_tasks), sampler
         live = look_at(self.task_sampler.updates[0])
-        self.env_spec, self._task_wrappers = live.spec, describe_transforms(live.transforms)
+        self.env_spec, self._task_wrappers = live.spec, live.wrappers
         self.max_episode_length = smallest_limit(max_episode_length)
         self.meta_evaluator = _meta_evaluator(meta_evaluator, test_env_sampler, num_test_tasks)
         self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
@@ -255,11 +255,8 @@ class PEARL(Algorithm):
             raise ValueError(
                 'PEARL has one env for each task, so give num_tasks_sample, not n_envs.'
             )
-        if (given := describe_transforms(sampler.probe().transforms)) != self._task_wrappers:
-            raise ValueError(
-                f'setup got an env wrapped in [{given}], but the tasks are wrapped in '
-                f'[{self._task_wrappers}].'
-            )
+        given = sampler.probe().wrappers
+        check_same_transforms("setup's env", given, 'the tasks', self._task_wrappers)
         super().setup(sampler)
         self._feed = Feed(sampler)
 

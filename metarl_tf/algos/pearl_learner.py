@@ -15,10 +15,9 @@ from metarl_tf.algos.replay import named
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.beliefs import kl_from_prior
 from metarl_tf.ops.linear import value_and_gradients
-from metarl_tf.ops.loops import Scalars
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import td_targets
 from metarl_tf.optimizers.descent import Descent
-from metarl_tf.optimizers.first_order import Rows
 from metarl_tf.policies import ContextConditionedPolicy
 from metarl_tf.policies.conditioned import check_fits, check_latent_dim
 from metarl_tf.q_functions import ContinuousMLPQFunction

@@ -17,10 +17,11 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.metrics import log_episodes
 from metarl_tf.networks.body import Body
 from metarl_tf.networks.heads import CategoricalHead, GaussianHead
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import standardize
-from metarl_tf.optimizers.first_order import Metrics, Rows, read_metrics
+from metarl_tf.optimizers.first_order import read_metrics
 from metarl_tf.policies import Policy
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.runtime import compile_function
@@ -135,7 +136,7 @@ class PolicyGradient(Algorithm):
             tabular.record(name, value)
         return metrics
 
-    def loss(self, rows: Rows) -> tuple[tf.Tensor, Metrics]:
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return the loss of a minibatch, and scalars to log. Override it to change the loss.
 
         Args:
@@ -259,7 +260,7 @@ class PolicyGradient(Algorithm):
         """Return whatever `_update` needs beside the rows."""
         return None
 
-    def _update(self, rows: Rows, plan: Any) -> Metrics:
+    def _update(self, rows: Rows, plan: Any) -> Scalars:
         """Change the weights. This is compiled."""
         raise NotImplementedError
 

@@ -12,9 +12,10 @@ from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
 from metarl_tf.algos.sequences import Layout
 from metarl_tf.baselines import Baseline
 from metarl_tf.batches import EpisodeBatch
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
 from metarl_tf.optimizers import FirstOrderOptimizer
-from metarl_tf.optimizers.first_order import Metrics, Plan, Rows
+from metarl_tf.optimizers.first_order import Plan
 from metarl_tf.policies import Policy
 from metarl_tf.replay_buffer.transitions import Renormalizer, raw_inputs
 from metarl_tf.sampler import Sampler
@@ -79,7 +80,7 @@ class PPO(PolicyGradient):
         super().setup(sampler)
         self._renormalizer = Renormalizer(self.env_spec, sampler.probe().transforms)
 
-    def loss(self, rows: Rows) -> tuple[tf.Tensor, Metrics]:
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return the loss of a minibatch, with the mirror's term, and scalars to log."""
         loss, metrics = super().loss(rows)
         if self.mirror is None:
@@ -105,5 +106,5 @@ class PPO(PolicyGradient):
         rng = seeding.generator(self.seed, 'minibatches', self.optimizer.updates)
         return self.optimizer.plan(layout.trained, layout.owners, rng, layout.most_trained)
 
-    def _update(self, rows: Rows, plan: Plan) -> Metrics:
+    def _update(self, rows: Rows, plan: Plan) -> Scalars:
         return self.optimizer.minimize(self.loss, rows, plan)

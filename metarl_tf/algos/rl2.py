@@ -14,7 +14,7 @@ from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.sequences import Sequences
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.outcomes import outcomes
 from metarl_tf.protocols import TrainerServices
 from metarl_tf.sampler import MetaEvaluator, RL2Worker, Sampler
@@ -68,8 +68,7 @@ class _RL2(PolicyGradient):
                     f'policy its last action and reward, but got {live.env}.'
                 )
             sampler.worker.admit(live)
-        if describe_transforms(given.transforms) != describe_transforms(task.transforms):
-            raise ValueError(f'setup got {given.env}, but task_sampler gives {task.env}.')
+        check_same_transforms("setup's env", given.wrappers, "task_sampler's", task.wrappers)
         super().setup(sampler)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:

@@ -13,9 +13,8 @@ import tensorflow as tf
 from metarl_tf import checks
 from metarl_tf.algos.off_policy import OffPolicy, check_policy
 from metarl_tf.algos.replay import named
-from metarl_tf.ops.loops import Scalars
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
-from metarl_tf.optimizers.first_order import Rows
 from metarl_tf.policies import Policy, TanhGaussianMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer

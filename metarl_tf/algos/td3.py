@@ -15,8 +15,7 @@ from metarl_tf.algos.replay import named
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.exploration_policies import AddGaussianNoise
 from metarl_tf.networks.target import Target
-from metarl_tf.ops.loops import Scalars, only_if
-from metarl_tf.optimizers.first_order import Rows
+from metarl_tf.ops.loops import Rows, Scalars, only_if
 from metarl_tf.policies import ContinuousMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer

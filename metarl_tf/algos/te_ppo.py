@@ -25,10 +25,11 @@ from metarl_tf.batches import EpisodeBatch
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.embeddings.gaussian import latent_space
 from metarl_tf.networks.body import Body
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
 from metarl_tf.optimizers import FirstOrderOptimizer
-from metarl_tf.optimizers.first_order import Metrics, Plan, Rows, read_metrics
+from metarl_tf.optimizers.first_order import Plan, read_metrics
 from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
 from metarl_tf.policies.conditioned import check_latent_dim
 from metarl_tf.runtime import compile_function
@@ -136,7 +137,7 @@ class TEPPO(PPO):
             tabular.record(f'Embedding/Task{task}/Std{axis}', float(deviations[task, axis]))
         return super().train_once(itr, episodes)
 
-    def loss(self, rows: Rows) -> tuple[tf.Tensor, Metrics]:
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return PPO's loss, with the embedding's terms, and scalars to log.
 
         Args:
@@ -207,10 +208,10 @@ class TEPPO(PPO):
         rows, metrics = super()._prepare(charged, layout)
         return rows | {'inferred': inferred}, metrics | learned
 
-    def _infer_and_learn(self, rows: Rows, plan: Plan) -> tuple[Parameters, tf.Tensor, Metrics]:
+    def _infer_and_learn(self, rows: Rows, plan: Plan) -> tuple[Parameters, tf.Tensor, Scalars]:
         """Judge a batch before learning from it, so that memorising it earns the policy nothing."""
 
-        def loss(rows: Rows) -> tuple[tf.Tensor, Metrics]:
+        def loss(rows: Rows) -> tuple[tf.Tensor, Scalars]:
             log_probs = self.inference.distribution(rows['windows']).log_prob(rows['latents'])
             return -masked_mean(log_probs, rows['mask']), {}
 

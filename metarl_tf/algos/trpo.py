@@ -8,9 +8,9 @@ import tensorflow as tf
 from metarl_tf import checks
 from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
 from metarl_tf.baselines import Baseline
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers import ConjugateGradientOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
-from metarl_tf.optimizers.first_order import Metrics, Rows
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import Sampler
 
@@ -44,7 +44,7 @@ class TRPO(PolicyGradient):
         self.optimizer = optimizer_class(**settings)
         self.record(optimizer_args=self.optimizer.arguments)
 
-    def _update(self, rows: Rows, plan: None) -> Metrics:
+    def _update(self, rows: Rows, plan: None) -> Scalars:
         def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
             loss, metrics = self.loss(rows)
             return loss, metrics['KL']

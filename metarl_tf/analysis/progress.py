@@ -1,5 +1,6 @@
 """Reading a `progress.csv`: ours or garage's, finished or live, as written or saved again."""
 
+import collections
 import csv
 import io
 import re
@@ -9,13 +10,12 @@ from pathlib import Path
 import pandas as pd
 
 from metarl_tf.layout import RETURN, SECONDS, STEPS
-from metarl_tf.tables import decode, from_text
+from metarl_tf.tables import Header, decode, find_header, from_text
 
 MAX_BYTES = 2**30
 
 _OLD_NAMES = {RETURN: ('Average/AverageReturn', 'AverageReturn'), SECONDS: ('Time',)}
 _MUST_BE_NUMBERS = re.compile(rf'Epoch$|{STEPS}$|Time/|.*(Return|SuccessRate)$')
-_LANDMARK = re.compile(rf'Epoch|{STEPS}|(.*/)?(AverageReturn|Iteration)')
 _DECIMAL = {
     mark: re.compile(rf'-?(0{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d\d?|\d{{4,}}))([eE][-+]?\d+)?')
     for mark, m in (('.', r'\.'), (',', ','))
@@ -34,7 +34,7 @@ def read_progress(path: Path) -> pd.DataFrame:
     text = decode(path.read_bytes())
     if not text.strip():
         return pd.DataFrame()
-    start, delimiter, names = _find_header(path, text)
+    start, delimiter, names = _checked_header(path, text)
     text = _without_torn_row(text[start:], delimiter, len(names))
     decimal = _decimal_mark(text, delimiter)
     try:
@@ -59,24 +59,16 @@ def read_progress(path: Path) -> pd.DataFrame:
     return _with_numbers(path, frame, decimal)
 
 
-def _find_header(path: Path, text: str) -> tuple[int, str, list[str]]:
-    """Return where the line of column names starts, its delimiter, and the names."""
-    for line in list(re.finditer(r'[^\r\n]+', text[: 2**20]))[:50]:
-        delimiter = max(',;\t|', key=line[0].count)
-        try:
-            rows = csv.reader(io.StringIO(text[line.start() : 2**20], ''), delimiter=delimiter)
-            names = [name.strip() for name in next(rows)]
-        except csv.Error:
-            continue
-        given = [name for name in names if name]
-        if len(given) > 1 and any(map(_LANDMARK.fullmatch, given)):
-            if len(set(given)) < len(given):
-                twice = next(name for name in given if given.count(name) > 1)
-                raise ProgressError(f'{path} has two columns named {twice!r}. Delete one.')
-            return line.start(), delimiter, names
-    raise ProgressError(
-        f'{path} has no header: none of its first lines names a column {STEPS}, Epoch or {RETURN}.'
-    )
+def _checked_header(path: Path, text: str) -> Header:
+    if (header := find_header(text)) is None:
+        raise ProgressError(
+            f'{path} has no header: none of its first lines names a column {STEPS}, Epoch or '
+            f'{RETURN}.'
+        )
+    for name, count in collections.Counter(filter(None, header.names)).items():
+        if count > 1:
+            raise ProgressError(f'{path} has two columns named {name!r}. Delete one.')
+    return header
 
 
 def _without_torn_row(text: str, delimiter: str, width: int) -> str:

@@ -59,7 +59,7 @@ def write_report(
 
 class _Report:
     def __init__(self, runs: list[RunRecord], folder: Path, metrics: Sequence[str]) -> None:
-        self._runs, self._groups, self._folder = runs, groups_of(runs), folder
+        self._groups, self._folder = groups_of(runs), folder
         self._stems: set[str] = set()
         self.page = Page(f'Report on {len(runs):,} run{"s" * (len(runs) > 1)}')
         table = pd.DataFrame([_row(run, metrics) for run in runs]).dropna(axis=1, how='all')

@@ -12,9 +12,10 @@ from metarl_tf.baselines.baseline import CLOCK_SIZE, Baseline, Path, clock_of
 from metarl_tf.moments import Moments
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import MLP, layer_sizes
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities, pad_to
-from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Metrics, Plan, Rows, read_metrics
+from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan, read_metrics
 from metarl_tf.runtime import compile_function
 from metarl_tf.saving import trainable_variables
 
@@ -121,7 +122,7 @@ class _NetworkBaseline(Baseline):
         self.model = ValueModel(input_size, self._sizes, **self._layer_args)
         self.optimizer.build(trainable_variables(self.model))
 
-    def _minimize(self, rows: Rows, plan: Plan) -> Metrics:
+    def _minimize(self, rows: Rows, plan: Plan) -> Scalars:
         return self.optimizer.minimize(lambda x: (self.model.error(x['inputs'], x), {}), rows, plan)
 
     def _inputs(self, path: Path) -> np.ndarray:

@@ -14,9 +14,10 @@ from metarl_tf import checks, seeding
 from metarl_tf.batches import EpisodeBatch
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.networks.model import Model
+from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
-from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Metrics, Rows, read_metrics
+from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
 from metarl_tf.replay_buffer.transitions import raw_inputs
 from metarl_tf.runtime import compile_function
 from metarl_tf.saving import trainable_variables
@@ -129,7 +130,7 @@ class TrajectoryAutoencoder(Model):
             self.center.assign(windows.mean(axis=0))
             self.spread.assign(np.sqrt(windows.var(axis=0).mean()) or 1.0)
 
-        def loss(rows: Rows) -> tuple[tf.Tensor, Metrics]:
+        def loss(rows: Rows) -> tuple[tf.Tensor, Scalars]:
             errors = (self(rows['windows']) - rows['windows']) / self.spread
             return masked_mean(tf.reduce_mean(errors**2, -1), rows['mask']), {}
 

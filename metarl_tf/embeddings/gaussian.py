@@ -64,14 +64,10 @@ class GaussianMLPEmbedding(Model):
         if init_std is None:
             init_std = min(max(_INIT_STD, min_std or 0), max_std or np.inf)
             self.record(init_std=init_std)
-        hidden = MLP(
-            self.input_dim,
-            self._sizes('hidden_sizes', hidden_sizes),
-            self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            hidden_w_init,
-            hidden_b_init,
-            layer_normalization,
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
+        hidden = MLP(self.input_dim, self._sizes('hidden_sizes', hidden_sizes), **layers)
         self.head = GaussianHead(
             latent_space(self.output_dim),
             hidden,

@@ -42,14 +42,10 @@ class MLPEncoder(Model):
         super().__init__(name)
         self.input_dim = checks.count('input_dim', input_dim)
         self.output_dim = checks.count('output_dim', output_dim, maximum=MAX_WIDTH)
-        self.hidden = MLP(
-            self.input_dim,
-            self._sizes('hidden_sizes', hidden_sizes),
-            self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            hidden_w_init,
-            hidden_b_init,
-            layer_normalization,
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
+        self.hidden = MLP(self.input_dim, self._sizes('hidden_sizes', hidden_sizes), **layers)
         self.output_layer = MLP(
             self.hidden.output_size, [self.output_dim], 'linear', output_w_init, output_b_init
         )

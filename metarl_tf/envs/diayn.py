@@ -8,7 +8,8 @@ import numpy as np
 
 from metarl_tf import checks, spaces
 from metarl_tf.actors.layers import NumpyMLP
-from metarl_tf.envs.normalized import normalizers_of, standardize
+from metarl_tf.envs.normalized import observation_normalizer, reward_normalizer, standardize
+from metarl_tf.envs.transform import transforms_of
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
 from metarl_tf.moments import Moments
 from metarl_tf.outcomes import SUCCESS_KEYS
@@ -42,10 +43,9 @@ class DiaynEnvWrapper(Wrapper):
                 f'The discriminator takes observations of {self.discriminator["width"]} numbers, '
                 f'but the env gives {width}. RL2Env goes outside DiaynEnvWrapper.'
             )
-        normalizers = normalizers_of(env)
-        if any(n.normalize_reward or n.scale_reward != 1 for n in normalizers):
+        if reward_normalizer(transforms_of(env)):
             raise ValueError('To scale the rewards, put normalize outside DiaynEnvWrapper.')
-        self.normalizer = next((n for n in normalizers if n.normalize_obs), None)
+        self.normalizer = observation_normalizer(transforms_of(env))
 
     def step(self, action: Any) -> Step:
         """Take a step."""

@@ -10,7 +10,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import checks, seeding, spaces
-from metarl_tf.envs.normalized import normalizers_of
+from metarl_tf.envs.normalized import observation_normalizer
 from metarl_tf.envs.onehot import DropOnehot, TaskOnehotWrapper
 from metarl_tf.envs.transform import Transform, TransformedEnv, describe_transforms, transforms_of
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, spec_of, suspend
@@ -130,12 +130,9 @@ class MultiEnvWrapper(Wrapper):
         return checks.count("sample_strategy's result", task, 0, self.num_tasks - 1)
 
     def _labelled(self, info: dict[str, Any]) -> dict[str, Any]:
-        info = {'task_id': self.active_task_index, **info}
-        return (
-            info | {'task_name': self.env_names[self.active_task_index or 0]}
-            if self.env_names
-            else info
-        )
+        task = self.active_task_index or 0
+        name = {'task_name': self.env_names[task]} if self.env_names else {}
+        return {'task_id': task, **info, **name}
 
 
 def multi_env_of(env: Any) -> MultiEnvWrapper | None:
@@ -195,9 +192,8 @@ def _in_mode(env: gymnasium.Env, mode: str, index: int, n_tasks: int) -> gymnasi
         return env if mode == 'vanilla' else TaskOnehotWrapper(env, index, n_tasks)
     drop = DropOnehot(spec_of(env), n_tasks)
     width = drop.outer.observation_space.flat_dim
-    if any(
-        n.normalize_obs and n.inner.observation_space.flat_dim > width for n in normalizers_of(env)
-    ):
+    normalizer = observation_normalizer(transforms_of(env))
+    if normalizer and normalizer.inner.observation_space.flat_dim > width:
         raise ValueError("With 'del-onehot', put normalize_obs outside MultiEnvWrapper.")
     return TransformedEnv(env, drop)
 

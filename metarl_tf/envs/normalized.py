@@ -1,6 +1,7 @@
 """Actions in [-1, 1], and observations and rewards of about unit size."""
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium
@@ -133,7 +134,7 @@ class NormalizedEnv(TransformedEnv):
         expected_action_scale: float = 1.0,
     ) -> None:
         spec = spec_of(env)
-        for inner in normalizers_of(env):
+        for inner in (t for t in transforms_of(env) if isinstance(t, Normalize)):
             normalize_obs = normalize_obs and not inner.normalize_obs
             normalize_reward = normalize_reward and not inner.normalize_reward
             if inner.scale_reward != 1:
@@ -161,6 +162,14 @@ def standardize(flat: Any, moments: Moments, xp: Any = np) -> Any:
     return xp.minimum(xp.maximum((flat - moments.mean) * moments.inverse_std, -CLIP), CLIP)
 
 
-def normalizers_of(env: Any) -> list[Normalize]:
-    """Return the transforms of an env's `normalize` layers, from the outside in."""
-    return [transform for transform in transforms_of(env) if isinstance(transform, Normalize)]
+def observation_normalizer(transforms: Iterable[Transform]) -> Normalize | None:
+    """Return the transform that holds raw observations: the innermost that changes them, if any."""
+    found = [t for t in transforms if isinstance(t, Normalize) and t.normalize_obs]
+    return found[-1] if found else None
+
+
+def reward_normalizer(transforms: Iterable[Transform]) -> Normalize | None:
+    """Return the transform that holds raw rewards: the innermost that changes them, if any."""
+    normalizers = (t for t in transforms if isinstance(t, Normalize))
+    found = [t for t in normalizers if t.normalize_reward or t.scale_reward != 1]
+    return found[-1] if found else None

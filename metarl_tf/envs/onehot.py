@@ -115,7 +115,7 @@ class TaskOnehotWrapper(TransformedEnv):
 
 
 def _flat_bounds(space: spaces.Space) -> tuple[np.ndarray, np.ndarray]:
-    dtype = np.float64 if space.dtype == np.float64 else np.float32
+    dtype = spaces.flat_dtype(space)
     if isinstance(space, spaces.Box):
         return space.low.ravel().astype(dtype), space.high.ravel().astype(dtype)
     high = np.full(space.flat_dim, np.inf, dtype)

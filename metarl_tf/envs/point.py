@@ -12,6 +12,7 @@ from metarl_tf.envs.wrapper import Step
 from metarl_tf.specs import smallest_limit
 
 MAX_STEP = 0.1
+_SUCCESS_RADIUS = math.sqrt(2) * MAX_STEP
 
 Score = tuple[float, bool, dict[str, Any]]
 """A step's reward, whether the episode terminates, and the info."""
@@ -43,7 +44,10 @@ class Point(gymnasium.Env):
     def step(self, action: Any) -> Step:
         """Move. `info['success']` says whether the point is at the goal."""
         dx, dy = np.asarray(action).tolist()
-        self._move(min(max(dx, -MAX_STEP), MAX_STEP), min(max(dy, -MAX_STEP), MAX_STEP))
+        self._move(
+            MAX_STEP if dx > MAX_STEP else -MAX_STEP if dx < -MAX_STEP else dx,
+            MAX_STEP if dy > MAX_STEP else -MAX_STEP if dy < -MAX_STEP else dy,
+        )
         self.elapsed_steps += 1
         reward, terminated, info = self._score()
         truncated = self.elapsed_steps >= (self.max_episode_length or math.inf) and not terminated
@@ -99,7 +103,7 @@ class PointEnv(_Seeker):
 
     def _score(self) -> Score:
         distance = math.dist(self.position, self.goal.tolist())
-        success = distance < math.sqrt(2) * MAX_STEP
+        success = distance < _SUCCESS_RADIUS
         reward = self.done_bonus * success - distance
         return reward, success and not self.never_done, {'success': success}
 

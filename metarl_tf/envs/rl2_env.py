@@ -20,7 +20,8 @@ class RL2Inputs(Transform):
     def __init__(self, inner: EnvSpec) -> None:
         super().__init__(inner)
         observations, actions = inner.observation_space, inner.action_space
-        self._dtype = np.float64 if observations.dtype == np.float64 else np.float32
+        self._dtype = spaces.flat_dtype(observations)
+        self._is_box = isinstance(observations, spaces.Box)
         self._blank = (np.zeros(actions.flat_dim, np.float32), (0.0, 0.0))
         width = observations.flat_dim + actions.flat_dim + 2
         outer = spaces.Box(-np.inf, np.inf, (width,), self._dtype)
@@ -28,8 +29,10 @@ class RL2Inputs(Transform):
 
     def observation(self, observation: Any) -> np.ndarray:
         """Return [flat observation, previous flat action, previous reward, previous end flag]."""
-        flat = self.inner.observation_space.flatten(observation)
-        return self.encode(flat, self.memory or self._blank).astype(self._dtype, copy=False)
+        if not self._is_box:
+            observation = self.inner.observation_space.flatten(observation)
+        action, outcome = self.memory or self._blank
+        return np.concatenate((observation, action, outcome), axis=None, dtype=self._dtype)
 
     def action(self, action: Any) -> Any:
         """Remember a copy of the action, one-hot if it is discrete."""

@@ -36,7 +36,7 @@ class RevealTask(Wrapper):
         self.encode = _nothing if revealed else encode or task_numbers
         (example,) = sample_tasks(env, 1, seed=0)
         self.width, self.inner_space = np.size(self.encode(example)), spec.observation_space
-        dtype = np.float64 if self.inner_space.dtype == np.float64 else np.float32
+        dtype = spaces.flat_dtype(self.inner_space)
         space = spaces.Box(-np.inf, np.inf, (self.inner_space.flat_dim + self.width,), dtype)
         super().__init__(env, EnvSpec(space, spec.action_space, spec.max_episode_length))
         present = _present_task(env, example)

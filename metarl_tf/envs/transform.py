@@ -100,3 +100,12 @@ def describe_transforms(transforms: Iterable[Transform]) -> str:
         type(t).__name__ + ''.join(f' {k}={v}' for k, v in t.arguments.items() if k != 'inner')
         for t in transforms
     )
+
+
+def check_same_transforms(name: str, given: str, other_name: str, other: str) -> None:
+    """Refuse two envs, given as `describe_transforms` puts them, that are not wrapped alike."""
+    if given != other:
+        raise ValueError(
+            f'{name} is wrapped in [{given}], but {other_name} in [{other}]. Wrap both in the same '
+            'way.'
+        )

@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import numbers
-import re
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -22,7 +21,7 @@ from tensorboardX.utils import figure_to_image
 
 from metarl_tf.experiment.files import replace_synced, write_synced
 from metarl_tf.layout import EVENTS, PROGRESS, STEPS, TEXT_LOG
-from metarl_tf.tables import as_text, decode
+from metarl_tf.tables import as_text, decode, find_header
 
 
 def scalars(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -68,12 +67,10 @@ class ProgressCsv:
             write_synced(copy, data)
             warnings.warn(f'{self._path} was edited. It is kept as {copy.name}.', stacklevel=2)
         text = decode(data)
-        header = re.search(r'^"?Epoch"?([,;\t])', text, re.MULTILINE)
-        if header is None:
+        if (header := find_header(text)) is None:
             return [], []
-        reader = csv.DictReader(
-            io.StringIO(text[header.start() :], newline=''), delimiter=header[1]
-        )
+        lines = io.StringIO(text[header.start :], newline='')
+        reader = csv.DictReader(lines, delimiter=header.delimiter)
         rows = [row for row in reader if any(row.values())]
         return list(reader.fieldnames or ()), rows
 

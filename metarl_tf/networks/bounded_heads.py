@@ -8,7 +8,6 @@ from typing import Any
 
 import keras
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from metarl_tf import spaces
 from metarl_tf.actors.heads import (
@@ -17,7 +16,7 @@ from metarl_tf.actors.heads import (
     NumpyUniformHead,
     Parameters,
 )
-from metarl_tf.networks.heads import GaussianHead
+from metarl_tf.networks.heads import GaussianHead, tfp
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.ops.losses import squashed_log_prob
 

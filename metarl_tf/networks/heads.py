@@ -10,12 +10,16 @@ from typing import Any
 import keras
 import numpy as np
 import tensorflow as tf
-import tensorflow_probability as tfp
 
 from metarl_tf import checks, spaces
 from metarl_tf.actors.heads import NumpyCategoricalHead, NumpyGaussianHead, Parameters
+from metarl_tf.imports import deferred
 from metarl_tf.networks.initializers import small
 from metarl_tf.networks.mlp import MLP
+
+# It takes over a second to load, and the off-policy algorithms and deployed agents never use it.
+with deferred('tensorflow_probability'):
+    import tensorflow_probability as tfp
 
 
 class GaussianHead(keras.layers.Layer):

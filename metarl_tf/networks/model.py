@@ -50,6 +50,17 @@ class Model(Saveable, keras.Model):
         self.record(**{argument: name})
         return name
 
+    def _layer_args(
+        self, nonlinearity: Any, w_init: Any, b_init: Any, normalization: bool
+    ) -> dict[str, Any]:
+        """Return the arguments of `MLP` that a constructor's `hidden_*` ones stand for."""
+        return {
+            'activation': self._activation('hidden_nonlinearity', nonlinearity),
+            'w_init': w_init,
+            'b_init': b_init,
+            'layer_normalization': normalization,
+        }
+
     def _sizes(self, argument: str, sizes: Any) -> tuple[int, ...]:
         """Return layer widths as a tuple, and remember that in place of the argument."""
         sizes = layer_sizes(argument, sizes)

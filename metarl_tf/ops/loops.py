@@ -9,7 +9,12 @@ import tensorflow as tf
 
 from metarl_tf.runtime import compile_function
 
+Rows = dict[str, Any]
+"""Tensors, or dicts of them, with a common first axis. `mask` is 1 where they hold real steps."""
+
 Scalars = dict[str, Any]
+"""What an update returns to be logged, by name."""
+
 Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 
 

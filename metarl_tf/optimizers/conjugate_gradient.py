@@ -14,7 +14,7 @@ from metarl_tf.ops.linear import (
     or_zeros,
     value_and_gradients,
 )
-from metarl_tf.optimizers.first_order import Metrics
+from metarl_tf.ops.loops import Scalars
 from metarl_tf.saving import Saveable
 
 Product = Callable[[tf.Tensor], tf.Tensor]
@@ -149,7 +149,7 @@ class ConjugateGradientOptimizer(Saveable):
         constraint: Constraint,
         limit: float,
         variables: Sequence[Any],
-    ) -> Metrics:
+    ) -> Scalars:
         """Lower a loss while a constraint stays within a limit. Call this inside a `tf.function`.
 
         Args:

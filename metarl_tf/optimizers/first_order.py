@@ -9,15 +9,10 @@ import tensorflow as tf
 
 from metarl_tf import checks
 from metarl_tf.ops.linear import value_and_gradients
-from metarl_tf.ops.loops import summed_steps
+from metarl_tf.ops.loops import Rows, Scalars, summed_steps
 from metarl_tf.ops.padding import Capacities, pad_to
 from metarl_tf.optimizers.descent import check_rate, keras_optimizer
 from metarl_tf.saving import Saveable
-
-Rows = dict[str, Any]
-"""Tensors, or dicts of them, with a common first axis. `mask` is 1 where they hold real steps."""
-
-Metrics = dict[str, Any]
 
 _SIZES = ('batch_size', 'minibatch_steps', 'n_minibatches')
 _LEAST_STEPS = 64
@@ -126,8 +121,8 @@ class FirstOrderOptimizer(Saveable):
         return Plan(pad_to(table, shape, -1), np.array(len(table), np.int32), np.array(factor, 'f'))
 
     def minimize(
-        self, loss: Callable[[Rows], tuple[tf.Tensor, Metrics]], rows: Rows, plan: Plan
-    ) -> Metrics:
+        self, loss: Callable[[Rows], tuple[tf.Tensor, Scalars]], rows: Rows, plan: Plan
+    ) -> Scalars:
         """Take the steps of a plan. Call this inside a `tf.function`.
 
         It stops at a loss or gradient that is not finite, which does not reach the weights.
@@ -142,7 +137,7 @@ class FirstOrderOptimizer(Saveable):
 
         return self.follow(gradient, rows, plan)
 
-    def follow(self, direction: Callable[[Rows], Any], rows: Rows, plan: Plan) -> Metrics:
+    def follow(self, direction: Callable[[Rows], Any], rows: Rows, plan: Plan) -> Scalars:
         """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
         if self.decay_epochs:
@@ -154,7 +149,7 @@ class FirstOrderOptimizer(Saveable):
             real = tf.reshape(indices >= 0, [-1] + [1] * (len(chosen['mask'].shape) - 1))
             return chosen | {'mask': tf.where(real, chosen['mask'], 0.0)}
 
-        def take_step(step: tf.Tensor) -> Metrics:
+        def take_step(step: tf.Tensor) -> Scalars:
             (value, metrics), gradients = direction(minibatch(step))
             norm = tf.linalg.global_norm(gradients)
             factor = tf.minimum(1.0, self.max_grad_norm / norm) if self.max_grad_norm else 1.0
@@ -162,7 +157,7 @@ class FirstOrderOptimizer(Saveable):
             optimizer.apply([tf.where(finite, g * factor, 0.0) for g in gradients], self._variables)
             return metrics | {'Loss': value, 'GradientNorm': norm}
 
-        def is_sound(totals: Metrics) -> tf.Tensor:
+        def is_sound(totals: Scalars) -> tf.Tensor:
             return tf.math.is_finite(totals['Loss'] + totals['GradientNorm'])
 
         steps, totals = summed_steps(take_step, plan.n_steps, is_sound)
@@ -171,7 +166,7 @@ class FirstOrderOptimizer(Saveable):
         return means | {'LearningRate': rate, 'GradientSteps': steps}
 
 
-def read_metrics(metrics: Metrics, subject: str) -> dict[str, float]:
+def read_metrics(metrics: Scalars, subject: str) -> dict[str, float]:
     """Return an update's metrics as numbers, or stop the run if its loss was not finite."""
     values = {name: np.asarray(value).item() for name, value in sorted(metrics.items())}
     if not math.isfinite(values['Loss'] + values['GradientNorm']):

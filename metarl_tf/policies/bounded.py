@@ -42,14 +42,10 @@ class ContinuousMLPPolicy(Policy):
         output = self._activation('output_nonlinearity', output_nonlinearity)
         if output != 'linear':
             _check_bounded(self, space, ', or pass output_nonlinearity=None')
-        self._build_feedforward(
-            trunk,
-            hidden_sizes,
-            activation=self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            w_init=hidden_w_init,
-            b_init=hidden_b_init,
-            layer_normalization=layer_normalization,
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
+        self._build_feedforward(trunk, hidden_sizes, layers)
         layer = MLP(
             self.body.output_size, [space.flat_dim], output, output_w_init or small(), output_b_init
         )
@@ -85,14 +81,10 @@ class TanhGaussianMLPPolicy(Policy):
         super().__init__(env_spec, name)
         space = self._action_space(spaces.Box, _OTHERWISE)
         _check_bounded(self, space)
-        hidden = self._build_feedforward(
-            trunk,
-            hidden_sizes,
-            activation=self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            w_init=hidden_w_init,
-            b_init=hidden_b_init,
-            layer_normalization=layer_normalization,
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
+        hidden = self._build_feedforward(trunk, hidden_sizes, layers)
         self.head = SquashedHead(
             space,
             hidden,

@@ -32,14 +32,10 @@ class CategoricalMLPPolicy(Policy):
     ) -> None:
         super().__init__(env_spec, name)
         space = self._action_space(spaces.Discrete, _OTHERWISE)
-        hidden = self._build_feedforward(
-            trunk,
-            hidden_sizes,
-            activation=self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            w_init=hidden_w_init,
-            b_init=hidden_b_init,
-            layer_normalization=layer_normalization,
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
+        hidden = self._build_feedforward(trunk, hidden_sizes, layers)
         self.head = CategoricalHead(
             space, hidden, output_w_init=output_w_init, output_b_init=output_b_init
         )
@@ -70,6 +66,9 @@ class CategoricalGRUPolicy(Policy):
     ) -> None:
         super().__init__(env_spec, name)
         space = self._action_space(spaces.Discrete, _OTHERWISE)
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
+        )
         hidden = self._build_recurrent(
             trunk,
             cell,
@@ -78,10 +77,7 @@ class CategoricalGRUPolicy(Policy):
             head_sizes,
             recurrent_w_init,
             state_include_action,
-            activation=self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            w_init=hidden_w_init,
-            b_init=hidden_b_init,
-            layer_normalization=layer_normalization,
+            layers,
         )
         self.head = CategoricalHead(
             space, hidden, output_w_init=output_w_init, output_b_init=output_b_init

@@ -60,14 +60,10 @@ class GaussianMLPPolicy(Policy):
     ) -> None:
         super().__init__(env_spec, name)
         space = self._action_space(spaces.Box, _OTHERWISE)
-        hidden = self._build_feedforward(
-            trunk,
-            hidden_sizes,
-            activation=self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            w_init=hidden_w_init,
-            b_init=hidden_b_init,
-            layer_normalization=layer_normalization,
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
+        hidden = self._build_feedforward(trunk, hidden_sizes, layers)
         self.head = GaussianHead(
             space,
             hidden,
@@ -128,6 +124,9 @@ class GaussianGRUPolicy(Policy):
     ) -> None:
         super().__init__(env_spec, name)
         space = self._action_space(spaces.Box, _OTHERWISE)
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
+        )
         hidden = self._build_recurrent(
             trunk,
             cell,
@@ -136,10 +135,7 @@ class GaussianGRUPolicy(Policy):
             head_sizes,
             recurrent_w_init,
             state_include_action,
-            activation=self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            w_init=hidden_w_init,
-            b_init=hidden_b_init,
-            layer_normalization=layer_normalization,
+            layers,
         )
         self.head = GaussianHead(
             space,

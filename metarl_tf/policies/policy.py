@@ -151,20 +151,20 @@ class Policy(Model):
         self,
         trunk: keras.Layer | None,
         sizes: tuple[int, ...],
-        layer_args: dict[str, Any],
+        layers: dict[str, Any],
         build_memory: Any = lambda size: None,
         skip: bool = False,
     ) -> None:
         input_size = self.env_spec.observation_space.flat_dim
         wrapped = None if trunk is None else Trunk(self.env_spec, trunk)
-        encoder = MLP(input_size if wrapped is None else wrapped.output_size, sizes, **layer_args)
+        encoder = MLP(input_size if wrapped is None else wrapped.output_size, sizes, **layers)
         self.body = Body(input_size, wrapped, encoder, build_memory(encoder.output_size), skip)
 
     def _build_feedforward(
-        self, trunk: keras.Layer | None, hidden_sizes: Sequence[int], **layer_args: Any
+        self, trunk: keras.Layer | None, hidden_sizes: Sequence[int], layers: dict[str, Any]
     ) -> MLP:
         """Build a body with no memory, and return the head's hidden layers: none."""
-        self._build_body(trunk, self._sizes('hidden_sizes', hidden_sizes), layer_args)
+        self._build_body(trunk, self._sizes('hidden_sizes', hidden_sizes), layers)
         return MLP(self.body.output_size, ())
 
     def _build_recurrent(
@@ -176,7 +176,7 @@ class Policy(Model):
         head_sizes: Sequence[int],
         recurrent_w_init: Any,
         state_include_action: bool,
-        **layer_args: Any,
+        layers: dict[str, Any],
     ) -> MLP:
         """Build a body with memory, and return the head's hidden layers."""
         if state_include_action:
@@ -193,12 +193,12 @@ class Policy(Model):
             units = checks.optional_count('hidden_dim', hidden_dim, MAX_WIDTH) or DEFAULT_HIDDEN_DIM
             self.record(hidden_dim=units)
             recurrent = recurrent_w_init or 'orthogonal'
-            return GRU(input_size, units, layer_args['w_init'], recurrent, layer_args['b_init'])
+            return GRU(input_size, units, layers['w_init'], recurrent, layers['b_init'])
 
         head_sizes = self._sizes('head_sizes', head_sizes)
         encoder_sizes = self._sizes('encoder_sizes', encoder_sizes)
-        self._build_body(trunk, encoder_sizes, layer_args, build_memory, skip=bool(head_sizes))
-        return MLP(self.body.output_size, head_sizes, **layer_args)
+        self._build_body(trunk, encoder_sizes, layers, build_memory, skip=bool(head_sizes))
+        return MLP(self.body.output_size, head_sizes, **layers)
 
 
 class _ByHand:

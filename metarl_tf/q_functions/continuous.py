@@ -59,16 +59,13 @@ class ContinuousMLPQFunction(Model):
         n_layers = len(sizes) + 1
         merge = checks.count('action_merge_layer', action_merge_layer, -n_layers, n_layers - 1)
         merge %= n_layers
-        layer_args: dict[str, Any] = {
-            'activation': self._activation('hidden_nonlinearity', hidden_nonlinearity),
-            'w_init': hidden_w_init,
-            'b_init': hidden_b_init,
-            'layer_normalization': layer_normalization,
-        }
+        layers = self._layer_args(
+            hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
+        )
         self.trunk = None if trunk is None else Trunk(spec, trunk)
         width = spec.observation_space.flat_dim if self.trunk is None else self.trunk.output_size
-        self.before = MLP(width, sizes[:merge], **layer_args)
-        self.after = MLP(self.before.output_size + space.flat_dim, sizes[merge:], **layer_args)
+        self.before = MLP(width, sizes[:merge], **layers)
+        self.after = MLP(self.before.output_size + space.flat_dim, sizes[merge:], **layers)
         output = self._activation('output_nonlinearity', output_nonlinearity)
         self.value_layer = MLP(self.after.output_size, [1], output, output_w_init, output_b_init)
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from metarl_tf import spaces
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.envs.normalized import Normalize
+from metarl_tf.envs.normalized import observation_normalizer
 from metarl_tf.envs.transform import Transform
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.specs import EnvSpec
@@ -52,9 +52,8 @@ class Renormalizer:
 
     def __init__(self, spec: EnvSpec, transforms: Sequence[Transform]) -> None:
         self._spec, self._transforms = spec, transforms
-        found = [t for t in transforms if isinstance(t, Normalize) and t.normalize_obs]
-        self._normalizer = found[-1] if found else None
-        self._raw_space = (found[-1].inner if found else spec).observation_space
+        self._normalizer = normalizer = observation_normalizer(transforms)
+        self._raw_space = (normalizer.inner if normalizer else spec).observation_space
 
     def __call__(self, transitions: Arrays) -> Arrays:
         """Return the same names, each flat, float32 and as the policy would see it now."""

@@ -3,7 +3,6 @@
 import collections
 import copy
 import functools
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,12 +11,14 @@ import gymnasium
 from metarl_tf import seeding
 from metarl_tf.envs.interference import interfering_wrapper
 from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
-from metarl_tf.envs.normalized import Normalize
+from metarl_tf.envs.normalized import observation_normalizer, reward_normalizer
 from metarl_tf.envs.rl2_env import has_rl2_inputs
+from metarl_tf.envs.transform import describe_transforms
 from metarl_tf.envs.wrapper import spec_of, suspend
 from metarl_tf.sampler.ambient import Ambient
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
 from metarl_tf.sampler.job import Job
+from metarl_tf.saving.pickling import is_mujoco_env
 
 
 class LiveEnv:
@@ -42,12 +43,14 @@ class LiveEnv:
     def follow(self, task: int) -> None:
         """Take note of the task that the env is on."""
         self.transforms = self.stacks[task]
-        inside_out = [t for t in self.transforms[::-1] if isinstance(t, Normalize)]
-        self.observation_normalizer = next((n for n in inside_out if n.normalize_obs), None)
-        self.reward_normalizer = next(
-            (n for n in inside_out if n.normalize_reward or n.scale_reward != 1), None
-        )
-        self.normalizes_reward = any(n.normalize_reward for n in inside_out)
+        self.observation_normalizer = observation_normalizer(self.transforms)
+        self.reward_normalizer = reward_normalizer(self.transforms)
+        self.normalizes_reward = any(getattr(t, 'normalize_reward', False) for t in self.transforms)
+
+    @property
+    def wrappers(self) -> str:
+        """A description of its transforms, to compare and to show."""
+        return describe_transforms(self.transforms)
 
     @functools.cached_property
     def interfering_wrapper(self) -> str | None:
@@ -131,8 +134,7 @@ def _build(job: Job) -> gymnasium.Env:
 def copy_env(env: gymnasium.Env) -> gymnasium.Env:
     """Return a deep copy. Unlike Gymnasium's own, it keeps a MuJoCo env's task and model edits."""
     core, memo = env.unwrapped, {}
-    mujoco_env = sys.modules.get('gymnasium.envs.mujoco.mujoco_env')
-    if mujoco_env and isinstance(core, mujoco_env.MujocoEnv):
+    if is_mujoco_env(core):
         memo[id(core)] = twin = object.__new__(type(core))
         vars(twin).update(copy.deepcopy(vars(core), memo))
     return copy.deepcopy(env, memo)

@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.batches import EpisodeBatch
-from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.sampler.env_pool import copy_env
 from metarl_tf.sampler.env_update import EnvSource, EnvUpdate, as_updates
 from metarl_tf.sampler.sampler import LocalSampler, Sampler
@@ -66,12 +66,8 @@ class Evaluator:
         n_tasks = math.lcm(len(updates), len(live.stacks))
         self._sampler.n_envs = -(-n_episodes // n_tasks) * n_tasks
         self._unused = get_state(self._sampler)
-        ours, theirs = (describe_transforms(e.transforms) for e in (live, training.probe()))
-        if ours != theirs:
-            raise ValueError(
-                f'eval_env is wrapped in [{ours}], but the training env in [{theirs}]. Wrap both '
-                'in the same way.'
-            )
+        trained = training.probe().wrappers
+        check_same_transforms('eval_env', live.wrappers, 'the training env', trained)
 
     def episodes(self, states: np.ndarray | None = None) -> EpisodeBatch:
         """Run the policy as it is now. `states` is as for `Sampler.obtain_samples`."""

@@ -8,7 +8,7 @@ import numpy as np
 from dowel import tabular
 
 from metarl_tf import checks, seeding
-from metarl_tf.envs.transform import describe_transforms
+from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.metrics import log_multitask_performance, log_performance
 from metarl_tf.outcomes import outcomes
 from metarl_tf.sampler.env_update import EnvUpdate
@@ -147,12 +147,8 @@ class MetaEvaluator(Saveable):
         )
         live = sampler.probe()
         sampler.worker.admit(live)
-        trained, tested = getattr(algo, 'wrappers', None), describe_transforms(live.transforms)
-        if trained not in (None, tested):
-            raise ValueError(
-                f'The test tasks are wrapped in [{tested}], but the policy was trained through '
-                f'[{trained}]. Wrap both in the same way.'
-            )
+        if (trained := getattr(algo, 'wrappers', None)) is not None:
+            check_same_transforms('A test task', live.wrappers, 'the training env', trained)
         return sampler
 
 

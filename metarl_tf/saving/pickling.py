@@ -25,12 +25,16 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | types.FunctionType) and is_ours(obj) and public_name(obj):
             return pkgutil.resolve_name, (public_name(obj),)
-        mujoco_env = sys.modules.get('gymnasium.envs.mujoco.mujoco_env')
-        if mujoco_env and isinstance(obj, mujoco_env.MujocoEnv):
-            # Their own pickles only call the constructor again, losing the task and model edits.
+        if is_mujoco_env(obj):
             new = copyreg.__newobj__  # type: ignore[attr-defined]
             return new, (type(obj),), vars(obj), None, None, set_attributes
         return super().reducer_override(obj)
+
+
+def is_mujoco_env(obj: Any) -> bool:
+    """Return whether it is one of Gymnasium's, whose own pickles lose the task and model edits."""
+    module = sys.modules.get('gymnasium.envs.mujoco.mujoco_env')
+    return module is not None and isinstance(obj, module.MujocoEnv)
 
 
 def set_attributes(obj: Any, attributes: dict[str, Any]) -> None:
