@@ -1,1 +1,1 @@
-"""Measurements of learning, speed and durability. `docs/benchmarks.md` has the commands."""
+"""Measurements of speed, learning and durability. `docs/benchmarks.md` has the commands."""

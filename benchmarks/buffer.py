@@ -10,7 +10,8 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks import results, timed
+from benchmarks import results
+from benchmarks.sides.stopwatch import peak_megabytes, reset_peak
 from metarl_tf import TFTrainer, set_seed
 from metarl_tf.algos import TD3
 from metarl_tf.envs import GymEnv
@@ -32,9 +33,9 @@ def fill(buffer: PathBuffer, batch: Any, size: int) -> None:
 
 
 def memory_ratio(batch: Any, capacity: int) -> dict[str, float]:
-    before, buffer = timed.reset_peak(), PathBuffer(capacity)
+    before, buffer = reset_peak(), PathBuffer(capacity)
     fill(buffer, batch, 1_000_000)
-    used = {'peak': timed.peak_megabytes(), 'held': timed.reset_peak()}
+    used = {'peak': peak_megabytes(), 'held': reset_peak()}
     return {name: round((mb - before) * 2**20 / (RAW_BYTES * 1e6), 3) for name, mb in used.items()}
 
 

@@ -19,7 +19,9 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks import results, timed
+from benchmarks import results
+from benchmarks.sides import ours
+from benchmarks.versus.workloads import WORKLOADS
 from metarl_tf import TFTrainer, configure, load_agent, load_policy, set_seed
 from metarl_tf.algos import RL2PPO
 from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, RL2Env, normalize
@@ -109,13 +111,13 @@ def kills(scratch: Path) -> dict[str, Any]:
 
 def snapshot_cost(scratch: Path) -> dict[str, Any]:
     """Train the HalfCheetahVel timing workload with and without snapshots, in turns."""
-    workload = argparse.Namespace(algo='rl2_ppo', env='cheetah', trials=10, steps=100)
+    workload = argparse.Namespace(**WORKLOADS['rl2_ppo_cheetah'].job)
     seconds: dict[str, list[float]] = {'none': [], 'last': []}
     for repeat, mode in itertools.product(range(3), seconds):
         set_seed(1)
         config = SnapshotConfig(scratch / f'{mode}_{repeat}', mode)
         trainer, times = TFTrainer(config, show_progress=False), []
-        timed.set_up_rl2(trainer, workload)
+        trainer.setup(ours.rl2(workload).algo)
         trainer.train(41, callbacks=[lambda *_, times=times: times.append(time.perf_counter())])
         seconds[mode].append(round((times[-1] - times[0]) / 40, 4))
     ratio = statistics.median(seconds['last']) / statistics.median(seconds['none'])

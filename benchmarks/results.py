@@ -8,20 +8,27 @@ from typing import Any
 
 import filelock
 
-from metarl_tf.experiment.variant import versions
-
 FOLDER = Path(__file__).parent / 'results'
 
 
-def store(benchmark: str, key: str, result: dict[str, Any]) -> None:
-    """Add or replace one result, with the machine and versions that gave it."""
-    FOLDER.mkdir(exist_ok=True)
-    path = FOLDER / f'{benchmark}.json'
-    with filelock.FileLock(FOLDER / '.lock'):
-        stored = json.loads(path.read_text()) if path.exists() else {}
-        stored[key] = result | {'machine': _machine(), 'versions': versions()}
+def load(benchmark: str, folder: Path = FOLDER) -> dict[str, dict[str, Any]]:
+    path = folder / f'{benchmark}.json'
+    return json.loads(path.read_text()) if path.exists() else {}
+
+
+def store(benchmark: str, key: str, result: dict[str, Any], folder: Path = FOLDER) -> None:
+    """Add or replace one result, with the machine and, unless it has its own, our versions."""
+    if not result.keys() & {'versions', 'failed'}:
+        from metarl_tf.experiment.variant import versions  # Slow to import.
+
+        result = result | {'versions': versions()}
+    folder.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(folder / '.lock'):
+        stored = load(benchmark, folder) | {key: result | {'machine': _machine()}}
         lines = (f'{json.dumps(name)}: {json.dumps(stored[name])}' for name in sorted(stored))
-        path.write_text('{\n' + ',\n'.join(lines) + '\n}\n')
+        partial = folder / f'.{benchmark}.partial'
+        partial.write_text('{\n' + ',\n'.join(lines) + '\n}\n')
+        partial.replace(folder / f'{benchmark}.json')
 
 
 def _machine() -> str:
