@@ -10,7 +10,7 @@ from benchmarks.sides import stopwatch
 from metarl_tf import TFTrainer, algos, baselines, configure, envs, policies, set_seed
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.experiment import SetTaskSampler
-from metarl_tf.sampler import FragmentWorker, LocalSampler
+from metarl_tf.sampler import FragmentWorker, LocalSampler, MultiprocessingSampler
 
 FAMILIES = {
     'bandit': lambda limit: envs.BanditEnv(5),
@@ -145,7 +145,10 @@ def set_up(job):
     configure(threads=job.threads)
     set_seed(job.seed)
     run, trainer = BUILDERS[job.algo](job), TFTrainer(show_progress=False)
-    trainer.setup(run.algo, run.env, worker_class=run.worker_class)
+    where = {}
+    if hasattr(job, 'workers'):
+        where = {'sampler_cls': MultiprocessingSampler, 'n_workers': job.workers}
+    trainer.setup(run.algo, run.env, worker_class=run.worker_class, **where)
     return trainer, run.batch_size
 
 

@@ -102,7 +102,9 @@ def versions(results: Results) -> str:
     for side, about in SIDES.items():
         for record in results.records:
             if record['side'] == side and 'versions' in record:
-                found = ', '.join(f'{name} {v}' for name, v in record['versions'].items())
+                # A peer finds our package too, beside the programs that it is given.
+                names = [n for n in record['versions'] if n != 'metarl_tf' or side == 'ours']
+                found = ', '.join(f'{name} {record["versions"][name]}' for name in names)
                 rows.setdefault((text(found), text(record['machine'])), []).append(about.title)
     lines = [[', '.join(dict.fromkeys(titles)), *key] for key, titles in rows.items()]
     return markdown(['Side', 'Versions', 'Machine'], lines)

@@ -137,6 +137,7 @@ WORKLOADS = {
         ('garage_torch',),
         {'algo': 'pearl', 'env': 'cheetah', 'updates': 5},
     ),
+    'two_workers': Workload('Two processes', 'speed', (), rl2('cheetah', workers=2)),
     'more_trials': Workload('Ten times the trials', 'speed', (), rl2('endless_point', trials=100)),
     'longer_trials': Workload('Ten times as long', 'speed', (), rl2('endless_point', limit=1000)),
     **{
@@ -165,7 +166,9 @@ WORKLOADS = {
         RL2_PEERS,
         rl2('bandit', trials=1000, episodes=10, bare=False, passes=3, minibatches=4)
         | {'rate': 3e-3, 'discount': 1.0, 'gae_lambda': 0.3, 'entropy': 0.01},
-        RL2_SHAPES,
+        "The networks differ as on PointEnv. garage's RL2 fails on any Discrete actions, which it "
+        'makes one-hot twice. Each pull is an episode for us, with a seeded reset, and one step of '
+        'a trial for the peers.',
         seconds=300,
         target=6.4,
         judge_every=20_000,
