@@ -1,6 +1,7 @@
 """Turning envs' `info` dicts, whose keys come and go, into aligned arrays."""
 
 import copy
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def _freeze_value(value: Any) -> Any:
 
 def stack(infos: Sequence[Mapping[str, Any]]) -> Infos:
     """Return one array for each key. Steps that lack a key get NaN, False, 0 or None, by dtype."""
-    keys = dict.fromkeys(key for info in infos for key in info)
+    keys = dict.fromkeys(itertools.chain.from_iterable(infos))
     return {key: _column([info.get(key) for info in infos]) for key in keys}
 
 

@@ -7,6 +7,7 @@ Flattening makes discrete values one-hot, and takes a `Dict`'s keys in sorted or
 """
 
 import contextlib
+import functools
 import io
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
@@ -64,7 +65,7 @@ class Discrete(gymnasium.spaces.Discrete, _Flat, akro.Discrete):
 
     def flatten(self, x: Any) -> np.ndarray:
         """Return one value, one-hot."""
-        return (np.arange(self.start, self.start + self.n) == x).astype(np.float32)
+        return (self._values == x).astype(np.float32)
 
     def flatten_n(self, xs: Sequence[Any]) -> np.ndarray:
         """Return [N] values as [N, n], one-hot."""
@@ -73,6 +74,10 @@ class Discrete(gymnasium.spaces.Discrete, _Flat, akro.Discrete):
     def unflatten(self, x: np.ndarray) -> Any:
         """Invert `flatten`."""
         return (np.argmax(x) + self.start).astype(self.dtype)
+
+    @functools.cached_property
+    def _values(self) -> np.ndarray:
+        return np.arange(self.start, self.start + self.n)
 
 
 class MultiDiscrete(gymnasium.spaces.MultiDiscrete, _Flat):

@@ -1,4 +1,8 @@
-"""Running a saved agent on its bare env, for `evaluate` and `render`."""
+"""Running a saved agent on its bare env, for `evaluate` and `render`.
+
+It steps one env through `load_agent`, as a user's own loop does, and not through the sampler's.
+That way it tests what is deployed, and needs none of the run's pickles.
+"""
 
 import json
 from collections.abc import Callable, Sequence

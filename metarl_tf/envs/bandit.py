@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks, spaces
+from metarl_tf import checks, seeding, spaces
 from metarl_tf.envs.tasks import task_value
 from metarl_tf.envs.wrapper import Step
 
@@ -28,6 +28,7 @@ class BanditEnv(gymnasium.Env):
         self.observation_space = spaces.Box(0, 1, (1,))
         self.action_space = spaces.Discrete(n_arms)
         self.odds = np.linspace(*self.odds_range, n_arms)
+        self._seeded = np.random.default_rng()
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
         """Draw tasks."""
@@ -45,7 +46,9 @@ class BanditEnv(gymnasium.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start an episode. There is nothing to observe, so the observation is always zero."""
-        super().reset(seed=seed)
+        if seed is not None:  # Gymnasium's new generator would be the largest cost of a pull.
+            seeding.reseed(self._seeded, seed)
+            self._np_random, self._np_random_seed = self._seeded, seed
         return np.zeros(1, np.float32), {}
 
     def step(self, action: Any) -> Step:

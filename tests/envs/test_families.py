@@ -55,6 +55,20 @@ def test_an_arm_pays_at_its_odds():
     assert env.step(1)[1:4] == (1, True, False)
 
 
+def test_a_pull_follows_from_its_seed_alone_and_neighbouring_seeds_are_unrelated():
+    env = BanditEnv(2, odds_range=(0.2, 0.2))
+
+    def pull(seed):
+        env.reset(seed=seed)
+        return env.step(0)[1]
+
+    paid = np.array([pull(seed) for seed in range(4000)])
+    env.np_random = np.random.Generator(np.random.MT19937(0))
+    assert [pull(seed) for seed in np.arange(100)[::-1]] == paid[99::-1].tolist()
+    assert paid.mean() == pytest.approx(0.2, abs=0.02)
+    assert abs(np.corrcoef(paid[1:], paid[:-1])[0, 1]) < 0.05
+
+
 @pytest.mark.parametrize('never_done', [False, True])
 def test_the_point_is_paid_minus_its_distance(never_done):
     env = PointEnv((0.3, 0), done_bonus=5, never_done=never_done)
