@@ -31,8 +31,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
 
     custom = args.env is not None or args.steps is not None
-    if args.publish and (custom or args.quick or args.out or args.seeds):
-        parser.error('--publish is for the standard workloads and seeds, and has its own folder.')
+    if args.publish and (custom or args.quick or args.out):
+        parser.error('--publish is for the standard workloads, and has its own folder.')
     if custom and (args.quick or args.only):
         parser.error('--env and --steps choose the workload, so leave out --quick and --only.')
     if args.steps is not None and not 2000 <= args.steps <= 10**7:

@@ -35,4 +35,6 @@ def _machine() -> str:
     info = Path('/proc/cpuinfo')
     lines = info.read_text().splitlines() if info.exists() else []
     names = [line.partition(': ')[2] for line in lines if line.startswith('model name')]
-    return f'{names[0] if names else platform.machine()}, {os.cpu_count()} cores'
+    # Virtual machines give one name to several generations.
+    vectors = ' with AVX-512' * any('avx512f' in line for line in lines)
+    return f'{names[0] if names else platform.machine()}{vectors}, {os.cpu_count()} cores'
