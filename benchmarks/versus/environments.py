@@ -10,8 +10,9 @@ RECIPES = {
     'garage': [
         'pip<24 setuptools<66 wheel<0.40',
         'tensorflow-cpu==2.4.4 tensorflow-probability==0.12.2 gym==0.17.2 akro==0.0.8 dowel==0.0.3 '
-        'cma==2.7.0 click psutil setproctitle protobuf<3.21 scikit-image<0.19 mujoco==2.3.7 '
-        'torch==1.7.1 torchvision==0.8.2 ray==1.13.0',
+        'cma==2.7.0 click psutil setproctitle protobuf<3.21 scikit-image<0.19 '
+        'torch==1.7.1 torchvision==0.8.2 ray==1.13.0 '
+        'mujoco==2.3.3',  # The last that reads this Gymnasium's Hopper and Walker2d.
         '--no-deps garage==2021.3.0 gymnasium==0.26.3 gymnasium-notices',
     ],
     'sb3': [TORCH, f'stable-baselines3==2.9.2 sb3-contrib==2.9.2 scipy {PHYSICS}'],

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -94,11 +95,14 @@ def execute(run: Run, python: Path) -> dict[str, Any]:
         if done.returncode:
             print(done.stderr[-3000:], file=sys.stderr)
             killed = done.returncode < 0 or not done.stderr.strip()
-            last = (
-                f'Exit status {done.returncode}' if killed else done.stderr.strip().split('\n')[-1]
-            )
-            return {'failed': last}
+            return {'failed': f'Exit status {done.returncode}' if killed else _error(done.stderr)}
         return json.loads((Path(folder) / 'report.json').read_text())
+
+
+def _error(stderr: str) -> str:
+    """Return the first line of the last exception, or else the last line."""
+    exceptions = re.findall(r'^Traceback .*\n(?: .*\n)+(.+)', stderr, re.MULTILINE)
+    return (exceptions or stderr.strip().splitlines())[-1]
 
 
 def _is_done(run: Run, result: dict[str, Any] | None) -> bool:

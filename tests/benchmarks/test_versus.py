@@ -72,6 +72,14 @@ def test_a_side_that_crashes_is_a_result(capsys):
     assert report == {'failed': "ModuleNotFoundError: No module named 'garage'"}
 
 
+def test_an_error_of_several_lines_is_named_by_its_first():
+    python = Path('python').absolute()
+    python.write_text(f'#!{sys.executable}\nraise ValueError("A bad model.\\nLine 2.")\n')
+    python.chmod(0o755)
+    run = running.Run('pendulum', WORKLOADS['pendulum'], 'garage_tf', 1, 1)
+    assert running.execute(run, python) == {'failed': 'ValueError: A bad model.'}
+
+
 @pytest.mark.parametrize(
     ('seconds', 'score', 'cells'),
     [
