@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import scipy.stats
 
 from benchmarks import results
 from benchmarks.versus import plots, running, tables
@@ -58,13 +57,6 @@ def comparison() -> tables.Results:
     return tables.Results(WORKLOADS, results.load(running.BENCHMARK))
 
 
-def welch(workload: str, side: str) -> float:
-    """Return the p-value of the difference between our mean final score and a peer's."""
-    runs = (comparison().runs(workload, name) for name in ('ours', side))
-    finals = ([run['scores'][-1][2] for run in seeded] for seeded in runs)
-    return scipy.stats.ttest_ind(*finals, equal_var=False).pvalue
-
-
 def render() -> str:
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(HERE),
@@ -73,10 +65,8 @@ def render() -> str:
         keep_trailing_newline=True,
     )
     environment.filters |= {'show': show, 'span': span, 'steps': steps, 'mean': statistics.mean}
-    template = environment.get_template('page.md.jinja')
-    return template.render(
-        seeds=seeds, welch=welch, load=results.load, tables=tables, versus=comparison()
-    )
+    names = {'seeds': seeds, 'load': results.load, 'tables': tables, 'versus': comparison()}
+    return environment.get_template('page.md.jinja').render(names)
 
 
 def write() -> Path:

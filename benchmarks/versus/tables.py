@@ -8,6 +8,8 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import scipy.stats
+
 from benchmarks.versus.workloads import SIDES, Workload
 
 Record = dict[str, Any]
@@ -45,6 +47,15 @@ class Results:
     def ratio(self, name: str, side: str) -> float:
         """Return how many times as fast as a peer we are."""
         return self.median(name) / self.median(name, side)
+
+    def finals(self, name: str, side: str = 'ours') -> list[float]:
+        """Return each seed's last score."""
+        return [run['scores'][-1][2] for run in self.runs(name, side)]
+
+    def welch(self, name: str, side: str) -> float:
+        """Return the p-value of the difference between our mean final score and a peer's."""
+        ours, theirs = self.finals(name), self.finals(name, side)
+        return scipy.stats.ttest_ind(ours, theirs, equal_var=False).pvalue
 
 
 def report(results: Results) -> str:
@@ -90,7 +101,7 @@ def targets(results: Results) -> str:
 
 def curves(results: Results) -> str:
     def cells(name: str, side: str, runs: list[Record]) -> list[str]:
-        finals = [run['scores'][-1][2] for run in runs]
+        finals = results.finals(name, side)
         by_seed = '; '.join(map(number, finals))
         return [number(statistics.mean(finals)), by_seed, f'{runs[0]["steps"]:,}']
 
