@@ -71,10 +71,10 @@ def test_with_its_memory_cleared_at_each_episode_it_gets_half():
 
 
 def test_rl2_learns_a_bandit_from_its_defaults():
-    result = meta_train(RL2PPO, lambda: BanditEnv(3), 6, 150, 60, exploration=5)
+    result = meta_train(RL2PPO, lambda: BanditEnv(3), 6, 150, 120, exploration=5)
     assert result.returns[:, 0].mean() < 0.55
-    # Seeds give 0.57 to 0.64. An agent that does not adapt gets 0.5, with a standard error of 0.01.
-    assert result.returns[:, 3:].mean() > 0.56
+    # Seeds give 0.62 to 0.65. An agent that does not adapt gets 0.5, with a standard error of 0.01.
+    assert result.returns[:, 3:].mean() > 0.6
 
 
 @pytest.mark.parametrize(('cls', 'worker'), [(PPO, None), (PPO, FragmentWorker), (TRPO, None)])
