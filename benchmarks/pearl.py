@@ -17,12 +17,12 @@ from benchmarks import learning, runs
 from benchmarks.rotated_point import RotatedPointEnv
 from metarl_tf import set_seed
 from metarl_tf.algos import DIAYN, PEARL, SAC
+from metarl_tf.core.outcomes import outcomes
+from metarl_tf.core.spaces import network_input
 from metarl_tf.envs import DiaynEnvWrapper, GymEnv, HalfCheetahVelEnv, PointEnv, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
-from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import TanhGaussianMLPPolicy, UniformRandomPolicy
 from metarl_tf.sampler import LocalSampler
-from metarl_tf.spaces import network_input
 
 TEST_TASKS = 1000
 

@@ -13,8 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from metarl_tf import checks, seeding
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.experiment import variant
 from metarl_tf.experiment.epoch import Epoch, clear_table
 from metarl_tf.experiment.logs import attached, scalars
@@ -31,8 +31,8 @@ from metarl_tf.experiment.snapshotter import (
 )
 from metarl_tf.sampler import LocalSampler, Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
-from metarl_tf.sampler.task_sampler import peek_task
 from metarl_tf.saving import set_state
+from metarl_tf.tasks.samplers import peek_task
 
 Callback = Callable[['TFTrainer', dict[str, Any]], Any]
 

@@ -16,13 +16,12 @@ from metarl_tf import (
     InOutSpec,
     StepType,
     TimeStep,
-    infos,
     log_multitask_performance,
     log_performance,
-    spaces,
 )
+from metarl_tf.core import infos, spaces
+from metarl_tf.core.specs import as_env_spec
 from metarl_tf.envs import PointEnv
-from metarl_tf.specs import as_env_spec
 from tests.toys import python
 
 SPEC = EnvSpec(gs.Box(0, 1, (2,)), gs.Discrete(3))

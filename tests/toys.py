@@ -26,6 +26,7 @@ from metarl_tf.algos import (
     NoveltyPPO,
 )
 from metarl_tf.baselines import LinearFeatureBaseline, LinearMultiFeatureBaseline
+from metarl_tf.core.specs import as_env_spec
 from metarl_tf.embeddings import GaussianMLPEmbedding, TrajectoryAutoencoder
 from metarl_tf.envs import MultiEnvWrapper, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
@@ -41,7 +42,6 @@ from metarl_tf.policies import (
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 from metarl_tf.saving import get_state
-from metarl_tf.specs import as_env_spec
 
 ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')

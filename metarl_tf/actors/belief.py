@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import seeding, spaces
 from metarl_tf.actors.layers import NumpyEncoder
+from metarl_tf.core import seeding, spaces
+from metarl_tf.core.contracts import Actor, Transitions
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.ops import beliefs
-from metarl_tf.protocols import Actor, Transitions
-from metarl_tf.specs import EnvSpec
 
 
 class ContextLayout:

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, seeding
-from metarl_tf.protocols import Actor
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.contracts import Actor
 
 
 @dataclass(frozen=True)

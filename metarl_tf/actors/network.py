@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import seeding, spaces
 from metarl_tf.actors.layers import BodyStep
-from metarl_tf.protocols import Actor
+from metarl_tf.core import seeding, spaces
+from metarl_tf.core.contracts import Actor
 
 
 @dataclass(frozen=True)

@@ -13,19 +13,19 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
-from metarl_tf import checks, spaces
-from metarl_tf.algos.replay import named
 from metarl_tf.algos.sac import SAC
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.algos.shared.replay import named
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.outcomes import outcomes
+from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
-from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_latent_dim
 from metarl_tf.saving import trainable_variables
-from metarl_tf.specs import EnvSpec, as_env_spec
 
 _PAPERS_ALPHA = 0.1
 

@@ -12,13 +12,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks
-from metarl_tf.algos import advantages
 from metarl_tf.algos.ppo import PPO
-from metarl_tf.algos.sequences import Sequences
+from metarl_tf.algos.shared import advantages
+from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.baselines import Baseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import Path
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import checks
+from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
 from metarl_tf.ops.loops import Rows, Scalars

@@ -10,31 +10,33 @@ from typing import Any
 import numpy as np
 from dowel import tabular
 
-from metarl_tf import checks, seeding, spaces
 from metarl_tf.actors.belief import ContextLayout
-from metarl_tf.algos.algorithm import Algorithm
-from metarl_tf.algos.off_policy import MAX_MINIBATCH
+from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.pearl_learner import Learner, value_spec
-from metarl_tf.algos.replay import Feed, Updates
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
+from metarl_tf.algos.shared.replay import Feed, Updates
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import TrainerServices, Transitions
+from metarl_tf.core.metrics import log_episodes, log_performance
+from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.envs.transform import check_same_transforms
-from metarl_tf.metrics import log_episodes, log_performance
+from metarl_tf.evaluation import MetaEvaluator
+from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
 from metarl_tf.ops.beliefs import encoding_size
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_fits, check_inner
-from metarl_tf.protocols import TrainerServices, Transitions
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.memory import check_room
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
 from metarl_tf.replay_buffer.task_buffers import sample_by_task
-from metarl_tf.sampler import FixedTaskSampler, MetaEvaluator, PEARLWorker, Sampler
+from metarl_tf.sampler import PEARLWorker, Sampler
 from metarl_tf.sampler.env_pool import look_at
-from metarl_tf.sampler.meta_evaluator import check_meta_evaluator
-from metarl_tf.sampler.task_sampler import check_task_sampler
 from metarl_tf.saving.chunks import Arrays
-from metarl_tf.specs import EnvSpec, as_env_spec, smallest_limit
+from metarl_tf.tasks import FixedTaskSampler
+from metarl_tf.tasks.samplers import check_task_sampler
 
 
 class PEARL(Algorithm):

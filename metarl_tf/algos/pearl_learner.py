@@ -9,9 +9,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, spaces
-from metarl_tf.algos.off_policy import twin_critics
-from metarl_tf.algos.replay import named
+from metarl_tf.algos.shared.off_policy import twin_critics
+from metarl_tf.algos.shared.replay import named
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.beliefs import kl_from_prior
 from metarl_tf.ops.linear import value_and_gradients
@@ -22,7 +23,6 @@ from metarl_tf.policies import ContextConditionedPolicy
 from metarl_tf.policies.conditioned import check_fits, check_latent_dim
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.saving import trainable_variables
-from metarl_tf.specs import EnvSpec, as_env_spec
 
 
 class Learner:

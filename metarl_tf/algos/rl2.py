@@ -8,19 +8,20 @@ default baseline shares the policy's memory instead of having its own.
 import warnings
 from typing import Any
 
-from metarl_tf import checks, seeding
-from metarl_tf.algos.policy_gradient import PolicyGradient
 from metarl_tf.algos.ppo import PPO
-from metarl_tf.algos.sequences import Sequences
+from metarl_tf.algos.shared.policy_gradient import PolicyGradient
+from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trpo import TRPO
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs.transform import check_same_transforms
-from metarl_tf.outcomes import outcomes
-from metarl_tf.protocols import TrainerServices
-from metarl_tf.sampler import MetaEvaluator, RL2Worker, Sampler
+from metarl_tf.evaluation import MetaEvaluator
+from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator, log_by_episode
+from metarl_tf.sampler import RL2Worker, Sampler
 from metarl_tf.sampler.env_pool import look_at
-from metarl_tf.sampler.meta_evaluator import check_meta_evaluator, log_by_episode
-from metarl_tf.sampler.task_sampler import check_task_sampler, draw_tasks, peek_task
+from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, peek_task
 
 
 class _RL2(PolicyGradient):

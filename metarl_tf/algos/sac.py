@@ -10,9 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks
-from metarl_tf.algos.off_policy import OffPolicy, check_policy
-from metarl_tf.algos.replay import named
+from metarl_tf.algos.shared.off_policy import OffPolicy, check_policy
+from metarl_tf.algos.shared.replay import named
+from metarl_tf.core import checks
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.policies import Policy, TanhGaussianMLPPolicy

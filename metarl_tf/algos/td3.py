@@ -9,10 +9,10 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
-from metarl_tf import checks, spaces
-from metarl_tf.algos.off_policy import OffPolicy, check_policy
-from metarl_tf.algos.replay import named
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.algos.shared.off_policy import OffPolicy, check_policy
+from metarl_tf.algos.shared.replay import named
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.exploration_policies import AddGaussianNoise
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.loops import Rows, Scalars, only_if

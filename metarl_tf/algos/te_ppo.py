@@ -15,13 +15,15 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
-from metarl_tf import checks, seeding, spaces
 from metarl_tf.actors.heads import Parameters
-from metarl_tf.algos.policy_gradient import check_optimizer
 from metarl_tf.algos.ppo import PPO
-from metarl_tf.algos.sequences import Layout, Sequences
+from metarl_tf.algos.shared.policy_gradient import check_optimizer
+from metarl_tf.algos.shared.sequences import Layout, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.specs import InOutSpec, as_env_spec
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.embeddings.gaussian import latent_space
 from metarl_tf.networks.body import Body
@@ -32,10 +34,8 @@ from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.first_order import Plan, read_metrics
 from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
 from metarl_tf.policies.conditioned import check_latent_dim
-from metarl_tf.runtime import compile_function
 from metarl_tf.sampler import Sampler, TaskEmbeddingWorker
 from metarl_tf.saving import trainable_variables
-from metarl_tf.specs import InOutSpec, as_env_spec
 
 _DEFAULT_WINDOW = 6
 _INFERENCE_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}

@@ -5,9 +5,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from metarl_tf import checks
-from metarl_tf.algos.policy_gradient import PolicyGradient, check_optimizer
+from metarl_tf.algos.shared.policy_gradient import PolicyGradient, check_optimizer
 from metarl_tf.baselines import Baseline
+from metarl_tf.core import checks
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers import ConjugateGradientOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint

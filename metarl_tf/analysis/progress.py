@@ -9,8 +9,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from metarl_tf.layout import RETURN, SECONDS, STEPS
-from metarl_tf.tables import Header, decode, find_header, from_text
+from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
+from metarl_tf.core.tables import Header, decode, find_header, from_text
 
 MAX_BYTES = 2**30
 

@@ -12,14 +12,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metarl_tf import checks
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import CONFIDENCE, MOST_POINTS, mean_and_interval
 from metarl_tf.analysis.page import Page
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, success_by_task
-from metarl_tf.layout import RETURN, SECONDS, STEPS
-from metarl_tf.tables import write_csv
+from metarl_tf.core import checks
+from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
+from metarl_tf.core.tables import write_csv
 
 PAGE = 'index.html'
 METRICS = {

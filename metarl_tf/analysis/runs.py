@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis.progress import read_progress
-from metarl_tf.layout import META_TEST, PROGRESS, VARIANT
+from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT
 
 MAX_RUNS = 10_000
 

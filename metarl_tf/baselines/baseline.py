@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from metarl_tf.core.specs import as_env_spec
 from metarl_tf.saving import Saveable
-from metarl_tf.specs import as_env_spec
 
 Path = Mapping[str, Any]
 

@@ -5,8 +5,8 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from metarl_tf import checks
 from metarl_tf.baselines.baseline import Baseline, Path, clock_of
+from metarl_tf.core import checks
 
 _TASK_PENALTY = 1e-2
 """The least ridge penalty of one task's regression, which may have only an episode to go on."""

@@ -7,16 +7,16 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, seeding
 from metarl_tf.baselines.baseline import CLOCK_SIZE, Baseline, Path, clock_of
-from metarl_tf.moments import Moments
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.moments import Moments
+from metarl_tf.core.runtime import compile_function
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import MLP, layer_sizes
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities, pad_to
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan, read_metrics
-from metarl_tf.runtime import compile_function
 from metarl_tf.saving import trainable_variables
 
 _OPTIMIZER_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 16}

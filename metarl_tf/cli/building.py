@@ -6,12 +6,14 @@ from typing import Any
 import gymnasium
 import keras
 
-from metarl_tf import algos, checks, envs, policies
+from metarl_tf import algos, envs, policies
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks, training_tasks
+from metarl_tf.core import checks
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs.wrapper import has_tasks, spec_of
-from metarl_tf.sampler import MetaEvaluator, SetTaskSampler
+from metarl_tf.evaluation import MetaEvaluator
+from metarl_tf.tasks import SetTaskSampler
 
 CLASSES: dict[str, Any] = {
     'rl2-ppo': algos.RL2PPO,

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, extras
+from metarl_tf.core import checks, extras
 
 SUFFIXES = ('.mp4', '.gif')
 MAX_GIF_FRAMES = 1500

@@ -12,7 +12,7 @@ from metarl_tf.cli.playing import Player, describe_result
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.cli.syntax import merged, parse_settings
-from metarl_tf.layout import META_TEST
+from metarl_tf.core.run_files import META_TEST
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
 
 

@@ -38,8 +38,9 @@ INTERNAL = (
 
 _HELPERS = ('make', 'modern_env', 'modern_id')
 _CORE = (
-    *('', '.algos', '.baselines', '.embeddings', '.envs', '.experiment', '.exploration_policies'),
-    *('.optimizers', '.policies', '.q_functions', '.replay_buffer', '.sampler'),
+    *('', '.algos', '.baselines', '.embeddings', '.envs', '.evaluation', '.experiment'),
+    *('.exploration_policies', '.optimizers', '.policies', '.q_functions', '.replay_buffer'),
+    '.sampler',
 )
 
 

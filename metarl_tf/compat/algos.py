@@ -6,8 +6,8 @@ from typing import Any
 from metarl_tf import algos
 from metarl_tf.compat.notices import ignore
 from metarl_tf.compat.translation import Arguments, Movable
-from metarl_tf.sampler.meta_evaluator import check_meta_evaluator
-from metarl_tf.specs import InOutSpec
+from metarl_tf.core.specs import InOutSpec
+from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
 
 
 class PPO(Movable, algos.PPO):

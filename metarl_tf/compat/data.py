@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from dowel import tabular
 
-from metarl_tf import batches, metrics, spaces, specs
-from metarl_tf.batches import StepType
 from metarl_tf.compat.translation import Arguments, Old
+from metarl_tf.core import batches, metrics, spaces, specs
+from metarl_tf.core.batches import StepType
 
 OLD_COLUMNS = {'NumEpisodes': 'NumTrajs', 'TerminationRate': 'CompletionRate'}
 

@@ -3,10 +3,11 @@
 import dataclasses
 from typing import Any
 
-from metarl_tf import envs, sampler, seeding
+from metarl_tf import envs, sampler
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.translation import Arguments, Old
-from metarl_tf.specs import EnvSpec
+from metarl_tf.core import seeding
+from metarl_tf.core.specs import EnvSpec
 
 
 class GymEnv(Old, envs.GymEnv):

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium
 from gymnasium.envs import registration
 
-from metarl_tf import spaces
-from metarl_tf.batches import StepType
 from metarl_tf.compat.notices import warn_once
+from metarl_tf.core import spaces
+from metarl_tf.core.batches import StepType
+from metarl_tf.core.specs import as_env_spec, smallest_limit
 from metarl_tf.envs.wrapper import Step, find_attribute
-from metarl_tf.specs import as_env_spec, smallest_limit
 
 _TIMED_OUT = 'TimeLimit.truncated'
 

@@ -4,8 +4,8 @@ import re
 import types
 from typing import Any
 
-from metarl_tf import checks, extras
 from metarl_tf.compat.notices import warn_once
+from metarl_tf.core import checks, extras
 from metarl_tf.envs import MetaWorldSetTaskEnv
 
 _RENAMED = {'door': 'door-open', 'ped-insert-side': 'peg-insert-side'}

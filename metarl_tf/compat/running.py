@@ -10,8 +10,8 @@ from metarl_tf.compat.envs import FALLBACK_LIMITS
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.translation import Arguments, Old, translate
-from metarl_tf.engines.local import LocalEngine
-from metarl_tf.specs import smallest_limit
+from metarl_tf.core.engines.local import LocalEngine
+from metarl_tf.core.specs import smallest_limit
 
 
 class _Worker(Old):

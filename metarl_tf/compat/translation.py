@@ -4,11 +4,12 @@ import typing
 from collections.abc import Mapping
 from typing import Any, ClassVar, Self
 
-from metarl_tf import checks, optimizers, sampler
+from metarl_tf import optimizers, sampler
 from metarl_tf.compat.keywords import MEANINGLESS, RENAMED
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.values import modern_value
+from metarl_tf.core import checks
 
 Arguments = dict[str, Any]
 

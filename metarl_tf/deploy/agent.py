@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, seeding, spaces
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.contracts import Transitions
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.deploy.export import Step, export_step
 from metarl_tf.envs.onehot import AddOnehot, DropOnehot
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
-from metarl_tf.protocols import Transitions
-from metarl_tf.specs import EnvSpec
 
 
 class Agent:

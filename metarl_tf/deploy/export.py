@@ -10,11 +10,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, spaces
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.contracts import Transitions
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
 from metarl_tf.experiment.files import replace_synced
-from metarl_tf.protocols import Transitions
 
 # Keras's name for the first and the old name of the second are understood too.
 _FORMATS = {

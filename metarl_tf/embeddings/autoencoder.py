@@ -10,8 +10,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, seeding
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.networks.model import Model
 from metarl_tf.ops.loops import Rows, Scalars
@@ -19,9 +21,7 @@ from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
 from metarl_tf.replay_buffer.transitions import raw_inputs
-from metarl_tf.runtime import compile_function
 from metarl_tf.saving import trainable_variables
-from metarl_tf.specs import EnvSpec, as_env_spec
 
 _FITTING = {'learning_rate': 2e-3, 'max_optimization_epochs': 30, 'minibatch_steps': 256}
 

@@ -6,8 +6,8 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metarl_tf import checks
 from metarl_tf.actors.layers import NumpyEncoder
+from metarl_tf.core import checks
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.networks.model import Model
 

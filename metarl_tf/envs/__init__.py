@@ -1,15 +1,15 @@
 """Wrappers for Gymnasium envs, and the built-in task families."""
 
-from metarl_tf.envs.bandit import BanditEnv
 from metarl_tf.envs.diayn import DiaynEnvWrapper
-from metarl_tf.envs.half_cheetah import HalfCheetahDirEnv, HalfCheetahVelEnv
-from metarl_tf.envs.mazes import DeceptiveMazeEnv, FourWayMazeEnv
-from metarl_tf.envs.metaworld_benchmark import MetaWorldSetTaskEnv
-from metarl_tf.envs.metaworld_env import MetaWorldEnv
+from metarl_tf.envs.families.bandit import BanditEnv
+from metarl_tf.envs.families.half_cheetah import HalfCheetahDirEnv, HalfCheetahVelEnv
+from metarl_tf.envs.families.mazes import DeceptiveMazeEnv, FourWayMazeEnv
+from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
+from metarl_tf.envs.families.metaworld_env import MetaWorldEnv
+from metarl_tf.envs.families.point import PointEnv, SparsePointEnv
 from metarl_tf.envs.multi_env import MultiEnvWrapper, round_robin_strategy, uniform_random_strategy
 from metarl_tf.envs.normalized import Normalize, NormalizedEnv, normalize
 from metarl_tf.envs.onehot import AddOnehot, DropOnehot, TaskOnehotWrapper
-from metarl_tf.envs.point import PointEnv, SparsePointEnv
 from metarl_tf.envs.rl2_env import RL2Env, RL2Inputs
 from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transform import TransformedEnv

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.specs import layers
+from metarl_tf.core.specs import layers
 
 _PATH = re.compile(r'[A-Za-z_]\w*(\.[^.\[\]]+|\[[^\[\]]+\])*')
 _STEP = re.compile(r'([^.\[\]]+)|\[([^\]]+)\]')

@@ -12,13 +12,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import seeding, spaces
+from metarl_tf.core import seeding, spaces
+from metarl_tf.core.specs import layers
 from metarl_tf.envs.multi_env import transforms_by_task
 from metarl_tf.envs.normalized import Normalize
 from metarl_tf.envs.probing import Episode, Prober, task_effect
 from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
 from metarl_tf.saving import pickling
-from metarl_tf.specs import layers
 
 MOST_STEPS = 1000
 """The longest that an episode is followed."""

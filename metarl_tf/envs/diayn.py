@@ -6,13 +6,13 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks, spaces
 from metarl_tf.actors.layers import NumpyMLP
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.moments import Moments
+from metarl_tf.core.outcomes import SUCCESS_KEYS
 from metarl_tf.envs.normalized import observation_normalizer, reward_normalizer, standardize
 from metarl_tf.envs.transform import transforms_of
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
-from metarl_tf.moments import Moments
-from metarl_tf.outcomes import SUCCESS_KEYS
 
 
 class DiaynEnvWrapper(Wrapper):

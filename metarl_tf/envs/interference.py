@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import seeding, spaces
+from metarl_tf.core import seeding, spaces
+from metarl_tf.core.specs import as_env_spec, layers
 from metarl_tf.envs.transform import transforms_of
 from metarl_tf.envs.wrapper import Step
 from metarl_tf.saving.names import is_ours
-from metarl_tf.specs import as_env_spec, layers
 
 _TRIAL_STEPS = 8
 # These change nothing, and would write files or open windows if they were tried.

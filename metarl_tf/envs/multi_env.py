@@ -9,12 +9,12 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks, seeding, spaces
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.normalized import observation_normalizer
 from metarl_tf.envs.onehot import DropOnehot, TaskOnehotWrapper
 from metarl_tf.envs.transform import Transform, TransformedEnv, describe_transforms, transforms_of
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, spec_of, suspend
-from metarl_tf.specs import EnvSpec, layers
 
 Strategy = Callable[[int, int | None], int]
 

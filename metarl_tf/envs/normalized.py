@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks, spaces
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.moments import Moments, Statistics
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.envs.transform import Transform, TransformedEnv, transforms_of
 from metarl_tf.envs.wrapper import spec_of
-from metarl_tf.moments import Moments, Statistics
-from metarl_tf.specs import EnvSpec
 
 CLIP = 10.0
 """Normalised observations are clipped to this many standard deviations."""

@@ -7,10 +7,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks, spaces
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.envs.transform import Transform, TransformedEnv
 from metarl_tf.envs.wrapper import Step, spec_of
-from metarl_tf.specs import EnvSpec
 
 
 class AddOnehot(Transform):

@@ -13,7 +13,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import spaces
+from metarl_tf.core import spaces
 from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.saving import pickling

@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import spaces
+from metarl_tf.core import spaces
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.envs.transform import Transform, TransformedEnv, transforms_of
 from metarl_tf.envs.wrapper import find_attribute, spec_of
-from metarl_tf.specs import EnvSpec
 
 
 class RL2Inputs(Transform):

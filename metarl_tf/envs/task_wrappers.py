@@ -7,11 +7,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import seeding, spaces
+from metarl_tf.core import seeding, spaces
+from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.transform import transforms_of
 from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
-from metarl_tf.specs import EnvSpec, layers
 
 
 class RevealTask(Wrapper):

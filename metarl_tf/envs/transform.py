@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from metarl_tf.core.moments import Statistics
+from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.wrapper import Step, Wrapper
-from metarl_tf.moments import Statistics
 from metarl_tf.saving import Saveable
-from metarl_tf.specs import EnvSpec, layers
 
 
 class Transform(Saveable):

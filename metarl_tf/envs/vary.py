@@ -11,7 +11,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf import checks
+from metarl_tf.core import checks
 from metarl_tf.envs.attributes import Attribute
 from metarl_tf.envs.wrapper import Wrapper, find_attribute, has_tasks, spec_of
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import gymnasium
 
-from metarl_tf import seeding
-from metarl_tf.spaces import to_gymnasium
-from metarl_tf.specs import EnvSpec, as_env_spec, layers, smallest_limit
+from metarl_tf.core import seeding
+from metarl_tf.core.spaces import to_gymnasium
+from metarl_tf.core.specs import EnvSpec, as_env_spec, layers, smallest_limit
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 

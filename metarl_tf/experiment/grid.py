@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks
+from metarl_tf.core import checks
 from metarl_tf.experiment.variant import describe
 
 MAX_RUNS = 100_000

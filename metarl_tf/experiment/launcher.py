@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from metarl_tf import checks
+from metarl_tf.core import checks
 from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath
 
 

@@ -19,9 +19,9 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.utils import figure_to_image
 
+from metarl_tf.core.run_files import EVENTS, PROGRESS, STEPS, TEXT_LOG
+from metarl_tf.core.tables import as_text, decode, find_header
 from metarl_tf.experiment.files import replace_synced, write_synced
-from metarl_tf.layout import EVENTS, PROGRESS, STEPS, TEXT_LOG
-from metarl_tf.tables import as_text, decode, find_header
 
 
 def scalars(values: Mapping[str, Any]) -> dict[str, Any]:

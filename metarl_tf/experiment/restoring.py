@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, runtime, seeding
+from metarl_tf.core import checks, runtime, seeding
 from metarl_tf.experiment.run_state import REPLACEABLE, Progress, Run
 from metarl_tf.experiment.snapshot import DamagedSnapshotError, Snapshot, SnapshotError
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
-from metarl_tf.sampler.task_sampler import is_stateless
 from metarl_tf.saving import Saveable, get_state, set_state
 from metarl_tf.saving.codec import Decoder, UnavailableError
+from metarl_tf.tasks.samplers import is_stateless
 
 _WHAT_IS_SAMPLED = inspect.signature(Sampler).parameters.keys() - {'n_workers'}
 """The arguments of a sampler that bear on its results. The others only say where it runs."""

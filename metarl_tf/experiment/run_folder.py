@@ -10,10 +10,10 @@ from typing import Any
 
 import filelock
 
+from metarl_tf.core.run_files import EARLIER, EVENTS, META_TEST, PROGRESS, TEXT_LOG, VARIANT
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.snapshot import chunk_path, chunks_of
 from metarl_tf.experiment.snapshotter import SNAPSHOTS, stored_snapshots
-from metarl_tf.layout import EARLIER, EVENTS, META_TEST, PROGRESS, TEXT_LOG, VARIANT
 
 
 class RunFolder:

@@ -4,7 +4,7 @@ import warnings
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from metarl_tf import runtime, seeding
+from metarl_tf.core import runtime, seeding
 from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents
 from metarl_tf.sampler import Sampler

@@ -12,18 +12,18 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from metarl_tf import checks, runtime, seeding
-from metarl_tf.engines.cluster import RayEngine, check_address
-from metarl_tf.engines.engine import Engine, Process
-from metarl_tf.engines.local import LocalEngine
+from metarl_tf.core import checks, runtime, seeding
+from metarl_tf.core.engines.cluster import RayEngine, check_address
+from metarl_tf.core.engines.engine import Engine, Process
+from metarl_tf.core.engines.local import LocalEngine
+from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS
+from metarl_tf.core.tables import write_csv
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
 from metarl_tf.experiment.snapshotter import StrPath
 from metarl_tf.experiment.variant import describe
-from metarl_tf.layout import PROGRESS, RETURN, SECONDS, STEPS
 from metarl_tf.saving import pickling
-from metarl_tf.tables import write_csv
 
 if TYPE_CHECKING:
     import pandas as pd

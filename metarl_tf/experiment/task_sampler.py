@@ -1,6 +1,6 @@
 """The task samplers, under garage's module name."""
 
-from metarl_tf.sampler import (
+from metarl_tf.tasks import (
     ConstructEnvsSampler,
     EnvPoolSampler,
     FixedTaskSampler,

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, seeding, spaces
 from metarl_tf.actors.network import NoisyActor
-from metarl_tf.moments import Statistics
-from metarl_tf.protocols import Actor
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.contracts import Actor
+from metarl_tf.core.moments import Statistics
+from metarl_tf.core.specs import as_env_spec
 from metarl_tf.saving import Saveable
-from metarl_tf.specs import as_env_spec
 
 
 class AddGaussianNoise(Saveable):

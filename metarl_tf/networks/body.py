@@ -9,11 +9,11 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors.layers import BodyStep, NumpyBody
-from metarl_tf.networks.memory import KerasCell
+from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.spaces import Box
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.memories.recurrent import KerasCell
 from metarl_tf.networks.mlp import MLP
-from metarl_tf.runtime import compile_function
-from metarl_tf.spaces import Box
-from metarl_tf.specs import EnvSpec
 
 
 class Trunk(keras.layers.Layer):

@@ -9,13 +9,13 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metarl_tf import spaces
 from metarl_tf.actors.heads import (
     NumpyDeterministicHead,
     NumpySquashedHead,
     NumpyUniformHead,
     Parameters,
 )
+from metarl_tf.core import spaces
 from metarl_tf.networks.heads import GaussianHead, tfp
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.ops.losses import squashed_log_prob

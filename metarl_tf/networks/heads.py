@@ -11,11 +11,11 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, spaces
 from metarl_tf.actors.heads import NumpyCategoricalHead, NumpyGaussianHead, Parameters
-from metarl_tf.imports import deferred
-from metarl_tf.networks.initializers import small
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.imports import deferred
 from metarl_tf.networks.mlp import MLP
+from metarl_tf.ops.initializers import small
 
 # It takes over a second to load, and the off-policy algorithms and deployed agents never use it.
 with deferred('tensorflow_probability'):

@@ -7,10 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks
 from metarl_tf.actors.layers import NORM_EPSILON, NumpyMLP
-from metarl_tf.networks.initializers import fresh
-from metarl_tf.runtime import read
+from metarl_tf.core import checks
+from metarl_tf.core.runtime import read
+from metarl_tf.ops.initializers import fresh
 
 MAX_WIDTH = 16_384
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.runtime import compile_function
+from metarl_tf.core.runtime import compile_function
 
 Rows = dict[str, Any]
 """Tensors, or dicts of them, with a common first axis. `mask` is 1 where they hold real steps."""

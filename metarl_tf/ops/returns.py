@@ -3,7 +3,7 @@
 import numpy as np
 import scipy.signal
 
-from metarl_tf.batches import length_mask, pad
+from metarl_tf.core.batches import length_mask, pad
 
 
 def discounted_sums(values: np.ndarray, lengths: np.ndarray, discount: float) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from metarl_tf import checks
+from metarl_tf.core import checks
 from metarl_tf.ops.linear import value_and_gradients
 
 

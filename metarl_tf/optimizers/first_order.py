@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks
+from metarl_tf.core import checks
 from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.loops import Rows, Scalars, summed_steps
 from metarl_tf.ops.padding import Capacities, pad_to

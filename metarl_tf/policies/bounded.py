@@ -6,10 +6,10 @@ from typing import Any
 
 import keras
 
-from metarl_tf import spaces
+from metarl_tf.core import spaces
 from metarl_tf.networks.bounded_heads import DeterministicHead, SquashedHead, UniformHead
-from metarl_tf.networks.initializers import small
 from metarl_tf.networks.mlp import MLP
+from metarl_tf.ops.initializers import small
 from metarl_tf.policies.policy import Policy
 
 _OTHERWISE = 'For Discrete actions, use PPO or RL2PPO with a categorical policy.'

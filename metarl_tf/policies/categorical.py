@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from metarl_tf import spaces
+from metarl_tf.core import spaces
 from metarl_tf.networks.heads import CategoricalHead
 from metarl_tf.policies.policy import Policy
 

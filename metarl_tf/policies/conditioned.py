@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, spaces
 from metarl_tf.actors.heads import Parameters
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.networks.mlp import MAX_WIDTH
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
 from metarl_tf.policies.policy import Policy
-from metarl_tf.specs import EnvSpec, as_env_spec
 
 
 class ConditionedPolicy(Policy):

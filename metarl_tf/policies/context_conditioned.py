@@ -10,14 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, seeding, spaces
 from metarl_tf.actors.belief import BeliefActor, ContextLayout, split_state, with_latent
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.contracts import Transitions
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.ops import beliefs
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import ConditionedPolicy, check_inner, check_latent_dim
-from metarl_tf.protocols import Transitions
-from metarl_tf.specs import EnvSpec
 
 
 @keras.saving.register_keras_serializable('metarl_tf')

@@ -7,17 +7,17 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, seeding, spaces
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.network import NetworkActor
-from metarl_tf.moments import Statistics
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.contracts import Actor
+from metarl_tf.core.moments import Statistics
+from metarl_tf.core.specs import as_env_spec
+from metarl_tf.memories.recurrent import GRU, KerasCell
 from metarl_tf.networks.body import Body, Trunk
-from metarl_tf.networks.memory import GRU, KerasCell
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.networks.model import Model, inline
-from metarl_tf.protocols import Actor
 from metarl_tf.saving.codec import Decoder
-from metarl_tf.specs import as_env_spec
 
 DEFAULT_HIDDEN_DIM = 64
 

@@ -8,12 +8,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks
 from metarl_tf.actors.latent import SkillActor
+from metarl_tf.core import checks
+from metarl_tf.core.contracts import Actor
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import ConditionedPolicy, check_inner
-from metarl_tf.protocols import Actor
 
 
 @keras.saving.register_keras_serializable('metarl_tf')

@@ -9,9 +9,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, spaces
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.latent import EmbeddingActor, with_drawn_latent
+from metarl_tf.core import checks, spaces
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.policies.conditioned import ConditionedPolicy, augment
 from metarl_tf.policies.gaussian import GaussianMLPPolicy

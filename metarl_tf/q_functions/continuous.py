@@ -7,12 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf import checks, spaces
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.specs import as_env_spec
 from metarl_tf.networks.body import Trunk
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.networks.model import Model
 from metarl_tf.saving import build
-from metarl_tf.specs import as_env_spec
 
 
 @keras.saving.register_keras_serializable('metarl_tf')

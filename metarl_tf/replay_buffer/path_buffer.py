@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, seeding
-from metarl_tf.batches import EpisodeBatch, StepType
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch, StepType
 from metarl_tf.replay_buffer.ring import Ring
 from metarl_tf.replay_buffer.transitions import narrow, transitions_of
 from metarl_tf.saving import Saveable

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from metarl_tf import spaces
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.envs.normalized import observation_normalizer
 from metarl_tf.envs.transform import Transform
 from metarl_tf.saving.chunks import Arrays
-from metarl_tf.specs import EnvSpec
 
 
 def transitions_of(episodes: EpisodeBatch) -> Arrays:

@@ -9,7 +9,7 @@ import contextlib
 import pickle
 from collections.abc import Iterator
 
-from metarl_tf import seeding
+from metarl_tf.core import seeding
 
 
 class GlobalsUsedError(Exception):

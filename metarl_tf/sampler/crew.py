@@ -9,11 +9,11 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from metarl_tf.engines.engine import Engine, Process
+from metarl_tf.core.engines.engine import Engine, Process
 from metarl_tf.sampler import post
-from metarl_tf.sampler.env_update import EnvUpdate
 from metarl_tf.sampler.workers import Share
 from metarl_tf.saving import pickling
+from metarl_tf.tasks.env_update import EnvUpdate
 
 CLOSE_SECONDS = 10
 """How long envs have to close before their process is killed."""

@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.workers import DefaultWorker
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium
 
-from metarl_tf import seeding
+from metarl_tf.core import seeding
 from metarl_tf.envs.interference import interfering_wrapper
 from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
 from metarl_tf.envs.normalized import observation_normalizer, reward_normalizer
@@ -16,9 +16,9 @@ from metarl_tf.envs.rl2_env import has_rl2_inputs
 from metarl_tf.envs.transform import describe_transforms
 from metarl_tf.envs.wrapper import spec_of, suspend
 from metarl_tf.sampler.ambient import Ambient
-from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
 from metarl_tf.sampler.job import Job
 from metarl_tf.saving.pickling import is_mujoco_env
+from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 
 
 class LiveEnv:

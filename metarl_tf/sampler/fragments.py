@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, infos, spaces
-from metarl_tf.batches import EpisodeBatch, StepType
-from metarl_tf.outcomes import step_successes
-from metarl_tf.protocols import Actor
-from metarl_tf.sampler.env_update import EnvUpdate
+from metarl_tf.core import checks, infos, spaces
+from metarl_tf.core.batches import EpisodeBatch, StepType
+from metarl_tf.core.contracts import Actor
+from metarl_tf.core.outcomes import step_successes
 from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.rollout import rollout
 from metarl_tf.sampler.slot import Slot
 from metarl_tf.sampler.workers import MAX_LIVE_ENVS, DefaultWorker, Share
+from metarl_tf.tasks.env_update import EnvUpdate
 
 
 class FragmentWorker(DefaultWorker):

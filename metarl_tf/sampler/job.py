@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.sampler.env_update import EnvUpdate
+from metarl_tf.tasks.env_update import EnvUpdate
 
 
 @dataclass(frozen=True)

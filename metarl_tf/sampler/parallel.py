@@ -10,17 +10,17 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, extras
-from metarl_tf.engines.cluster import RayEngine, check_address
-from metarl_tf.engines.engine import ONE_CORE, Engine
-from metarl_tf.engines.local import LocalEngine
+from metarl_tf.core import checks, extras
+from metarl_tf.core.engines.cluster import RayEngine, check_address
+from metarl_tf.core.engines.engine import ONE_CORE, Engine
+from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.sampler.crew import Crew, Held
-from metarl_tf.sampler.env_update import EnvSource
 from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.post import FrozenAgent, KerasAgent, Order
 from metarl_tf.sampler.sampler import Sampler
 from metarl_tf.sampler.workers import Share
 from metarl_tf.saving import pickling
+from metarl_tf.tasks.env_update import EnvSource
 
 _numbers = itertools.count()
 

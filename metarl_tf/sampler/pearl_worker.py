@@ -3,8 +3,8 @@
 import dataclasses
 from typing import Any
 
-from metarl_tf import spaces
-from metarl_tf.batches import EpisodeBatch, TimeStep
+from metarl_tf.core import spaces
+from metarl_tf.core.batches import EpisodeBatch, TimeStep
 from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.workers import DefaultWorker
 

@@ -10,14 +10,14 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 
-from metarl_tf.engines.engine import keep_to_one_core
-from metarl_tf.moments import Statistics
-from metarl_tf.protocols import Actor
-from metarl_tf.sampler.env_update import EnvSource, EnvUpdate
+from metarl_tf.core.contracts import Actor
+from metarl_tf.core.engines.engine import keep_to_one_core
+from metarl_tf.core.moments import Statistics
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.workers import Share
 from metarl_tf.saving import pickling
-from metarl_tf.specs import EnvSpec
+from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 
 Key = tuple[int, int]
 """The numbers of a sampler and of one of its shares."""

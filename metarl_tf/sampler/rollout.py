@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import infos, spaces
-from metarl_tf.batches import EpisodeBatch
-from metarl_tf.protocols import Actor
+from metarl_tf.core import infos, spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import Actor
 from metarl_tf.sampler.slot import Slot
 
 _CHECKS = frozenset({4, 64, 1024})

@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import checks, seeding
-from metarl_tf.batches import EpisodeBatch
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.sampler.env_pool import LiveEnv
-from metarl_tf.sampler.env_update import as_updates
 from metarl_tf.sampler.job import Job
 from metarl_tf.sampler.workers import DefaultWorker, Share
 from metarl_tf.saving import Saveable
-from metarl_tf.specs import EnvSpec, smallest_limit
+from metarl_tf.tasks.env_update import as_updates
 
 MOST_DEFAULT_ENVS = 32
 MAX_WORKERS = 4096

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf import infos, seeding, spaces
-from metarl_tf.batches import StepType
+from metarl_tf.core import infos, seeding, spaces
+from metarl_tf.core.batches import StepType
+from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.envs.multi_env import round_robin_strategy
-from metarl_tf.protocols import Actor, Transitions
 from metarl_tf.sampler.ambient import Ambient
 from metarl_tf.sampler.env_pool import LiveEnv
 from metarl_tf.sampler.job import Job, Unit

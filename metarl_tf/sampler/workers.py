@@ -9,16 +9,16 @@ from typing import Any, NamedTuple
 
 import threadpoolctl
 
-from metarl_tf import checks, seeding
-from metarl_tf.batches import EpisodeBatch
-from metarl_tf.protocols import Actor
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import Actor
+from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.sampler.ambient import GlobalsUsedError
 from metarl_tf.sampler.env_pool import EnvPool, LiveEnv
-from metarl_tf.sampler.env_update import EnvUpdate, as_updates
 from metarl_tf.sampler.job import Job, Unit
 from metarl_tf.sampler.rollout import rollout
 from metarl_tf.sampler.slot import Slot
-from metarl_tf.specs import check_same_spaces, smallest_limit
+from metarl_tf.tasks.env_update import EnvUpdate, as_updates
 
 MAX_LIVE_ENVS = 256
 """More slots than this take turns. Slots are independent, so that changes no result."""

@@ -14,12 +14,12 @@ from typing import Any
 import keras
 import numpy as np
 
-from metarl_tf import spaces
+from metarl_tf.core import spaces
+from metarl_tf.core.specs import EnvSpec, InOutSpec
 from metarl_tf.saving import pickling
 from metarl_tf.saving.chunks import Chunk
 from metarl_tf.saving.names import is_ours, public_name, resolve_class
 from metarl_tf.saving.state import Saveable, build, get_state, set_state
-from metarl_tf.specs import EnvSpec, InOutSpec
 
 _KERAS_KINDS = (
     keras.Layer,

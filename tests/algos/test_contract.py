@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from metarl_tf import TFTrainer, configure, set_seed
 from metarl_tf.algos import PPO, RL2PPO
-from metarl_tf.algos.sequences import Layout
+from metarl_tf.algos.shared.sequences import Layout
 from metarl_tf.baselines import RecurrentBaseline
 from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler

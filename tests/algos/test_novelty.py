@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer, set_seed
 from metarl_tf.algos import PPO, MirrorSymmetry, NoveltyPPO, train_novel_policies
+from metarl_tf.algos.novel_policies import load_autoencoder
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.envs import DeceptiveMazeEnv, FourWayMazeEnv, PointEnv, normalize
 from metarl_tf.experiment import SnapshotError
-from metarl_tf.experiment.novel_policies import load_autoencoder
 from metarl_tf.ops.linear import bisect_gradients
 from metarl_tf.sampler import FragmentWorker
 from tests.toys import (

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer, load_agent, set_seed
 from metarl_tf.algos import PPO, TEPPO
-from metarl_tf.algos.sequences import Layout
+from metarl_tf.algos.shared.sequences import Layout
 from metarl_tf.baselines import LinearMultiFeatureBaseline
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, PointEnv

@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from metarl_tf.analysis import ProgressError, load_runs, write_report
 from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
+from metarl_tf.core.tables import as_text, from_text
 from metarl_tf.experiment.logs import ProgressCsv
 from metarl_tf.sampler import MetaTestResult
-from metarl_tf.tables import as_text, from_text
 
 RETURN = 'Evaluation/AverageReturn'
 

@@ -10,10 +10,10 @@ from gymnasium import spaces, wrappers
 
 from metarl_tf import TFTrainer, load_agent, load_policy
 from metarl_tf.algos import PPO, RL2PPO
+from metarl_tf.core.spaces import network_input
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, TaskOnehotWrapper, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotError
 from metarl_tf.policies import GaussianMLPPolicy
-from metarl_tf.spaces import network_input
 from tests.toys import ToyEnv, python, randomize, small_algo, small_policy, weights
 
 BOX = spaces.Box(np.array([0, -0.1], 'f'), np.array([2, 0.1], 'f'))

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 from dowel import tabular
 
-from metarl_tf.envs import MetaWorldSetTaskEnv, MultiEnvWrapper, metaworld_env, normalize
+from metarl_tf.envs import MetaWorldSetTaskEnv, MultiEnvWrapper, normalize
+from metarl_tf.envs.families import metaworld_env
 from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler, SetTaskSampler
 from metarl_tf.policies import UniformRandomPolicy
 from metarl_tf.saving import pickling

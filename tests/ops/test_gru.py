@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
-from metarl_tf.networks.memory import GRU
+from metarl_tf.memories.recurrent import GRU
 from tests.toys import randomize
 
 

@@ -3,7 +3,7 @@ import tensorflow as tf
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from metarl_tf.moments import Moments
+from metarl_tf.core.moments import Moments
 from metarl_tf.ops.linear import conjugate_gradients
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
 from metarl_tf.ops.padding import Capacities

@@ -10,13 +10,13 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from metarl_tf.core.spaces import network_input
 from metarl_tf.envs import RL2Env, normalize
 from metarl_tf.experiment import Snapshotter
 from metarl_tf.replay_buffer import PathBuffer, ring
 from metarl_tf.replay_buffer.transitions import Renormalizer, transitions_of
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 from metarl_tf.saving import get_state, set_state
-from metarl_tf.spaces import network_input
 from tests.toys import MIXED, ToyEnv, counter, ragged, small_policy
 
 

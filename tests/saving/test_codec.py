@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
-from metarl_tf import spaces
+from metarl_tf.core import spaces
 from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.experiment.snapshot import Contents, Snapshot

@@ -14,10 +14,10 @@ from pathlib import Path
 import numpy as np
 
 from metarl_tf import TFTrainer, algos, configure, load_agent, set_seed
+from metarl_tf.algos.novel_policies import save_autoencoder
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
-from metarl_tf.experiment.novel_policies import save_autoencoder
 from metarl_tf.experiment.snapshot import FORMAT_VERSION
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker

@@ -1,0 +1,75 @@
+"""What the trainer expects of an algorithm."""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.core.run_files import META_TEST
+from metarl_tf.sampler import DefaultWorker, Sampler
+from metarl_tf.saving import Saveable
+
+
+class Algorithm(Saveable):
+    """A subclass sets `policy`, defines `train`, and lists the rest of its state in `saved`.
+
+    Constructor arguments are saved with their own state, so the policy need not be listed.
+
+    Attributes:
+        policy: What is trained, sampled and deployed.
+        sampler: A sampler that the user built, if any.
+        training_sampler: After `setup`, the one that the trainer uses.
+        worker_class: The default worker. One that the user gives must be a subclass of it.
+        worker_args: Arguments that the worker must have.
+        n_envs: The number of env slots, if the algorithm fixes it.
+        max_episode_length: The algorithm's time limit; after `setup`, the one that applies.
+        episodes_per_trial: The episodes through which the policy keeps its memory.
+        task_sampler: The training tasks of a meta-algorithm.
+        meta_evaluator: What measures a meta-algorithm while it trains.
+        n_epochs_per_eval: It does so after every this many epochs.
+        keeps_memory: Whether a deployed agent keeps its state though a trial is one episode.
+        evaluates_last: Whether `Evaluation/*` is of the policy as an epoch leaves it, rather than
+            as it sampled.
+        eval_env: An env of the user's to evaluate on.
+        exploration_policy: What acts in training, if it is not the policy itself.
+        wrappers: After `setup`, a description of the transforms on the training env.
+    """
+
+    policy: Any
+    sampler: Sampler | None = None
+    training_sampler: Sampler | None = None
+    worker_class: type[DefaultWorker] = DefaultWorker
+    worker_args: Mapping[str, Any] = MappingProxyType({})
+    n_envs: int | None = None
+    max_episode_length: int | None = None
+    episodes_per_trial = 1
+    task_sampler: Any = None
+    meta_evaluator: Any = None
+    n_epochs_per_eval = 1
+    keeps_memory = False
+    evaluates_last = False
+    eval_env: Any = None
+    exploration_policy: Any = None
+    wrappers: str | None = None
+
+    def setup(self, sampler: Sampler) -> None:
+        """Meet the sampler that the trainer will use, and refuse an env that does not fit."""
+        self.training_sampler = sampler
+        self.max_episode_length = sampler.env_spec.max_episode_length
+        self.wrappers = sampler.probe().wrappers
+        if self.meta_evaluator is not None:
+            self.meta_evaluator.check(self)
+
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
+        """Refuse to do this many more epochs with this `batch_size`, if that cannot work."""
+
+    def train(self, trainer: TrainerServices) -> Any:
+        """Do one epoch's work for each item of `trainer.step_epochs()`."""
+        raise NotImplementedError
+
+    def meta_test(self, trainer: TrainerServices, epoch: int) -> None:
+        """Run the meta-evaluator if it is due after this epoch, and keep its results."""
+        if self.meta_evaluator is not None and (epoch + 1) % self.n_epochs_per_eval == 0:
+            result = self.meta_evaluator.evaluate(self, epoch)
+            if trainer.run_dir is not None:
+                result.save(trainer.run_dir / META_TEST / f'epoch_{epoch + 1:06}.npz')

@@ -1,0 +1,294 @@
+"""What PPO and TRPO share: advantages, entropy terms, and the likelihood-ratio loss."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+from dowel import tabular
+
+from metarl_tf.algorithm import Algorithm
+from metarl_tf.algos.shared import advantages
+from metarl_tf.algos.shared.sequences import Layout, Sequences
+from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
+from metarl_tf.baselines.baseline import Path, clock_of
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.core.metrics import log_episodes
+from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
+from metarl_tf.networks.body import Body
+from metarl_tf.networks.heads import CategoricalHead, GaussianHead
+from metarl_tf.ops.loops import Rows, Scalars
+from metarl_tf.ops.losses import masked_mean
+from metarl_tf.ops.padding import Capacities
+from metarl_tf.ops.returns import standardize
+from metarl_tf.optimizers.first_order import read_metrics
+from metarl_tf.policies import Policy
+from metarl_tf.sampler import Sampler
+from metarl_tf.saving import trainable_variables
+
+_MAX_LOG_RATIO = 20.0
+
+
+class PolicyGradient(Algorithm):
+    """An on-policy algorithm, short of its optimiser. Its arguments serve PPO, TRPO and RL2.
+
+    Args:
+        env_spec: An `EnvSpec` or an env.
+        policy: A Gaussian or categorical policy.
+        baseline: By default a `RecurrentBaseline` if the policy has memory, or else a
+            `ContinuousMLPBaseline`.
+        sampler: A sampler of your own making. By default the trainer builds one.
+        n_envs: The number of env copies that are stepped side by side. By default, about as many
+            as a batch has full episodes, up to 32.
+        max_episode_length: A time limit. The env's applies instead if it is smaller.
+        discount: The discount factor.
+        gae_lambda: GAE's lambda: 1 for Monte Carlo returns, 0 for one-step ones.
+        center_adv: Standardise the advantages of each batch.
+        positive_adv: Then shift them so that the least is zero.
+        entropy_method: 'regularized' adds the policy's entropy to the objective. 'max' adds it to
+            the rewards, so that future entropy counts too. 'no_entropy' does neither.
+        policy_ent_coeff: The weight of the entropy.
+        stop_entropy_gradient: With 'max', let the entropy act through the rewards alone. Otherwise
+            it is differentiated too, which gives the full maximum-entropy gradient.
+        use_softplus_entropy: Use the softplus of the entropy, which is never negative.
+    """
+
+    saved: ClassVar[tuple[str, ...]] = ('baseline', 'optimizer', 'capacities', 'seed')
+    optimizer: Any
+    trains_value_head = False
+    """Whether the policy's loss includes the error of a `RecurrentBaseline`."""
+    baseline_inputs: ClassVar[tuple[str, ...]] = ('observations', 'features')
+    """What its baseline can be shown of each step."""
+
+    def __init__(
+        self,
+        env_spec: Any,
+        policy: Policy,
+        baseline: Baseline | None = None,
+        sampler: Sampler | None = None,
+        *,
+        n_envs: int | None = None,
+        max_episode_length: int | None = None,
+        discount: float = 0.99,
+        gae_lambda: float = 0.95,
+        center_adv: bool = True,
+        positive_adv: bool = False,
+        entropy_method: str = 'no_entropy',
+        policy_ent_coeff: float = 0.0,
+        stop_entropy_gradient: bool = False,
+        use_softplus_entropy: bool = False,
+    ) -> None:
+        self.env_spec = spec = as_env_spec(env_spec)
+        if not isinstance(getattr(policy, 'head', None), GaussianHead | CategoricalHead):
+            raise TypeError(
+                'policy must be a Gaussian or categorical policy, such as GaussianMLPPolicy, but '
+                f'got {policy!r}.'
+            )
+        check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
+        self.body = body = self._body(policy)
+        baseline = self._check_baseline(baseline)
+        self.policy, self.baseline, self.sampler = policy, baseline, sampler
+        self.record(env_spec=spec, baseline=baseline, sampler=None)
+
+        self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
+        self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
+        self.discount = checks.number('discount', discount, 0, 1)
+        self.gae_lambda = checks.number('gae_lambda', gae_lambda, 0, 1)
+        self.center_adv, self.positive_adv = center_adv, positive_adv
+        self.use_softplus_entropy = use_softplus_entropy
+        self._entropy_in_reward, self._entropy_in_loss = _entropy_weights(
+            entropy_method, policy_ent_coeff, stop_entropy_gradient, use_softplus_entropy
+        )
+
+        self._value_head: Any = None
+        if isinstance(baseline, RecurrentBaseline):
+            baseline.attach(body.output_size, joint=self.trains_value_head)
+            self._value_head = baseline if self.trains_value_head else None
+        self.variables = trainable_variables(policy, self._value_head and self._value_head.model)
+        self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
+        # XLA runs Keras's own recurrent and convolutional layers more slowly on a CPU.
+        self.compiled_look = compile_function(self._look, xla=body.is_builtin)
+        self.compiled_update = compile_function(self._update, xla=body.is_builtin)
+
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
+        """Refuse to train with no `batch_size`."""
+        if batch_size is None:
+            raise ValueError(f'{type(self).__name__} needs batch_size, the env steps of an epoch.')
+
+    def train(self, trainer: TrainerServices) -> None:
+        """Sample a batch and update on it, once an epoch."""
+        for epoch in trainer.step_epochs():
+            self.train_once(epoch, trainer.obtain_episodes(epoch))
+
+    def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
+        """Log a batch that the present policy sampled, update on it, and return the metrics."""
+        log_episodes(itr, episodes, self.discount)
+        sequences = self._sequences(episodes)
+        sequences.step_extras.update(self._step_extras(episodes))
+        layout = Layout(sequences, self.capacities)
+        rows, baseline_metrics = self._prepare(sequences, layout)
+        update = read_metrics(self.compiled_update(rows, self._plan(layout)), 'policy')
+        metrics = {f'Policy/{name}': value for name, value in update.items()} | baseline_metrics
+        for name, value in metrics.items():
+            tabular.record(name, value)
+        return metrics
+
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
+        """Return the loss of a minibatch, and scalars to log. Override it to change the loss.
+
+        Args:
+            rows: `observations`, `actions`, `advantages`, `returns`, `clock`, `mask`,
+                `old_log_probs` and `old_parameters`, each [B, ...], or [B, T, ...] if the policy
+                has memory; and `states`, [B, H]. Average with `ops.losses.masked_mean`.
+        """
+        head, mask = self.policy.head, rows['mask']
+        features = self._features(rows)
+        ratio, distribution = self._ratio(rows, features)
+        metrics = {
+            'KL': self._divergence(rows, distribution),
+            'Entropy': masked_mean(head.entropy(distribution), mask),
+        }
+        loss = -masked_mean(self.surrogate(ratio, rows['advantages']), mask)
+        if self._entropy_in_loss:
+            loss -= self._entropy_in_loss * masked_mean(self._entropy(distribution), mask)
+        if self._value_head is not None:
+            metrics['ValueLoss'] = self._value_head.model.error(features, rows)
+            loss += self._value_head.value_coeff * metrics['ValueLoss']
+        return loss, metrics
+
+    def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        """Return each step's objective, given how much likelier its action has become."""
+        return ratio * advantages
+
+    def _body(self, policy: Any) -> Body:
+        """Return the part of the policy that computes the head's features."""
+        if policy.needs_task:
+            raise TypeError(f'{type(policy).__name__} is trained by TEPPO.')
+        return policy.body
+
+    def _check_baseline(self, baseline: Any) -> Baseline:
+        """Return a baseline that fits: the one given, or else the default."""
+        if baseline is None:
+            baseline = (RecurrentBaseline if self.body.state_size else ContinuousMLPBaseline)(
+                self.env_spec
+            )
+        if not isinstance(baseline, Baseline):
+            raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
+        check_same_spaces('the baseline', baseline.env_spec, 'env_spec', self.env_spec)
+        if missing := [name for name in baseline.inputs if name not in self.baseline_inputs]:
+            raise ValueError(
+                f'The baseline takes {missing}, but {type(self).__name__} has only '
+                f'{list(self.baseline_inputs)}.'
+            )
+        return baseline
+
+    def _features(self, rows: Rows) -> tf.Tensor:
+        return self.body(rows['observations'], rows['states'])[0]
+
+    def _sequences(self, episodes: EpisodeBatch) -> Sequences:
+        return Sequences.of_episodes(episodes, self.body.state_size)
+
+    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+        """Return more [S, ...] arrays for the rows."""
+        return {}
+
+    def _prepare(self, sequences: Sequences, layout: Layout) -> tuple[Rows, dict[str, float]]:
+        """Estimate the advantages, fit the baseline, and return all that `loss` reads."""
+        is_step = sequences.is_step
+        rows: Rows = {
+            'observations': layout.place(sequences.inputs),
+            'actions': layout.place(self.policy.head.events(sequences.actions)),
+            'mask': layout.place(is_step.astype(np.float32)),
+            'states': layout.states,
+            **{name: layout.place(values) for name, values in sequences.extras.items()},
+        }
+        features, entropy, old = self.compiled_look(rows)
+        path = {'observations': sequences.inputs, 'features': layout.take(features)}
+        path |= sequences.extras
+        if sequences.clock is not None:
+            path['clock'] = sequences.clock
+
+        rewards = sequences.rewards + self._entropy_in_reward * layout.take(entropy)[is_step]
+        columns, metrics = self._estimate(path, dataclasses.replace(sequences, rewards=rewards))
+        columns |= {'clock': clock_of(path, len(is_step)), **sequences.step_extras}
+        return rows | old | {name: layout.place(x) for name, x in columns.items()}, metrics
+
+    def _estimate(self, path: Path, sequences: Sequences) -> tuple[Rows, dict[str, float]]:
+        """Return each step's `advantages` and `returns`, and scalars to log."""
+        found = advantages.estimate(self.baseline, path, sequences, self.discount, self.gae_lambda)
+        if self._value_head is None:
+            advantages.fit(self.baseline, path, sequences, self.discount, found.returns)
+        else:
+            self._value_head.model.rescale(found.returns)
+        columns = {'advantages': self._scaled(found.advantages), 'returns': found.returns}
+        return columns, found.metrics('Baseline')
+
+    def _scaled(self, values: np.ndarray) -> np.ndarray:
+        values = standardize(values) if self.center_adv else values
+        return values - values.min() if self.positive_adv else values
+
+    def _ratio(self, rows: Rows, features: tf.Tensor) -> tuple[tf.Tensor, Any]:
+        """Return how much likelier each action has become, and the present distribution."""
+        distribution = self.policy.head.distribution(self.policy.head(features))
+        log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
+        log_ratio = tf.where(rows['mask'] > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0)
+        return tf.exp(log_ratio), distribution
+
+    def _look(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Rows]:
+        """Run the policy over a batch, before it is updated."""
+        features = self._features(rows)
+        parameters = self.policy.head(features)
+        distribution = self.policy.head.distribution(parameters)
+        old = {
+            'old_parameters': parameters,
+            'old_log_probs': distribution.log_prob(rows['actions']),
+        }
+        return features, self._entropy(distribution), old
+
+    def _divergence(self, rows: Rows, distribution: Any) -> tf.Tensor:
+        old = self.policy.head.distribution(rows['old_parameters'])
+        return masked_mean(old.kl_divergence(distribution), rows['mask'])
+
+    def _entropy(self, distribution: Any) -> tf.Tensor:
+        entropy = self.policy.head.entropy(distribution)
+        return tf.nn.softplus(entropy) if self.use_softplus_entropy else entropy
+
+    def _plan(self, layout: Layout) -> Any:
+        """Return whatever `_update` needs beside the rows."""
+        return None
+
+    def _update(self, rows: Rows, plan: Any) -> Scalars:
+        """Change the weights. This is compiled."""
+        raise NotImplementedError
+
+
+def check_optimizer(algo: Algorithm, optimizer: Any, expected: type) -> Any:
+    """Return the optimiser class that an algorithm was given, or else its usual one."""
+    if optimizer is None or (isinstance(optimizer, type) and issubclass(optimizer, expected)):
+        return optimizer or expected
+    raise TypeError(
+        f"{type(algo).__name__}'s optimizer must be the class {expected.__name__} or a subclass, "
+        f'but got {optimizer!r}. Its settings go in optimizer_args.'
+    )
+
+
+def _entropy_weights(
+    method: str, coefficient: float, stop_gradient: bool, softplus: bool
+) -> tuple[float, float]:
+    """Return the weights of the entropy in the rewards and in the loss."""
+    checks.choice('entropy_method', method, ('max', 'regularized', 'no_entropy'))
+    checks.number('policy_ent_coeff', coefficient)
+    if method == 'no_entropy' and (coefficient or stop_gradient or softplus):
+        raise ValueError(
+            'policy_ent_coeff, stop_entropy_gradient and use_softplus_entropy have no effect with '
+            "entropy_method='no_entropy'. Choose 'regularized' or 'max'."
+        )
+    if method == 'regularized' and stop_gradient:
+        raise ValueError(
+            "With entropy_method='regularized', stop_entropy_gradient=True would leave the entropy "
+            "with no effect. Set it to False, or choose 'max'."
+        )
+    return coefficient * (method == 'max'), coefficient * (not stop_gradient)

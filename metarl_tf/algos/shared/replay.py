@@ -1,0 +1,102 @@
+"""What the algorithms that learn from a replay buffer share."""
+
+import collections
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from dowel import tabular
+
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.ops.loops import CompiledSteps, Scalars
+from metarl_tf.replay_buffer.transitions import Renormalizer
+from metarl_tf.sampler import Sampler
+from metarl_tf.saving import trainable_variables
+from metarl_tf.saving.chunks import Arrays
+
+MAX_CALL_BYTES = 2**27
+"""Updates whose minibatches would take more than this are spread over several calls."""
+
+_STEPS = 'GradientSteps'
+_ADVICE = 'Try a lower learning rate, or normalize() for large observations or rewards.'
+
+
+class Updates:
+    """Runs an algorithm's gradient steps, many to a compiled call, and keeps their means.
+
+    Args:
+        step: Takes one step on a minibatch, and returns scalars named 'Part/Name'. A part that was
+            left out returns zeros, and `Part/GradientSteps`, otherwise 1, is 0 too.
+        models: All that it trains.
+        xla: Whether to compile with XLA.
+    """
+
+    def __init__(self, step: Callable[[Arrays], Scalars], models: Sequence[Any], xla: bool) -> None:
+        self.steps = CompiledSteps(step, xla)
+        self._models = models
+        self._totals: dict[str, float] = collections.defaultdict(float)
+
+    def run(self, n_steps: int, step_bytes: int, draw: Callable[[int], Arrays]) -> None:
+        """Take steps on what `draw(K)` returns: [K, ...], of about `step_bytes` a minibatch."""
+        most = math.ceil(n_steps / math.ceil(n_steps * step_bytes / MAX_CALL_BYTES))
+        for done in range(0, n_steps, most):
+            totals = self.steps(draw(min(most, n_steps - done)))
+            for name, total in totals.items():
+                self._totals[name] += total
+            faults = [name for name in totals if not math.isfinite(self._totals[name])]
+            if faults:
+                name = min(faults, key=lambda n: (not n.startswith('QFunction/Loss'), n))
+                steps, self._totals = self._steps(name), collections.defaultdict(float)
+                raise FloatingPointError(
+                    f'The {name.replace("/Loss", " loss")} is {totals[name]}, at gradient '
+                    f'step {steps} of this epoch. {_ADVICE}'
+                )
+
+    def log(self) -> None:
+        """Record the means since the last call, unless the last step has ruined the weights."""
+        for model in self._models:
+            if not all(np.isfinite(v.numpy()).all() for v in trainable_variables(model)):
+                raise FloatingPointError(
+                    f'The last gradient step of this epoch left {type(model).__name__} with '
+                    f'weights that are not finite. {_ADVICE}'
+                )
+        for name, total in sorted(self._totals.items()):
+            if steps := self._steps(name):
+                tabular.record(name, steps if name.endswith(_STEPS) else total / steps)
+        self._totals.clear()
+
+    def _steps(self, name: str) -> int:
+        return int(self._totals[f'{name.partition("/")[0]}/{_STEPS}'])
+
+
+def named(part: str, scalars: Scalars) -> Scalars:
+    """Return the scalars of one part's gradient step, as `Updates` takes them."""
+    return {f'{part}/{name}': value for name, value in (scalars | {_STEPS: 1.0}).items()}
+
+
+class Feed(Renormalizer):
+    """Samples an env for a replay buffer, and refuses wrappers whose work a replay would lose."""
+
+    def __init__(self, sampler: Sampler) -> None:
+        live = sampler.probe()
+        super().__init__(sampler.env_spec, live.transforms)
+        self._scales_rewards = live.reward_normalizer is not None
+        if live.observation_normalizer is not None and live.interfering_wrapper:
+            raise ValueError(_put_inside(live.interfering_wrapper, 'observations or actions'))
+
+    def obtain(self, trainer: TrainerServices, *args: Any, **kwargs: Any) -> EpisodeBatch:
+        """Return what `trainer.obtain_episodes` does for the present epoch."""
+        scale = self.reward_scale
+        batch = trainer.obtain_episodes(trainer.step_itr, *args, **kwargs)
+        if self._scales_rewards and not np.allclose(batch.rewards, scale * batch.raw_rewards):
+            raise ValueError(_put_inside('A wrapper', 'rewards'))
+        return batch
+
+
+def _put_inside(wrapper: str, what: str) -> str:
+    return (
+        f'{wrapper} changes {what} outside normalize. A replay buffer keeps what came from beneath '
+        'normalize, so that change would be lost. Put the wrapper inside normalize.'
+    )

@@ -1,0 +1,142 @@
+"""A batch as the sequences that returns run along: episodes, fragments or whole RL2 trials.
+
+Axes: N sequences, S steps, P positions. The positions are the steps, laid end to end, with the
+final observation after each sequence that bootstraps from it.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from metarl_tf.core import spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.ops.padding import Capacities
+
+
+@dataclass(frozen=True)
+class Sequences:
+    """What a policy gradient needs from a batch.
+
+    Attributes:
+        inputs: [P, O], flat observations.
+        is_step: [P], false at final observations.
+        clock: [P, 2], as `Baseline` defines it; None unless the sequences are trials.
+        actions: [S, ...].
+        rewards: [S].
+        lengths: [N], in steps.
+        bootstraps: [N], whether the return goes on after the last step.
+        initial_states: [N, H], the actor's state at the first step.
+        max_length: The most steps that a sequence could have.
+        extras: More inputs of the loss and the baseline, each [P, ...].
+        step_extras: More inputs of the loss alone, each [S, ...].
+    """
+
+    inputs: np.ndarray
+    is_step: np.ndarray
+    clock: np.ndarray | None
+    actions: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+    bootstraps: np.ndarray
+    initial_states: np.ndarray
+    max_length: int
+    extras: dict[str, np.ndarray] = field(default_factory=dict)
+    step_extras: dict[str, np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def of_episodes(cls, batch: EpisodeBatch, state_size: int) -> 'Sequences':
+        """Make each episode or fragment a sequence, which bootstraps unless the env terminated."""
+        space = batch.env_spec.observation_space
+        bootstraps = ~batch.terminals[batch.ends]
+        after = batch.ends[bootstraps] + 1
+        inputs = spaces.network_input(space, batch.observations)
+        finals = spaces.network_input(space, batch.last_observations)[bootstraps]
+        return cls(
+            inputs=np.insert(inputs, after, finals, axis=0),
+            is_step=np.insert(np.ones(len(inputs), bool), after, False),
+            clock=None,
+            actions=batch.actions,
+            rewards=batch.rewards,
+            lengths=batch.lengths,
+            bootstraps=bootstraps,
+            initial_states=_states(batch, batch.starts, state_size),
+            max_length=max(batch.env_spec.max_episode_length or 0, batch.lengths.max()),
+        )
+
+    @classmethod
+    def of_trials(cls, batch: EpisodeBatch, state_size: int, episodes: int) -> 'Sequences':
+        """Make each run of `episodes` episodes one sequence, after which nothing follows."""
+        limit = max(batch.env_spec.max_episode_length or 0, batch.lengths.max())
+        in_episode = (
+            np.arange(len(batch.rewards)) - np.repeat(batch.starts, batch.lengths)
+        ) / limit
+        episode = np.repeat(np.arange(len(batch.lengths)) % episodes, batch.lengths)
+        lengths = batch.lengths.reshape(-1, episodes).sum(axis=1)
+        return cls(
+            inputs=spaces.network_input(batch.env_spec.observation_space, batch.observations),
+            is_step=np.ones(len(batch.rewards), bool),
+            clock=np.stack([(episode + in_episode) / episodes, in_episode], 1).astype(np.float32),
+            actions=batch.actions,
+            rewards=batch.rewards,
+            lengths=lengths,
+            bootstraps=np.zeros(len(lengths), bool),
+            initial_states=_states(batch, batch.starts[::episodes], state_size),
+            max_length=limit * episodes,
+        )
+
+
+def _states(batch: EpisodeBatch, steps: np.ndarray, size: int) -> np.ndarray:
+    # An actor's state is no memory if the body has none: it is a latent, say.
+    recorded = batch.agent_infos.get('state') if size else None
+    return np.zeros((len(steps), size), np.float32) if recorded is None else recorded[steps]
+
+
+class Layout:
+    """Arranges positions into the padded rows that a compiled update takes.
+
+    With memory a row is a sequence, and arrays are [rows, T, ...]. Without, a row is one position.
+
+    Attributes:
+        states: [rows, H], the state before each row.
+        trained: The indices of the rows that hold steps.
+        owners: The sequence of each of those.
+        most_trained: How many of those there could be.
+    """
+
+    def __init__(self, sequences: Sequences, capacities: Capacities) -> None:
+        lengths, longest = sequences.lengths, sequences.max_length
+        spans, n = lengths + sequences.bootstraps, len(lengths)
+        owners, positions = np.repeat(np.arange(n), spans), np.arange(spans.sum())
+        is_trial = sequences.clock is not None
+        max_span = longest if is_trial else longest + 1
+        state_size = sequences.initial_states.shape[1]
+        self._index: tuple[np.ndarray, ...]
+        fixed_count = is_trial or (lengths == longest).all()
+        if state_size:
+            rows = capacities.fit('rows', n, n if fixed_count else np.inf)
+            # The longest sequence varies a lot, so the time limit is used unless it is far off.
+            span = max_span if 4 * spans.max() >= max_span else spans.max()
+            self._shape: tuple[int, ...] = (rows, capacities.fit('time', span, max_span))
+            self._index = (owners, positions - (np.cumsum(spans) - spans)[owners])
+            self.trained = self.owners = np.arange(n)
+            self.most_trained = rows
+        else:
+            rows = capacities.fit('rows', len(positions), n * max_span if fixed_count else np.inf)
+            self._shape, self._index = (rows,), (positions,)
+            self.trained, self.owners = positions[sequences.is_step], owners[sequences.is_step]
+            self.most_trained = min(rows, n * longest) if fixed_count else rows
+        self._step_index = tuple(axis[sequences.is_step] for axis in self._index)
+        self.states = np.zeros((rows, state_size), np.float32)
+        self.states[:n] = sequences.initial_states
+
+    def place(self, values: np.ndarray) -> np.ndarray:
+        """Return values for each position, or for each step, as rows with zeros elsewhere."""
+        dtype = np.float32 if values.dtype.kind == 'f' else values.dtype
+        rows = np.zeros(self._shape + values.shape[1:], dtype)
+        rows[self._index if len(values) == len(self._index[0]) else self._step_index] = values
+        return rows
+
+    def take(self, rows: Any) -> np.ndarray:
+        """Return rows as values for each position."""
+        return np.asarray(rows)[self._index]

@@ -1,0 +1,133 @@
+"""Processes on a Ray cluster."""
+
+import logging
+import os
+import socket
+import sys
+import urllib.parse
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from metarl_tf.core import extras
+
+CONNECT_SECONDS = 5
+"""How long an address has to accept a connection."""
+
+_users: set['RayEngine'] = set()
+"""The open engines on a connection that one of them made. The last one to close ends it."""
+
+
+class RayEngine:
+    """Implements `Engine` with Ray's actors. A connection that the user made is left open.
+
+    Args:
+        address: As for `ray.init`. By default `RAY_ADDRESS`, or else a cluster is started here.
+        cpus: The cores of each process.
+    """
+
+    def __init__(self, address: str | None, cpus: float) -> None:
+        # Ray reads this as it starts. A library should not report on its users unasked.
+        os.environ.setdefault('RAY_USAGE_STATS_ENABLED', '0')
+        self._ray, self._cpus = extras.require('ray', 'Ray'), cpus
+        if not self._ray.is_initialized():
+            self._connect(address or os.environ.get('RAY_ADDRESS') or 'local')
+            _users.add(self)
+        elif address not in (None, 'auto') and not self._is_connected_to(str(address)):
+            raise ValueError(
+                f'address is {address!r}, but this process is connected to another Ray cluster. '
+                'Leave address out, or call ray.shutdown() first.'
+            )
+        elif _users:
+            _users.add(self)
+        self._actor_class = self._ray.remote(num_cpus=cpus)(_Runner)
+
+    @property
+    def capacity(self) -> int:
+        """How many processes the nodes that are alive have cores for."""
+        cores = [node['Resources'].get('CPU', 0) for node in self._ray.nodes() if node['Alive']]
+        return max(sum(int(count / self._cpus + 1e-9) for count in cores), 1)
+
+    def spawn(self) -> '_RayProcess':
+        """Ask for a process, without waiting for it."""
+        return _RayProcess(self._ray, self._actor_class.remote([*map(os.path.abspath, sys.path)]))
+
+    def broadcast(self, data: bytes) -> Any:
+        """Put the data in Ray's store, from which each node fetches it once."""
+        return self._ray.put(data)
+
+    def why_late(self) -> str:
+        """Return why a process might not have started."""
+        total, free = self._ray.cluster_resources(), self._ray.available_resources()
+        return (
+            f'Each needs {self._cpus:g} CPUs, and the Ray cluster has {total.get("CPU", 0):g}, of '
+            f'which {free.get("CPU", 0):g} are free. Lower n_workers, add nodes, or raise '
+            'start_timeout if the cluster grows by itself.'
+        )
+
+    def close(self) -> None:
+        """Leave the cluster, and stop it if it was started here."""
+        if self in _users:
+            _users.remove(self)
+            if not _users:
+                self._ray.shutdown()
+
+    def _connect(self, address: str) -> None:
+        # Ray itself tries a silent address for minutes.
+        if address not in ('auto', 'local'):
+            try:
+                socket.create_connection(endpoint(address), CONNECT_SECONDS).close()
+            except OSError as error:
+                raise ConnectionError(
+                    f'Nothing answers at {address} ({error}). Start a cluster there with `ray '
+                    'start --head`, or leave address out to start one on this machine.'
+                ) from None
+        # Looking for TPUs would ask the clouds' metadata address.
+        own = {'include_dashboard': False, 'resources': {'TPU': 0}} if address == 'local' else {}
+        self._ray.init(address, logging_level=logging.WARNING, **own)
+
+    def _is_connected_to(self, address: str) -> bool:
+        # A head has several names, so only ports can be compared, and a client's is its own.
+        if '://' in address or address == 'local':
+            return True
+        return endpoint(address)[1] == endpoint(self._ray.get_runtime_context().gcs_address)[1]
+
+
+def endpoint(address: str) -> tuple[str, int]:
+    """Return the host and the port of 'host:port' or 'ray://host:port'."""
+    try:
+        parts = urllib.parse.urlsplit(address if '://' in address else f'//{address}')
+        if parts.hostname and parts.port:
+            return parts.hostname, parts.port
+    except ValueError:
+        pass
+    raise ValueError(
+        f"address must be 'host:port', 'ray://host:port', 'auto' or 'local', but got {address!r}."
+    )
+
+
+def check_address(address: Any) -> str | None:
+    """Return `address` if it has a form that `ray.init` takes."""
+    if address not in (None, 'auto', 'local'):
+        endpoint(str(address))
+    return address
+
+
+class _Runner:
+    def __init__(self, paths: list[str]) -> None:
+        sys.path += [path for path in paths if path not in sys.path]
+
+    def call(self, function: Callable[..., Any], *args: Any) -> Any:
+        return function(*args)
+
+
+class _RayProcess:
+    def __init__(self, ray: Any, actor: Any) -> None:
+        self._ray, self._actor = ray, actor
+
+    def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+        return self._actor.call.remote(function, *args).future()
+
+    def kill(self) -> None:
+        if self._ray.is_initialized():
+            self._ray.kill(self._actor)

@@ -1,0 +1,33 @@
+"""Putting off the imports that take seconds."""
+
+import contextlib
+import importlib
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+
+@contextlib.contextmanager
+def deferred(name: str) -> Iterator[None]:
+    """Give code that imports a module here a stand-in, which imports it at its first use."""
+    if name in sys.modules:
+        yield
+        return
+    stand_in = sys.modules[name] = ModuleType(name)
+    try:
+        yield
+    finally:
+        del sys.modules[name]
+        vars(stand_in)['__getattr__'] = lambda key: getattr(importlib.import_module(name), key)
+
+
+def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
+    """Return a package's `__getattr__`, which loads each name from a module of the library."""
+
+    def load(name: str) -> Any:
+        if name not in homes:
+            raise AttributeError(f'module {package!r} has no attribute {name!r}')
+        return getattr(__import__(f'metarl_tf.{homes[name]}', fromlist=[name]), name)
+
+    return load

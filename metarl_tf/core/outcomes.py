@@ -1,0 +1,72 @@
+"""How well a batch of episodes went."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from metarl_tf.core.batches import EpisodeBatch
+
+SUCCESS_KEYS = ('success', 'is_success')
+
+
+@dataclass(frozen=True)
+class Outcomes:
+    """The results of N finished episodes, in raw rewards. Each array is [N].
+
+    Attributes:
+        index: Each episode's place in its batch.
+        returns: The sums of rewards.
+        discounted_returns: The discounted sums.
+        lengths: The numbers of steps.
+        terminated: Whether the env terminated, as opposed to running out of time.
+        successes: Whether any step's info told of success. None if the env never says.
+    """
+
+    index: np.ndarray
+    returns: np.ndarray
+    discounted_returns: np.ndarray
+    lengths: np.ndarray
+    terminated: np.ndarray
+    successes: np.ndarray | None
+
+
+def outcomes(batch: EpisodeBatch, discount: float = 1.0) -> Outcomes:
+    """Return the results of a batch's episodes.
+
+    An episode that was sampled in fragments counts once, whole, in the batch where it ends.
+    """
+    starts, lengths = batch.starts, batch.lengths.copy()
+    rewards = batch.raw_rewards.astype(np.float64)
+    discounts = discount ** (np.arange(len(rewards)) - np.repeat(starts, lengths))
+    returns = np.add.reduceat(rewards, starts)
+    discounted = np.add.reduceat(rewards * discounts, starts)
+    flags = step_successes(batch)
+    successes = None if flags is None else np.logical_or.reduceat(flags, starts)
+
+    fragments = batch.episode_infos
+    for i, earlier in enumerate(fragments.get('earlier_rewards', ())):
+        returns[i] += earlier.sum()
+        discounted[i] *= discount ** len(earlier)
+        discounted[i] += earlier @ discount ** np.arange(len(earlier))
+        lengths[i] += len(earlier)
+    if np.any(fragments.get('earlier_success')):
+        successes = fragments['earlier_success'] | (False if successes is None else successes)
+    index = np.flatnonzero(fragments.get('finished', np.ones(len(lengths))))
+    return Outcomes(
+        index,
+        returns[index],
+        discounted[index],
+        lengths[index],
+        batch.terminals[batch.ends][index],
+        None if successes is None else successes[index],
+    )
+
+
+def step_successes(batch: EpisodeBatch) -> np.ndarray | None:
+    """Return [S]: which steps' infos tell of success. None if none of them has such a key."""
+    for key in SUCCESS_KEYS:
+        if key in batch.env_infos:
+            flags = np.asarray(batch.env_infos[key]).reshape(len(batch.rewards), -1)
+            # A gap is NaN or None, and is no success.
+            return (flags.astype(bool) & (flags == flags)).any(axis=1)
+    return None

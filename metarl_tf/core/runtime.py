@@ -1,0 +1,80 @@
+"""TensorFlow's settings for the whole process, and the compilation of updates."""
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import threadpoolctl
+
+from metarl_tf.core import checks
+
+
+def configure(
+    *, threads: int | None = None, device: str | None = None, eager: bool | None = None
+) -> None:
+    """Choose how this process computes. An argument that is left out stays as it is.
+
+    TensorFlow fixes its threads and devices at first use, so call this before building a model.
+
+    Args:
+        threads: CPU threads for TensorFlow and NumPy. By default, one for each core. A run repeats
+            bit for bit only at the same count.
+        device: 'cpu', 'gpu' or 'gpu:N'. By default, the first GPU if there is one.
+        eager: Run updates uncompiled, so that a debugger can step through them. Very slow.
+    """
+    try:
+        if threads is not None:
+            threads = checks.count('threads', threads, maximum=4096)
+            if threads != settings()['threads']:
+                tf.config.threading.set_intra_op_parallelism_threads(threads)
+                tf.config.threading.set_inter_op_parallelism_threads(threads)
+            threadpoolctl.threadpool_limits(threads)
+        if device is not None:
+            tf.config.set_visible_devices(_gpus_of(device), 'GPU')
+    except RuntimeError as error:
+        raise RuntimeError(
+            'TensorFlow has already started, so its threads and devices are fixed. '
+            'Call configure() before building any model.'
+        ) from error
+    if eager is not None:
+        tf.config.run_functions_eagerly(bool(eager))
+
+
+def settings() -> dict[str, Any]:
+    """Return the threads, device and eager mode in force."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count()
+    gpus = tf.config.get_visible_devices('GPU')
+    return {
+        'threads': tf.config.threading.get_intra_op_parallelism_threads() or cores,
+        'device': f'gpu:{gpus[0].name.rpartition(":")[2]}' if gpus else 'cpu',
+        'eager': tf.config.functions_run_eagerly(),
+    }
+
+
+def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
+    """Return `function` as a `tf.function`. Each new shape of its arguments compiles it again."""
+    # AutoGraph reads the source from disk each time, so editing a file would change a live run.
+    compiled = tf.function(function, jit_compile=xla, autograph=False)
+    # TensorFlow counts traces by the source, so it takes several algorithms for one that retraces.
+    compiled._omit_frequent_tracing_warning = True
+    return compiled
+
+
+def read(variable: Any) -> np.ndarray:
+    """Return a copy of a Keras variable's value, several times as fast as its `numpy` does."""
+    value = variable.value
+    return tf.raw_ops.ReadVariableOp(resource=value.handle, dtype=value.dtype).numpy()
+
+
+def _gpus_of(device: str) -> list[Any]:
+    kind, _, index = str(device).lower().partition(':')
+    if device == 'cpu':
+        return []
+    if kind != 'gpu' or not (index or '0').isdigit():
+        raise ValueError(f"device must be 'cpu', 'gpu' or 'gpu:N', but got {device!r}.")
+    gpus = tf.config.list_physical_devices('GPU')
+    if int(index or 0) >= len(gpus):
+        raise ValueError(f"device is {device!r}, but TensorFlow sees {len(gpus)} GPUs. Use 'cpu'.")
+    return [gpus[int(index or 0)]]

@@ -1,0 +1,93 @@
+"""Descriptions of what goes into and comes out of an env or a network."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.core import checks
+from metarl_tf.core.spaces import Space, to_akro
+
+
+@dataclass(frozen=True)
+class InOutSpec:
+    """The input and output spaces of a network."""
+
+    input_space: Space
+    output_space: Space
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, 'input_space', to_akro(self.input_space))
+        object.__setattr__(self, 'output_space', to_akro(self.output_space))
+
+
+@dataclass(frozen=True)
+class EnvSpec:
+    """An env's spaces, as akro's, and its time limit."""
+
+    observation_space: Space
+    action_space: Space
+    max_episode_length: int | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, 'observation_space', to_akro(self.observation_space))
+        object.__setattr__(self, 'action_space', to_akro(self.action_space))
+        object.__setattr__(self, 'max_episode_length', smallest_limit(self.max_episode_length))
+
+
+def as_env_spec(env_spec: Any) -> EnvSpec:
+    """Return the `EnvSpec` meant by an `env_spec=` argument, which may also be an env."""
+    if isinstance(env_spec, EnvSpec):
+        return env_spec
+    if not (hasattr(env_spec, 'observation_space') and hasattr(env_spec, 'action_space')):
+        kind = (
+            'None' if env_spec is None else f'{type(env_spec).__module__}.{type(env_spec).__name__}'
+        )
+        raise TypeError(
+            f"env_spec must be an EnvSpec or an env, but got {kind}. A bare Gymnasium env's .spec "
+            "is Gymnasium's own or None: pass the env itself, or GymEnv(env).spec."
+        )
+    limits = []
+    for layer in layers(env_spec):
+        limits.append(_own_limit(layer))
+        if isinstance(layer, gymnasium.Wrapper) and 'env_spec' in vars(layer):
+            break  # One of our wrappers speaks for all that is beneath it.
+    return EnvSpec(env_spec.observation_space, env_spec.action_space, smallest_limit(*limits))
+
+
+def check_same_spaces(name: str, spec: EnvSpec, other_name: str, other: EnvSpec) -> None:
+    """Refuse two specs unless a network built for one can act in the other."""
+    for kind in ('observation_space', 'action_space'):
+        ours, theirs = getattr(spec, kind), getattr(other, kind)
+        same = ours == theirs if kind == 'action_space' else ours.flat_dim == theirs.flat_dim
+        if not same:
+            raise ValueError(
+                f'The {kind} of {name} is {ours}, but that of {other_name} is {theirs}. Take '
+                'env_spec from the env with all of its wrappers on, RL2Env and normalize included.'
+            )
+
+
+def smallest_limit(*limits: Any) -> int | None:
+    """Return the smallest of some time limits. None and infinity mean no limit."""
+    given = [limit for limit in limits if limit is not None and limit != float('inf')]
+    return min((checks.count('max_episode_length', limit) for limit in given), default=None)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """Yield an env's wrappers from the outside in, and then the env itself."""
+    yield env
+    while isinstance(env, gymnasium.Wrapper):
+        env = env.env
+        yield env
+
+
+def _own_limit(layer: Any) -> int | None:
+    if isinstance(layer, gymnasium.wrappers.TimeLimit):
+        return layer._max_episode_steps
+    # A Gymnasium wrapper's `spec` copies that of the env beneath it, and warns if it is ours.
+    inherits_spec = getattr(type(layer), 'spec', None) is gymnasium.Wrapper.spec
+    spec = None if inherits_spec else getattr(layer, 'spec', None)
+    if isinstance(spec, EnvSpec):
+        return spec.max_episode_length
+    return getattr(layer, 'max_episode_length', None)

@@ -1,0 +1,95 @@
+"""Measuring a policy with no noise, on envs that training does not use."""
+
+import functools
+import math
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.envs.transform import check_same_transforms
+from metarl_tf.sampler.env_pool import copy_env
+from metarl_tf.sampler.sampler import LocalSampler, Sampler
+from metarl_tf.saving import get_state, set_state
+from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
+
+
+class CopyError(ValueError):
+    """The training env cannot be copied."""
+
+
+class Evaluator:
+    """Runs the same episodes each time, so that its figures differ only by the policy.
+
+    Args:
+        policy: The policy.
+        training: The sampler that trains it, whose episodes in flight must be left alone.
+        envs: What a sampler takes. By default, envs like those of `training`.
+        n_episodes: Rounded up so that each env of a list, and each of its tasks, has as many.
+        max_episode_length: A time limit.
+        seed: Seeds the episodes.
+    """
+
+    def __init__(
+        self,
+        policy: Any,
+        training: Sampler,
+        envs: Any,
+        *,
+        n_episodes: int,
+        max_episode_length: int | None,
+        seed: int,
+    ) -> None:
+        updates = training.updates if envs is None else as_updates(envs)
+        in_use = {id(training.probe().env.unwrapped), *(_core(u.source) for u in training.updates)}
+        sources = {}
+        for source in {update.source for update in updates}:
+            own = envs is not None and source.shared and _core(source) not in in_use
+            sources[source] = (
+                source if own else EnvSource(functools.partial(_another, source, in_use))
+            )
+        # An env of the user's own, which may record or show what it does, stays in this process.
+        stays = any(source is kept for source, kept in sources.items())
+        self._sampler = (LocalSampler if stays else training.sibling)(
+            policy,
+            [EnvUpdate(sources[u.source], u.task, u.wrapper) for u in updates],
+            max_episode_length=max_episode_length,
+            seed=seed,
+            worker_args={'deterministic': True, 'tasks_in_turn': True},
+        )
+        try:
+            live = self._sampler.probe()
+            self._sampler.worker.admit(live)
+        finally:
+            self.close()
+        n_tasks = math.lcm(len(updates), len(live.stacks))
+        self._sampler.n_envs = -(-n_episodes // n_tasks) * n_tasks
+        self._unused = get_state(self._sampler)
+        trained = training.probe().wrappers
+        check_same_transforms('eval_env', live.wrappers, 'the training env', trained)
+
+    def episodes(self, states: np.ndarray | None = None) -> EpisodeBatch:
+        """Run the policy as it is now. `states` is as for `Sampler.obtain_samples`."""
+        set_state(self._sampler, self._unused)
+        return self._sampler.obtain_samples(states=states)
+
+    def close(self) -> None:
+        """Close the envs that it built. It builds them again if it is used again."""
+        self._sampler.shutdown_worker()
+
+
+def _core(source: EnvSource) -> int:
+    """Return the identity of the env beneath a source's wrappers, or else of its constructor."""
+    return id(getattr(source.origin, 'unwrapped', source.origin))
+
+
+def _another(source: EnvSource, in_use: set[int]) -> gymnasium.Env:
+    """Return an env of the source that training does not step."""
+    env = source.build()
+    if not (source.shared or id(env.unwrapped) in in_use):
+        return env
+    try:
+        return copy_env(env)
+    except Exception as error:  # Users' envs fail to copy with errors of any kind.
+        raise CopyError(f'{type(env.unwrapped).__name__} cannot be copied ({error})') from error

@@ -1,0 +1,167 @@
+"""Measuring how a trained agent adapts to tasks."""
+
+import functools
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from dowel import tabular
+
+from metarl_tf.core import checks, seeding
+from metarl_tf.core.metrics import log_multitask_performance, log_performance
+from metarl_tf.core.outcomes import outcomes
+from metarl_tf.core.specs import smallest_limit
+from metarl_tf.envs.transform import check_same_transforms
+from metarl_tf.evaluation.meta_test_result import MetaTestResult
+from metarl_tf.sampler.sampler import LocalSampler, Sampler, check_sampler_cls
+from metarl_tf.sampler.workers import RL2Worker
+from metarl_tf.saving import Saveable
+from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, peek_task
+
+
+class MetaEvaluator(Saveable):
+    """Lets an agent explore each task from a blank state, and then tests it on that task.
+
+    Every evaluation uses the same tasks and seeds, so the figures of different epochs or agents
+    differ only by the agent. Evaluating changes nothing in the policy or in training.
+
+    Args:
+        test_task_sampler: The tasks.
+        n_test_tasks: How many to draw. By default, all of a finite set.
+        n_exploration_eps: Episodes, with the policy's noise, before the test. By default, one
+            fewer than in the algorithm's trials.
+        n_test_episodes: Episodes with no noise, each of which starts from the adapted state.
+        deterministic_exploration: Explore with no noise either.
+        max_episode_length: A time limit. The env's or the algorithm's applies if it is smaller.
+        prefix: What the logged columns start with.
+        seed: By default, the run seed.
+        sampler_cls: Where the episodes run, which changes no result. By default they run where the
+            algorithm samples, in the same processes.
+        sampler_args: More arguments for it.
+        n_workers: Its number of processes.
+    """
+
+    def __init__(
+        self,
+        *,
+        test_task_sampler: Any,
+        n_test_tasks: int | None = None,
+        n_exploration_eps: int | None = None,
+        n_test_episodes: int = 1,
+        deterministic_exploration: bool = False,
+        max_episode_length: int | None = None,
+        prefix: str = 'MetaTest',
+        seed: int | None = None,
+        sampler_cls: type[Sampler] | None = None,
+        sampler_args: Mapping[str, Any] | None = None,
+        n_workers: int | None = None,
+    ) -> None:
+        self.task_sampler = check_task_sampler('test_task_sampler', test_task_sampler)
+        if n_test_tasks is None:
+            n_test_tasks = getattr(test_task_sampler, 'n_tasks', None)
+        if n_test_tasks is None:
+            raise ValueError('Give n_test_tasks, since test_task_sampler has no end of tasks.')
+        self.n_test_tasks = checks.count('n_test_tasks', n_test_tasks, maximum=checks.MAX_TASKS)
+        if n_exploration_eps is not None:
+            checks.count('n_exploration_eps', n_exploration_eps, minimum=0)
+        self.n_exploration_eps = n_exploration_eps
+        self.n_test_episodes = checks.count('n_test_episodes', n_test_episodes)
+        self.deterministic_exploration, self.prefix = deterministic_exploration, prefix
+        self.max_episode_length = smallest_limit(max_episode_length)
+        self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
+        self.record(seed=self.seed)
+        self._test_seed = seeding.derive(self.seed, 'meta-test')
+        self._new_sampler: Any = None
+        if sampler_cls is not None:
+            arguments = checks.keywords(
+                'sampler_args', sampler_args, check_sampler_cls(sampler_cls)
+            )
+            arguments |= {} if n_workers is None else {'n_workers': n_workers}
+            self._new_sampler = functools.partial(sampler_cls, **arguments)
+        elif sampler_args or n_workers is not None:
+            raise ValueError('sampler_args and n_workers have no effect without sampler_cls.')
+
+    def check(self, algo: Any) -> None:
+        """Refuse test tasks that the algorithm's policy cannot be evaluated on."""
+        self._sampler(algo, [peek_task(self.task_sampler)]).shutdown_worker()
+
+    def evaluate(self, algo: Any, itr: int = 0) -> MetaTestResult:
+        """Evaluate an algorithm's policy, and record the means in `dowel.tabular`.
+
+        An agent that was trained with no memory from one episode to the next is given none.
+
+        Args:
+            algo: The algorithm.
+            itr: The value of the `Iteration` column.
+        """
+        sampler = self._sampler(
+            algo, draw_tasks(self.task_sampler, self.n_test_tasks, self._test_seed)
+        )
+        try:
+            episodes = sampler.obtain_samples()
+        finally:
+            sampler.shutdown_worker()
+        found, shape = outcomes(episodes), (self.n_test_tasks, -1)
+        explored, infos = sampler.worker.unit.episodes, episodes.agent_infos
+        first_tests = episodes.starts[episodes.episode_infos['episode'] == explored]
+        result = MetaTestResult(
+            tasks=[update.task for update in sampler.envs],
+            returns=found.returns.reshape(shape),
+            successes=None if found.successes is None else found.successes.reshape(shape),
+            n_exploration_eps=explored,
+            latents=infos['latent' if 'latent' in infos else 'state'][first_tests],
+            episodes=episodes,
+        )
+
+        tests = episodes.select(episodes.episode_infos['episode'] >= result.n_exploration_eps)
+        discount = getattr(algo, 'discount', 1.0)
+        log_performance(itr, tests, discount, self.prefix)
+        log_by_episode(result.returns, result.successes, self.prefix)
+        if 'task_name' in tests.env_infos:
+            with tabular.prefix(f'{self.prefix}/'):
+                log_multitask_performance(itr, tests, discount)
+        return result
+
+    def _sampler(self, algo: Any, tasks: list[EnvUpdate]) -> Sampler:
+        if not hasattr(algo, 'policy'):
+            raise TypeError(f'evaluate takes an algorithm, but got {algo!r}.')
+        trial = getattr(algo, 'episodes_per_trial', 1)
+        training = getattr(algo, 'training_sampler', None)
+        sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
+            algo.policy,
+            tasks,
+            max_episode_length=smallest_limit(
+                self.max_episode_length, getattr(algo, 'max_episode_length', None)
+            ),
+            seed=self._test_seed,
+            worker_class=RL2Worker,
+            worker_args={
+                'n_episodes_per_trial': (
+                    trial - 1 if self.n_exploration_eps is None else self.n_exploration_eps
+                ),
+                'n_test_episodes': self.n_test_episodes,
+                'keep_memory': trial > 1,
+                'deterministic': self.deterministic_exploration,
+            },
+        )
+        live = sampler.probe()
+        sampler.worker.admit(live)
+        if (trained := getattr(algo, 'wrappers', None)) is not None:
+            check_same_transforms('A test task', live.wrappers, 'the training env', trained)
+        return sampler
+
+
+def check_meta_evaluator(evaluator: Any) -> MetaEvaluator | None:
+    """Return `evaluator` if it is None or a `MetaEvaluator`."""
+    if not isinstance(evaluator, MetaEvaluator | None):
+        raise TypeError(f'meta_evaluator must be a MetaEvaluator, but got {evaluator!r}.')
+    return evaluator
+
+
+def log_by_episode(returns: np.ndarray, successes: np.ndarray | None, prefix: str) -> None:
+    """Record the means of [trials, episodes] results, for each place in the trial from 1."""
+    for i, mean in enumerate(returns.mean(axis=0).tolist()):
+        tabular.record(f'{prefix}/Episode{i + 1}/AverageReturn', mean)
+        if successes is not None:
+            tabular.record(f'{prefix}/Episode{i + 1}/SuccessRate', float(successes[:, i].mean()))
