@@ -1,5 +1,6 @@
 """What the trainer expects of an algorithm."""
 
+import warnings
 from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
@@ -57,6 +58,14 @@ class Algorithm(Saveable):
         self.training_sampler = sampler
         self.max_episode_length = sampler.env_spec.max_episode_length
         self.wrappers = sampler.probe().wrappers
+        if (before := getattr(self.policy, 'trained_under', None)) not in (None, self.wrappers):
+            warnings.warn(
+                f'The policy was trained under [{before}], but this env is wrapped in '
+                f'[{self.wrappers}], so its inputs and actions mean something else. Wrap the env '
+                'as before, or set policy.trained_under = None to accept that.',
+                stacklevel=4,
+            )
+        self.policy.trained_under = self.wrappers
         if self.meta_evaluator is not None:
             self.meta_evaluator.check(self)
 

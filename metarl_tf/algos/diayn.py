@@ -25,7 +25,6 @@ from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_latent_dim
-from metarl_tf.saving import trainable_variables
 
 _PAPERS_ALPHA = 0.1
 
@@ -85,10 +84,7 @@ class DIAYN(SAC):
         self.record(inner_policy=inner_policy, observation_indices=indices)
         self.forget('policy')
         self.discriminator_descent = Descent(
-            'discriminator',
-            trainable_variables(policy.discriminator),
-            'adam',
-            discriminator_lr,
+            'discriminator', [policy.discriminator], 'adam', discriminator_lr
         )
 
     @staticmethod

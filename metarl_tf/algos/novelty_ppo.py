@@ -22,7 +22,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.ops.losses import masked_mean
+from metarl_tf.ops.losses import masked_mean, weight_penalty
 from metarl_tf.optimizers.first_order import Plan
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import FragmentWorker, Sampler
@@ -134,7 +134,8 @@ class NoveltyPPO(PPO):
     def _direction(self, rows: Rows) -> tuple[tuple[tf.Tensor, Scalars], list[tf.Tensor]]:
         """Return the task's loss and metrics, and the combination of the two gradients."""
         with tf.GradientTape(persistent=True) as tape:
-            loss, metrics = self.loss(rows)
+            loss, metrics = self._objective(rows)
+            loss += weight_penalty(self.variables)
             # The compiler merges this pass through the policy with that of `loss`.
             ratio = self._ratio(rows, self._features(rows))[0]
             gain = masked_mean(self.surrogate(ratio, rows['novelty_advantages']), rows['mask'])

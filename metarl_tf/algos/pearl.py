@@ -14,22 +14,24 @@ from metarl_tf.actors.belief import ContextLayout
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.pearl_learner import Learner, value_spec
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
+from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices, Transitions
 from metarl_tf.core.metrics import log_episodes, log_performance
+from metarl_tf.core.room import check_room
 from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
+from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.ops.beliefs import encoding_size
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_fits, check_inner
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.replay_buffer.memory import check_room
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
 from metarl_tf.replay_buffer.task_buffers import sample_by_task
 from metarl_tf.sampler import PEARLWorker, Sampler
@@ -171,7 +173,7 @@ class PEARL(Algorithm):
         encoder = encoder_class(
             ContextLayout(live.spec, *flags).width,
             encoding_size(latent_dim, use_information_bottleneck),
-            encoder_hidden_sizes,
+            layer_sizes('encoder_hidden_sizes', encoder_hidden_sizes),
         )
         self.policy = policy_class(
             latent_dim,
@@ -206,8 +208,14 @@ class PEARL(Algorithm):
         self.record(qf=learner.qf, qf2=learner.qf2, vf=learner.vf, kl_lambda=learner.kl_lambda)
         self.record(meta_evaluator=self.meta_evaluator, test_env_sampler=None, num_test_tasks=None)
 
+        self.num_tasks_sample = side_by_side = checks.count(
+            'num_tasks_sample', num_tasks_sample, 1, checks.MAX_TASKS
+        )
+
         def steps(name: str, value: int, minimum: int = 0) -> int:
-            return checks.count(name, value, minimum, checks.MAX_BATCH_STEPS)
+            total = checks.count(name, value, minimum) * side_by_side
+            checks.count(f'{name} x num_tasks_sample', total, 0, checks.MAX_BATCH_STEPS)
+            return value
 
         self.num_initial_steps = steps('num_initial_steps', num_initial_steps, 1)
         self.num_steps_prior = steps('num_steps_prior', num_steps_prior)
@@ -215,9 +223,6 @@ class PEARL(Algorithm):
         self.num_extra_steps = steps('num_extra_rl_steps_posterior', num_extra_rl_steps_posterior)
         if not num_steps_prior + num_steps_posterior:
             raise ValueError('The context needs num_steps_prior or num_steps_posterior above 0.')
-        self.num_tasks_sample = checks.count(
-            'num_tasks_sample', num_tasks_sample, 1, checks.MAX_TASKS
-        )
         self.update_post_train = checks.count('update_post_train', update_post_train)
         capacity = checks.count('replay_buffer_size', replay_buffer_size)
         self.replay_buffers = [PathBuffer(capacity) for _ in self.task_sampler.updates]
@@ -259,6 +264,7 @@ class PEARL(Algorithm):
             )
         given = sampler.probe().wrappers
         check_same_transforms("setup's env", given, 'the tasks', self._task_wrappers)
+        check_layers(self)
         super().setup(sampler)
         self._feed = Feed(sampler)
 
@@ -387,4 +393,5 @@ def _meta_evaluator(given: Any, tasks: Any, n_tasks: int | None) -> MetaEvaluato
         and getattr(check_task_sampler('test_env_sampler', tasks), 'n_tasks', None) is None
     ):
         raise ValueError('Give num_test_tasks, since test_env_sampler has no end of tasks.')
+    checks.optional_count('num_test_tasks', n_tasks, checks.MAX_TASKS)
     return MetaEvaluator(test_task_sampler=tasks, n_test_tasks=n_tasks)

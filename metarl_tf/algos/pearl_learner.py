@@ -13,16 +13,15 @@ from metarl_tf.algos.shared.off_policy import twin_critics
 from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.specs import EnvSpec, as_env_spec
+from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.beliefs import kl_from_prior
-from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import td_targets
-from metarl_tf.optimizers.descent import Descent
+from metarl_tf.optimizers.descent import Descent, penalized_gradients
 from metarl_tf.policies import ContextConditionedPolicy
 from metarl_tf.policies.conditioned import check_fits, check_latent_dim
 from metarl_tf.q_functions import ContinuousMLPQFunction
-from metarl_tf.saving import trainable_variables
 
 
 class Learner:
@@ -57,7 +56,7 @@ class Learner:
         self.target_vf = Target(self.vf)
 
         def descent(name: str, *models: Any) -> Descent:
-            return Descent(name, trainable_variables(*models), optimizer_class, rates[name])
+            return Descent(name, models, optimizer_class, rates[name], argument='optimizer_class')
 
         self.policy_descent = descent('policy', policy.inner)
         self.qf_descent = descent('qf', self.qf, self.qf2)
@@ -77,23 +76,23 @@ class Learner:
                 `rewards`, `next_observations`, `terminals` and `noise`, each [M B, ...].
         """
         critics, encoder = self.qf_descent, self.context_descent
-        (_, latents, scalars), gradients = value_and_gradients(
+        (_, latents, scalars), gradients = penalized_gradients(
             lambda: self.critic_loss(rows), critics.variables + encoder.variables
         )
         critics.apply(gradients[: len(critics.variables)])
         encoder.apply(gradients[len(critics.variables) :])
 
         # From here on the latents are constants, so the encoder learns from nothing else.
-        (_, soft_values, actor), gradients = value_and_gradients(
+        (_, soft_values, actor), gradients = penalized_gradients(
             lambda: self.policy_loss(rows, latents), self.policy_descent.variables
         )
         self.policy_descent.apply(gradients)
-        value = self.vf_descent.minimize(
-            lambda: (
-                tf.reduce_mean((self.vf(rows['observations'], latents) - soft_values) ** 2),
-                {},
-            )
-        )
+
+        def value_loss() -> tuple[tf.Tensor, Scalars]:
+            error = tf.reduce_mean((self.vf(rows['observations'], latents) - soft_values) ** 2)
+            return error + activity_penalty(self.vf.trunk, rows['observations']), {}
+
+        value = self.vf_descent.minimize(value_loss)
         self.target_vf.follow(self.tau)
         return scalars | named('Policy', actor) | named('ValueFunction', value)
 
@@ -119,6 +118,7 @@ class Learner:
         }
         scalars = named('QFunction', {'Loss': error, 'AverageQ': tf.reduce_mean(values)})
         loss = error + self.kl_lambda * tf.reduce_sum(divergences)
+        loss += sum(activity_penalty(qf.trunk, inputs) for qf in (self.qf, self.qf2))
         return loss, tf.stop_gradient(latents), scalars | named('Encoder', belief)
 
     def policy_loss(self, rows: Rows, latents: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Scalars]:
@@ -133,7 +133,7 @@ class Learner:
             tf.reduce_mean(parameters['log_std'] ** 2),
             tf.reduce_mean(tf.reduce_sum(head.gaussian.sample(parameters, rows['noise']) ** 2, -1)),
         )
-        loss = -tf.reduce_mean(values)
+        loss = activity_penalty(self.policy.inner.body.trunk, inputs) - tf.reduce_mean(values)
         loss += sum(weight * x for weight, x in zip(self.regularizers, penalties, strict=True))
         return loss, tf.stop_gradient(values), {'Loss': loss, 'Entropy': -tf.reduce_mean(log_probs)}
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 from metarl_tf.algos.shared.mirror import MirrorSymmetry
 from metarl_tf.algos.shared.policy_gradient import PolicyGradient, check_optimizer
-from metarl_tf.algos.shared.sequences import Layout
+from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.baselines import Baseline
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
@@ -63,7 +63,7 @@ class PPO(PolicyGradient):
                 'minibatch_steps would cut up the sequences that a policy with memory learns from. '
                 'Use batch_size, which counts whole episodes or trials, or n_minibatches.'
             )
-        self.optimizer.build(self.variables)
+        self.optimizer.build(lambda: self.variables)  # A subclass has yet to add its layers.
         self.record(optimizer_args=self.optimizer.arguments)
         if not isinstance(mirror, MirrorSymmetry | None):
             raise TypeError(f'mirror must be a MirrorSymmetry, but got {mirror!r}.')
@@ -102,9 +102,9 @@ class PPO(PolicyGradient):
         sides = raw, self.mirror.mirror_observations(raw)
         return dict(zip(_SIDES, map(self._renormalizer.normalize, sides), strict=True))
 
-    def _plan(self, layout: Layout) -> Plan:
+    def _plan(self, padded: PaddedRows) -> Plan:
         rng = seeding.generator(self.seed, 'minibatches', self.optimizer.updates)
-        return self.optimizer.plan(layout.trained, layout.owners, rng, layout.most_trained)
+        return self.optimizer.plan(padded.trained, padded.owners, rng, padded.most_trained)
 
     def _update(self, rows: Rows, plan: Plan) -> Scalars:
-        return self.optimizer.minimize(self.loss, rows, plan)
+        return self.optimizer.minimize(self._objective, rows, plan)

@@ -57,7 +57,8 @@ class _RL2(PolicyGradient):
             )
         self.n_envs = self.meta_batch_size = trials
         self.worker_args = {'n_episodes_per_trial': self.episodes_per_trial}
-        checks.count('The steps of a batch', self._batch_steps(), maximum=checks.MAX_BATCH_STEPS)
+        product = 'meta_batch_size x episodes_per_trial x max_episode_length'
+        checks.count(product, self._batch_steps(), maximum=checks.MAX_BATCH_STEPS)
 
     def setup(self, sampler: Sampler) -> None:
         """Refuse tasks that lack RL2's inputs."""

@@ -13,6 +13,7 @@ import tensorflow as tf
 from metarl_tf.algos.shared.off_policy import OffPolicy, check_policy
 from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import checks
+from metarl_tf.networks.body import activity_penalty
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.policies import Policy, TanhGaussianMLPPolicy
@@ -64,7 +65,7 @@ class SAC(OffPolicy):
             high=size * math.log(2),  # That of the uniform distribution.
         )
         start = checks.number('initial_log_entropy', initial_log_entropy, -80, 80)
-        self.log_alpha = keras.Variable(start, dtype='float32', name='log_alpha')
+        self.log_alpha = keras.Variable(start, trainable=fixed_alpha is None, name='log_alpha')
         self.fixed_alpha, self.alpha_descent = fixed_alpha, None
         if fixed_alpha is None:
             rate = self.policy_descent.learning_rate
@@ -82,7 +83,8 @@ class SAC(OffPolicy):
         values, entropy = self._soft_values(
             (self.qf, self.qf2), rows['observations'], rows['noise']
         )
-        return -tf.reduce_mean(values), {'Entropy': entropy, 'Alpha': self.alpha}
+        penalty = activity_penalty(self._network().body.trunk, rows['observations'])
+        return penalty - tf.reduce_mean(values), {'Entropy': entropy, 'Alpha': self.alpha}
 
     def _soft_values(
         self, critics: Any, observations: tf.Tensor, noise: tf.Tensor

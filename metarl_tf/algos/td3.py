@@ -14,6 +14,7 @@ from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.exploration_policies import AddGaussianNoise
+from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.loops import Rows, Scalars, only_if
 from metarl_tf.policies import ContinuousMLPPolicy
@@ -86,7 +87,8 @@ class TD3(OffPolicy):
         bounded = tf.clip_by_value(actions, *self._bounds)
         # Only an actor with no tanh can pass a bound, where the critic has no gradient to give.
         excess = tf.reduce_sum(((actions - bounded) / self._scale) ** 2, -1)
-        return tf.reduce_mean(excess - self.qf(rows['observations'], bounded)), {}
+        loss = tf.reduce_mean(excess - self.qf(rows['observations'], bounded))
+        return loss + activity_penalty(self.policy.body.trunk, rows['observations']), {}
 
     def _explorer(self) -> AddGaussianNoise:
         return self.exploration_policy

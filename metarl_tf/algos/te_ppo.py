@@ -18,7 +18,7 @@ from dowel import tabular
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared.policy_gradient import check_optimizer
-from metarl_tf.algos.shared.sequences import Layout, Sequences
+from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
@@ -35,7 +35,6 @@ from metarl_tf.optimizers.first_order import Plan, read_metrics
 from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
 from metarl_tf.policies.conditioned import check_latent_dim
 from metarl_tf.sampler import Sampler, TaskEmbeddingWorker
-from metarl_tf.saving import trainable_variables
 
 _DEFAULT_WINDOW = 6
 _INFERENCE_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
@@ -108,9 +107,10 @@ class TEPPO(PPO):
             inference = GaussianMLPEmbedding(spec, std_share_network=True, init_std=1.0)
         self.inference, self.window = inference, _window_of(inference, policy)
         optimizer_class = check_optimizer(self, inference_optimizer, FirstOrderOptimizer)
+        checks.keywords('inference_optimizer_args', inference_optimizer_args, optimizer_class)
         settings = optimizer_class.settings(inference_optimizer_args, _INFERENCE_DEFAULTS)
         self.inference_optimizer = optimizer_class(**settings)
-        self.inference_optimizer.build(trainable_variables(inference))
+        self.inference_optimizer.build([inference])
         self.record(
             inference=inference, inference_optimizer_args=self.inference_optimizer.arguments
         )
@@ -157,9 +157,8 @@ class TEPPO(PPO):
     def _body(self, policy: Any) -> Body:
         return policy.inner.body
 
-    def _features(self, rows: Rows) -> tf.Tensor:
-        inputs = tf.concat([rows['observations'], self._latents(rows)[0]], -1)
-        return self.body(inputs, rows['states'])[0]
+    def _inputs(self, rows: Rows) -> tf.Tensor:
+        return tf.concat([rows['observations'], self._latents(rows)[0]], -1)
 
     def _latents(self, rows: Rows) -> tuple[tf.Tensor, Parameters]:
         """Draw each row's latent again with its own noise, so that the encoder gets a gradient."""
@@ -189,23 +188,23 @@ class TEPPO(PPO):
             sequences, extras=extras, step_extras={'windows': windows.reshape(len(inputs), -1)}
         )
 
-    def _prepare(self, sequences: Sequences, layout: Layout) -> tuple[Rows, dict[str, float]]:
+    def _prepare(self, sequences: Sequences, padded: PaddedRows) -> tuple[Rows, dict[str, float]]:
         """Charge each step for its cross-entropy, train the inference network, and go on as PPO."""
         seen = {
-            'windows': layout.place(sequences.step_extras['windows']),
-            'latents': layout.place(sequences.extras['latents']),
-            'mask': layout.place(sequences.is_step.astype(np.float32)),
+            'windows': padded.place(sequences.step_extras['windows']),
+            'latents': padded.place(sequences.extras['latents']),
+            'mask': padded.place(sequences.is_step.astype(np.float32)),
         }
         optimizer = self.inference_optimizer
         rng = seeding.generator(self.seed, 'inference', optimizer.updates)
-        plan = optimizer.plan(layout.trained, layout.owners, rng, layout.most_trained)
+        plan = optimizer.plan(padded.trained, padded.owners, rng, padded.most_trained)
         inferred, penalties, learned = self.compiled_inference(seen, plan)
         learned = {f'Inference/{k}': v for k, v in read_metrics(learned, 'inference').items()}
 
-        rewards = sequences.rewards - layout.take(penalties)[sequences.is_step]
+        rewards = sequences.rewards - padded.take(penalties)[sequences.is_step]
         rest = {name: x for name, x in sequences.step_extras.items() if name != 'windows'}
         charged = dataclasses.replace(sequences, rewards=rewards, step_extras=rest)
-        rows, metrics = super()._prepare(charged, layout)
+        rows, metrics = super()._prepare(charged, padded)
         return rows | {'inferred': inferred}, metrics | learned
 
     def _infer_and_learn(self, rows: Rows, plan: Plan) -> tuple[Parameters, tf.Tensor, Scalars]:

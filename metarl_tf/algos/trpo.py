@@ -9,6 +9,7 @@ from metarl_tf.algos.shared.policy_gradient import PolicyGradient, check_optimiz
 from metarl_tf.baselines import Baseline
 from metarl_tf.core import checks
 from metarl_tf.ops.loops import Rows, Scalars
+from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.optimizers import ConjugateGradientOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
 from metarl_tf.policies import Policy
@@ -46,8 +47,8 @@ class TRPO(PolicyGradient):
 
     def _update(self, rows: Rows, plan: None) -> Scalars:
         def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
-            loss, metrics = self.loss(rows)
-            return loss, metrics['KL']
+            loss, metrics = self._objective(rows)
+            return loss + weight_penalty(self.variables), metrics['KL']
 
         head, old = self.policy.head, rows['old_parameters']
 

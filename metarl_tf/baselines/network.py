@@ -17,7 +17,6 @@ from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities, pad_to
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan, read_metrics
-from metarl_tf.saving import trainable_variables
 
 _OPTIMIZER_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 16}
 
@@ -120,7 +119,7 @@ class _NetworkBaseline(Baseline):
 
     def _build(self, input_size: int) -> None:
         self.model = ValueModel(input_size, self._sizes, **self._layer_args)
-        self.optimizer.build(trainable_variables(self.model))
+        self.optimizer.build([self.model])
 
     def _minimize(self, rows: Rows, plan: Plan) -> Scalars:
         return self.optimizer.minimize(lambda x: (self.model.error(x['inputs'], x), {}), rows, plan)
@@ -165,7 +164,9 @@ class ContinuousMLPBaseline(_NetworkBaseline):
             layer_normalization=layer_normalization,
         )
         self.record(optimizer_args=self.optimizer.arguments)
-        self.inputs = ('tasks',) if checks.count('num_tasks', num_tasks, 0) else ()
+        self.inputs = (
+            ('tasks',) if checks.count('num_tasks', num_tasks, 0, checks.MAX_TASKS) else ()
+        )
         self._build(self.env_spec.observation_space.flat_dim + num_tasks)
 
     def _inputs(self, path: Path) -> np.ndarray:

@@ -38,6 +38,7 @@ MOVED = {
     'networks.memory': 'memories.recurrent',
     'outcomes': 'core.outcomes',
     'protocols': 'core.contracts',
+    'replay_buffer.memory': 'core.room',
     'runtime': 'core.runtime',
     'sampler.env_update': 'tasks.env_update',
     'sampler.evaluator': 'evaluation.evaluator',

@@ -1,7 +1,8 @@
 """TensorFlow's settings for the whole process, and the compilation of updates."""
 
+import contextlib
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,16 @@ import threadpoolctl
 
 from metarl_tf.core import checks
 
+# A GPU's TF32 products keep ten bits, which loses finite differences and a ratio of exactly 1.
+tf.config.experimental.enable_tensor_float_32_execution(False)
+
 
 def configure(
-    *, threads: int | None = None, device: str | None = None, eager: bool | None = None
+    *,
+    threads: int | None = None,
+    device: str | None = None,
+    eager: bool | None = None,
+    tf32: bool | None = None,
 ) -> None:
     """Choose how this process computes. An argument that is left out stays as it is.
 
@@ -23,6 +31,7 @@ def configure(
             bit for bit only at the same count.
         device: 'cpu', 'gpu' or 'gpu:N'. By default, the first GPU if there is one.
         eager: Run updates uncompiled, so that a debugger can step through them. Very slow.
+        tf32: Let a GPU round the inputs of products to ten bits, for speed. Off by default.
     """
     try:
         if threads is not None:
@@ -40,16 +49,19 @@ def configure(
         ) from error
     if eager is not None:
         tf.config.run_functions_eagerly(bool(eager))
+    if tf32 is not None:
+        tf.config.experimental.enable_tensor_float_32_execution(bool(tf32))
 
 
 def settings() -> dict[str, Any]:
-    """Return the threads, device and eager mode in force."""
+    """Return the threads, device, eager mode and precision in force."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, 'sched_getaffinity') else os.cpu_count()
     gpus = tf.config.get_visible_devices('GPU')
     return {
         'threads': tf.config.threading.get_intra_op_parallelism_threads() or cores,
         'device': f'gpu:{gpus[0].name.rpartition(":")[2]}' if gpus else 'cpu',
         'eager': tf.config.functions_run_eagerly(),
+        'tf32': tf.config.experimental.tensor_float_32_execution_enabled(),
     }
 
 
@@ -60,6 +72,17 @@ def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     # TensorFlow counts traces by the source, so it takes several algorithms for one that retraces.
     compiled._omit_frequent_tracing_warning = True
     return compiled
+
+
+@contextlib.contextmanager
+def explain_exhaustion(sizes: str) -> Iterator[None]:
+    """Turn TensorFlow's failure to allocate into an error that names the sizes to lower."""
+    try:
+        yield
+    except tf.errors.ResourceExhaustedError as error:
+        raise MemoryError(
+            f'An update does not fit in memory. Use narrower layers, or lower {sizes}.'
+        ) from error
 
 
 def read(variable: Any) -> np.ndarray:

@@ -21,7 +21,6 @@ from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
 from metarl_tf.replay_buffer.transitions import raw_inputs
-from metarl_tf.saving import trainable_variables
 
 _FITTING = {'learning_rate': 2e-3, 'max_optimization_epochs': 30, 'minibatch_steps': 256}
 
@@ -70,7 +69,8 @@ class TrajectoryAutoencoder(Model):
         )
         self.observation_indices = np.array(indices)
         self.record(env_spec=spec, observation_indices=indices)
-        width = checks.count('The width of a window', window_length * len(indices), 1, MAX_WIDTH)
+        product = 'window_length x the number of observation_indices'
+        width = checks.count(product, window_length * len(indices), maximum=MAX_WIDTH)
         self.hidden = MLP(
             width,
             self._sizes('hidden_sizes', hidden_sizes),
@@ -124,7 +124,7 @@ class TrajectoryAutoencoder(Model):
                 f'fit takes an EpisodeBatch, from a sampler, but got {episodes!r:.200}.'
             )
         optimizer = FirstOrderOptimizer(**FirstOrderOptimizer.settings(optimizer_args, _FITTING))
-        optimizer.build(trainable_variables(self))
+        optimizer.build([self])
         windows = self.windows(episodes)
         if not self.variance:
             self.center.assign(windows.mean(axis=0))

@@ -6,6 +6,7 @@ import keras
 import tensorflow as tf
 
 from metarl_tf.actors.layers import NumpyGRU
+from metarl_tf.core.room import check_weights
 from metarl_tf.ops.gru import gru_sequence, gru_step
 from metarl_tf.ops.initializers import fresh
 
@@ -24,6 +25,7 @@ class GRU(keras.layers.Layer):
         b_init: Any = 'zeros',
     ) -> None:
         super().__init__()
+        check_weights(f'A GRU with a hidden_dim of {units:,}', 3 * units * (input_size + units))
         self.state_size = self.output_size = units
         self.kernel = self.add_weight((input_size, 3 * units), fresh(w_init), name='kernel')
         self.recurrent_kernel = self.add_weight(
@@ -74,7 +76,9 @@ class KerasCell(keras.layers.Layer):
                 structure if tf.nest.is_nested(structure) else [structure],
                 tf.split(state, self.state_sizes, -1),
             )
-            outputs, parts = self.cell(inputs, parts)
+            outputs, parts = tf.nest.map_structure(
+                lambda x: tf.cast(x, tf.float32), self.cell(inputs, parts)
+            )
             return outputs, tf.concat(tf.nest.flatten(parts), -1)
         blank = tf.zeros((tf.shape(inputs)[0], self.output_size))
         outputs, states = tf.scan(

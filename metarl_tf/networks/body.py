@@ -14,6 +14,7 @@ from metarl_tf.core.spaces import Box
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.memories.recurrent import KerasCell
 from metarl_tf.networks.mlp import MLP
+from metarl_tf.networks.settings import fingerprint
 
 
 class Trunk(keras.layers.Layer):
@@ -22,6 +23,9 @@ class Trunk(keras.layers.Layer):
     The model gets observations in the input shape that it declares, or else in their space's
     shape. Under `RL2Env` it may declare the shape of the env's own observation, an image say; the
     previous action, reward and end flag then go around it.
+
+    Attributes:
+        adds_losses: Whether the model has an activity regulariser, or calls `add_loss`.
     """
 
     saved = ('model',)
@@ -40,6 +44,7 @@ class Trunk(keras.layers.Layer):
                 f'trunk takes inputs of shape {self.shape}, but observations have shape {own}.'
             )
         self.output_size = int(self.call(tf.zeros((1, space.flat_dim))).shape[-1])
+        self.adds_losses = any(layer._losses for layer in model._flatten_layers())
         self.built = True
 
     def call(self, observations: tf.Tensor) -> tf.Tensor:
@@ -48,6 +53,15 @@ class Trunk(keras.layers.Layer):
         shape = tf.concat([tf.shape(observations)[:-1], [math.prod(encoded.shape[1:])]], 0)
         encoded = tf.reshape(tf.cast(encoded, tf.float32), shape)
         return tf.concat([encoded, observations[..., self.size :]], -1)
+
+
+def activity_penalty(trunk: Trunk | None, observations: tf.Tensor, mask: Any = None) -> Any:
+    """Return the losses that a trunk adds when it is called, on the steps that are not padding."""
+    if trunk is None or not trunk.adds_losses:
+        return 0
+    with keras.StatelessScope(collect_losses=True) as scope:
+        trunk.call(observations if mask is None else tf.boolean_mask(observations, mask > 0))
+    return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in scope.losses)
 
 
 class Body(keras.layers.Layer):
@@ -93,10 +107,11 @@ class Body(keras.layers.Layer):
         if self.is_builtin:
             memory = None if self.memory is None else self.memory.to_numpy()
             return NumpyBody(self.encoder.to_numpy(), memory, self.skip)
-        if self._traced_step is None:
+        key = fingerprint(self._flatten_layers())
+        if self._traced_step is None or self._traced_step.key != key:
             specs = [tf.TensorSpec((None, size)) for size in (self.input_size, self.state_size)]
             self._traced_step = _TracedStep(
-                compile_function(self.call, xla=False).get_concrete_function(*specs)
+                compile_function(self.call, xla=False).get_concrete_function(*specs), key
             )
         return self._traced_step
 
@@ -104,6 +119,7 @@ class Body(keras.layers.Layer):
 @dataclass(frozen=True)
 class _TracedStep:
     function: Any
+    key: int
 
     def __reduce__(self) -> Any:
         raise TypeError('A traced function cannot be pickled. Send its model instead.')

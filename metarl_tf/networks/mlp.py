@@ -1,5 +1,6 @@
 """The multi-layer perceptron."""
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,7 +10,9 @@ import tensorflow as tf
 
 from metarl_tf.actors.layers import NORM_EPSILON, NumpyMLP
 from metarl_tf.core import checks
+from metarl_tf.core.room import check_weights
 from metarl_tf.core.runtime import read
+from metarl_tf.networks.settings import check_keras
 from metarl_tf.ops.initializers import fresh
 
 MAX_WIDTH = 16_384
@@ -19,7 +22,13 @@ def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:
     """Check a user's sequence of layer widths."""
     if not isinstance(sizes, Sequence | np.ndarray):
         raise TypeError(f'{name} must be a sequence of widths, such as (64, 64); got {sizes!r}.')
-    return tuple(checks.count(f'Each of {name}', size, maximum=MAX_WIDTH) for size in sizes)
+    widths = tuple(checks.count(f'Each of {name}', size, maximum=MAX_WIDTH) for size in sizes)
+    check_weights(f'A network with these {name}', _n_weights(widths))
+    return widths
+
+
+def _n_weights(widths: Sequence[int]) -> int:
+    return sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 
 
 class MLP(keras.layers.Layer):
@@ -47,6 +56,8 @@ class MLP(keras.layers.Layer):
     ) -> None:
         super().__init__()
         widths = [input_size, *sizes]
+        check_keras()
+        check_weights(f'Layers of {list(sizes)} on {input_size:,} inputs', _n_weights(widths))
         self.output_size, self.activation = widths[-1], activation
         self.kernels = [
             self.add_weight(shape, fresh(w_init), name=f'kernel_{i}')

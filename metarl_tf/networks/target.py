@@ -3,6 +3,7 @@
 from typing import Any
 
 import keras
+import tensorflow as tf
 
 from metarl_tf.saving import trainable_variables
 
@@ -13,15 +14,29 @@ class Target:
     saved = ('variables',)
 
     def __init__(self, model: Any) -> None:
-        self._model, self._sources = model, trainable_variables(model)
-        self.variables = [keras.Variable(v.numpy(), trainable=False) for v in self._sources]
+        self._model, self._copies = model, dict[int, Any]()
+        self._pairs()
+
+    @property
+    def variables(self) -> list[Any]:
+        """The trailing weights. Frozen ones are the model's own."""
+        return [copy for _, copy in self._pairs()]
 
     def __call__(self, *inputs: Any) -> Any:
         """Call the model with the trailing weights."""
-        with keras.StatelessScope(list(zip(self._sources, self.variables, strict=True))):
+        with keras.StatelessScope(self._pairs()):
             return self._model(*inputs)
 
     def follow(self, tau: float) -> None:
         """Move the weights a share `tau` of the way to the model's."""
-        for variable, source in zip(self.variables, self._sources, strict=True):
-            variable.assign(variable + tau * (source - variable))
+        for source, copy in self._pairs():
+            copy.assign(copy + tau * (source - copy))
+
+    def _pairs(self) -> list[tuple[Any, Any]]:
+        sources, old = trainable_variables(self._model), self._copies
+        with tf.init_scope():
+            self._copies = {
+                id(v): old[id(v)] if id(v) in old else keras.Variable(v.numpy(), trainable=False)
+                for v in sources
+            }
+        return list(zip(sources, self._copies.values(), strict=True))

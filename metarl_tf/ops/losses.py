@@ -1,6 +1,8 @@
 """The pieces of the algorithms' losses."""
 
 import math
+from collections.abc import Iterable
+from typing import Any
 
 import tensorflow as tf
 
@@ -8,6 +10,12 @@ import tensorflow as tf
 def masked_mean(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Average the values where the mask, of the same shape, is 1."""
     return tf.reduce_sum(tf.where(mask > 0, values, 0.0)) / tf.maximum(tf.reduce_sum(mask), 1.0)
+
+
+def weight_penalty(variables: Iterable[Any]) -> Any:
+    """Return the sum of the regularisers that Keras variables have."""
+    regularized = (v for v in variables if getattr(v, 'regularizer', None))
+    return sum(tf.cast(v.regularizer(v), tf.float32) for v in regularized)
 
 
 def clipped_surrogate(ratio: tf.Tensor, advantages: tf.Tensor, clip_range: float) -> tf.Tensor:

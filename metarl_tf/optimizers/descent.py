@@ -1,5 +1,8 @@
 """Single gradient steps."""
 
+import functools
+import math
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -7,19 +10,24 @@ import keras
 import tensorflow as tf
 
 from metarl_tf.core import checks
+from metarl_tf.core.room import check_weights
 from metarl_tf.ops.linear import value_and_gradients
+from metarl_tf.ops.losses import weight_penalty
+from metarl_tf.saving import trainable_variables
 
 
 class Descent:
-    """A Keras optimiser, with the variables that it moves.
+    """A Keras optimiser, with the variables that it moves: those that are not frozen at the time.
 
     Args:
         prefix: What the names of the user's arguments start with, for errors.
-        variables: The variables.
+        parts: Models or variables, or a function that returns them.
         optimizer: A Keras optimiser's class or name, or a function from `learning_rate=` to one.
         learning_rate: A number or a Keras schedule.
         weight_decay: Each step shrinks the kernels by this times the learning rate, apart from the
-            gradient (Loshchilov and Hutter 2019).
+            gradient (Loshchilov and Hutter 2019). With None, or 0 beside a function, the
+            optimiser's own applies.
+        argument: The user's name for `optimizer`, if it is not the prefix's.
     """
 
     saved = ('keras_optimizer',)
@@ -27,29 +35,68 @@ class Descent:
     def __init__(
         self,
         prefix: str,
-        variables: Sequence[Any],
+        parts: Sequence[Any] | Callable[[], Sequence[Any]],
         optimizer: Any,
         learning_rate: Any,
-        weight_decay: float = 0.0,
+        weight_decay: float | None = 0.0,
+        argument: str = '',
     ) -> None:
-        self.variables = list(variables)
-        self.learning_rate = check_rate(f'{prefix}_lr', learning_rate)
-        self.keras_optimizer = keras_optimizer(f'{prefix}_optimizer', optimizer, self.learning_rate)
-        # Set even when it is zero, since AdamW has a decay of its own by default.
-        decay = checks.number(f'{prefix}_weight_decay', weight_decay, low=0)
-        self.keras_optimizer.weight_decay = decay or None
-        self.keras_optimizer.exclude_from_weight_decay([v for v in variables if v.ndim < 2])
-        self.keras_optimizer.build(self.variables)
+        self.parts, self.learning_rate = parts, check_rate(f'{prefix}_lr', learning_rate)
+        self._new = _builder(argument or f'{prefix}_optimizer', optimizer, self.learning_rate)
+        self._decay = weight_decay
+        if weight_decay is not None:
+            checks.number(f'{prefix}_weight_decay', weight_decay, low=0)
+            if not (weight_decay or isinstance(optimizer, str | type)):
+                self._decay = None
+        self._built: Any = None
+        self._built_for: list[int] | None = None
+
+    @property
+    def variables(self) -> list[Any]:
+        """What it moves."""
+        return trainable_variables(*self.parts() if callable(self.parts) else self.parts)
+
+    @property
+    def keras_optimizer(self) -> Any:
+        """The optimiser, built for `variables`. When those change, it keeps the slots it can."""
+        variables = self.variables
+        if self._built_for != (ids := [id(v) for v in variables]):
+            check_weights('The networks', sum(math.prod(v.shape) for v in variables))
+            old = {(v.name, v.shape): v for v in self._built.variables} if self._built else {}
+            with tf.init_scope():
+                optimizer = self._new()
+                if self._decay is not None:  # Even zero, since AdamW has a decay by default.
+                    inner = getattr(optimizer, 'inner_optimizer', optimizer)
+                    inner.weight_decay = self._decay or None
+                    inner.exclude_from_weight_decay([v for v in variables if v.ndim < 2])
+                optimizer.build(variables)
+                for slot in optimizer.variables if old else ():
+                    slot.assign(old.get((slot.name, slot.shape), slot))
+            self._built, self._built_for = optimizer, ids
+        return self._built
 
     def minimize(self, loss: Callable[[], tuple[tf.Tensor, dict[str, Any]]]) -> dict[str, Any]:
         """Take a step down a loss, and return the loss's own scalars with the `Loss`."""
-        (value, scalars), gradients = value_and_gradients(loss, self.variables)
+        (value, scalars), gradients = penalized_gradients(loss, self.variables)
         self.apply(gradients)
         return scalars | {'Loss': value}
 
     def apply(self, gradients: Sequence[tf.Tensor]) -> None:
         """Take a step, given a gradient for each variable."""
-        self.keras_optimizer.apply(gradients, self.variables)
+        optimizer = self.keras_optimizer  # One that scales losses divides its gradients again.
+        optimizer.apply([optimizer.scale_loss(g) for g in gradients], self.variables)
+
+
+def penalized_gradients(
+    loss: Callable[[], tuple[Any, ...]], variables: Sequence[Any]
+) -> tuple[Any, list[tf.Tensor]]:
+    """Do as `value_and_gradients` does, with the variables' regularisers added to the loss."""
+
+    def penalized() -> tuple[Any, ...]:
+        value, *rest = loss()
+        return value + weight_penalty(variables), *rest
+
+    return value_and_gradients(penalized, variables)
 
 
 def check_rate(name: str, rate: Any) -> Any:
@@ -59,16 +106,23 @@ def check_rate(name: str, rate: Any) -> Any:
     return checks.number(name, rate, low=0)
 
 
-def keras_optimizer(name: str, optimizer: Any, learning_rate: Any) -> Any:
-    """Build the Keras optimiser that an argument stands for."""
+def _builder(name: str, optimizer: Any, learning_rate: Any) -> Callable[[], Any]:
+    """Return a function that makes the Keras optimiser which an argument stands for."""
     if isinstance(optimizer, str):
         optimizer = type(keras.optimizers.get(optimizer))
     is_class = isinstance(optimizer, type)
     if issubclass(optimizer, keras.optimizers.Optimizer) if is_class else callable(optimizer):
         built = optimizer(learning_rate=learning_rate)
         if isinstance(built, keras.optimizers.Optimizer):
-            return built
+            inner = getattr(built, 'inner_optimizer', built)
+            if inner.use_ema and not inner.ema_overwrite_frequency:
+                warnings.warn(
+                    f'use_ema has no effect on {name} without ema_overwrite_frequency, since '
+                    'nothing else reads the averages.',
+                    stacklevel=4,
+                )
+            return functools.partial(optimizer, learning_rate=learning_rate)
     raise TypeError(
         f"{name} must be a Keras optimiser's name or class, such as keras.optimizers.Adam, "
-        f'but got {optimizer!r}.'
+        f'or a function from learning_rate= to one, but got {optimizer!r}.'
     )

@@ -8,10 +8,9 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.core import checks
-from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.loops import Rows, Scalars, summed_steps
 from metarl_tf.ops.padding import Capacities, pad_to
-from metarl_tf.optimizers.descent import check_rate, keras_optimizer
+from metarl_tf.optimizers.descent import Descent, check_rate, penalized_gradients
 from metarl_tf.saving import Saveable
 
 _SIZES = ('batch_size', 'minibatch_steps', 'n_minibatches')
@@ -19,11 +18,15 @@ _LEAST_STEPS = 64
 
 
 class Plan(NamedTuple):
-    """One update's gradient steps: the first `n_steps` lines of `rows`, in which -1 is padding."""
+    """One update's gradient steps: the first `n_steps` lines of `rows`, in which -1 is padding.
+
+    `optimizer` is another once layers are frozen, which makes a function trace again.
+    """
 
     rows: np.ndarray
     n_steps: np.ndarray
     rate_factor: np.ndarray
+    optimizer: Any = None
 
 
 class FirstOrderOptimizer(Saveable):
@@ -33,7 +36,7 @@ class FirstOrderOptimizer(Saveable):
     sees the whole batch. Minibatches are as even as they can be.
 
     Args:
-        optimizer: A Keras optimiser's class or name.
+        optimizer: A Keras optimiser's class or name, or a function from `learning_rate=` to one.
         learning_rate: A number, or a Keras schedule, which counts gradient steps.
         max_optimization_epochs: The number of passes over the batch.
         batch_size: The most whole episodes, or RL2 trials, in a minibatch.
@@ -70,10 +73,13 @@ class FirstOrderOptimizer(Saveable):
         learning_rate = check_rate('learning_rate', learning_rate)
         if decay_epochs and not isinstance(learning_rate, float):
             raise ValueError('learning_rate is a schedule already, so leave out decay_epochs.')
-        self._learning_rate = learning_rate
-        self.keras_optimizer = keras_optimizer('optimizer', optimizer, learning_rate)
+        self._descent = Descent('', (), optimizer, learning_rate, None, 'optimizer')
         self.updates, self.capacities = 0, Capacities()
-        self._variables: list[Any] = []
+
+    @property
+    def keras_optimizer(self) -> Any:
+        """The Keras optimiser that takes the steps."""
+        return self._descent.keras_optimizer
 
     @classmethod
     def settings(
@@ -84,10 +90,9 @@ class FirstOrderOptimizer(Saveable):
         dropped = _SIZES if given.keys() & set(_SIZES) else ()
         return {k: v for k, v in defaults.items() if k not in dropped} | given
 
-    def build(self, variables: Sequence[Any]) -> None:
-        """Choose the variables to optimise."""
-        self._variables = list(variables)
-        self.keras_optimizer.build(self._variables)
+    def build(self, variables: Sequence[Any] | Callable[[], Sequence[Any]]) -> None:
+        """Choose what to optimise: variables or models, or a function that returns them."""
+        self._descent.parts = variables
 
     def plan(
         self, rows: np.ndarray, sequences: np.ndarray, rng: np.random.Generator, most_rows: int
@@ -118,7 +123,8 @@ class FirstOrderOptimizer(Saveable):
         )
         factor = max(0.0, 1 - self.updates / self.decay_epochs) if self.decay_epochs else 1.0
         self.updates += 1
-        return Plan(pad_to(table, shape, -1), np.array(len(table), np.int32), np.array(factor, 'f'))
+        numbers = np.array(len(table), np.int32), np.array(factor, 'f')
+        return Plan(pad_to(table, shape, -1), *numbers, self.keras_optimizer)
 
     def minimize(
         self, loss: Callable[[Rows], tuple[tf.Tensor, Scalars]], rows: Rows, plan: Plan
@@ -133,7 +139,7 @@ class FirstOrderOptimizer(Saveable):
         """
 
         def gradient(minibatch: Rows) -> Any:
-            return value_and_gradients(lambda: loss(minibatch), self._variables)
+            return penalized_gradients(lambda: loss(minibatch), self._descent.variables)
 
         return self.follow(gradient, rows, plan)
 
@@ -141,7 +147,7 @@ class FirstOrderOptimizer(Saveable):
         """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
         if self.decay_epochs:
-            optimizer.learning_rate = self._learning_rate * plan.rate_factor
+            optimizer.learning_rate = self._descent.learning_rate * plan.rate_factor
 
         def minibatch(step: Any) -> Rows:
             indices = tf.gather(plan.rows, step)
@@ -154,7 +160,7 @@ class FirstOrderOptimizer(Saveable):
             norm = tf.linalg.global_norm(gradients)
             factor = tf.minimum(1.0, self.max_grad_norm / norm) if self.max_grad_norm else 1.0
             finite = tf.math.is_finite(value + norm)
-            optimizer.apply([tf.where(finite, g * factor, 0.0) for g in gradients], self._variables)
+            self._descent.apply([tf.where(finite, g * factor, 0.0) for g in gradients])
             return metrics | {'Loss': value, 'GradientNorm': norm}
 
         def is_sound(totals: Scalars) -> tf.Tensor:

@@ -32,11 +32,14 @@ class Policy(Model):
         body: Maps observations and state to features and state.
         head: Maps features to the parameters of a distribution.
         statistics: What `normalize` has learned while this policy trained.
+        trained_under: The transforms of the env that it was last set up to train on, if known.
         num_tasks: How many tasks or skills it can be told to take, by `state_of`.
         needs_task: Whether it must be told, because its blank state means nothing.
     """
 
     saved: ClassVar[tuple[str, ...]] = ('body', 'head', 'statistics')
+    remembers = ('trained_under',)
+    trained_under: str | None = None
     body: Body
     head: Any
     num_tasks = 0

@@ -4,7 +4,7 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
@@ -13,6 +13,9 @@ from metarl_tf.saving.names import is_ours
 
 POSITIONAL = '*'
 """The key under which a user's class keeps its positional arguments."""
+
+SETTINGS = '@settings'
+"""The key, which a state may lack, of what a Keras layer has beside its weights."""
 
 
 class Saveable:
@@ -98,12 +101,17 @@ def build(cls: type, arguments: dict[str, Any]) -> Any:
     return cls(*keywords.pop(POSITIONAL, ()), **keywords)
 
 
-def get_state(target: Any) -> Any:
-    """Return a copy of the state that `target` names, as nested dicts and lists of plain data."""
+def get_state(target: Any, *, settings: bool = True) -> Any:
+    """Return a copy of the state that `target` names, as nested dicts and lists of plain data.
+
+    With `settings`, each outermost Keras layer's holds what `get_settings` returns too.
+    """
     parts = _parts(target)
     if parts is not None:
-        return {name: get_state(part) for name, part in parts.items()}
-    if isinstance(target, list) and not target:  # Keras tracks lists with a class of its own.
+        adds = settings and _is_keras(target, 'Layer')
+        state = {k: get_state(part, settings=settings and not adds) for k, part in parts.items()}
+        return state | {SETTINGS: get_settings(target)} if adds else state
+    if _is_empty_list(target):  # Keras tracks lists with a class of its own.
         return []
     return np.array(target.numpy()) if _is_variable(target) else copy.deepcopy(target)
 
@@ -113,16 +121,48 @@ def set_state(target: Any, state: Any) -> None:
     if _is_variable(target):
         target.assign(state)
         return
-    parts = _parts(target) or {}
+    parts, state = _parts(target) or {}, dict(state)
+    if _is_keras(target, 'Layer') and SETTINGS in state:
+        set_settings(target, state.pop(SETTINGS))
+    if _is_keras(target, 'Optimizer'):  # It may have been stored with no slots for a user's layers.
+        parts = dict(list(parts.items())[: len(state)])
     if parts.keys() != state.keys():
         raise ValueError(
             f'{type(target).__name__} has the state {list(parts)}, but was given {list(state)}.'
         )
     for name, part in parts.items():
-        if _is_variable(part) or _parts(part) is not None:
+        if _is_live(part):
             set_state(part, state[name])
-        else:
+        elif not (_is_empty_list(part) and _is_empty_list(state[name])):
             setattr(target, name, copy.deepcopy(state[name]))
+    if _is_keras(target, 'Layer') and not hasattr(target, 'saved'):
+        # A layer works out what it derives from its weights when Keras loads them, and only then.
+        for layer in target._flatten_layers():
+            layer.save_own_variables(store := {})
+            layer.load_own_variables(store)
+
+
+def get_settings(layer: Any) -> dict[str, Any]:
+    """Return the paths of a layer's `frozen` parts, and the attributes that it `remembers`."""
+    frozen = [path for path, part in named_parts(layer) if not getattr(part, 'trainable', True)]
+    return {'frozen': frozen} | {k: getattr(layer, k) for k in getattr(layer, 'remembers', ())}
+
+
+def set_settings(layer: Any, settings: dict[str, Any]) -> None:
+    """Invert `get_settings`."""
+    for path, part in named_parts(layer):  # A layer passes its flag down, so it comes first.
+        trainable = path not in settings['frozen']
+        if getattr(part, 'trainable', trainable) != trainable:
+            part.trainable = trainable
+    for name in getattr(layer, 'remembers', ()):
+        setattr(layer, name, settings.get(name))
+
+
+def named_parts(target: Any, path: str = '') -> Iterator[tuple[str, Any]]:
+    """Yield an object and then each part of its state, however deep, with its path."""
+    yield path or '/', target
+    for name, part in (_parts(target) or {}).items():
+        yield from named_parts(part, f'{path}/{name}')
 
 
 def trainable_variables(*targets: Any) -> list[Any]:
@@ -130,12 +170,12 @@ def trainable_variables(*targets: Any) -> list[Any]:
 
     An optimiser's slots are stored in this order, which, unlike Keras's, is part of the format.
     """
-    found = {}
-    for target in targets:
-        if _is_variable(target) and target.trainable:
-            found[id(target)] = target
-        found |= {id(v): v for v in trainable_variables(*(_parts(target) or {}).values())}
-    return list(found.values())
+    parts = (part for target in targets for _, part in named_parts(target))
+    return list({id(v): v for v in parts if _is_variable(v) and v.trainable}.values())
+
+
+def _is_empty_list(target: Any) -> bool:
+    return isinstance(target, list) and not target
 
 
 def _is_keras(target: Any, kind: str) -> bool:

@@ -11,7 +11,7 @@ from gymnasium import spaces
 
 from metarl_tf import TFTrainer, configure, set_seed
 from metarl_tf.algos import PPO, RL2PPO
-from metarl_tf.algos.shared.sequences import Layout
+from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.baselines import RecurrentBaseline
 from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
@@ -120,7 +120,7 @@ def test_padding_is_invisible(name):
     def measure(factor):
         twin = copy.deepcopy(algo)
         twin.capacities.fit = lambda name, needed, most: factor * needed
-        rows, baseline_metrics = twin._prepare(sequences, Layout(sequences, twin.capacities))
+        rows, baseline_metrics = twin._prepare(sequences, PaddedRows(sequences, twin.capacities))
         randomize(twin.policy, 0.1)
         rows = tf.nest.map_structure(tf.constant, rows)
         (loss, metrics), gradients = value_and_gradients(lambda: twin.loss(rows), twin.variables)
@@ -217,7 +217,7 @@ def test_rl2_trains_with_no_full_trial_and_one_trial_in_a_minibatch():
     algo, env = small_algo('rl2_ppo', make, optimizer_args={'batch_size': 1})
     trainer = assert_trains(algo, env, folder='run')
     sequences = algo._sequences(trainer.obtain_episodes(0))
-    rows, _ = algo._prepare(sequences, Layout(sequences, algo.capacities))
+    rows, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
     assert rows['advantages'][rows['mask'] > 0].all()
     row = dict(progress('run')[-1])
     assert (row['Policy/GradientSteps'], row['TotalEnvSteps']) == ('16', '48')
@@ -228,7 +228,7 @@ def test_rl2_returns_run_across_episodes_and_stop_at_the_trials_end():
     trainer = TFTrainer()
     trainer.setup(algo, env, n_workers=3)
     sequences = algo._sequences(trainer.obtain_episodes(0))
-    rows, _ = algo._prepare(sequences, Layout(sequences, algo.capacities))
+    rows, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
     assert rows['returns'].tolist() == [[1.875, 1.75, 1.5, 1]] * 4
 
 

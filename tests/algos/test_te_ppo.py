@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer, load_agent, set_seed
 from metarl_tf.algos import PPO, TEPPO
-from metarl_tf.algos.shared.sequences import Layout
+from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.baselines import LinearMultiFeatureBaseline
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, PointEnv
@@ -31,7 +31,7 @@ def prepared(**kwargs):
     trainer.setup(algo, env)
     batch = trainer.obtain_episodes(0, 100)
     sequences = algo._sequences(batch)
-    rows, _ = algo._prepare(sequences, Layout(sequences, algo.capacities))
+    rows, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
     return algo, batch, tf.nest.map_structure(tf.constant, rows)
 
 

@@ -8,13 +8,16 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf.algorithm import Algorithm
+from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance
+from metarl_tf.core.room import check_room
 from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
 from metarl_tf.evaluation.evaluator import CopyError, Evaluator
+from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import td_targets
@@ -22,7 +25,6 @@ from metarl_tf.optimizers.descent import Descent
 from metarl_tf.policies import Policy, UniformRandomPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.replay_buffer.memory import check_room
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
 from metarl_tf.sampler import FragmentWorker, Sampler
 from metarl_tf.sampler.workers import MAX_LIVE_ENVS
@@ -155,15 +157,9 @@ class OffPolicy(Algorithm):
         critics = (self.qf, self.qf2)
         self.target_qfs = [Target(critic) for critic in critics]
         self.policy_descent = Descent(
-            'policy',
-            trainable_variables(self._network()),
-            policy_optimizer,
-            policy_lr,
-            policy_weight_decay,
+            'policy', [self._network()], policy_optimizer, policy_lr, policy_weight_decay
         )
-        self.qf_descent = Descent(
-            'qf', trainable_variables(*critics), qf_optimizer, qf_lr, qf_weight_decay
-        )
+        self.qf_descent = Descent('qf', critics, qf_optimizer, qf_lr, qf_weight_decay)
         self.env_steps = self.n_updates = 0
         # XLA runs Keras's own convolutional layers more slowly on a CPU.
         xla = self._network().body.is_builtin and all(c.trunk is None for c in critics)
@@ -172,7 +168,10 @@ class OffPolicy(Algorithm):
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and prepare the envs of evaluation."""
+        check_layers(self)
         super().setup(sampler)
+        steps = self.num_evaluation_episodes * (self._eval_limit or self.max_episode_length or 1)
+        checks.count('num_evaluation_episodes x the time limit', steps, 0, checks.MAX_BATCH_STEPS)
         self._feed, self._evaluator = Feed(sampler), None
         try:
             if self.num_evaluation_episodes:
@@ -229,6 +228,7 @@ class OffPolicy(Algorithm):
         targets = td_targets(rewards, rows['terminals'], next_values, self.discount)
         values = [qf(rows['observations'], rows['actions']) for qf in (self.qf, self.qf2)]
         loss = sum(tf.reduce_mean((value - targets) ** 2) for value in values)
+        loss += sum(activity_penalty(qf.trunk, rows['observations']) for qf in (self.qf, self.qf2))
         return loss, {'AverageQ': tf.reduce_mean(values), 'AverageTarget': tf.reduce_mean(targets)}
 
     def _network(self) -> Policy:

@@ -9,17 +9,19 @@ from dowel import tabular
 
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import advantages
-from metarl_tf.algos.shared.sequences import Layout, Sequences
+from metarl_tf.algos.shared.own_layers import check_layers, own_variables
+from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import Path, clock_of
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
-from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.runtime import compile_function, explain_exhaustion
 from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
-from metarl_tf.networks.body import Body
+from metarl_tf.networks.body import Body, activity_penalty
 from metarl_tf.networks.heads import CategoricalHead, GaussianHead
+from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities
@@ -58,8 +60,10 @@ class PolicyGradient(Algorithm):
 
     saved: ClassVar[tuple[str, ...]] = ('baseline', 'optimizer', 'capacities', 'seed')
     optimizer: Any
+    _chosen: list[Any] | None = None
     trains_value_head = False
-    """Whether the policy's loss includes the error of a `RecurrentBaseline`."""
+    """Whether the policy's loss includes the error of a `RecurrentBaseline`. If so, it trains
+    the layers that a subclass adds to `saved` too."""
     baseline_inputs: ClassVar[tuple[str, ...]] = ('observations', 'features')
     """What its baseline can be shown of each step."""
 
@@ -88,7 +92,8 @@ class PolicyGradient(Algorithm):
                 f'got {policy!r}.'
             )
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
-        self.body = body = self._body(policy)
+        self.body = self._body(policy)
+        self.feature_size = self.body.output_size
         baseline = self._check_baseline(baseline)
         self.policy, self.baseline, self.sampler = policy, baseline, sampler
         self.record(env_spec=spec, baseline=baseline, sampler=None)
@@ -105,13 +110,33 @@ class PolicyGradient(Algorithm):
 
         self._value_head: Any = None
         if isinstance(baseline, RecurrentBaseline):
-            baseline.attach(body.output_size, joint=self.trains_value_head)
+            baseline.attach(self.feature_size, joint=self.trains_value_head)
             self._value_head = baseline if self.trains_value_head else None
-        self.variables = trainable_variables(policy, self._value_head and self._value_head.model)
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
-        # XLA runs Keras's own recurrent and convolutional layers more slowly on a CPU.
-        self.compiled_look = compile_function(self._look, xla=body.is_builtin)
-        self.compiled_update = compile_function(self._update, xla=body.is_builtin)
+        self._features_of: list[tuple[Rows, tf.Tensor]] | None = None
+        self._compile()
+
+    @property
+    def variables(self) -> list[Any]:
+        """The weights that the loss trains. Unless they are set, all that are not frozen."""
+        if self._chosen is not None:
+            return self._chosen
+        own = own_variables(self) if self.trains_value_head else []
+        return trainable_variables(self.policy, self._value_head and self._value_head.model, own)
+
+    @variables.setter
+    def variables(self, variables: list[Any]) -> None:
+        self._chosen = list(variables)
+
+    def setup(self, sampler: Sampler) -> None:
+        """Meet the sampler, and look over the layers."""
+        check_layers(self)
+        for variable in (v for v in self.variables if v.dtype != 'float32'):
+            raise ValueError(
+                f'Trained weights must be float32, but {variable.path} is {variable.dtype}. Give '
+                "its layer dtype='float32', or a mixed one."
+            )
+        super().setup(sampler)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse to train with no `batch_size`."""
@@ -127,10 +152,13 @@ class PolicyGradient(Algorithm):
         """Log a batch that the present policy sampled, update on it, and return the metrics."""
         log_episodes(itr, episodes, self.discount)
         sequences = self._sequences(episodes)
-        sequences.step_extras.update(self._step_extras(episodes))
-        layout = Layout(sequences, self.capacities)
-        rows, baseline_metrics = self._prepare(sequences, layout)
-        update = read_metrics(self.compiled_update(rows, self._plan(layout)), 'policy')
+        sequences.step_extras.update(self._step_extras(episodes), rewards=episodes.rewards)
+        padded = PaddedRows(sequences, self.capacities)
+        if self._compiled_for != fingerprint(layers_in(self.policy)):
+            self._compile()
+        with explain_exhaustion('the steps of a batch'):
+            rows, baseline_metrics = self._prepare(sequences, padded)
+            update = read_metrics(self.compiled_update(rows, self._plan(padded)), 'policy')
         metrics = {f'Policy/{name}': value for name, value in update.items()} | baseline_metrics
         for name, value in metrics.items():
             tabular.record(name, value)
@@ -140,12 +168,12 @@ class PolicyGradient(Algorithm):
         """Return the loss of a minibatch, and scalars to log. Override it to change the loss.
 
         Args:
-            rows: `observations`, `actions`, `advantages`, `returns`, `clock`, `mask`,
+            rows: `observations`, `actions`, `rewards`, `advantages`, `returns`, `clock`, `mask`,
                 `old_log_probs` and `old_parameters`, each [B, ...], or [B, T, ...] if the policy
                 has memory; and `states`, [B, H]. Average with `ops.losses.masked_mean`.
         """
         head, mask = self.policy.head, rows['mask']
-        features = self._features(rows)
+        features = self.step_features(rows)
         ratio, distribution = self._ratio(rows, features)
         metrics = {
             'KL': self._divergence(rows, distribution),
@@ -158,6 +186,19 @@ class PolicyGradient(Algorithm):
             metrics['ValueLoss'] = self._value_head.model.error(features, rows)
             loss += self._value_head.value_coeff * metrics['ValueLoss']
         return loss, metrics
+
+    def step_features(self, rows: Rows) -> tf.Tensor:
+        """Return what the policy's head sees at each step: [B, F], or with memory [B, T, F].
+
+        F is `feature_size`. Within one call of `loss`, the same rows take no second pass.
+        """
+        for seen, features in self._features_of or ():
+            if all(rows.get(name) is seen[name] for name in seen):
+                return features
+        features = self._features(rows)
+        if self._features_of is not None:
+            self._features_of.append((dict(rows), features))
+        return features
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's objective, given how much likelier its action has become."""
@@ -186,7 +227,26 @@ class PolicyGradient(Algorithm):
         return baseline
 
     def _features(self, rows: Rows) -> tf.Tensor:
-        return self.body(rows['observations'], rows['states'])[0]
+        return self.body(self._inputs(rows), rows['states'])[0]
+
+    def _inputs(self, rows: Rows) -> tf.Tensor:
+        """Return what the body takes."""
+        return rows['observations']
+
+    def _objective(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
+        """Return `loss`, with what the trunk adds to it."""
+        self._features_of = []
+        try:
+            loss, metrics = self.loss(rows)
+        finally:
+            self._features_of = None
+        return loss + activity_penalty(self.body.trunk, self._inputs(rows), rows['mask']), metrics
+
+    def _compile(self) -> None:
+        self._compiled_for = fingerprint(layers_in(self.policy))
+        # XLA runs Keras's own recurrent and convolutional layers more slowly on a CPU.
+        self.compiled_look = compile_function(self._look, xla=self.body.is_builtin)
+        self.compiled_update = compile_function(self._update, xla=self.body.is_builtin)
 
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
         return Sequences.of_episodes(episodes, self.body.state_size)
@@ -195,26 +255,26 @@ class PolicyGradient(Algorithm):
         """Return more [S, ...] arrays for the rows."""
         return {}
 
-    def _prepare(self, sequences: Sequences, layout: Layout) -> tuple[Rows, dict[str, float]]:
+    def _prepare(self, sequences: Sequences, padded: PaddedRows) -> tuple[Rows, dict[str, float]]:
         """Estimate the advantages, fit the baseline, and return all that `loss` reads."""
         is_step = sequences.is_step
         rows: Rows = {
-            'observations': layout.place(sequences.inputs),
-            'actions': layout.place(self.policy.head.events(sequences.actions)),
-            'mask': layout.place(is_step.astype(np.float32)),
-            'states': layout.states,
-            **{name: layout.place(values) for name, values in sequences.extras.items()},
+            'observations': padded.place(sequences.inputs),
+            'actions': padded.place(self.policy.head.events(sequences.actions)),
+            'mask': padded.place(is_step.astype(np.float32)),
+            'states': padded.states,
+            **{name: padded.place(values) for name, values in sequences.extras.items()},
         }
         features, entropy, old = self.compiled_look(rows)
-        path = {'observations': sequences.inputs, 'features': layout.take(features)}
+        path = {'observations': sequences.inputs, 'features': padded.take(features)}
         path |= sequences.extras
         if sequences.clock is not None:
             path['clock'] = sequences.clock
 
-        rewards = sequences.rewards + self._entropy_in_reward * layout.take(entropy)[is_step]
+        rewards = sequences.rewards + self._entropy_in_reward * padded.take(entropy)[is_step]
         columns, metrics = self._estimate(path, dataclasses.replace(sequences, rewards=rewards))
         columns |= {'clock': clock_of(path, len(is_step)), **sequences.step_extras}
-        return rows | old | {name: layout.place(x) for name, x in columns.items()}, metrics
+        return rows | old | {name: padded.place(x) for name, x in columns.items()}, metrics
 
     def _estimate(self, path: Path, sequences: Sequences) -> tuple[Rows, dict[str, float]]:
         """Return each step's `advantages` and `returns`, and scalars to log."""
@@ -256,7 +316,7 @@ class PolicyGradient(Algorithm):
         entropy = self.policy.head.entropy(distribution)
         return tf.nn.softplus(entropy) if self.use_softplus_entropy else entropy
 
-    def _plan(self, layout: Layout) -> Any:
+    def _plan(self, padded: PaddedRows) -> Any:
         """Return whatever `_update` needs beside the rows."""
         return None
 

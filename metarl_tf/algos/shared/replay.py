@@ -10,6 +10,8 @@ from dowel import tabular
 
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.core.runtime import explain_exhaustion
+from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.loops import CompiledSteps, Scalars
 from metarl_tf.replay_buffer.transitions import Renormalizer
 from metarl_tf.sampler import Sampler
@@ -35,14 +37,17 @@ class Updates:
 
     def __init__(self, step: Callable[[Arrays], Scalars], models: Sequence[Any], xla: bool) -> None:
         self.steps = CompiledSteps(step, xla)
-        self._models = models
+        self._models, self._layers, self._compiled_for = models, layers_in(*models), 0
         self._totals: dict[str, float] = collections.defaultdict(float)
 
     def run(self, n_steps: int, step_bytes: int, draw: Callable[[int], Arrays]) -> None:
         """Take steps on what `draw(K)` returns: [K, ...], of about `step_bytes` a minibatch."""
+        if not self._totals and self._compiled_for != (key := fingerprint(self._layers)):
+            self.steps.compiled, self._compiled_for = {}, key
         most = math.ceil(n_steps / math.ceil(n_steps * step_bytes / MAX_CALL_BYTES))
         for done in range(0, n_steps, most):
-            totals = self.steps(draw(min(most, n_steps - done)))
+            with explain_exhaustion('the size of a minibatch'):
+                totals = self.steps(draw(min(most, n_steps - done)))
             for name, total in totals.items():
                 self._totals[name] += total
             faults = [name for name in totals if not math.isfinite(self._totals[name])]

@@ -92,7 +92,7 @@ def _states(batch: EpisodeBatch, steps: np.ndarray, size: int) -> np.ndarray:
     return np.zeros((len(steps), size), np.float32) if recorded is None else recorded[steps]
 
 
-class Layout:
+class PaddedRows:
     """Arranges positions into the padded rows that a compiled update takes.
 
     With memory a row is a sequence, and arrays are [rows, T, ...]. Without, a row is one position.

@@ -1,0 +1,76 @@
+"""What a user can set on Keras layers, and how training takes account of it."""
+
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf.saving.state import named_parts
+
+_TRAINING_MODE = ('Dropout', 'Noise', 'Random', 'BatchNormalization', 'SpectralNormalization')
+
+
+def check_keras() -> None:
+    """Refuse a global setting of Keras that the networks cannot be built under."""
+    for name, value, needed, remedy in (
+        ('backend', keras.backend.backend(), 'tensorflow', 'set KERAS_BACKEND=tensorflow'),
+        ('floatx', keras.config.floatx(), 'float32', "call keras.config.set_floatx('float32')"),
+        ('dtype policy', keras.config.dtype_policy().name, 'float32', 'give your layers dtype='),
+    ):
+        if value != needed:
+            raise ValueError(f"Keras's {name} must be {needed!r}, but is {value!r}: {remedy}.")
+
+
+def layers_in(*targets: Any) -> list[Any]:
+    """Return the Keras layers in objects' state, with all that are nested in them."""
+    parts = (part for target in targets for _, part in named_parts(target))
+    found = (x for part in parts if isinstance(part, keras.Layer) for x in part._flatten_layers())
+    return list({id(layer): layer for layer in found}.values())
+
+
+def fingerprint(layers: Iterable[Any]) -> int:
+    """Return a hash of what a traced function takes for constant, so that it can be traced again.
+
+    That is which weights are frozen, and the arrays that layers hold beside their weights, such as
+    the mean that a `Normalization` has adapted to.
+    """
+    found: list[Any] = []
+    for layer in layers:
+        found += [v.trainable for v in layer._trainable_variables]
+        if not hasattr(layer, 'saved'):
+            arrays = (x for x in vars(layer).values() if isinstance(x, np.ndarray | tf.Tensor))
+            found += [np.asarray(x).tobytes() for x in arrays if not tf.is_symbolic_tensor(x)]
+    return hash(tuple(found))
+
+
+def warn_of_idle_settings(layers: list[Any]) -> None:
+    """Name the layers that have a setting which training or saving would ignore."""
+    trunks = [layer.model for layer in layers if getattr(layer, 'adds_losses', False)]
+    in_trunks = {id(layer) for layer in layers_in(*trunks)}
+    for layer in layers:
+        if getattr(layer, 'input_vocabulary', ()) is None:
+            warnings.warn(
+                f'The vocabulary that {layer.name} has adapted to cannot be saved. Give it to the '
+                'layer as vocabulary=.',
+                stacklevel=5,
+            )
+        if not layer.trainable:
+            continue
+        kinds = [c.__name__ for c in type(layer).__mro__ if c.__module__.startswith('keras.')]
+        drops = any(getattr(layer, name, 0) for name in ('dropout', 'recurrent_dropout'))
+        if (drops and not layer._layers) or any(word in kinds[0] for word in _TRAINING_MODE):
+            warnings.warn(
+                f'{layer.name} runs in inference mode, since an update must see the network that '
+                'acted: it adds no dropout or noise, and its statistics do not move. Set '
+                'trainable=False on it to accept that.',
+                stacklevel=5,
+            )
+        if (layer.activity_regularizer or layer._losses) and id(layer) not in in_trunks:
+            warnings.warn(
+                f'The activity regulariser or add_loss of {layer.name} has no effect, since only '
+                "a trunk's are collected. Add that term in a subclass's loss.",
+                stacklevel=5,
+            )
