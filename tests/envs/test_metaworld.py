@@ -114,3 +114,10 @@ def test_a_wrong_name_is_refused(arguments, message):
         MetaWorldTaskSampler(*arguments[:2], task=arguments[2])
     with pytest.raises(ValueError, match='MT benchmarks'):
         MetaWorldTaskSampler('ML10', 'train', add_env_onehot=True)
+
+
+def test_a_pooled_simulator_shows_and_hides_the_goal_with_no_step_between():
+    for benchmark in (metaworld.MT1, metaworld.ML1, metaworld.MT1):
+        env = metaworld_env.MetaWorldEnv(benchmark('reach-v3', seed=0).train_tasks[0])
+        assert env.reset(seed=0)[0][-3:].any() == (benchmark is metaworld.MT1)
+        env.close()

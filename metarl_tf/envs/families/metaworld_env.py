@@ -73,6 +73,8 @@ class MetaWorldEnv(gymnasium.Env):
         task = self.choices[self.np_random.integers(len(self.choices))]
         self.suspend()
         self.borrowed = _borrow((task.env_name, self.render_mode))
+        # To show or hide the goal, set_task deletes this cached space, which must then exist.
+        _ = self.simulator.sawyer_observation_space
         self.simulator.set_task(task)
         self.simulator.seed(int(self.np_random.integers(2**31)))  # Its reset ignores a seed.
         return self.simulator.reset()[0], {}
