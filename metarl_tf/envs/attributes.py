@@ -61,12 +61,12 @@ class Attribute:
         if isinstance(shared, dict | list | np.ndarray) and name not in vars(owner):
             setattr(owner, name, copy.deepcopy(shared))
 
-    def mujoco_model(self, env: gymnasium.Env) -> Any:
-        """Return the MuJoCo model that the path leads into, if it does."""
+    def mujoco_model(self, env: gymnasium.Env) -> tuple[Any, list[Any]] | None:
+        """Return the MuJoCo model that the path leads into, if it does, and the steps within it."""
         mujoco, value = sys.modules.get('mujoco'), self._owner(env)
-        for step in self.steps[:-1] if mujoco else ():
+        for taken, step in enumerate(self.steps[:-1] if mujoco else (), 1):
             if isinstance(value := _enter(value, step), mujoco.MjModel):  # type: ignore[union-attr]
-                return value
+                return value, self.steps[taken:]
         return None
 
     def _owner(self, env: gymnasium.Env) -> Any:

@@ -1,5 +1,6 @@
 """A task family from any env, with no subclass."""
 
+import collections
 import copy
 import difflib
 import inspect
@@ -12,6 +13,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks
+from metarl_tf.envs import mujoco_edits
 from metarl_tf.envs.attributes import Attribute
 from metarl_tf.envs.wrapper import Wrapper, find_attribute, has_tasks, spec_of
 
@@ -113,14 +115,15 @@ class VaryAttributes(Wrapper):
         return [variation.attribute.read(self.env) for variation in self.variations.values()]
 
     def _apply(self) -> None:
-        attributes = [self.variations[path].attribute for path in self._values]
-        for attribute in attributes:
-            attribute.write(self.env, copy.deepcopy(self._values[attribute.path]))
-        models = [attribute.mujoco_model(self.env) for attribute in attributes]
-        for model in {id(model): model for model in models if model is not None}.values():
-            # MuJoCo works some constants out from the masses, and overwrites its data as it does.
-            mujoco = sys.modules['mujoco']
-            mujoco.mj_setConst(model, mujoco.MjData(model))
+        edits = collections.defaultdict(list)
+        for path, value in self._values.items():
+            variation = self.variations[path]
+            variation.attribute.write(self.env, copy.deepcopy(value))
+            if found := variation.attribute.mujoco_model(self.env):
+                edit = variation.edit or mujoco_edits.locate(self.env, variation.attribute)
+                edits[found[0]].append(edit)
+        for model, own in edits.items():
+            mujoco_edits.refresh(model, own)
         _mend_cartpole(self.env.unwrapped, self.variations)
         self._applied = self._read()
 
@@ -128,9 +131,12 @@ class VaryAttributes(Wrapper):
 class _Variation:
     """How one attribute is drawn and set."""
 
+    edit: mujoco_edits.Edit | None = None  # Stored runs may hold one that lacks it.
+
     def __init__(self, env: gymnasium.Env, path: str, source: Any, is_factor: bool) -> None:
         self.attribute, self.source, self.is_factor = Attribute(env, path), source, is_factor
         self.attribute.own_container(env)
+        self.edit = mujoco_edits.locate(env, self.attribute)
         # Kept on the env, in case it is wrapped again when it is on some task.
         originals = vars(env.unwrapped).setdefault(_ORIGINALS, {})
         self.original = original = originals.setdefault(path, self.attribute.read(env))
