@@ -90,7 +90,7 @@ class DIAYN(SAC):
     @staticmethod
     def augment_env_spec(env_spec: Any, skills_num: int) -> EnvSpec:
         """Return the spec of the networks that take an observation and a skill."""
-        return augment(env_spec, skills_num)
+        return augment(env_spec, check_latent_dim(skills_num, 'skills_num'))
 
     def _network(self) -> Policy:
         return self.policy.inner

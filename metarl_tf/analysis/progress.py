@@ -3,24 +3,25 @@
 import collections
 import csv
 import io
-import re
 import warnings
 from pathlib import Path
 
 import pandas as pd
 
 from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
-from metarl_tf.core.tables import Header, decode, find_header, from_text
+from metarl_tf.core.tables import (
+    MUST_BE_NUMBERS,
+    Header,
+    decimal_marks,
+    decode,
+    find_header,
+    from_text,
+    plain_number,
+)
 
 MAX_BYTES = 2**30
 
 _OLD_NAMES = {RETURN: ('Average/AverageReturn', 'AverageReturn'), SECONDS: ('Time',)}
-_MUST_BE_NUMBERS = re.compile(rf'Epoch$|{STEPS}$|Time/|.*(Return|SuccessRate)$')
-_DECIMAL = {
-    mark: re.compile(rf'-?(0{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d\d?|\d{{4,}}))([eE][-+]?\d+)?')
-    for mark, m in (('.', r'\.'), (',', ','))
-}
-"""Numbers in which a mark cannot be a separator of thousands."""
 
 
 class ProgressError(ValueError):
@@ -36,15 +37,15 @@ def read_progress(path: Path) -> pd.DataFrame:
         return pd.DataFrame()
     start, delimiter, names = _checked_header(path, text)
     text = _without_torn_row(text[start:], delimiter, len(names))
-    decimal = _decimal_mark(text, delimiter)
+    marks = decimal_marks(text, delimiter)
     try:
         with warnings.catch_warnings():
             warnings.simplefilter('error', pd.errors.ParserWarning)
             frame = pd.read_csv(
                 io.BytesIO(text.encode()),
                 sep=delimiter,
-                decimal=decimal,
-                thousands=',' if decimal == '.' else '.',
+                decimal=marks[0],
+                dtype=str if len(marks) > 1 else None,
                 index_col=False,
                 skipinitialspace=True,
                 low_memory=False,
@@ -56,7 +57,7 @@ def read_progress(path: Path) -> pd.DataFrame:
     for name, old_names in _OLD_NAMES.items():
         if name not in frame and (old := next((o for o in old_names if o in frame), None)):
             frame = frame.rename(columns={old: name})
-    return _with_numbers(path, frame, decimal)
+    return _with_numbers(path, frame, marks)
 
 
 def _checked_header(path: Path, text: str) -> Header:
@@ -77,23 +78,18 @@ def _without_torn_row(text: str, delimiter: str, width: int) -> str:
     return text[:last] if torn else text
 
 
-def _decimal_mark(text: str, delimiter: str) -> str:
-    rows = csv.reader(io.StringIO(text[: 2**17], ''), delimiter=delimiter)
-    cells = [cell.strip() for row in rows for cell in row]
-    points, commas = (sum(1 for c in cells if _DECIMAL[mark].fullmatch(c)) for mark in '.,')
-    return ',' if commas > points or (commas == points and delimiter == ';') else '.'
-
-
-def _with_numbers(path: Path, frame: pd.DataFrame, decimal: str) -> pd.DataFrame:
+def _with_numbers(path: Path, frame: pd.DataFrame, marks: str) -> pd.DataFrame:
     """Convert the columns of numbers that pandas took for text, and refuse words in them."""
     for name in frame.select_dtypes(exclude=['number', 'bool']):
         cells = frame[name].dropna().astype(str).str.strip()
         cells = cells[cells != '']
-        plain = cells.str.replace('\N{MINUS SIGN}', '-').str.replace(r"[\s']", '', regex=True)
-        numbers = pd.to_numeric(plain.str.replace(decimal, '.'), errors='coerce')
+        try:
+            numbers = pd.to_numeric(cells.map(lambda x: plain_number(x, marks)), errors='coerce')
+        except ValueError as error:
+            raise ProgressError(f'{path} cannot be read: in {name}, {error}') from None
         if numbers.notna().all():
             frame[name] = numbers
-        elif _MUST_BE_NUMBERS.match(str(name)):
+        elif MUST_BE_NUMBERS.match(str(name)):
             row = numbers.isna().idxmax()
             raise ProgressError(
                 f'{path} has {cells[row]!r:.40} in row {row + 1} of {name}, which is not a number.'

@@ -18,7 +18,7 @@ from metarl_tf.analysis.page import Page
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, success_by_task
 from metarl_tf.core import checks
-from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
+from metarl_tf.core.run_files import RETURN, SECONDS, STEPS, check_folder
 from metarl_tf.core.tables import write_csv
 
 PAGE = 'index.html'
@@ -30,6 +30,7 @@ METRICS = {
 }
 _INTERVAL = f'{CONFIDENCE:.0%} bootstrap interval'
 _DPI = 170
+_TABLES = ('summary', 'success', 'settings', 'runs')
 
 
 def write_report(
@@ -49,12 +50,23 @@ def write_report(
     for metric in metrics or ():
         checks.choice('Each metric', metric, columns)
     path = out if out.suffix == '.html' else out / PAGE
+    _check_out(path, records)
     path.parent.mkdir(parents=True, exist_ok=True)
     with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
         warnings.filterwarnings('ignore', 'Glyph')  # The page's tables show any name in full.
         page = _Report(records, path.parent, metrics or [m for m in METRICS if m in columns]).page
     path.write_text(str(page), 'utf-8', errors='replace')
     return path
+
+
+def _check_out(page: Path, runs: Sequence[RunRecord]) -> None:
+    """Refuse to replace one of the inputs, or a page that is not a report."""
+    check_folder("The report's place", page.parent)
+    for table in (page.with_name(f'{stem}.csv') for stem in _TABLES):
+        if table.exists() and any(table.samefile(run.file) for run in runs):
+            raise ValueError(f'The report would replace its input, {table}. Write it elsewhere.')
+    if page.exists() and (old := page.read_bytes()) and b'<title>Report on ' not in old:
+        raise ValueError(f'{page} is not a report, so it is not replaced. Write it elsewhere.')
 
 
 class _Report:

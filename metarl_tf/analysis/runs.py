@@ -37,6 +37,7 @@ class RunRecord:
 
     Attributes:
         name: Its path, from the folder that all the runs are in.
+        file: Its table of progress.
         progress: One row an epoch.
         settings: `variant.json`, flat, with dots in the keys. Empty if there is none.
         tests: The arrays of its latest evaluation on test tasks, if it has one.
@@ -44,6 +45,7 @@ class RunRecord:
     """
 
     name: str
+    file: Path
     progress: pd.DataFrame
     settings: dict[str, Any]
     tests: dict[str, np.ndarray] | None
@@ -106,13 +108,24 @@ def groups_of(runs: Iterable[RunRecord]) -> dict[str, list[RunRecord]]:
 
 
 def _find(folder: Path) -> Iterator[Path]:
-    for place, folders, names in os.walk(folder):
-        folders.sort(
-            key=lambda name: [int(x) if x.isdecimal() else x for x in re.split(r'(\d+)', name)]
-        )
-        if PROGRESS in names:
-            folders.clear()  # What was moved aside is in there.
-            yield Path(place, PROGRESS)
+    seen = set(folder.resolve().parents)  # A link that leads back up is a loop.
+    for place, folders, names in os.walk(folder, followlinks=True):
+        here, real = Path(place), Path(place).resolve()
+        if real in seen or PROGRESS in names:
+            folders.clear()  # What a run has moved aside is in there.
+            yield from [here / PROGRESS] * (real not in seen)
+        else:
+            for link in (here / name for name in names if not (here / name).exists()):
+                warnings.warn(f'{link} is left out: it is a broken link.', stacklevel=2)
+        seen.add(real)
+        folders[:] = [path.name for path in sorted((here / x for x in folders), key=_order)]
+
+
+def _order(path: Path) -> tuple[Any, ...]:
+    """Put links last, so that one such as `latest` does not rename the run that it leads to."""
+    return path.is_symlink(), *(
+        int(x) if x.isdecimal() else x for x in re.split(r'(\d+)', path.name)
+    )
 
 
 def _read(file: Path, name: str) -> RunRecord:
@@ -120,7 +133,7 @@ def _read(file: Path, name: str) -> RunRecord:
     settings = _read_settings(file.with_name(VARIANT)) if is_folder else {}
     tests = _read_tests(file.with_name(META_TEST)) if is_folder else None
     name = name.encode(errors='replace').decode()
-    return RunRecord(name, read_progress(file), settings, tests)
+    return RunRecord(name, file, read_progress(file), settings, tests)
 
 
 def _read_settings(path: Path) -> dict[str, Any]:

@@ -18,8 +18,9 @@ from metarl_tf.cli.presets import PRESETS
 
 DEBUG = 'METARL_TF_DEBUG'
 
+_FLAGS = {'n_epochs': '--epochs', 'n_workers': '--workers', 'threads': '--threads'}
 _COUNT, _NUMBER = click.IntRange(min=1), click.IntRange(0, 2**32 - 1)
-_PATH = click.Path(path_type=Path)
+_PATH, _FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_type=Path)
 
 
 def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -63,14 +64,37 @@ _PLAY = _options(
 )
 
 
+class _Command(click.Command):
+    """Has the library's errors name an argument as the command line did."""
+
+    def invoke(self, context: click.Context) -> Any:
+        try:
+            return super().invoke(context)
+        except (TypeError, ValueError) as error:
+            keys = [item.partition('=')[0].strip() for item in context.params.get('settings', ())]
+            names = _FLAGS | {key.rpartition('.')[2]: f'--set {key}' for key in keys}
+            error.args = tuple(terminal.renamed(part, names) for part in error.args)
+            raise
+
+
 @click.group(context_settings={'help_option_names': ['-h', '--help'], 'max_content_width': 100})
 @click.version_option(__version__)
-def commands() -> None:
+@click.pass_context
+def commands(context: click.Context) -> None:
     """Train, evaluate and compare meta-reinforcement learning agents.
 
     ENV is a Gymnasium id (Pendulum-v1), module:Class, or a built-in env (PointEnv). RUN is a run
     folder. To see the traceback of an error, set METARL_TF_DEBUG=1.
+
+    resume, evaluate and render run code that RUN holds or names, so use them only on runs that you
+    trust. export and report read a run as data.
     """
+    # For module:Class. Those two import nothing from here, since it may be a stranger's run.
+    if context.invoked_subcommand not in ('export', 'report') and str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
+commands.command_class = _Command
 
 
 @commands.command(epilog=f'ALGO is one of {", ".join(PRESETS)}.')
@@ -81,7 +105,7 @@ def commands() -> None:
 @_set('Change the preset: an argument of the algorithm, policy.NAME, env.NAME or normalize.NAME.')
 @click.option('--epochs', type=_COUNT, help="By default, the preset's.")
 @click.option('--seed', type=_NUMBER, default=1, show_default=True)
-@click.option('--out', type=_PATH, help='The run folder. By default, a new one in runs/.')
+@click.option('--out', type=_FOLDER, help='The run folder. By default, a new one in runs/.')
 @click.option('--threads', type=_COUNT, help='For the updates. By default, one for each core.')
 @_WHERE
 def train(
@@ -102,7 +126,10 @@ def train(
 @click.option('--epochs', type=_COUNT, help="The total to reach. By default, the run's own.")
 @_WHERE
 def resume(run: Path, epochs: int | None, workers: int | None, ray: str | None) -> None:
-    """Carry on with a run. This runs code from its folder."""
+    """Carry on with a run.
+
+    This runs code from its folder, so use it only on a run that you trust.
+    """
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import training
 
@@ -117,7 +144,11 @@ def resume(run: Path, epochs: int | None, workers: int | None, ray: str | None) 
 def evaluate(
     run: Path, tasks: int, episodes: int | None, seed: int, as_json: bool, **choices: Any
 ) -> None:
-    """Print a run's return by episode, on unseen tasks."""
+    """Print a run's return by episode, on unseen tasks.
+
+    This calls the function that the run's variant.json names, to build the env. Like resume, use it
+    only on a run that you trust.
+    """
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import playing
 
@@ -128,13 +159,17 @@ def evaluate(
 
 @commands.command()
 @_RUN
-@click.argument('file', type=_PATH)
+@click.argument('file', type=click.Path(dir_okay=False, path_type=Path))
 @click.option('--task', type=click.IntRange(0, 9999), default=0, help='Which test task, or skill.')
 @_PLAY
 def render(
     run: Path, file: Path, task: int, episodes: int | None, seed: int, **choices: Any
 ) -> None:
-    """Film a run's agent on one task, as an .mp4 or .gif FILE."""
+    """Film a run's agent on one task, as an .mp4 or .gif FILE.
+
+    This calls the function that the run's variant.json names, to build the env. Like resume, use it
+    only on a run that you trust.
+    """
     from metarl_tf.cli import rendering
 
     rendering.use_no_screen()
@@ -199,8 +234,6 @@ def check(env: str, vary: Sequence[str], settings: Sequence[str], as_json: bool)
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:
     """Run a command, and exit: with 1 for a finding, 2 for an error, 130 for Ctrl-C."""
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)  # For module:Class.
     warnings.formatwarning = terminal.format_warning
     try:
         status = commands.main(arguments, 'metarl-tf', standalone_mode=False)

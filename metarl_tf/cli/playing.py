@@ -102,12 +102,13 @@ class Player:
     ) -> MetaTestResult:
         """Play a trial on each of some tasks."""
         n_episodes = n_episodes or self._trial
+        checks.count('--tasks', n_tasks, maximum=checks.MAX_TASKS)
         checks.count(
-            'The number of steps',
+            '--tasks x --episodes x max_episode_length',
             n_tasks * n_episodes * (self._limit or 1),
             maximum=checks.MAX_BATCH_STEPS,
         )
-        tasks = self.tasks(checks.count('--tasks', n_tasks, maximum=checks.MAX_TASKS))
+        tasks = self.tasks(n_tasks)
         trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
         returns, flags, latents = map(np.array, zip(*trials, strict=True))
         successes = None if np.isnan(flags).all() else flags == 1

@@ -3,9 +3,11 @@
 import contextlib
 import importlib
 import os
+import re
 import sys
 import sysconfig
 import traceback
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,15 @@ def one_line(error: BaseException) -> str:
         place = f'{Path(own[-1].filename).name}, line {own[-1].lineno}'
         parts.insert(0, f'{type(error).__name__} in {place}:')
     return ' '.join(' '.join(parts).split())
+
+
+def renamed(message: Any, names: Mapping[str, str]) -> Any:
+    """Return a message such as 'x must be...', with other names for the arguments that it is of."""
+    subject = re.match(r'[\w -]+?(?= must | is )', message) if isinstance(message, str) else None
+    if subject is None:
+        return message
+    words = (names.get(word, word) for word in subject[0].split(' '))
+    return ' '.join(words) + message[subject.end() :]
 
 
 def format_warning(message: Any, *_: Any, **__: Any) -> str:

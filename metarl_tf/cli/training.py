@@ -1,7 +1,9 @@
 """The commands `train` and `resume`."""
 
+import contextlib
 import dataclasses
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +14,11 @@ from metarl_tf.cli.playing import Player, describe_result
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.cli.syntax import merged, parse_settings
+from metarl_tf.core import checks
 from metarl_tf.core.run_files import META_TEST
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
+
+_EPISODES_AT_ONCE = {'n_envs', 'num_evaluation_episodes', 'num_tasks_sample'}
 
 
 def train(
@@ -30,27 +35,45 @@ def train(
     set_seed(parameters['seed'])
     builder = Builder(name, bare, settings, n_epochs)
     algo = builder.algo()
+    limit = algo.env_spec.max_episode_length or 1
+    for key in settings.keys() & _EPISODES_AT_ONCE:  # The sampler would see these only in mid-run.
+        steps = (settings[key] or 0) * limit
+        checks.count(f'{key} x max_episode_length', steps, 0, checks.MAX_BATCH_STEPS)
 
     label = '_'.join([name, re.sub(r'[^\w.-]', '-', bare.name.rpartition(':')[2])])
-    folder = out or Path('runs', label + '_oracle' * bare.reveal)
-    context = wrap_experiment(lambda ctxt: ctxt, log_dir=folder, use_existing_dir=bool(out))()
-    context = dataclasses.replace(context, parameters={'command': 'train', **parameters})
-    if n_policies is None:
-        with TFTrainer(context) as trainer:
-            trainer.setup(algo, builder.env, **where)
-            trainer.train(n_epochs, builder.batch_size)
-        _finish(trainer)
-        return
-    for each in train_novel_policies(
-        context,
-        builder.env,
-        lambda autoencoders: builder.algo(autoencoders=autoencoders),
-        n_policies=n_policies,
-        n_epochs=n_epochs,
-        batch_size=builder.batch_size,
-        **where,
-    ):
-        print(f'A policy is in {each.run_dir}')
+    with _run_folder(out or Path('runs', label + '_oracle' * bare.reveal), bool(out)) as context:
+        context = dataclasses.replace(context, parameters={'command': 'train', **parameters})
+        if n_policies is None:
+            with TFTrainer(context) as trainer:
+                trainer.setup(algo, builder.env, **where)
+                trainer.train(n_epochs, builder.batch_size)
+            _finish(trainer)
+            return
+        for each in train_novel_policies(
+            context,
+            builder.env,
+            lambda autoencoders: builder.algo(autoencoders=autoencoders),
+            n_policies=n_policies,
+            n_epochs=n_epochs,
+            batch_size=builder.batch_size,
+            **where,
+        ):
+            print(f'A policy is in {each.run_dir}')
+
+
+@contextlib.contextmanager
+def _run_folder(path: Path, use_existing: bool) -> Iterator[Any]:
+    """Yield the context of a run. The folders that a refused run leaves empty are removed."""
+    path = path.expanduser().absolute()
+    existing = {each for each in (path, *path.parents) if each.exists()}
+    context = wrap_experiment(lambda ctxt: ctxt, log_dir=path, use_existing_dir=use_existing)()
+    try:
+        yield context
+    finally:
+        with contextlib.suppress(OSError):
+            for folder in (Path(context.snapshot_dir), *path.parents):
+                if folder not in existing:
+                    folder.rmdir()
 
 
 def resume(run: Path, n_epochs: int | None, where: dict[str, Any]) -> None:

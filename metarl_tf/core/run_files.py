@@ -1,7 +1,20 @@
 """The names of the files in a run folder, and of the columns that every run logs."""
 
+import os
+from pathlib import Path
+
 PROGRESS, TEXT_LOG, VARIANT = 'progress.csv', 'debug.log', 'variant.json'
 EVENTS = 'events.out.tfevents'
 META_TEST, EARLIER = 'meta_test', 'earlier'
 
 STEPS, SECONDS, RETURN = 'TotalEnvSteps', 'Time/Total', 'Evaluation/AverageReturn'
+
+
+def check_folder(name: str, path: str | os.PathLike[str]) -> Path:
+    """Return the absolute path of a folder to write to, which need not exist yet."""
+    path = Path(path).expanduser().absolute()
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        what = 'a file' if nearest.exists() else 'a broken link'
+        raise NotADirectoryError(f'{name} must be a folder, but {nearest} is {what}. Name another.')
+    return path

@@ -1,6 +1,7 @@
 """The text of CSV files, which spreadsheets open and save again."""
 
 import codecs
+import contextlib
 import csv
 import io
 import re
@@ -9,6 +10,15 @@ from typing import Any, NamedTuple
 from metarl_tf.core.run_files import STEPS
 
 _LANDMARK = re.compile(rf'Epoch|{STEPS}|(.*/)?(AverageReturn|Iteration)')
+MUST_BE_NUMBERS = re.compile(rf'Epoch$|{STEPS}$|Time/|.*(Return|SuccessRate)$')
+_DECIMAL = {
+    mark: re.compile(rf'[-\u2212]?(0{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d\d?|\d{{4,}}))([eE][-+]?\d+)?')
+    for mark, m in (('.', r'\.'), (',', ','))
+}
+"""Numbers in which a mark cannot be a separator of thousands."""
+
+_GROUPED = re.compile(r'[-+]?[1-9]\d{0,2}(?P<mark>[.,])\d{3}(?P<more>(\1\d{3})*((?!\1)[.,]\d+)?)')
+_PLAIN = re.compile(r'[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?')
 
 
 class Header(NamedTuple):
@@ -53,6 +63,33 @@ def find_header(text: str) -> Header | None:
         if sum(map(bool, names)) > 1 and any(map(_LANDMARK.fullmatch, names)):
             return Header(line.start(), delimiter, names)
     return None
+
+
+def decimal_marks(text: str, delimiter: str) -> str:
+    """Return the marks that a table, from its header on, has before fractions: one, or both."""
+    lines, rows = text.splitlines(keepends=True), list[dict[str, str]]()
+    with contextlib.suppress(csv.Error):  # A cell may be longer than `csv` reads.
+        rows += csv.DictReader(lines[:50] + lines[50:][-50:], delimiter=delimiter)
+    pairs = [(name.strip(), x.strip()) for row in rows for name, x in row.items() if name and x]
+    for cells in ([x for name, x in pairs if MUST_BE_NUMBERS.match(name)], [x for _, x in pairs]):
+        if marks := ''.join(m for m in '.,' if any(map(_DECIMAL[m].fullmatch, cells))):
+            return marks
+    return ',' if delimiter == ';' else '.'
+
+
+def plain_number(cell: str, marks: str) -> str:
+    """Return a spreadsheet's number as Python writes it, and any other cell as it is."""
+    plain = re.sub(r"[\s'\u2019]", '', cell.replace('\N{MINUS SIGN}', '-'))
+    if grouped := _GROUPED.fullmatch(plain):
+        if len(marks) > 1 and not grouped['more']:
+            raise ValueError(
+                f'{cell!r} may be in thousands or not, since the table has both decimal points '
+                'and decimal commas. Save it with one kind.'
+            )
+        if grouped['more'] or grouped['mark'] != marks:
+            plain = plain.replace(grouped['mark'], '')
+    plain = plain.replace(',', '.')
+    return plain if _PLAIN.fullmatch(plain) else cell
 
 
 def write_csv(table: Any, path: Any) -> None:

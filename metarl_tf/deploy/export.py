@@ -1,6 +1,7 @@
 """One step of an agent as a SavedModel or a LiteRT file."""
 
 import os
+import re
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,6 +13,7 @@ import tensorflow as tf
 
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.contracts import Transitions
+from metarl_tf.core.run_files import check_folder
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
 from metarl_tf.experiment.files import replace_synced
@@ -24,16 +26,28 @@ _FORMATS = {
     'tf_saved_model': 'saved_model',
     'tflite': 'litert',
 }
+_LITERT_SUFFIX = re.compile(r'\.(tflite|lite|litert)')
+# Any other suffix is taken as part of a folder's name, as in `agent.v2`.
+_OTHER_SUFFIX = re.compile(
+    r'\.(ckpt|csv|engine|gguf|gz|h5|hdf5|js|json|keras|log|mlmodel|mlpackage|np[yz]|onnx|ort|pb'
+    r'|pickle|pkl|pt[2eh]?|safetensors|tar|torchscript|trt|xml|zip)'
+)
 
 
 def export_step(
     path: str | os.PathLike[str], format: str | None, step: 'Step', deterministic: bool
 ) -> None:
     """Write (observation, reward, done, state, ...) -> (action, next_state)."""
-    path = Path(path)
-    if format is None:
-        format = 'litert' if path.suffix == '.tflite' else 'saved_model'
-    format = _FORMATS[checks.choice('format', format, _FORMATS)]
+    path, suffix = Path(path).expanduser(), Path(path).suffix.lower()
+    named = 'litert' if _LITERT_SUFFIX.fullmatch(suffix) else 'saved_model'
+    format = named if format is None else _FORMATS[checks.choice('format', format, _FORMATS)]
+    if _OTHER_SUFFIX.fullmatch(suffix) or named == 'litert' != format:
+        raise ValueError(
+            f'{path} has the suffix of another format. Name a folder for a SavedModel, or a '
+            '.tflite file for LiteRT.'
+        )
+    if format == 'saved_model':
+        check_folder("A SavedModel's path", path)
     archive = keras.export.ExportArchive()
     archive.track(step.policy)
     signature = step.signature(deterministic)

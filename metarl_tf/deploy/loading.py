@@ -3,8 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import keras
-
 from metarl_tf.deploy.agent import Agent
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
@@ -21,7 +19,7 @@ def load_policy(
         epoch: A number of completed epochs, 'last' or 'best'.
         custom_objects: By name, any Keras classes of your own that the policy is made of.
     """
-    return _open(run_dir, epoch, custom_objects)['policy']
+    return _policy(open_snapshot(run_dir, epoch).entries(trusted=False), run_dir, custom_objects)
 
 
 def load_agent(
@@ -41,25 +39,31 @@ def load_agent(
         seed: Seeds the sampling. By default, the run seed of this process.
         custom_objects: By name, any Keras classes of your own that the policy is made of.
     """
-    entries = _open(run_dir, epoch, custom_objects)
-    settings = dict(entries['agent'])
+    entries = open_snapshot(run_dir, epoch).entries(trusted=False)
+    settings = dict(_entry(entries, 'agent', run_dir))
     if wrapper := settings.pop('interfering_wrapper'):
         raise SnapshotError(
             f'The policy of {run_dir} was trained with {wrapper} outside normalize or RL2Env. That '
             'wrapper changes observations or actions, and an agent cannot replay it. Train with it '
             'inside them, or use load_policy on an env that is wrapped as in training.'
         )
-    return Agent(entries['policy'], **settings, deterministic=deterministic, seed=seed)
+    policy = _policy(entries, run_dir, custom_objects)
+    return Agent(policy, **settings, deterministic=deterministic, seed=seed)
 
 
-def _open(run_dir: StrPath, epoch: int | str, custom_objects: Mapping[str, Any] | None) -> Decoder:
-    entries = open_snapshot(run_dir, epoch).entries(trusted=False)
+def _policy(entries: Decoder, run_dir: StrPath, custom_objects: Mapping[str, Any] | None) -> Any:
+    import keras
+
+    with keras.saving.custom_object_scope(dict(custom_objects or {})):
+        return _entry(entries, 'policy', run_dir)
+
+
+def _entry(entries: Decoder, name: str, run_dir: StrPath) -> Any:
     try:
-        with keras.saving.custom_object_scope(dict(custom_objects or {})):
-            entries['policy']
+        return entries[name]
     except UnavailableError as error:
         raise SnapshotError(
-            f'The policy of {run_dir} cannot be loaded without running code from the folder: '
-            f'{error}. Pass your Keras classes as custom_objects=, or use TFTrainer.restore.'
+            f'The {name} of {run_dir} cannot be loaded without running code from the folder: '
+            f'{error}. Pass your Keras classes as custom_objects=, or, if you trust the folder, '
+            'use TFTrainer.restore.'
         ) from error
-    return entries

@@ -1,7 +1,11 @@
 """Writes that survive a kill or a power cut."""
 
+import errno
 import os
 from pathlib import Path
+
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM)
+"""How network and FUSE file systems say that they have no such operation."""
 
 
 def write_synced(path: Path, data: bytes, mode: str = 'wb') -> None:
@@ -9,7 +13,7 @@ def write_synced(path: Path, data: bytes, mode: str = 'wb') -> None:
     with path.open(mode) as file:
         file.write(data)
         file.flush()
-        os.fsync(file.fileno())
+        _sync(file.fileno())
 
 
 def replace_synced(path: Path, data: bytes) -> None:
@@ -28,6 +32,14 @@ def sync_folder(path: Path) -> None:
     if os.name == 'posix':
         descriptor = os.open(path, os.O_RDONLY)
         try:
-            os.fsync(descriptor)
+            _sync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise

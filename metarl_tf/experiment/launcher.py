@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from metarl_tf.core import checks
+from metarl_tf.core.run_files import check_folder
 from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath
 
 
@@ -85,6 +86,7 @@ def _context(
         name += ''.join(re.sub(r'[^\w.=+-]', '-', f'_{key}={value}') for key, value in pairs)
     base = Path('data', 'local', prefix, name) if log_dir is None else Path(log_dir)
     base = base.expanduser().absolute()
+    check_folder('log_dir', base if use_existing_dir or resume else base.parent)
     for number in itertools.count():
         folder = base.with_name(f'{base.name}_{number}') if number else base
         try:

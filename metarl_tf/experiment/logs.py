@@ -20,7 +20,14 @@ from tensorboardX.record_writer import RecordWriter
 from tensorboardX.utils import figure_to_image
 
 from metarl_tf.core.run_files import EVENTS, PROGRESS, STEPS, TEXT_LOG
-from metarl_tf.core.tables import as_text, decode, find_header
+from metarl_tf.core.tables import (
+    MUST_BE_NUMBERS,
+    as_text,
+    decimal_marks,
+    decode,
+    find_header,
+    plain_number,
+)
 from metarl_tf.experiment.files import replace_synced, write_synced
 
 
@@ -43,6 +50,7 @@ class ProgressCsv:
 
     def __init__(self, path: Path, keep_rows: int) -> None:
         self._path = path
+        self._written: tuple[bytes, int] | None = None
         self._columns, rows = self._read()
         if len(rows) < keep_rows:
             warnings.warn(f'{path} has only {len(rows)} of its {keep_rows} rows.', stacklevel=2)
@@ -51,32 +59,48 @@ class ProgressCsv:
     def append(self, values: Mapping[str, Any]) -> None:
         """Add a row, and wait until it is on the disk."""
         row = {as_text(key): as_text(value) for key, value in values.items()}
-        if row.keys() <= set(self._columns):
+        if self._outline() == self._written and row.keys() <= set(self._columns):
             write_synced(self._path, self._format([row], header=False), 'ab')
+            self._written = self._outline()
         else:
-            self._columns = list(dict.fromkeys([*self._columns, *row]))
-            self._rewrite([*self._read()[1], row])
+            columns, rows = self._read()
+            self._columns = list(dict.fromkeys([*columns, *row]))
+            self._rewrite([*rows, row])
 
     def _read(self) -> tuple[list[str], list[dict[str, Any]]]:
-        if not self._path.exists():
-            return [], []
-        data = self._path.read_bytes()
-        if data and not data.startswith(b'Epoch,'):
-            # Another program has saved it. Read what can be read, and keep the original.
-            copy = self._path.with_name(f'{self._path.stem}_edited_{time.time_ns()}.csv')
-            write_synced(copy, data)
-            warnings.warn(f'{self._path} was edited. It is kept as {copy.name}.', stacklevel=2)
+        """Return the columns and rows. If another program has saved them, keep its file too."""
+        data = self._path.read_bytes() if self._path.exists() else b''
         text = decode(data)
-        if (header := find_header(text)) is None:
-            return [], []
-        lines = io.StringIO(text[header.start :], newline='')
-        reader = csv.DictReader(lines, delimiter=header.delimiter)
-        rows = [row for row in reader if any(row.values())]
-        return list(reader.fieldnames or ()), rows
+        start, delimiter, names = find_header(text) or (len(text), ',', [])
+        found, *lines = [*csv.reader(io.StringIO(text[start:], ''), delimiter=delimiter)] or [[]]
+        lines = [line for line in lines if any(map(str.strip, line))]
+        marks = decimal_marks(text[start:], delimiter)
+        try:
+            numeric = [i for i, name in enumerate(names) if MUST_BE_NUMBERS.match(name)]
+            cells = (cell for line in lines for i in numeric for cell in line[i : i + 1])
+            if not data or (
+                data.startswith(b'Epoch,') and all(plain_number(x, marks) == x for x in cells)
+            ):
+                names = found
+            else:
+                lines = [[plain_number(cell, marks) for cell in line] for line in lines]
+                copy = self._path.with_name(f'{self._path.stem}_edited_{time.time_ns()}.csv')
+                write_synced(copy, data)
+                warnings.warn(f'{self._path} was edited. It is kept as {copy.name}.', stacklevel=2)
+        except ValueError as error:
+            raise ValueError(f'{self._path} cannot be carried on: {error}') from None
+        return [*filter(None, names)], [dict(zip(names, line, strict=False)) for line in lines]
 
     def _rewrite(self, rows: list[dict[str, Any]]) -> None:
         self._columns = self._columns if rows else []
         replace_synced(self._path, self._format(rows, header=bool(rows)))
+        self._written = self._outline()
+
+    def _outline(self) -> tuple[bytes, int] | None:
+        """Return the first line and the size, which show if another program has saved the file."""
+        with contextlib.suppress(FileNotFoundError), self._path.open('rb') as file:
+            return file.readline(), file.seek(0, io.SEEK_END)
+        return None
 
     def _format(self, rows: list[dict[str, Any]], header: bool) -> bytes:
         text = io.StringIO()

@@ -49,6 +49,7 @@ class Recorder:
         progress = self._run.progress
         with contextlib.ExitStack() as stack:
             with self._explaining_failure():
+                self.folder.check_no_strangers()
                 stack.enter_context(self.folder.locked())
                 # Encoded first, so that a run which cannot be saved leaves the folder as it is.
                 start = self._contents() if self.saves else None
@@ -107,15 +108,16 @@ class Recorder:
             raise SnapshotError(
                 f'Another run has taken over {origin.path}. Restore this one again.'
             )
-        if origin is not None and origin.path.samefile(folder.path):
+        forks = origin is not None and not origin.path.samefile(folder.path)
+        if origin is not None and not forks:
             moved, what = folder.move_later_aside(epoch), f'what came after epoch {epoch}'
             run_id = self._origin_id or uuid.uuid4().hex
         else:
             moved, what = folder.move_run_aside(), 'the run that was there'
             run_id = uuid.uuid4().hex
-            if origin is not None:
-                folder.copy_history(origin, epoch)
         folder.write_variant({'run_id': run_id, **self._run.variant(self._settings)})
+        if origin is not None and forks:  # Only now, since the variant marks the files as ours.
+            folder.copy_history(origin, epoch)
         self._origin, self._origin_id = folder, run_id
         return '' if moved is None else f'; moved {what} aside, to {moved}'
 

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,8 +13,14 @@ import filelock
 
 from metarl_tf.core.run_files import EARLIER, EVENTS, META_TEST, PROGRESS, TEXT_LOG, VARIANT
 from metarl_tf.experiment.files import replace_synced
-from metarl_tf.experiment.snapshot import chunk_path, chunks_of
+from metarl_tf.experiment.snapshot import MANIFEST, chunk_path, chunks_of
 from metarl_tf.experiment.snapshotter import SNAPSHOTS, stored_snapshots
+
+_EVENTS = f'{EVENTS}.*.{"[0-9]" * 9}'
+_OURS_WITHIN = {
+    SNAPSHOTS: re.compile(r'(epoch|last|best)_\d{6,}(\.\d+)?|chunks|\.partial'),
+    META_TEST: re.compile(r'epoch_\d{6,}(_agent)?\.npz'),
+}
 
 
 class RunFolder:
@@ -53,13 +60,13 @@ class RunFolder:
 
     def move_run_aside(self) -> Path | None:
         """Move the run that is here, if any, to a new subfolder, and return that."""
-        names = (SNAPSHOTS, PROGRESS, TEXT_LOG, f'{EVENTS}.*', META_TEST, VARIANT)
-        paths = [path for name in names for path in self.path.glob(name)]
-        if not paths:
+        if not (paths := self._files()):
             return None
         target = self._new_subfolder()
         for path in paths:
-            path.rename(target / path.name)
+            destination = target / path.relative_to(self.path)
+            destination.parent.mkdir(exist_ok=True)
+            shutil.move(path, destination)
         return target
 
     def move_later_aside(self, epoch: int) -> Path | None:
@@ -85,7 +92,28 @@ class RunFolder:
         ]
         best = stored_snapshots(origin.path, 'best')
         results += [f'{SNAPSHOTS}/{stored.folder.name}' for stored in best if stored.epoch <= epoch]
-        _copy(origin.path, self.path, (PROGRESS, TEXT_LOG, f'{EVENTS}.*', *results))
+        _copy(origin.path, self.path, (PROGRESS, TEXT_LOG, _EVENTS, *results))
+
+    def check_no_strangers(self) -> None:
+        """Refuse a folder that holds no run, but files under the names that a run's have."""
+        if self.run_id or any(self.path.glob(f'{SNAPSHOTS}/*_{"[0-9]" * 6}*/{MANIFEST}')):
+            return
+        if names := [str(path.relative_to(self.path)) for path in self._files()]:
+            raise ValueError(
+                f'{self.path} holds {", ".join(names[:5])}, which no run of metarl_tf wrote, and '
+                'this run would have to replace. Choose another folder.'
+            )
+
+    def _files(self) -> list[Path]:
+        """Return what has the name of a run's file, with the one that tells of the run last."""
+        paths = []
+        for name, pattern in _OURS_WITHIN.items():
+            inside = list(self.path.glob(f'{name}/*'))
+            ours = [path for path in inside if pattern.fullmatch(path.name)]
+            # A folder that is all ours moves in one step, which a kill cannot split.
+            paths += [self.path / name] if ours and ours == inside else ours
+        names = (PROGRESS, TEXT_LOG, _EVENTS, VARIANT)
+        return paths + [path for name in names for path in self.path.glob(name)]
 
     def _new_subfolder(self) -> Path:
         paths = (self.path / EARLIER / str(number) for number in itertools.count(1))

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from metarl_tf.core import checks
+from metarl_tf.core.run_files import check_folder
 from metarl_tf.experiment.snapshot import (
     CHUNKS,
     PARTIAL,
@@ -25,7 +26,8 @@ StrPath = str | os.PathLike[str]
 
 SNAPSHOTS = 'snapshots'
 MODES = ('last', 'all', 'gap', 'gap_and_last', 'none')
-_NAME = re.compile(r'(epoch|last|best)_(\d+)(?:\.(\d+))?')
+_CHUNK = re.compile(r'\.?[0-9a-f]{64}\.npz(\.partial)?')
+_NAME = re.compile(r'(epoch|last|best)_(\d{6,})(?:\.(\d+))?')
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ class Snapshotter:
         self, snapshot_dir: StrPath, snapshot_mode: str = 'last', snapshot_gap: int = 1
     ) -> None:
         SnapshotConfig(snapshot_dir, snapshot_mode, snapshot_gap)
-        self.snapshot_dir = Path(snapshot_dir).expanduser().absolute()
+        self.snapshot_dir = check_folder('snapshot_dir', snapshot_dir)
         self.snapshot_mode, self.snapshot_gap = snapshot_mode, snapshot_gap
         self._chunks: dict[tuple[Path, int], frozenset[str]] = {}
 
@@ -190,5 +192,5 @@ class Snapshotter:
         self._chunks = {key: self._chunks.get(key) or frozenset(chunks_of(key[0])) for key in keys}
         used = frozenset().union(*self._chunks.values())
         for name in os.listdir(store):  # noqa: PTH208
-            if name.removesuffix('.npz') not in used:
+            if _CHUNK.fullmatch(name) and name.removesuffix('.npz') not in used:
                 (store / name).unlink()

@@ -16,8 +16,8 @@ from metarl_tf.core import checks, runtime, seeding
 from metarl_tf.core.engines.cluster import RayEngine, check_address
 from metarl_tf.core.engines.engine import Engine, Process
 from metarl_tf.core.engines.local import LocalEngine
-from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS
-from metarl_tf.core.tables import write_csv
+from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS, check_folder
+from metarl_tf.core.tables import decode, write_csv
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
@@ -28,7 +28,10 @@ from metarl_tf.saving import pickling
 if TYPE_CHECKING:
     import pandas as pd
 
-RESULT, OUTPUT, TABLE = 'result.json', 'output.log', 'results.csv'
+OUTPUT, TABLE = 'output.log', 'results.csv'
+RESULTS = ('result.json', 'sweep_result.json')
+"""Where a finished run's outcome is kept: in the second, if the launcher has written the first."""
+
 _HEADLINES = (STEPS, RETURN, 'MetaTest/AverageReturn', SECONDS)
 
 Outcome = dict[str, Any]
@@ -76,7 +79,8 @@ def sweep(
     checks.optional_count('n_workers', n_workers)
     checks.positive('start_timeout', start_timeout)
     root = Path('data', 'local', 'sweep', _name(launcher)) if log_dir is None else Path(log_dir)
-    root = root.expanduser().absolute()
+    root = check_folder('log_dir', root)
+    _check_table_is_ours(root / TABLE)
     outcomes = {name: found for name in points if (found := _stored_outcome(root / name))}
     calls = {name: (call[name], root / name, threads) for name in points if name not in outcomes}
     with contextlib.ExitStack() as stack:
@@ -183,7 +187,8 @@ def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
                 launcher = wrap_experiment(launcher)
             returned = launcher({'log_dir': folder, 'resume': True}, **arguments)
             outcome = {'status': 'finished', **_last_figures(folder), **_as_cells(returned)}
-            replace_synced(folder / RESULT, json.dumps(outcome).encode())
+            name = RESULTS[(folder / RESULTS[0]).exists()]
+            replace_synced(folder / name, json.dumps(outcome).encode())
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             outcome = {'status': 'failed', 'error': f'{type(error).__name__}: {error}'}
@@ -212,10 +217,17 @@ def _as_cells(returned: Any) -> Outcome:
 
 
 def _stored_outcome(folder: Path) -> Outcome | None:
-    try:
-        return json.loads((folder / RESULT).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
+    for name in reversed(RESULTS):
+        with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+            if (outcome := json.loads((folder / name).read_bytes()))['status'] == 'finished':
+                return outcome
+    return None
+
+
+def _check_table_is_ours(path: Path) -> None:
+    text = decode(path.read_bytes()) if path.exists() else ''
+    if text and not all(column in text for column in ('seed', 'status', 'folder')):
+        raise ValueError(f'{path} is not the table of a sweep. Move it, or use another log_dir.')
 
 
 def _table(

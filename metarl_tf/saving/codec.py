@@ -8,24 +8,18 @@ import dataclasses
 import json
 import math
 import re
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import keras
 import numpy as np
 
 from metarl_tf.core import spaces
 from metarl_tf.core.specs import EnvSpec, InOutSpec
-from metarl_tf.saving import pickling
+from metarl_tf.saving import pickling, trust
 from metarl_tf.saving.chunks import Chunk
 from metarl_tf.saving.names import is_ours, public_name, resolve_class
 from metarl_tf.saving.state import Saveable, build, get_state, set_state
-
-_KERAS_KINDS = (
-    keras.Layer,
-    keras.Initializer,
-    keras.optimizers.schedules.LearningRateSchedule,
-)
 
 
 class UnavailableError(ValueError):
@@ -123,7 +117,9 @@ class Encoder:
             return self._call(cls, fields, path)
         if cls.__module__ == spaces.__name__:
             return self._call(cls, spaces.describe(cls.__name__, value), path)
-        if isinstance(value, _KERAS_KINDS):
+        if _is_of_keras(value):
+            import keras
+
             custom = _custom_classes(value)
             config = json.loads(json.dumps(keras.saving.serialize_keras_object(value)))
             return {'$': 'keras', 'config': config, 'custom': self.encode(custom, f'{path}/custom')}
@@ -145,8 +141,8 @@ class Decoder:
     Args:
         nodes: What `Encoder.entries` returned.
         arrays: The encoder's arrays.
-        read_pickle: Gives the bytes of a pickle by its index. Without it nothing is unpickled,
-            and Keras loads in its safe mode.
+        read_pickle: Gives the bytes of a pickle by its index. Without it the nodes are read as
+            data: nothing is unpickled, and only what `trust` lists is built.
         replacements: Entries to use in place of the stored ones.
         chunks: The encoder's chunks.
     """
@@ -191,9 +187,16 @@ class Decoder:
             case 'chunk':
                 return self._chunks[node['index']]
             case 'class':
+                if self._read_pickle is None and node['name'] not in trust.DATA_CLASSES:
+                    raise UnavailableError(
+                        f'{node["name"]!r} is not a class of this version that agents are made of'
+                    )
                 return resolve_class(node['name'])
             case 'object':
-                built = build(self.decode(node['class']), self.decode(node['arguments']))
+                cls, arguments = self.decode(node['class']), self.decode(node['arguments'])
+                if cls.__module__ != spaces.__name__:  # Keras takes configs as initialisers.
+                    self._check_keras(arguments)
+                built = build(cls, arguments)
                 if 'state' in node:
                     set_state(built, self.decode(node['state']))
                 return built
@@ -206,7 +209,14 @@ class Decoder:
             case kind:
                 raise UnavailableError(f'its kind, {kind!r}, is unknown')
 
+    def _check_keras(self, value: Any) -> None:
+        if self._read_pickle is None and (unknown := sorted(set(trust.unknown_to_keras(value)))):
+            raise UnavailableError(f'it needs your own Keras code ({", ".join(unknown)})')
+
     def _keras(self, node: dict[str, Any]) -> Any:
+        import keras
+
+        self._check_keras(node['config'])
         trusted = self._read_pickle is not None
         try:
             return keras.saving.deserialize_keras_object(
@@ -220,7 +230,7 @@ class Decoder:
 
     def _unpickle(self, node: dict[str, Any]) -> Any:
         if self._read_pickle is None:
-            if given := keras.saving.get_registered_object(node['name']):
+            if given := trust.registered(node['name']):
                 return given
             raise UnavailableError(f'it holds your own {node["name"]}, which is stored as a pickle')
         data = self._read_pickle(node['index'])
@@ -237,11 +247,21 @@ class Decoder:
 def _is_foreign(value: Any) -> bool:
     """Return whether a value would be pickled. A list of such is one pickle, to keep sharing."""
     plain = (type(None), int, float, str, list, tuple, dict, np.ndarray, np.generic)
-    described = isinstance(value, (*plain, Chunk, Saveable, EnvSpec, InOutSpec, *_KERAS_KINDS))
-    return not described and type(value).__module__ != spaces.__name__
+    described = isinstance(value, (*plain, Chunk, Saveable, EnvSpec, InOutSpec))
+    return not (described or _is_of_keras(value) or type(value).__module__ == spaces.__name__)
+
+
+def _is_of_keras(value: Any) -> bool:
+    """Return whether a value is stored as a Keras config. None is, until Keras has loaded."""
+    keras = sys.modules.get('keras')
+    return keras is not None and isinstance(
+        value, keras.Layer | keras.Initializer | keras.optimizers.schedules.LearningRateSchedule
+    )
 
 
 def _custom_classes(value: Any) -> dict[str, type]:
+    import keras
+
     parts = value._flatten_layers() if isinstance(value, keras.Layer) else [value]
     classes = {type(part) for part in parts if not type(part).__module__.startswith('keras.')}
     return {keras.saving.get_registered_name(cls): cls for cls in classes}
