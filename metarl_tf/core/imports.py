@@ -28,6 +28,8 @@ def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f'module {package!r} has no attribute {name!r}')
-        return getattr(__import__(f'metarl_tf.{homes[name]}', fromlist=[name]), name)
+        if (home := f'metarl_tf.{homes[name]}') == package:
+            return importlib.import_module(f'{package}.{name}')
+        return getattr(__import__(home, fromlist=[name]), name)
 
     return load

@@ -11,7 +11,6 @@ import numpy as np
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.contracts import Transitions
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.deploy.export import Step, export_step
 from metarl_tf.envs.onehot import AddOnehot, DropOnehot
 from metarl_tf.envs.rl2_env import RL2Inputs
 from metarl_tf.envs.transform import Transform
@@ -168,6 +167,8 @@ class Agent:
             path: The folder or file to write.
             format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
         """
+        from metarl_tf.deploy.export import Step, export_step  # It loads TensorFlow.
+
         self._check_told()
         step = Step(self.policy, self._transforms, self._keeps_memory, self._start)
         export_step(path, format, step, self.deterministic)

@@ -17,7 +17,7 @@ _LIBRARY = {
     'metarl_tf.envs': 'AddOnehot DropOnehot Normalize RL2Inputs',
     'metarl_tf.policies': """
         CategoricalGRUPolicy CategoricalMLPPolicy ContextConditionedPolicy ContinuousMLPPolicy
-        GaussianGRUPolicy GaussianMLPPolicy GaussianMLPTaskEmbeddingPolicy SkillPolicy
+        GaussianGRUPolicy GaussianMLPPolicy GaussianMLPTaskEmbeddingPolicy Policy SkillPolicy
         TanhGaussianMLPPolicy UniformRandomPolicy""",
     'metarl_tf.q_functions': 'ContinuousMLPQFunction',
     'metarl_tf.spaces': 'Box Dict Discrete MultiBinary MultiDiscrete Tuple',

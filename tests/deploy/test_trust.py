@@ -18,6 +18,7 @@ from metarl_tf.saving.codec import Decoder, Encoder, UnavailableError
 from metarl_tf.saving.names import public_name, resolve_class
 from metarl_tf.saving.trust import DATA_CLASSES
 from tests.cli.test_cli import cli  # noqa: F401
+from tests.toys import python
 
 MARK = "open('marked', 'w').close()"
 
@@ -124,7 +125,7 @@ def test_the_list_has_every_part_of_an_agent_under_its_stored_name():
         getattr(home, name) for home in (policies, embeddings, envs) for name in home.__all__
     ]
     parts = {each for each in exported if isinstance(each, type) and issubclass(each, Saveable)}
-    assert {public_name(part) for part in parts - {policies.Policy}} <= DATA_CLASSES
+    assert {public_name(part) for part in parts} <= DATA_CLASSES
     assert {public_name(resolve_class(name)) for name in DATA_CLASSES} == DATA_CLASSES
 
 
@@ -134,3 +135,14 @@ def test_commands_say_which_need_trust_and_the_others_import_nothing_from_here(c
     assert str(Path.cwd()) not in sys.path
     for command in ('resume', 'evaluate', 'render'):
         assert 'a run that you trust' in ' '.join(cli(command, '--help').split())
+
+
+def test_what_holds_no_keras_object_is_read_without_tensorflow():
+    code = """
+import sys, metarl_tf.deploy
+from metarl_tf.experiment.snapshotter import open_snapshot
+print(len(open_snapshot(sys.argv[1]).entries(trusted=False)['agent']['transforms']))
+print(*{'tensorflow', 'keras', 'dowel'} & sys.modules.keys())
+"""
+    folder = Path(__file__).parents[1] / 'stored_runs/format_1/rl2_ppo'
+    assert python('-c', code, str(folder)).stdout.split() == ['2']
