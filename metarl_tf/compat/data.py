@@ -1,7 +1,7 @@
 """Specs, steps, batches and their logging, under their old spellings."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from dowel import tabular
@@ -31,6 +31,20 @@ class TimeStep(Old, batches.TimeStep):
                 StepType.TERMINAL if arguments.pop('terminal') else StepType.MID
             )
         return arguments
+
+    @classmethod
+    def from_env_step(
+        cls, env_step: Any, last_observation: Any, agent_info: Any, episode_info: Any
+    ) -> Self:
+        """Return the transition of an `EnvStep`, given the observation that came before it."""
+        shared = ('env_spec', 'action', 'reward', 'env_info', 'step_type')
+        return cls(
+            observation=last_observation,
+            next_observation=env_step.observation,
+            agent_info=agent_info,
+            episode_info=episode_info,
+            **{name: getattr(env_step, name) for name in shared},
+        )
 
     def __post_init__(self) -> None:
         try:

@@ -1,44 +1,78 @@
 """The envs, wrappers and task samplers, under their old spellings."""
 
 import dataclasses
+import operator
 from typing import Any
 
 from metarl_tf import envs, sampler
-from metarl_tf.compat.old_envs import modern_env
+from metarl_tf.compat.old_envs import EnvStep, modern_env
 from metarl_tf.compat.translation import Arguments, Old
 from metarl_tf.core import seeding
+from metarl_tf.core.batches import StepType
 from metarl_tf.core.specs import EnvSpec
 
 
-class GymEnv(Old, envs.GymEnv):
+class _Values(tuple[Any, ...], EnvStep):
+    """Gymnasium's five values, which can also be read as an `EnvStep`."""
+
+    __init__ = tuple.__init__
+    env: Any
+    is_first: bool
+    observation, reward, env_info = (property(operator.itemgetter(i)) for i in (0, 1, 4))
+    env_spec = property(lambda self: self.env.spec)
+
+    @property
+    def step_type(self) -> StepType:  # type: ignore[override]
+        if self[2] or self[3]:
+            return StepType.TERMINAL if self[2] else StepType.TIMEOUT
+        return StepType.FIRST if self.is_first else StepType.MID
+
+
+class _Env(Old):
+    _has_stepped = False
+
+    def reset(self, **kwargs: Any) -> Any:
+        """Start an episode, and return its observation and info."""
+        self._has_stepped = False
+        return super().reset(**kwargs)  # type: ignore[misc]
+
+    def step(self, action: Any) -> Any:
+        """Take a step, and return five values that have the members of an `EnvStep` too."""
+        values = _Values(super().step(action))  # type: ignore[misc]
+        vars(values).update(env=self, action=action, is_first=not self._has_stepped)
+        self._has_stepped = True
+        return values
+
+
+class GymEnv(_Env, envs.GymEnv):
     positional = ('env', 'is_image', 'max_episode_length')
 
 
-class GarageEnv(Old, envs.GymEnv):
+class GarageEnv(_Env, envs.GymEnv):
     positional = ('env', 'env_name', 'is_image')
 
 
-class NormalizedEnv(Old, envs.NormalizedEnv):
+class NormalizedEnv(_Env, envs.NormalizedEnv):
     pass
 
 
-class RL2Env(Old, envs.RL2Env):
+class RL2Env(_Env, envs.RL2Env):
     pass
 
 
-class MultiEnvWrapper(Old, envs.MultiEnvWrapper):
+class MultiEnvWrapper(_Env, envs.MultiEnvWrapper):
     pass
 
 
-class TaskOnehotWrapper(Old, envs.TaskOnehotWrapper):
+class TaskOnehotWrapper(_Env, envs.TaskOnehotWrapper):
     pass
 
 
-class DiaynEnvWrapper(Old, envs.DiaynEnvWrapper):
+class DiaynEnvWrapper(_Env, envs.DiaynEnvWrapper):
     pass
 
 
-class PointEnv(Old, envs.PointEnv):
+class PointEnv(_Env, envs.PointEnv):
     """As in garage, it has a `spec`, and leaves the time limit to the script."""
 
     positional = ('goal', 'arena_size', 'done_bonus', 'never_done', 'max_episode_length')

@@ -1,9 +1,12 @@
 """Policies, critics, baselines and the other parts of an algorithm, under their old spellings."""
 
+import copy
+import types
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 
 from metarl_tf import (
     baselines,
@@ -16,6 +19,7 @@ from metarl_tf import (
 )
 from metarl_tf.compat.notices import ignore
 from metarl_tf.compat.translation import Arguments, Movable, Old
+from metarl_tf.core.batches import StepType
 from metarl_tf.policies.policy import DEFAULT_HIDDEN_DIM
 
 _SOFTMAX = {'output_nonlinearity': 'a categorical policy always ends in a softmax'}
@@ -31,6 +35,8 @@ def prefer_gpu() -> None:
 
 
 class _Network(Movable):
+    parameters = property(lambda self: dict(enumerate(self.weights)))
+
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:
         if arguments.pop('state_include_action', False):
@@ -40,6 +46,13 @@ class _Network(Movable):
             std = max(arguments.get('init_std') or 1.0, arguments.get('min_std') or 0)
             arguments['init_std'] = min(std, arguments.get('max_std') or std)
         return arguments
+
+    def clone(self, name: str) -> Self:
+        """Return a copy, with the same weights, under another name."""
+        twin: Any = copy.deepcopy(self)
+        twin.name = name
+        twin.record(name=name)
+        return twin
 
 
 class _LSTM(_Network):
@@ -104,6 +117,10 @@ class MLPEncoder(_Network, embeddings.MLPEncoder):
 class ContinuousMLPQFunction(_Network, q_functions.ContinuousMLPQFunction):
     positional = ('env_spec', 'name', 'hidden_sizes')
 
+    def get_qval(self, observations: Any, actions: Any) -> np.ndarray:
+        """Return the values as a column, [B, 1]."""
+        return super().get_qval(observations, actions)[:, None]
+
 
 class LinearFeatureBaseline(Old, baselines.LinearFeatureBaseline):
     pass
@@ -134,13 +151,25 @@ class AddGaussianNoise(Old, exploration_policies.AddGaussianNoise):
         return self.sigma
 
 
-class PathBuffer(Old, replay_buffer.PathBuffer):
+class _Buffer(Old):
     meaningless: ClassVar[Mapping[str, str]] = {'env_spec': 'the buffer takes any arrays'}
 
+    def sample_timesteps(self, batch_size: int) -> types.SimpleNamespace:
+        """Return `sample_transitions` as attributes, with [B] rewards and `step_types`."""
+        steps = self.sample_transitions(batch_size)  # type: ignore[attr-defined]
+        rewards, ended = steps['rewards'].ravel(), steps['terminals'].ravel().astype(bool)
+        kinds = np.where(ended, StepType.TERMINAL, StepType.MID)
+        infos: Arguments = {name: {} for name in ('env_infos', 'agent_infos', 'episode_infos')}
+        own = {'rewards': rewards, 'terminals': ended, 'step_types': kinds}
+        return types.SimpleNamespace(**infos | steps | own)
 
-class SimpleReplayBuffer(Old, replay_buffer.PathBuffer):
+
+class PathBuffer(_Buffer, replay_buffer.PathBuffer):
+    pass
+
+
+class SimpleReplayBuffer(_Buffer, replay_buffer.PathBuffer):
     positional = ('env_spec', 'size_in_transitions', 'time_horizon')
-    meaningless = PathBuffer.meaningless
 
 
 class FiniteDifferenceHVP(Old, optimizers.FiniteDifferenceHVP):

@@ -9,14 +9,28 @@ from metarl_tf import experiment, sampler, trainer
 from metarl_tf.compat.envs import FALLBACK_LIMITS
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
+from metarl_tf.compat.old_policies import modern_agent
 from metarl_tf.compat.translation import Arguments, Old, translate
 from metarl_tf.core.engines.local import LocalEngine
-from metarl_tf.core.specs import smallest_limit
+from metarl_tf.core.specs import as_env_spec, smallest_limit
+from metarl_tf.tasks.env_update import as_updates
+
+
+def _give_spec(agent: Any, envs: Any) -> None:
+    """A hand-written policy need not know its spaces."""
+    if envs is not None and getattr(agent, 'env_spec', ...) is None:
+        agent.env_spec = as_env_spec(as_updates(envs)[0]())
 
 
 class _Worker(Old):
+    agent: Any
+
+    def update_agent(self, agent_update: Any) -> None:
+        super().update_agent(modern_agent(agent_update, self.agent))  # type: ignore[misc]
+
     def update_env(self, env_update: Any) -> None:
-        super().update_env(modern_env(env_update))  # type: ignore[misc]
+        super().update_env(env := modern_env(env_update))  # type: ignore[misc]
+        _give_spec(self.agent, env)
 
 
 class DefaultWorker(_Worker, sampler.DefaultWorker):
@@ -47,12 +61,24 @@ class _Sampler(Old):
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:
         factory = arguments.pop('worker_factory', None) or {}
-        return factory | arguments
+        arguments = factory | arguments
+        if 'agents' in arguments:
+            arguments['agents'] = modern_agent(arguments['agents'])
+            _give_spec(arguments['agents'], modern_env(arguments.get('envs')))
+        return arguments
 
     @classmethod
     def from_worker_factory(cls, worker_factory: WorkerFactory, agents: Any, envs: Any) -> Any:
         """Build a sampler with a factory's settings."""
         return cls(agents, envs, **worker_factory)
+
+    def obtain_samples(
+        self, itr: int = 0, num_samples: Any = None, agent_update: Any = None, *args: Any, **kw: Any
+    ) -> Any:
+        """Collect a batch."""
+        this: Any = self
+        _give_spec(update := modern_agent(agent_update, this.worker.agent), this.envs)
+        return super().obtain_samples(itr, num_samples, update, *args, **kw)  # type: ignore[misc]
 
     def adopt(self, algo: Any) -> None:
         this: Any = self

@@ -242,6 +242,36 @@ class EpisodeBatch:
         """[N, T]."""
         return self.pad(self.rewards)
 
+    @property
+    def padded_agent_infos(self) -> Infos:
+        """[N, T, ...] for each key."""
+        return self._pad_infos(self.agent_infos)
+
+    @property
+    def padded_env_infos(self) -> Infos:
+        """[N, T, ...] for each key."""
+        return self._pad_infos(self.env_infos)
+
+    @property
+    def observations_list(self) -> list[np.ndarray]:
+        """Each episode's observations."""
+        return np.split(self.observations, self.starts[1:])
+
+    @property
+    def actions_list(self) -> list[np.ndarray]:
+        """Each episode's actions."""
+        return np.split(self.actions, self.starts[1:])
+
+    @property
+    def episode_infos_by_episode(self) -> Infos:
+        """`episode_infos`, under garage's name."""
+        return self.episode_infos
+
+    def _pad_infos(self, tree: Infos) -> Infos:
+        return {
+            k: (self._pad_infos if isinstance(x, dict) else self.pad)(x) for k, x in tree.items()
+        }
+
 
 def pad(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """Return sequences laid end to end, [S, ...], as [N, T, ...] with zeros after their ends."""

@@ -44,6 +44,8 @@ class Policy(Model):
     head: Any
     num_tasks = 0
     needs_task = False
+    observation_space = property(lambda self: self.env_spec.observation_space)
+    action_space = property(lambda self: self.env_spec.action_space)
 
     def __init__(self, env_spec: Any, name: str | None) -> None:
         super().__init__(name)

@@ -92,6 +92,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
             call.passes_keywords_on = bool(rest)
         init(self, *args, **kwargs)
 
+    vars(recording_init)['__signature__'] = signature  # Keras reads it without unwrapping.
     return recording_init
 
 

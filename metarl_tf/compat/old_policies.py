@@ -1,0 +1,79 @@
+"""Hand-written policies, which have only `get_action` and perhaps `reset`."""
+
+import collections
+import copy
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from metarl_tf.core import seeding
+from metarl_tf.core.moments import Statistics
+from metarl_tf.core.specs import as_env_spec
+from metarl_tf.policies import Policy
+
+
+class _HandWritten:
+    """Such a policy as a sampler needs it. It is its own actor, whose state numbers a player."""
+
+    state_size = 1
+
+    def __init__(self, policy: Any) -> None:
+        self.policy, self.statistics = policy, Statistics()
+        spec = getattr(policy, 'env_spec', None)
+        self.env_spec: Any = spec and as_env_spec(spec)
+        self.players: dict[int, Any] = {}
+        self.earlier, self.count = self.players, 0
+
+    def actor(self) -> '_HandWritten':
+        self.earlier, self.players = self.players, {}  # Fragments carry on from the last batch.
+        return self
+
+    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
+        """Yield the seeds of the global generators, on which such policies draw."""
+        rng = np.random.default_rng(seed or 0)
+        while True:
+            yield rng.integers(2**24, size=1).astype(np.float32)
+
+    def step(self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray) -> Any:
+        numbers, results = state[:, 0].astype(int), []
+        self.count = max(self.count, numbers.max())
+        for row, observation in enumerate(observations):
+            if not numbers[row]:
+                numbers[row] = self.count = self.count + 1
+            with seeding.seeded_globals(int(noise[row, 0])):
+                player = self._player(numbers[row])
+                results.append(
+                    player.get_action(self.env_spec.observation_space.unflatten(observation))
+                )
+        space = self.env_spec.action_space
+        actions = np.array([np.reshape(action, space.shape) for action, _ in results], space.dtype)
+        infos = {key: np.array([info[key] for _, info in results]) for key in results[0][1]}
+        return actions, numbers[:, None].astype(np.float32), infos
+
+    def _player(self, number: int) -> Any:
+        """Envs are stepped side by side, so a policy with a memory has a copy for each trial."""
+        if getattr(type(self.policy), 'reset', Policy.reset) is Policy.reset:
+            return self.policy
+        if (player := self.players.get(number, self.earlier.get(number))) is None:
+            player = object.__new__(type(self.policy))
+            for name, value in vars(self.policy).items():  # Generators and networks are shared.
+                is_memory = isinstance(value, list | dict | set | np.ndarray | collections.deque)
+                vars(player)[name] = copy.copy(value) if is_memory else value
+            player.reset()
+        self.players[number] = player
+        return player
+
+
+def modern_agent(update: Any, present: Any = None) -> Any:
+    """Return a policy, or parameter values for the `present` one, as the core takes them."""
+    if hasattr(update, 'get_action'):
+        # garage's `Policy` is a base class for these too, but ours has networks.
+        is_bare = isinstance(update, Policy) and type(update).actor is Policy.actor
+        if hasattr(update, 'actor') and not (is_bare and not hasattr(update, 'head')):
+            return update
+        return present if getattr(present, 'policy', None) is update else _HandWritten(update)
+    if isinstance(present, _HandWritten) and not (update is None or hasattr(update, 'actor')):
+        present.policy.set_param_values(update)
+        return None
+    return update
