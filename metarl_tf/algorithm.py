@@ -1,7 +1,7 @@
 """What the trainer expects of an algorithm."""
 
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -26,6 +26,8 @@ class Algorithm(Saveable):
         max_episode_length: The algorithm's time limit; after `setup`, the one that applies.
         episodes_per_trial: The episodes through which the policy keeps its memory.
         task_sampler: The training tasks of a meta-algorithm.
+        wrap_tasks: Adds the transforms that it needs to a task, or to each of a list: in training,
+            in `setup` and in meta-testing. By default it adds none.
         meta_evaluator: What measures a meta-algorithm while it trains.
         n_epochs_per_eval: It does so after every this many epochs.
         keeps_memory: Whether a deployed agent keeps its state though a trial is one episode.
@@ -45,6 +47,7 @@ class Algorithm(Saveable):
     max_episode_length: int | None = None
     episodes_per_trial = 1
     task_sampler: Any = None
+    wrap_tasks: Callable[[Any], Any] = staticmethod(lambda tasks: tasks)
     meta_evaluator: Any = None
     n_epochs_per_eval = 1
     keeps_memory = False

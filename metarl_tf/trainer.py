@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from metarl_tf.algorithm import Algorithm
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.experiment import variant
@@ -148,6 +149,7 @@ class TFTrainer:
             if env is None and getattr(algo, 'task_sampler', None) is None:
                 raise ValueError('setup needs an env, since the algorithm has no tasks of its own.')
             env = peek_task(algo.task_sampler) if env is None else env
+            env = algo.wrap_tasks(env) if isinstance(algo, Algorithm) else env
             _warn_of_idle_workers(sampler_cls, n_workers)
             sampler_cls = check_sampler_cls(sampler_cls or LocalSampler)
             arguments = checks.keywords('sampler_args', sampler_args, sampler_cls)

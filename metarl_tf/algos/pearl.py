@@ -4,7 +4,7 @@ Unlike in the paper's code, tasks are collected side by side, and every episode 
 collection is drawn from the posterior, the first included. `pearl_learner` has the losses.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from metarl_tf.algos.pearl_learner import Learner, value_spec
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
+from metarl_tf.algos.shared.tasks import record_policy, take_tasks
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices, Transitions
@@ -38,7 +39,18 @@ from metarl_tf.sampler import PEARLWorker, Sampler
 from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import FixedTaskSampler
-from metarl_tf.tasks.samplers import check_task_sampler
+from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, is_stateless, peek_task
+
+N_TRAIN_TASKS = 100
+"""How many tasks of an endless family are trained on, by default."""
+
+_DEFAULTS = {  # Beside `env`, and beside `task_sampler`.
+    'use_next_obs_in_context': (False, True),
+    'discount': (0.95, 0.98),
+    'reward_scale': (10.0, 20.0),
+    'episodes_per_trial': (3, 2),
+    'n_epochs_per_eval': (1, 2),
+}
 
 
 class PEARL(Algorithm):
@@ -47,16 +59,23 @@ class PEARL(Algorithm):
     An epoch collects episodes on some tasks, and then makes `num_steps_per_epoch` updates. Each
     count of env steps is for one task, and is rounded up to whole episodes.
 
+    Give `task_sampler` or `env`. Where an argument has two defaults, they are for these in turn.
+
     Args:
-        env: The training tasks: what a task sampler's `sample` returned, a list of envs, or a
-            `FixedTaskSampler`.
+        task_sampler: A family to draw the training tasks from. With no `inner_policy`, or with
+            `normalize_args`, they are wrapped in `normalize`.
+        env: The training tasks, wrapped only if there are `normalize_args`: what a task
+            sampler's `sample` returned, a list of envs, or a `FixedTaskSampler`.
+        policy_args: The arguments of the default `inner_policy`.
+        normalize_args: Those of `normalize`. By default it scales observations and rewards.
+        episodes_per_trial: The episodes of a meta-test, its last included: 2, or 3.
         inner_policy: A `TanhGaussianMLPPolicy` on the spec from `augment_env_spec`. By default it
             has two layers of 128.
         qf: A `ContinuousMLPQFunction` on the same spec. By default it has the policy's sizes.
         vf: Another, on the spec from `get_env_spec(..., 'vf')`. By default it has those of `qf`.
         sampler: A sampler of your own making. By default the trainer builds one.
         qf2: The twin of `qf`. By default it is built in the same way.
-        num_train_tasks: Train on the first this many of `env`. By default, all.
+        num_train_tasks: How many tasks to train on. By default, all of a finite set, or else 100.
         latent_dim: The width of the latent.
         encoder_hidden_sizes: The widths of the encoder's hidden layers.
         policy_class: `ContextConditionedPolicy` or a subclass.
@@ -66,7 +85,7 @@ class PEARL(Algorithm):
         kl_lambda: The weight of the beliefs' KL divergences from the prior, which are summed over
             the meta-batch. By default 0.1.
         use_next_obs_in_context: Show the encoder the next observation. Tasks that differ in their
-            dynamics need this.
+            dynamics need this. True, or False.
         use_reward_change_in_context: Show it how the reward has changed since the step before,
             as the paper does not. Under a dense reward that tells which way the goal lies.
         num_initial_steps: Env steps on every task before the first update, from the prior.
@@ -81,9 +100,9 @@ class PEARL(Algorithm):
         batch_size: The transitions of each that the actor and the critics learn from.
         embedding_batch_size: The transitions of each that its posterior is inferred from.
         embedding_mini_batch_size: If given, it must be the same.
-        discount: The discount factor.
+        discount: The discount factor: 0.98, or 0.95.
         reward_scale: A factor for the rewards. The entropy has a weight of 1, so this sets how
-            random the policy is.
+            random the policy is: 20, or 10.
         soft_target_tau: The share of the way that the target value network moves at each update.
         optimizer_class: A Keras optimiser's class or name.
         policy_lr: A learning rate, or a Keras schedule, which counts updates.
@@ -97,7 +116,7 @@ class PEARL(Algorithm):
         meta_evaluator: Measures adaptation to test tasks while training.
         test_env_sampler: Builds one on these tasks instead, with two exploration episodes.
         num_test_tasks: How many of those to draw. By default, all of a finite set.
-        n_epochs_per_eval: It evaluates after every this many epochs.
+        n_epochs_per_eval: It evaluates after every this many epochs: 2, or 1.
 
     Attributes:
         replay_buffers: For each task, all that was collected on it.
@@ -106,17 +125,20 @@ class PEARL(Algorithm):
 
     saved = ('policy', 'learner', 'replay_buffers', 'context_buffers')
     worker_class = PEARLWorker
-    episodes_per_trial = 3
     policy: ContextConditionedPolicy
 
     def __init__(
         self,
-        env: Any,
+        env: Any = None,
         inner_policy: TanhGaussianMLPPolicy | None = None,
         qf: ContinuousMLPQFunction | None = None,
         vf: ContinuousMLPQFunction | None = None,
         sampler: Sampler | None = None,
         *,
+        task_sampler: Any = None,
+        policy_args: Mapping[str, Any] | None = None,
+        normalize_args: Mapping[str, Any] | None = None,
+        episodes_per_trial: int | None = None,
         qf2: ContinuousMLPQFunction | None = None,
         num_train_tasks: int | None = None,
         latent_dim: int = 5,
@@ -125,7 +147,7 @@ class PEARL(Algorithm):
         encoder_class: type[MLPEncoder] = MLPEncoder,
         use_information_bottleneck: bool = True,
         kl_lambda: float | None = None,
-        use_next_obs_in_context: bool = False,
+        use_next_obs_in_context: bool | None = None,
         use_reward_change_in_context: bool = False,
         num_initial_steps: int = 100,
         num_tasks_sample: int = 10,
@@ -139,8 +161,8 @@ class PEARL(Algorithm):
         batch_size: int = 16,
         embedding_batch_size: int = 32,
         embedding_mini_batch_size: int | None = None,
-        discount: float = 0.95,
-        reward_scale: float = 10.0,
+        discount: float | None = None,
+        reward_scale: float | None = None,
         soft_target_tau: float = 0.01,
         optimizer_class: Any = 'adam',
         policy_lr: Any = 1e-3,
@@ -154,22 +176,41 @@ class PEARL(Algorithm):
         meta_evaluator: MetaEvaluator | None = None,
         test_env_sampler: Any = None,
         num_test_tasks: int | None = None,
-        n_epochs_per_eval: int = 1,
+        n_epochs_per_eval: int | None = None,
     ) -> None:
-        self.task_sampler, self.sampler = _training_tasks(env, num_train_tasks), sampler
-        live = look_at(self.task_sampler.updates[0])
+        if (env is None) == (task_sampler is None):
+            raise TypeError('PEARL needs its tasks once: as task_sampler, or as a list in env.')
+        given = (
+            use_next_obs_in_context,
+            discount,
+            reward_scale,
+            episodes_per_trial,
+            n_epochs_per_eval,
+        )
+        chosen: dict[str, Any] = {
+            name: defaults[env is None] if value is None else value
+            for (name, defaults), value in zip(_DEFAULTS.items(), given, strict=True)
+        }
+        tasks = _training_tasks(env, task_sampler, num_train_tasks)
+        if env is None and inner_policy is None and normalize_args is None:
+            normalize_args = {}
+        take_tasks(self, tasks, inner_policy, policy_args, normalize_args, rl2=False)
+        n_tasks = _count_tasks(tasks, num_train_tasks)
+        self.record(**chosen, **{'task_sampler' if env is None else 'env': tasks})
+        self.sampler, live = sampler, look_at(self.wrap_tasks(peek_task(tasks)))
         self.env_spec, self._task_wrappers = live.spec, live.wrappers
         self.max_episode_length = smallest_limit(max_episode_length)
         self.meta_evaluator = _meta_evaluator(meta_evaluator, test_env_sampler, num_test_tasks)
-        self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
+        self.n_epochs_per_eval = checks.count('n_epochs_per_eval', chosen['n_epochs_per_eval'])
+        self.episodes_per_trial = checks.count('episodes_per_trial', chosen['episodes_per_trial'])
 
         if inner_policy is None:
-            inner_policy = TanhGaussianMLPPolicy(
-                augment(live.spec, latent_dim), hidden_sizes=(128, 128)
-            )
+            sizes = checks.keywords('policy_args', policy_args, TanhGaussianMLPPolicy.__init__)
+            sizes.setdefault('hidden_sizes', (128, 128))
+            inner_policy = TanhGaussianMLPPolicy(augment(live.spec, latent_dim), **sizes)
         check_inner('inner_policy', inner_policy)
         check_fits('inner_policy', inner_policy.env_spec, live.spec, latent_dim)
-        flags = bool(use_next_obs_in_context), bool(use_reward_change_in_context)
+        flags = bool(chosen['use_next_obs_in_context']), bool(use_reward_change_in_context)
         encoder = encoder_class(
             ContextLayout(live.spec, *flags).width,
             encoding_size(latent_dim, use_information_bottleneck),
@@ -198,13 +239,14 @@ class PEARL(Algorithm):
                 'policy_std_reg_coeff': policy_std_reg_coeff,
                 'policy_pre_activation_coeff': policy_pre_activation_coeff,
             },
-            discount=discount,
-            reward_scale=reward_scale,
+            discount=chosen['discount'],
+            reward_scale=chosen['reward_scale'],
             soft_target_tau=soft_target_tau,
             kl_lambda=0.1 * use_information_bottleneck if kl_lambda is None else kl_lambda,
         )
         self.discount = learner.discount
-        self.record(env=self.task_sampler, inner_policy=inner_policy, sampler=None)
+        record_policy(self, 'inner_policy', inner_policy)
+        self.record(sampler=None)
         self.record(qf=learner.qf, qf2=learner.qf2, vf=learner.vf, kl_lambda=learner.kl_lambda)
         self.record(meta_evaluator=self.meta_evaluator, test_env_sampler=None, num_test_tasks=None)
 
@@ -225,8 +267,8 @@ class PEARL(Algorithm):
             raise ValueError('The context needs num_steps_prior or num_steps_posterior above 0.')
         self.update_post_train = checks.count('update_post_train', update_post_train)
         capacity = checks.count('replay_buffer_size', replay_buffer_size)
-        self.replay_buffers = [PathBuffer(capacity) for _ in self.task_sampler.updates]
-        self.context_buffers = [PathBuffer(capacity) for _ in self.task_sampler.updates]
+        self.replay_buffers = [PathBuffer(capacity) for _ in range(n_tasks)]
+        self.context_buffers = [PathBuffer(capacity) for _ in range(n_tasks)]
         self.worker_args = {'accum_context': False}
 
         self.num_steps_per_epoch = checks.count('num_steps_per_epoch', num_steps_per_epoch)
@@ -293,6 +335,12 @@ class PEARL(Algorithm):
 
     def train(self, trainer: TrainerServices) -> None:
         """Collect on some tasks, update on all, and evaluate when that is due."""
+        family, n_tasks = self.task_sampler, len(self.replay_buffers)
+        self._tasks = self.wrap_tasks(
+            family.updates[:n_tasks]
+            if isinstance(family, FixedTaskSampler)
+            else draw_tasks(family, n_tasks, seeding.derive(trainer.seed, 'training tasks'))
+        )
         for epoch in trainer.step_epochs():
             rng = seeding.generator(trainer.seed, 'PEARL', epoch)
             unseen = np.flatnonzero([not len(buffer) for buffer in self.replay_buffers])
@@ -333,7 +381,7 @@ class PEARL(Algorithm):
             if rng is not None and all(len(self.context_buffers[task]) for task in chosen):
                 states = self.policy.states_after(self._context(chosen, rng))
             quota = min(between, steps - int(taken[behind].max()))
-            envs = [self.task_sampler.updates[task] for task in chosen]
+            envs = [self._tasks[task] for task in chosen]
             batch = self._feed.obtain(trainer, quota * len(chosen), env_update=envs, states=states)
             for slot, task in enumerate(chosen):
                 episodes = batch.select(batch.episode_infos['slot'] == slot)
@@ -368,17 +416,28 @@ class PEARL(Algorithm):
         self.updates.log()
 
 
-def _training_tasks(env: Any, n_tasks: int | None) -> FixedTaskSampler:
+def _training_tasks(env: Any, family: Any, n_tasks: int | None) -> Any:
+    """Return a task sampler that gives the same training tasks after a resume."""
+    if env is None:
+        if is_stateless(check_task_sampler('task_sampler', family)):
+            return family
+        env = draw_tasks(family, _count_tasks(family, n_tasks), seeding.next_seed('tasks'))
     if not isinstance(env, FixedTaskSampler | list | tuple):
         raise TypeError(
             'env must be a list of tasks, such as task_sampler.sample(num_train_tasks), but got '
-            f'{env!r}.'
+            f'{env!r}. Or give the family itself, as task_sampler=.'
         )
     tasks = env if isinstance(env, FixedTaskSampler) else FixedTaskSampler(env)
-    n_tasks = checks.optional_count('num_train_tasks', n_tasks) or tasks.n_tasks
-    if n_tasks > tasks.n_tasks:
-        raise ValueError(f'num_train_tasks is {n_tasks}, but env has only {tasks.n_tasks} tasks.')
+    n_tasks = _count_tasks(tasks, n_tasks, 'env' if family is None else 'task_sampler')
     return tasks if n_tasks == tasks.n_tasks else FixedTaskSampler(tasks.updates[:n_tasks])
+
+
+def _count_tasks(tasks: Any, wanted: int | None, name: str = 'task_sampler') -> int:
+    available = getattr(tasks, 'n_tasks', None)
+    n_tasks = checks.optional_count('num_train_tasks', wanted, checks.MAX_TASKS)
+    if n_tasks and available and n_tasks > available:
+        raise ValueError(f'num_train_tasks is {n_tasks}, but {name} has only {available} tasks.')
+    return n_tasks or available or N_TRAIN_TASKS
 
 
 def _meta_evaluator(given: Any, tasks: Any, n_tasks: int | None) -> MetaEvaluator | None:

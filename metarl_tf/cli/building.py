@@ -1,5 +1,6 @@
 """From a preset's settings to an algorithm and the env to train it on."""
 
+import inspect
 import warnings
 from typing import Any
 
@@ -7,6 +8,7 @@ import gymnasium
 import keras
 
 from metarl_tf import algos, envs, policies
+from metarl_tf.algos.pearl import N_TRAIN_TASKS
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks, training_tasks
 from metarl_tf.core import checks
@@ -30,7 +32,6 @@ CLASSES: dict[str, Any] = {
 _PEARL_RATES = ('policy_lr', 'qf_lr', 'vf_lr', 'context_lr')
 _PEARL_RATE = 2e-3
 _DEFAULT_TASKS = 1000
-_RL2_STEPS = 12_800  # Short episodes get more trials, so that an epoch has about this many steps.
 
 
 class Builder:
@@ -49,15 +50,15 @@ class Builder:
 
     def __init__(self, name: str, bare: EnvRecipe, settings: dict[str, Any], n_epochs: int) -> None:
         self._cls, self._n_epochs, self._settings = CLASSES[name], n_epochs, dict(settings)
-        own, is_rl2 = self._settings, name.startswith('rl2')
+        own, is_meta = self._settings, 'task_sampler' in checks.parameters(self._cls)
         self._policy_args = _group('policy', own.pop('policy', {}))
-        scaling = checks.keywords('normalize', own.pop('normalize', {}), envs.normalize)
+        self._scaling = checks.keywords('normalize', own.pop('normalize', {}), envs.normalize)
         self.batch_size: Any = None if name == 'pearl' else own.pop('batch_size', None)
-        self._recipe = bare.but(rl2=is_rl2, normalize=scaling or None)
-        special = {'rl2': self._rl2, 'pearl': self._pearl, 'te': self._te_ppo, 'diayn': self._diayn}
-        self._parts = special.get(name.partition('-')[0], self._plain)
+        self._recipe = bare if is_meta else bare.but(normalize=self._scaling or None)
+        special = {'te-ppo': self._te_ppo, 'diayn': self._diayn}
+        self._parts = self._meta if is_meta else special.get(name, self._plain)
 
-        needs_tasks = is_rl2 or name in ('pearl', 'te-ppo')
+        needs_tasks = is_meta or name == 'te-ppo'
         with self._recipe() as env:
             self._spec, self._tasks, self._tests = spec_of(env), list[Any](), list[Any]()
             if self._spec.max_episode_length is None:
@@ -65,7 +66,8 @@ class Builder:
             if needs_tasks or 'n_train_tasks' in own:
                 require_tasks(env, name)
             if has_tasks(env):
-                self._draw_tasks(env, own.pop('n_train_tasks', _DEFAULT_TASKS))
+                usual = N_TRAIN_TASKS if name == 'pearl' else _DEFAULT_TASKS
+                self._draw_tasks(env, own.pop('n_train_tasks', usual))
         self._latent_dim: Any = own.pop('latent_dim') if name == 'te-ppo' else None
         for key in own:
             checks.choice('Each key of --set', key, checks.parameters(self._cls) | PRESETS[name])
@@ -104,33 +106,18 @@ class Builder:
             'policy': self._policy(actors.get(self._cls, cls), self._spec),
         }
 
-    def _meta(self, argument: str) -> dict[str, Any]:
+    def _meta(self) -> dict[str, Any]:
         family = SetTaskSampler(self._recipe)
-        evaluator = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
-        return {argument: family.fixed(self._tasks), 'meta_evaluator': evaluator}
-
-    def _rl2(self) -> dict[str, Any]:
-        discrete = isinstance(self._spec.action_space, gymnasium.spaces.Discrete)
-        cls = policies.CategoricalGRUPolicy if discrete else policies.GaussianGRUPolicy
-        episodes = checks.count('episodes_per_trial', self._settings['episodes_per_trial'])
-        trials = _RL2_STEPS // (episodes * (self._spec.max_episode_length or 1))
-        return self._meta('task_sampler') | {
-            'meta_batch_size': min(max(trials, 32), 1000),
-            'env_spec': self._spec,
-            'policy': self._policy(cls, self._spec),
-        }
-
-    def _inner_policy(self, width: int) -> Any:
-        spec = self._cls.augment_env_spec(self._spec, width)
-        return self._policy(policies.TanhGaussianMLPPolicy, spec, hidden_sizes=(128, 128))
-
-    def _pearl(self) -> dict[str, Any]:
-        return self._meta('env') | {
-            'inner_policy': self._inner_policy(self._settings['latent_dim'])
+        return {
+            'task_sampler': family.fixed(self._tasks),
+            'meta_evaluator': MetaEvaluator(test_task_sampler=family.fixed(self._tests)),
+            'policy_args': self._policy_args,
+            'normalize_args': self._scaling,
         }
 
     def _diayn(self) -> dict[str, Any]:
-        inner = self._inner_policy(self._settings['skills_num'])
+        spec = self._cls.augment_env_spec(self._spec, self._settings['skills_num'])
+        inner = self._policy(policies.TanhGaussianMLPPolicy, spec, hidden_sizes=(128, 128))
         return {'env_spec': self._spec, 'inner_policy': inner}
 
     def _te_ppo(self) -> dict[str, Any]:
@@ -146,13 +133,13 @@ class Builder:
         """Return learning rates that fall to zero by the last epoch, for the meta-algorithms."""
         settings = self._settings
         if self._cls is algos.RL2PPO:
-            given = _group('optimizer_args', settings['optimizer_args'])
+            given = _group('optimizer_args', settings.get('optimizer_args', {}))
             return {'optimizer_args': {'decay_epochs': self._n_epochs} | given}
         if self._cls is not algos.PEARL:
             return {}
-        updates = self._n_epochs * checks.count(
-            'num_steps_per_epoch', settings['num_steps_per_epoch']
-        )
+        key = 'num_steps_per_epoch'
+        usual = inspect.signature(algos.PEARL).parameters[key].default
+        updates = self._n_epochs * checks.count(key, settings.get(key, usual))
         decay = keras.optimizers.schedules.PolynomialDecay
         return {
             name: decay(checks.positive(name, settings.get(name, _PEARL_RATE)), updates, 0.0)

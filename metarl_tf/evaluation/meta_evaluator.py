@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from dowel import tabular
 
+from metarl_tf.algorithm import Algorithm
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
 from metarl_tf.core.outcomes import outcomes
@@ -28,7 +29,7 @@ class MetaEvaluator(Saveable):
 
     Args:
         test_task_sampler: The tasks.
-        n_test_tasks: How many to draw. By default, all of a finite set.
+        n_test_tasks: How many to draw. By default, all of a finite set, or else 50.
         n_exploration_eps: Episodes, with the policy's noise, before the test. By default, one
             fewer than in the algorithm's trials.
         n_test_episodes: Episodes with no noise, each of which starts from the adapted state.
@@ -59,9 +60,7 @@ class MetaEvaluator(Saveable):
     ) -> None:
         self.task_sampler = check_task_sampler('test_task_sampler', test_task_sampler)
         if n_test_tasks is None:
-            n_test_tasks = getattr(test_task_sampler, 'n_tasks', None)
-        if n_test_tasks is None:
-            raise ValueError('Give n_test_tasks, since test_task_sampler has no end of tasks.')
+            n_test_tasks = getattr(test_task_sampler, 'n_tasks', None) or 50
         self.n_test_tasks = checks.count('n_test_tasks', n_test_tasks, maximum=checks.MAX_TASKS)
         if n_exploration_eps is not None:
             checks.count('n_exploration_eps', n_exploration_eps, minimum=0)
@@ -130,7 +129,7 @@ class MetaEvaluator(Saveable):
         training = getattr(algo, 'training_sampler', None)
         sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
             algo.policy,
-            tasks,
+            algo.wrap_tasks(tasks) if isinstance(algo, Algorithm) else tasks,
             max_episode_length=smallest_limit(
                 self.max_episode_length, getattr(algo, 'max_episode_length', None)
             ),

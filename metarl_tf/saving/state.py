@@ -139,7 +139,7 @@ def set_state(target: Any, state: Any) -> None:
     if _is_keras(target, 'Layer') and not hasattr(target, 'saved'):
         # A layer works out what it derives from its weights when Keras loads them, and only then.
         for layer in target._flatten_layers():
-            layer.save_own_variables(store := {})
+            layer.save_own_variables(store := dict[str, Any]())
             layer.load_own_variables(store)
 
 

@@ -16,7 +16,7 @@ from metarl_tf.algos import PPO, RL2PPO, TRPO
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.core import room, runtime
 from metarl_tf.embeddings import TrajectoryAutoencoder
-from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.networks.body import Trunk, activity_penalty
 from metarl_tf.ops.losses import masked_mean
@@ -215,13 +215,12 @@ class Predictive(RL2PPO):
 
 def predictive():
     set_seed(1)
-    env, sizes = RL2Env(point()), {'meta_batch_size': 2, 'episodes_per_trial': 2}
     return Predictive(
-        env_spec=env.spec,
-        policy=small_policy(env, memory=True),
-        task_sampler=SetTaskSampler(lambda: RL2Env(point())),
+        task_sampler=SetTaskSampler(point),
+        policy_args={'hidden_dim': 4},
+        normalize_args={'normalize_reward': False},
+        meta_batch_size=2,
         optimizer_args={'n_minibatches': 1, 'learning_rate': 0.02},
-        **sizes,
     )
 
 

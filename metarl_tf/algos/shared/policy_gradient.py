@@ -9,6 +9,7 @@ from dowel import tabular
 
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import advantages
+from metarl_tf.algos.shared.experience import Episodes
 from metarl_tf.algos.shared.own_layers import check_layers, own_variables
 from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
@@ -60,6 +61,8 @@ class PolicyGradient(Algorithm):
 
     saved: ClassVar[tuple[str, ...]] = ('baseline', 'optimizer', 'capacities', 'seed')
     optimizer: Any
+    experience = Episodes()
+    """How it gathers a batch and cuts it into sequences. RL2 has `Trials` instead."""
     _chosen: list[Any] | None = None
     trains_value_head = False
     """Whether the policy's loss includes the error of a `RecurrentBaseline`. If so, it trains
@@ -130,6 +133,7 @@ class PolicyGradient(Algorithm):
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and look over the layers."""
+        self.experience.check_sampler(self, sampler)
         check_layers(self)
         for variable in (v for v in self.variables if v.dtype != 'float32'):
             raise ValueError(
@@ -139,14 +143,13 @@ class PolicyGradient(Algorithm):
         super().setup(sampler)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
-        """Refuse to train with no `batch_size`."""
-        if batch_size is None:
-            raise ValueError(f'{type(self).__name__} needs batch_size, the env steps of an epoch.')
+        """Refuse a `batch_size` that does not fit."""
+        self.experience.check_batch_size(self, batch_size)
 
     def train(self, trainer: TrainerServices) -> None:
         """Sample a batch and update on it, once an epoch."""
         for epoch in trainer.step_epochs():
-            self.train_once(epoch, trainer.obtain_episodes(epoch))
+            self.experience.epoch(self, trainer, epoch)
 
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
         """Log a batch that the present policy sampled, update on it, and return the metrics."""
@@ -249,7 +252,7 @@ class PolicyGradient(Algorithm):
         self.compiled_update = compile_function(self._update, xla=self.body.is_builtin)
 
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
-        return Sequences.of_episodes(episodes, self.body.state_size)
+        return self.experience.cut(self, episodes)
 
     def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
         """Return more [S, ...] arrays for the rows."""

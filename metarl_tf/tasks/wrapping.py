@@ -1,0 +1,62 @@
+"""The transforms that a meta-learner adds to a user's bare tasks."""
+
+import functools
+import weakref
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.core import checks
+from metarl_tf.envs.normalized import Normalize, normalize
+from metarl_tf.envs.rl2_env import RL2Env, has_rl2_inputs
+from metarl_tf.envs.transform import transforms_of
+from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
+
+_SCALED = {'normalize_obs': True, 'normalize_reward': True}
+
+
+class TaskWrapper:
+    """Puts tasks in `RL2Env`, if `rl2` is true, and then in `normalize`, unless they are already.
+
+    Tasks that shared a source and a wrapper still do, so that their envs are used again.
+
+    Attributes:
+        normalize_args: Those given, with observations and rewards normalised unless they say not.
+    """
+
+    def __init__(self, normalize_args: Mapping[str, Any] | None, rl2: bool) -> None:
+        self.normalize_args = _SCALED | checks.keywords('normalize_args', normalize_args, normalize)
+        self._wrap = functools.partial(_wrap, rl2, self.normalize_args)
+        self._sources: Any = weakref.WeakKeyDictionary()
+        self._wrappers: Any = weakref.WeakValueDictionary()
+
+    def __call__(self, tasks: Any) -> Any:
+        """Return an env, a constructor or a task as a wrapped task, or a list as a list."""
+        updates = [self._update(update) for update in as_updates(tasks)]
+        return updates if isinstance(tasks, list | tuple) else updates[0]
+
+    def _update(self, update: EnvUpdate) -> EnvUpdate:
+        source, wrapper = update.source, update.wrapper
+        if wrapper is not None:  # Ours go outside the user's, where a deployed agent replays them.
+            outer = functools.partial(_wrap_result, self._wrap, wrapper)
+            return EnvUpdate(source, update.task, self._wrappers.setdefault(id(wrapper), outer))
+        if source not in self._sources:
+            origin = source.origin
+            self._sources[source] = EnvSource(
+                self._wrap(origin)
+                if isinstance(origin, gymnasium.Env)
+                else functools.partial(_wrap_result, self._wrap, origin)
+            )
+        return EnvUpdate(self._sources[source], update.task)
+
+
+def _wrap(rl2: bool, normalize_args: dict[str, Any], env: gymnasium.Env) -> gymnasium.Env:
+    env = RL2Env(env) if rl2 and not has_rl2_inputs(env) else env
+    present = [t.arguments.items() for t in transforms_of(env) if isinstance(t, Normalize)]
+    done = any(all(item in items for item in normalize_args.items()) for items in present)
+    return env if done else normalize(env, **normalize_args)
+
+
+def _wrap_result(wrap: Callable[[Any], Any], function: Callable[..., Any], *args: Any) -> Any:
+    return wrap(function(*args))

@@ -1,0 +1,120 @@
+"""A meta-learner is built from its tasks alone."""
+
+import copy
+
+import gymnasium
+import numpy as np
+import pytest
+
+from metarl_tf import TFTrainer, load_agent
+from metarl_tf.algorithm import Algorithm
+from metarl_tf.algos import PEARL, PPO, RL2PPO, RL2TRPO, TRPO
+from metarl_tf.cli.building import Builder
+from metarl_tf.cli.problem import EnvRecipe
+from metarl_tf.envs import BanditEnv, PointEnv, RL2Env, normalize
+from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
+from metarl_tf.experiment.variant import describe
+from metarl_tf.policies import CategoricalGRUPolicy
+from metarl_tf.tasks.wrapping import TaskWrapper
+from tests.toys import progress, small_policy, train
+
+pytestmark = pytest.mark.usefixtures('no_xla')
+SMALL = {
+    RL2PPO: {'policy_args': {'hidden_dim': 4}, 'meta_batch_size': 4},
+    PEARL: {'policy_args': {'hidden_sizes': (4,)}, 'num_train_tasks': 3, 'num_tasks_sample': 2}
+    | dict.fromkeys(('num_initial_steps', 'num_steps_prior', 'num_extra_rl_steps_posterior'), 3)
+    | {'num_steps_per_epoch': 2},
+}
+
+
+def point():
+    return PointEnv(max_episode_length=3)
+
+
+@pytest.mark.parametrize('cls', SMALL)
+def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
+    evaluator = MetaEvaluator(test_task_sampler=SetTaskSampler(point), n_test_tasks=2)
+    algo = cls(
+        task_sampler=SetTaskSampler(point),
+        meta_evaluator=evaluator,
+        n_epochs_per_eval=1,
+        **SMALL[cls],
+    )
+    trainer = train(algo, None, 1, folder='run')
+    assert 'normalize_obs=True normalize_reward=True' in algo.wrappers
+    assert ('RL2' in algo.wrappers) == (cls is RL2PPO)
+    trainer.save()
+    trainer.resume(2)
+    trainer = TFTrainer('fork', show_progress=False)
+    trainer.restore('run', 1, task_sampler=SetTaskSampler(point))
+    trainer.resume(2)
+    assert progress('fork') == progress('run')
+    assert 'MetaTest/AverageReturn' in dict(progress('run')[-1])
+
+    settings = {'test_task_sampler': SetTaskSampler(point), 'n_exploration_eps': 0}
+    assert MetaEvaluator(test_task_sampler=SetTaskSampler(point)).evaluate(algo).returns.shape == (
+        50,
+        2,
+    )
+    first = MetaEvaluator(**settings, n_test_tasks=1).evaluate(algo).episodes.actions[0]
+    agent = load_agent('run')
+    np.testing.assert_allclose(agent.act(point().reset()[0]), 0.1 * first, atol=1e-6)
+
+
+@pytest.mark.parametrize(('cls', 'parent'), [(RL2PPO, PPO), (RL2TRPO, TRPO)])
+def test_rl2_has_one_parent_and_fits_its_policy_and_batch_to_the_family(cls, parent):
+    algo = cls(task_sampler=SetTaskSampler(BanditEnv), episodes_per_trial=20)
+    assert cls.__bases__ == (parent,)
+    assert isinstance(algo.policy, CategoricalGRUPolicy)
+    assert (algo.meta_batch_size, algo.discount) == (640, 0.97)
+    TFTrainer().setup(copy.deepcopy(algo), BanditEnv())
+
+
+def test_calls_that_bring_their_own_parts_keep_their_defaults_and_their_tasks():
+    tasks = SetTaskSampler(lambda: RL2Env(point()))
+    rl2 = RL2PPO(task_sampler=tasks, policy=small_policy(RL2Env(point()), memory=True))
+    pearl = PEARL([point()])
+    assert (rl2.discount, rl2.optimizer.n_minibatches) == (0.99, 2)
+    assert (pearl.discount, pearl.episodes_per_trial, pearl.policy.use_next_obs) == (0.95, 3, False)
+    assert rl2.wrap_tasks is pearl.wrap_tasks is Algorithm.wrap_tasks
+
+
+@pytest.mark.parametrize(('name', 'cls'), [('rl2-trpo', RL2TRPO), ('pearl', PEARL)])
+def test_the_commands_presets_are_these_defaults(name, cls):
+    built = Builder(name, EnvRecipe('PointEnv'), {}, 5).algo()
+    ours, theirs = (describe(x) for x in (cls(task_sampler=SetTaskSampler(PointEnv)), built))
+    differ = {key for key in ours if ours[key] != theirs[key] and not key.endswith('_lr')}
+    assert differ == {'task_sampler', 'meta_evaluator'}
+    assert name != 'pearl' or len(built.replay_buffers) == 100
+
+
+@pytest.mark.parametrize(
+    'tasks',
+    [
+        lambda: SetTaskSampler(point),
+        lambda: SetTaskSampler(point, wrapper=lambda env, task: gymnasium.Wrapper(env)),
+        lambda: SetTaskSampler(lambda: normalize(RL2Env(point()), 1.0, True, True)),
+        lambda: EnvPoolSampler([point()]),
+    ],
+)
+def test_wrapped_tasks_still_share_their_source_and_wrapper_and_are_wrapped_once(tasks):
+    wrap, tasks = TaskWrapper(None, rl2=True), tasks()
+    first, second = wrap(tasks.sample(2))
+    for other in (second, wrap(tasks.sample(1)[0])):
+        assert (other.source, other.wrapper) == (first.source, first.wrapper)
+    assert (str(first()).count('RL2Env'), str(first()).count('NormalizedEnv')) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ('build', 'words'),
+    [
+        (lambda tasks: PEARL(), 'task_sampler'),
+        (lambda tasks: PEARL(tasks), 'task_sampler='),
+        (lambda tasks: PEARL(task_sampler=tasks, policy_args={'width': 1}), 'policy_args has'),
+        (lambda tasks: RL2PPO(task_sampler=tasks, normalize_args={'x': 1}), 'normalize_args has'),
+        (lambda tasks: RL2PPO(task_sampler=tasks, policy=1, policy_args={'x': 1}), 'leave out'),
+    ],
+)
+def test_arguments_that_cannot_work_are_refused(build, words):
+    with pytest.raises((TypeError, ValueError), match=words):
+        build(SetTaskSampler(point))
