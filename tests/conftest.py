@@ -30,6 +30,14 @@ def no_xla(monkeypatch):
 
 
 @pytest.fixture
+def eager():
+    """Trace nothing, which is fastest for a test that takes only a few gradient steps."""
+    configure(eager=True)
+    yield
+    configure(eager=False)
+
+
+@pytest.fixture
 def few_goals(monkeypatch):
     """Meta-World takes half a second to draw the fifty goals of each kind of env."""
     monkeypatch.setattr('metaworld._N_GOALS', 3)

@@ -20,10 +20,11 @@ from tests.toys import progress, small_policy, train
 
 pytestmark = pytest.mark.usefixtures('no_xla')
 SMALL = {
-    RL2PPO: {'policy_args': {'hidden_dim': 4}, 'meta_batch_size': 4},
+    RL2PPO: {'policy_args': {'hidden_dim': 4}, 'meta_batch_size': 4}
+    | {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}},
     PEARL: {'policy_args': {'hidden_sizes': (4,)}, 'num_train_tasks': 3, 'num_tasks_sample': 2}
     | dict.fromkeys(('num_initial_steps', 'num_steps_prior', 'num_extra_rl_steps_posterior'), 3)
-    | {'num_steps_per_epoch': 2},
+    | {'num_steps_per_epoch': 1},
 }
 
 
@@ -31,6 +32,7 @@ def point():
     return PointEnv(max_episode_length=3)
 
 
+@pytest.mark.usefixtures('eager')
 @pytest.mark.parametrize('cls', SMALL)
 def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
     evaluator = MetaEvaluator(test_task_sampler=SetTaskSampler(point), n_test_tasks=2)

@@ -27,6 +27,7 @@ from metarl_tf.saving import get_state, set_state
 from tests.toys import progress, randomize, small_algo, small_policy, train, weights
 
 pytestmark = pytest.mark.usefixtures('no_xla')
+ONE_STEP = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}}
 POINT = np.full((1, 2), 45, 'f')
 
 
@@ -64,11 +65,14 @@ def through_a_file(model):
     return keras.saving.load_model('model.keras')
 
 
+@pytest.mark.usefixtures('eager')
 def test_every_copy_of_a_policy_acts_alike_and_knows_what_is_frozen_and_its_transforms():
     trunk = trunk_of(scaler(), keras.layers.Dense(3, trainable=False), keras.layers.Dense(3))
     policy = randomize(small_policy(normalize(point()), trunk=trunk))
     policy.body.encoder.trainable = False
-    trainer = train(*small_algo('ppo', lambda: normalize(point()), policy=policy), 1, 8, 'run')
+    trainer = train(
+        *small_algo('ppo', lambda: normalize(point()), policy=policy, **ONE_STEP), 1, 8, 'run'
+    )
     trainer.restore('run')
     copies = [load_policy('run'), trainer.algo.policy, through_a_file(policy)]
     for twin in [*copies, pickle.loads(pickle.dumps(policy)), copy.deepcopy(policy)]:
@@ -135,15 +139,16 @@ def test_layers_that_are_frozen_in_mid_run_stay_still_and_the_run_resumes_exactl
 
 
 @pytest.mark.parametrize('name', ['ppo', 'trpo', 'td3'])
-@pytest.mark.parametrize('kind', ['bias_regularizer', 'activity_regularizer'])
-def test_a_trunks_regulariser_acts(name, kind):
-    used, unused = (keras.layers.Dense(1, bias_initializer='ones', **x) for x in ({kind: 'l2'}, {}))
+def test_a_trunks_regularisers_act(name):
+    kinds = {'bias_regularizer': 'l2'}, {'activity_regularizer': 'l2'}, {}
+    layers = [keras.layers.Dense(1, bias_initializer='ones', **kind) for kind in kinds]
     # Nothing but a regulariser can move what is multiplied by zero.
     inputs = keras.Input((2,))
-    trunk = keras.Model(inputs, inputs + 0 * (used(inputs) + unused(inputs)))
+    trunk = keras.Model(inputs, inputs + 0 * sum(layer(inputs) for layer in layers))
     cls = ContinuousMLPPolicy if name == 'td3' else GaussianMLPPolicy
-    train(*small_algo(name, point, policy=cls(point(), hidden_sizes=(3,), trunk=trunk)), 1, 8)
-    assert used.bias.numpy() < 1 == unused.bias.numpy()
+    policy = cls(point(), hidden_sizes=(3,), trunk=trunk)
+    train(*small_algo(name, point, policy=policy), 1, 8)
+    assert [np.sign(layer.bias.numpy().item() - 1) for layer in layers] == [-1, -1, 0]
 
 
 def test_a_trunks_added_losses_do_not_see_the_padding():
@@ -301,6 +306,7 @@ def test_another_global_setting_of_keras_is_named(setting, value, words, monkeyp
         small_policy(point())
 
 
+@pytest.mark.usefixtures('eager')
 def test_layers_with_a_dtype_of_their_own_train():
     parts = {
         'trunk': trunk_of(keras.layers.Dense(2, dtype='mixed_float16')),
@@ -308,7 +314,7 @@ def test_layers_with_a_dtype_of_their_own_train():
     }
     policy = small_policy(point(), memory=True, **parts)
     before = [weights(part) for part in parts.values()]
-    train(*small_algo('ppo', point, policy=policy), 1, 8)
+    train(*small_algo('ppo', point, policy=policy, **ONE_STEP), 1, 8)
     assert all((weights(x) != old).any() for x, old in zip(parts.values(), before, strict=True))
 
 
