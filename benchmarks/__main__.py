@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import page, results
-from benchmarks.versus import plots, running, tables, workloads
+from benchmarks.versus import environments, plots, running, tables, workloads
 
 CURVE = workloads.WORKLOADS['half_cheetah']
 
@@ -18,7 +18,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser('python -m benchmarks', description=__doc__)
     add = parser.add_argument
     add('--quick', action='store_true', help='one short repeat, in under 15 minutes')
-    names = [*running.KINDS, *workloads.WORKLOADS]
+    add('--revision', help='compare with this git revision of ours, and with the nearest peers')
+    names = [*running.KINDS, *workloads.WORKLOADS | workloads.AGAINST_A_REVISION]
     add('--only', nargs='+', choices=names, metavar='NAME', help=f'of: {", ".join(names)}')
     add('--env', help="compare TD3's curves alone, on this Gymnasium id")
     add('--steps', type=int, help=f'the same, for this many env steps (default: {CURVE.steps})')
@@ -26,7 +27,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add('--sides', nargs='+', choices=workloads.SIDES, help='run only these')
     add('--again', action='store_true', help='replace the results that there are already')
     add('--peers', type=Path, default='~/.cache/metarl_tf/peers', help='where they are installed')
-    add('--out', type=Path, help='default: data/benchmarks/versus, or quick')
+    add('--out', type=Path, help='default: data/benchmarks/versus, quick or revision')
     add('--publish', action='store_true', help='keep the results in the checkout, for the manual')
     args = parser.parse_args(argv)
 
@@ -35,11 +36,14 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error('--publish is for the standard workloads, and has its own folder.')
     if custom and (args.quick or args.only):
         parser.error('--env and --steps choose the workload, so leave out --quick and --only.')
+    if args.revision and (custom or args.quick):
+        parser.error('--revision has its own workloads, so leave out --quick, --env and --steps.')
     if args.steps is not None and not 2000 <= args.steps <= 10**7:
         parser.error(f'--steps must be from 2,000 to 10,000,000, but got {args.steps:,}.')
     if any(not 0 <= seed < 2**31 for seed in args.seeds or ()):
         parser.error('--seeds must be from 0 to 2,147,483,647.')
     try:
+        args.commit = args.revision and environments.commit_of(args.revision)
         args.workloads = choose(args) if not custom else larger(args.env, args.steps)
     except ValueError as error:
         parser.error(str(error))
@@ -48,8 +52,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
 def choose(args: argparse.Namespace) -> dict[str, workloads.Workload]:
     known = workloads.quick(workloads.WORKLOADS) if args.quick else workloads.WORKLOADS
+    known = workloads.AGAINST_A_REVISION if args.revision else known
     for name in set(args.only or ()) - {*known, *running.KINDS}:
-        raise ValueError(f'--quick does not have {name}.')
+        if args.quick or args.revision:
+            raise ValueError(f'--{"quick" if args.quick else "revision"} does not have {name}.')
+        raise ValueError(f'{name} is a workload of --revision. Give that too.')
     return {n: w for n, w in known.items() if not args.only or {n, w.kind} & set(args.only)}
 
 
@@ -72,18 +79,21 @@ def larger(env_id: str | None, steps: int | None) -> dict[str, workloads.Workloa
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 1 if a run of ours has failed. A peer's failure is a result."""
     args = parse(argv)
-    out = args.out or Path('data/benchmarks', 'quick' if args.quick else 'versus')
+    benchmark = running.REVISION_BENCHMARK if args.commit else running.BENCHMARK
+    peers = args.peers.expanduser().absolute()
+    out = args.out or Path('data/benchmarks', 'quick' if args.quick else benchmark)
     out = results.FOLDER if args.publish else out
     runs = running.plan(args.workloads, args.seeds or ([1] if args.quick else [1, 2, 3]))
     runs = [run for run in runs if not args.sides or run.side in args.sides]
+    runs = list(running.against(args.commit, runs, peers)) if args.commit else runs
     try:
-        running.complete(runs, out, args.peers.expanduser().absolute(), args.again)
+        running.complete(runs, out, peers, args.again, benchmark)
     except KeyboardInterrupt:
         raise SystemExit(f'Stopped. The finished runs are kept in {out}.') from None
 
-    found = tables.Results(args.workloads, results.load(running.BENCHMARK, out))
+    found = tables.Results(args.workloads, results.load(benchmark, out), args.commit)
     if args.publish:
-        print(f'Wrote {page.write()}')
+        print(f'{tables.report(found)}\nWrote {page.write()}')
     else:
         picture = plots.draw(found, out / 'curves.png')
         text = tables.report(found) + ('\n![Return against steps](curves.png)\n' * picture)

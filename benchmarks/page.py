@@ -13,7 +13,7 @@ import jinja2
 
 from benchmarks import results
 from benchmarks.versus import plots, running, tables
-from benchmarks.versus.workloads import WORKLOADS
+from benchmarks.versus.workloads import AGAINST_A_REVISION, WORKLOADS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / 'docs/benchmarks.md'
@@ -66,6 +66,7 @@ def render() -> str:
     )
     environment.filters |= {'show': show, 'span': span, 'steps': steps, 'mean': statistics.mean}
     names = {'seeds': seeds, 'load': results.load, 'tables': tables, 'versus': comparison()}
+    names['revision'] = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
     return environment.get_template('page.md.jinja').render(names)
 
 

@@ -6,7 +6,6 @@ The floor is MuJoCo's own stepping, and the update's matrix products at the rate
 """
 
 import collections
-import os
 import sys
 import tempfile
 import time
@@ -112,10 +111,9 @@ def profile(name: str, flops_per_second: float) -> dict[str, Any]:
 
 
 def with_cache() -> dict[str, Any]:
-    """Race to the bandit's target twice, with TensorFlow's cache of compiled programs."""
-    run = running.Run('bandit', WORKLOADS['bandit'], 'ours', seed=1, threads=1)
+    """Race to the bandit's target twice, with the cache of compiled programs."""
     with tempfile.TemporaryDirectory() as folder:
-        os.environ['TF_XLA_FLAGS'] = f'--tf_xla_persistent_cache_directory={folder}'
+        run = running.Run('bandit', WORKLOADS['bandit'], 'ours', 1, 1, cache=Path(folder))
         cold, warm = (running.execute(run, Path(sys.executable)) for _ in range(2))
     scores = [[score for *_, score in report['scores']] for report in (cold, warm)]
     return {

@@ -1,9 +1,13 @@
-"""Our side, through the public API, with no run folder."""
+"""Our side, through the public API, with no run folder.
+
+It is also the side of an earlier revision, so it uses only names that have been released.
+"""
 
 import dataclasses
 import functools
-import itertools
+import math
 
+import gymnasium
 import numpy as np
 
 from benchmarks.sides import stopwatch
@@ -12,7 +16,34 @@ from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.sampler import FragmentWorker, LocalSampler, MultiprocessingSampler
 
+
+class PlainPoint(gymnasium.Env):
+    """The endless point task as a user would write it, with no batched form."""
+
+    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
+    action_space = gymnasium.spaces.Box(-0.1, 0.1, (2,))
+
+    def __init__(self, limit):
+        self.max_episode_length, self.goal = limit, np.ones(2)
+
+    def sample_tasks(self, n):
+        return list(self.np_random.uniform(-2, 2, (n, 2)))
+
+    def set_task(self, task):
+        self.goal = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.position = np.zeros(2, np.float32)
+        return self.position, {}
+
+    def step(self, action):
+        self.position = self.position + action
+        return self.position, -math.dist(self.position, self.goal), False, False, {}
+
+
 FAMILIES = {
+    'plain_point': lambda limit: envs.normalize(PlainPoint(limit)),
     'bandit': lambda limit: envs.BanditEnv(5),
     'point': lambda limit: envs.normalize(envs.PointEnv()),
     'endless_point': lambda limit: envs.PointEnv(never_done=True, max_episode_length=limit),
@@ -128,13 +159,10 @@ BUILDERS = {
 
 
 def new_agent(policy, n):
-    actor = policy.actor()
-    state, stream = np.zeros((n, actor.state_size), np.float32), actor.noise(0)
+    policy.reset()
 
     def act(observations):
-        nonlocal state
-        noise = np.array([*itertools.islice(stream, n)])
-        actions, state, info = actor.step(observations, state, noise)
+        actions, info = policy.get_actions(observations)
         return info.get('mean'), actions
 
     return act

@@ -1,10 +1,14 @@
-"""The peers' virtual environments."""
+"""The peers' virtual environments, and earlier revisions of our own package."""
 
+import io
 import os
 import subprocess
 import sys
+import tarfile
+import tempfile
 from pathlib import Path
 
+ROOT = Path(__file__).parents[2]
 TORCH, PHYSICS = 'torch==2.13.0', 'gymnasium[mujoco]==1.4.0'
 RECIPES = {
     'garage': [
@@ -46,3 +50,30 @@ def python_of(name: str | None, folder: Path) -> Path:
             raise InstallError(f'Installing {name} failed.{hint}') from error
     stamp.write_text('\n'.join(RECIPES[name]))
     return python
+
+
+def commit_of(revision: str) -> str:
+    """Return the short hash that a tag, a branch or any other name of a commit stands for."""
+    try:
+        found = _git(
+            'rev-parse', '--short=7', '--verify', '--end-of-options', revision + '^{commit}'
+        )
+    except (OSError, subprocess.CalledProcessError):
+        raise ValueError(f'--revision: git finds no commit {revision!r} in {ROOT}.') from None
+    return found.decode().strip()
+
+
+def source_of(commit: str, folder: Path) -> Path:
+    """Return a folder that holds our package as it was at a commit. It runs on our own Python."""
+    source = folder / 'revisions' / commit
+    if not source.exists():
+        source.parent.mkdir(parents=True, exist_ok=True)
+        partial = Path(tempfile.mkdtemp(dir=source.parent))
+        with tarfile.open(fileobj=io.BytesIO(_git('archive', commit, 'metarl_tf'))) as archive:
+            archive.extractall(partial, filter='data')
+        partial.rename(source)
+    return source
+
+
+def _git(*arguments: str) -> bytes:
+    return subprocess.run(['git', *arguments], cwd=ROOT, check=True, capture_output=True).stdout

@@ -1,5 +1,6 @@
 """Running the sides in turn, each in a fresh process, and keeping every result as it comes."""
 
+import compileall
 import json
 import os
 import re
@@ -8,15 +9,15 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from benchmarks import results
-from benchmarks.versus.environments import InstallError, python_of
+from benchmarks.versus.environments import ROOT, InstallError, python_of, source_of
 from benchmarks.versus.workloads import SIDES, Workload
 
-BENCHMARK = 'versus'
+BENCHMARK, REVISION_BENCHMARK = 'versus', 'revision'
 KINDS = ('speed', 'target', 'curve')
 TIMEOUT = 1800
 """The seconds after which a run that has a time limit of its own is taken to hang."""
@@ -24,11 +25,22 @@ TIMEOUT = 1800
 
 @dataclass(frozen=True)
 class Run:
+    """One process.
+
+    Attributes:
+        commit: That of the side 'revision'.
+        source: Where our package is imported from.
+        cache: The folder of our cache of compiled programs. By default there is none.
+    """
+
     name: str
     workload: Workload
     side: str
     seed: int
     threads: int
+    commit: str | None = None
+    source: Path = ROOT
+    cache: Path | None = None
 
     @property
     def key(self) -> str:
@@ -53,10 +65,24 @@ def _threads(workload: Workload, side: str) -> tuple[int, ...]:
     return (1, 2) if small and SIDES[side].environment == 'sb3' else (2,)
 
 
-def complete(runs: Sequence[Run], out: Path, peers: Path, again: bool = False) -> None:
+def against(commit: str, runs: Sequence[Run], peers: Path) -> Iterator[Run]:
+    """Yield the runs with the revision's source in place, and a cache for each side of ours."""
+    source = source_of(commit, peers)
+    for folder in (source, ROOT):  # As installing would, so that the two start alike.
+        compileall.compile_dir(folder / 'metarl_tf', quiet=1)
+    for run in runs:
+        if run.side == 'revision':
+            run = replace(run, commit=commit, source=source)
+        ours = SIDES[run.side].environment is None
+        yield replace(run, cache=peers / 'compiled' / run.side) if ours else run
+
+
+def complete(
+    runs: Sequence[Run], out: Path, peers: Path, again: bool = False, benchmark: str = BENCHMARK
+) -> None:
     """Do the runs that have no result yet or have failed; with `again`, all of them."""
     out.mkdir(parents=True, exist_ok=True)
-    stored = results.load(BENCHMARK, out)
+    stored = results.load(benchmark, out)
     waiting = [run for run in runs if again or not _is_done(run, stored.get(run.key))]
     pythons: dict[str | None, Path | InstallError] = {}
     for environment in dict.fromkeys(SIDES[run.side].environment for run in waiting):
@@ -66,16 +92,24 @@ def complete(runs: Sequence[Run], out: Path, peers: Path, again: bool = False) -
             pythons[environment] = error
     for number, run in enumerate(waiting, 1):
         python = pythons[SIDES[run.side].environment]
+        if run.workload.warm and run.cache:
+            warm_up = replace(run.workload, kind='speed', seconds=0)
+            execute(replace(run, workload=warm_up), Path(sys.executable))
         report = execute(run, python) if isinstance(python, Path) else {'failed': str(python)}
         about = {'workload': run.name, 'side': run.side, 'seed': run.seed, 'threads': run.threads}
-        results.store(BENCHMARK, run.key, about | {'job': run.workload.job} | report, out)
+        about |= {'commit': run.commit} if run.commit else {}
+        results.store(benchmark, run.key, about | {'job': run.workload.job} | report, out)
         print(f'[{number}/{len(waiting)}] {run.key}: {_summary(report)}', flush=True)
 
 
 def execute(run: Run, python: Path) -> dict[str, Any]:
     """Return a side's report, or its last error under `failed`."""
     cores = sorted(os.sched_getaffinity(0))[-run.threads :]
-    variables = {'PYTHONPATH': str(Path(__file__).parents[2]), 'CUDA_VISIBLE_DEVICES': ''}
+    variables = {
+        'PYTHONPATH': os.pathsep.join(map(str, (run.source, ROOT))),
+        'METARL_TF_COMPILE_CACHE': str(run.cache or 0),
+        'CUDA_VISIBLE_DEVICES': '',
+    }
     job = run.workload.job | {'side': run.side, 'seed': run.seed, 'threads': run.threads}
     command = [python, '-m', f'benchmarks.sides.{SIDES[run.side].program}']
     with tempfile.TemporaryDirectory() as folder:
@@ -106,7 +140,9 @@ def _error(stderr: str) -> str:
 
 
 def _is_done(run: Run, result: dict[str, Any] | None) -> bool:
-    return result is not None and 'failed' not in result and result['job'] == run.workload.job
+    if result is None or 'failed' in result:
+        return False
+    return (result['job'], result.get('commit')) == (run.workload.job, run.commit)
 
 
 def _summary(report: dict[str, Any]) -> str:

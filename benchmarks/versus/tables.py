@@ -17,16 +17,29 @@ LOSS = ' (we lose)'
 
 
 class Results:
-    """The stored runs of some workloads. Those with other settings are left out."""
+    """The stored runs of some workloads. Those with other settings are left out.
 
-    def __init__(self, workloads: Mapping[str, Workload], stored: Mapping[str, Record]) -> None:
+    So are those of another revision than `commit`. By default it is the first that is stored.
+    """
+
+    def __init__(
+        self,
+        workloads: Mapping[str, Workload],
+        stored: Mapping[str, Record],
+        commit: str | None = None,
+    ) -> None:
         self.workloads = workloads
+        self.commit = commit or next((r['commit'] for r in stored.values() if 'commit' in r), None)
         self.records = [
             record
             for record in stored.values()
             if record['workload'] in workloads
             and record['job'] == workloads[record['workload']].job
+            and record.get('commit', self.commit) == self.commit
         ]
+
+    def title(self, side: str) -> str:
+        return SIDES[side].title + f' {self.commit or "a revision"}' * (side == 'revision')
 
     def of_kind(self, kind: str) -> dict[str, Workload]:
         return {n: w for n, w in self.workloads.items() if w.kind == kind and w.peers}
@@ -60,6 +73,7 @@ class Results:
 
 def report(results: Results) -> str:
     sections = {'Speed': speed, 'Time to a target': targets, 'Return against steps': curves}
+    sections |= {'Workers, start-up and scaling': growth} if results.commit else {}
     parts = [f'## {title}\n\n{text}' for title, f in sections.items() if (text := f(results))]
     return '\n\n'.join([*parts, f'## Machine and versions\n\n{versions(results)}\n'])
 
@@ -99,6 +113,23 @@ def targets(results: Results) -> str:
     return _table(results, 'target', columns, cells)
 
 
+def growth(results: Results) -> str:
+    """Return the figures that take two workloads, or another measure than an epoch's time."""
+    point, median = 'rl2_ppo_point', results.median
+    workers = median('two_workers') / median('rl2_ppo_cheetah', 'garage_tf')
+    start = median(point, 'revision', 'first_update') / median(point, 'ours', 'first_update')
+    figures = {
+        "Two workers on the cheetah: times as fast as garage's one process": workers,
+        f'Start to first update on PointEnv: times as fast as at {results.commit}': start,
+    }
+    for name, what in (('more_trials', 'trials'), ('longer_trials', "trial's length")):
+        memory = median(name, figure='added_mb') / max(median(point, figure='added_mb'), 1)
+        figures[f"Ten times the {what}: times an epoch's time"] = 10 * median(point) / median(name)
+        figures[f'Ten times the {what}: times the memory that an epoch adds'] = memory
+    rows = [[k, 'not run' if math.isnan(x) else f'**{x:.1f}**'] for k, x in figures.items()]
+    return markdown(['Figure', 'Ratio'], rows)
+
+
 def curves(results: Results) -> str:
     def cells(name: str, side: str, runs: list[Record]) -> list[str]:
         finals = results.finals(name, side)
@@ -110,13 +141,15 @@ def curves(results: Results) -> str:
 
 def versions(results: Results) -> str:
     rows = {}
-    for side, about in SIDES.items():
+    for side in SIDES:
         for record in results.records:
             if record['side'] == side and 'versions' in record:
                 # A peer finds our package too, beside the programs that it is given.
                 names = [n for n in record['versions'] if n != 'metarl_tf' or side == 'ours']
                 found = ', '.join(f'{name} {record["versions"][name]}' for name in names)
-                rows.setdefault((text(found), text(record['machine'])), []).append(about.title)
+                rows.setdefault((text(found), text(record['machine'])), []).append(
+                    results.title(side)
+                )
     lines = [[', '.join(dict.fromkeys(titles)), *key] for key, titles in rows.items()]
     return markdown(['Side', 'Versions', 'Machine'], lines)
 
@@ -157,7 +190,7 @@ def _table(results: Results, kind: str, columns: list[str], cells: Any) -> str:
             runs, label = results.runs(name, side), f'**{text(workload.title)}**' * (side == 'ours')
             fault = _fault(runs)
             figures = [fault] + [''] * (len(columns) - 1) if fault else cells(name, side, runs)
-            rows.append([label, SIDES[side].title, *figures])
+            rows.append([label, results.title(side), *figures])
     if not rows:
         return ''
     remarks = ''.join(f'\n- *{"; ".join(titles)}.* {note}' for note, titles in notes.items())

@@ -16,12 +16,14 @@ class Side:
 
 SIDES = {
     'ours': Side('metarl_tf', None, 'ours'),
+    'revision': Side('metarl_tf at', None, 'ours'),
     'garage_tf': Side('garage (TensorFlow)', 'garage', 'garage_tf'),
     'garage_torch': Side('garage (PyTorch)', 'garage', 'garage_torch'),
     'sb3': Side('Stable-Baselines3', 'sb3', 'sb3'),
     'sb3_contrib': Side('sb3-contrib', 'sb3', 'sb3'),
     'sbx': Side('SBX', 'sbx', 'sb3'),
     'torch_rl2': Side('Plain PyTorch', 'sb3', 'torch_rl2'),
+    'jax_rl2': Side('Plain JAX', 'sbx', 'jax_rl2'),
 }
 
 
@@ -37,6 +39,7 @@ class Workload:
         settings: What the sides' programs read.
         judge_every: The env steps between scores.
         n_tests: The episodes or trials of a score.
+        warm: Whether an untimed epoch first fills our cache of compiled programs.
     """
 
     title: str
@@ -49,6 +52,7 @@ class Workload:
     steps: int | None = None
     judge_every: int | None = None
     n_tests: int | None = None
+    warm: bool = False
 
     @property
     def job(self) -> dict[str, Any]:
@@ -188,6 +192,40 @@ WORKLOADS = {
     ),
     'half_cheetah': curve(CHEETAH, 200_000),
 }
+
+
+def _brief(name: str, *peers: str, **changes: Any) -> Workload:
+    return dataclasses.replace(
+        WORKLOADS[name], **{'peers': peers, 'note': '', 'seconds': 3} | changes
+    )
+
+
+def _new(title: str, settings: dict[str, Any], *peers: str) -> Workload:
+    return Workload(title, 'speed', ('revision', *peers), settings, seconds=3)
+
+
+AGAINST_A_REVISION = {
+    'rl2_ppo_point': _brief('rl2_ppo_point', 'revision', 'jax_rl2', 'garage_tf', warm=True),
+    'more_trials': _brief('more_trials'),
+    'longer_trials': _brief('longer_trials'),
+    'hundred_trials': _new(
+        'The same, 100 trials and 4 passes', rl2('endless_point', trials=100, passes=4), 'jax_rl2'
+    ),
+    'plain_env': _new(
+        'The same on a plain env, under normalize', rl2('plain_point', trials=100, passes=4)
+    ),
+    'bandit_epoch': _new('RL2-PPO, 1,000 bandits of ten pulls', WORKLOADS['bandit'].settings),
+    'rl2_ppo_cheetah': _brief('rl2_ppo_cheetah', 'revision', 'garage_tf'),
+    'two_workers': _brief('two_workers'),
+    'te_ppo': _brief('te_ppo', 'revision', seconds=8),
+    'td3_small': _new(
+        'TD3 1:1, Pendulum, 64 x 64', td3('Pendulum-v1', 250, 1, 1, sizes=[64, 64], warm_up=100)
+    ),
+    'td3_each_step': _brief('td3_each_step', 'sbx'),
+    'td3': _brief('td3', 'sb3'),
+    'bandit': _brief('bandit', 'torch_rl2', seconds=120, warm=True),
+}
+"""What a change of the core is judged by, with the nearest peers. Its results are kept apart."""
 
 
 def quick(workloads: dict[str, Workload]) -> dict[str, Workload]:
