@@ -16,6 +16,7 @@ from typing import Any
 
 import mujoco
 import numpy as np
+from metarl_tf.sampler.slot import Slot
 from tensorflow.python.eager import execute
 
 from benchmarks import results
@@ -24,7 +25,6 @@ from benchmarks.versus import running
 from benchmarks.versus.workloads import CHEETAH, WORKLOADS
 from metarl_tf import TFTrainer, algos, configure, envs, policies, set_seed
 from metarl_tf.actors.network import NetworkActor
-from metarl_tf.sampler.slot import Slot
 from metarl_tf.saving import trainable_variables
 
 SECONDS = 3

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
-from typing import Any
+from typing import Any, cast
 
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.run_files import META_TEST
@@ -35,6 +35,7 @@ class Algorithm(Saveable):
             as it sampled.
         eval_env: An env of the user's to evaluate on.
         exploration_policy: What acts in training, if it is not the policy itself.
+        discount: The discount of the returns that are logged.
         wrappers: After `setup`, a description of the transforms on the training env.
     """
 
@@ -54,6 +55,7 @@ class Algorithm(Saveable):
     evaluates_last = False
     eval_env: Any = None
     exploration_policy: Any = None
+    discount = 1.0
     wrappers: str | None = None
 
     def setup(self, sampler: Sampler) -> None:
@@ -85,3 +87,22 @@ class Algorithm(Saveable):
             result = self.meta_evaluator.evaluate(self, epoch)
             if trainer.run_dir is not None:
                 result.save(trainer.run_dir / META_TEST / f'epoch_{epoch + 1:06}.npz')
+
+
+class _Plain:
+    """A user's object that does not subclass `Algorithm`, with the members that it lacks."""
+
+    def __init__(self, algo: Any) -> None:
+        self._algo = algo
+
+    def __getattr__(self, name: str) -> Any:
+        default = getattr(Algorithm, name, None)
+        is_hook = name in ('setup', 'check_plan')
+        return getattr(self._algo, name, (lambda *_: None) if is_hook else default)
+
+
+def as_algorithm(algo: Any) -> Algorithm:
+    """Return anything that has a `policy` as an object with every member of `Algorithm`."""
+    if not hasattr(algo, 'policy'):
+        raise TypeError(f'algo must have a policy and a train method, but got {algo!r}.')
+    return algo if isinstance(algo, Algorithm) else cast(Algorithm, _Plain(algo))

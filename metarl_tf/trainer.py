@@ -11,9 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.experiment import variant
@@ -134,7 +132,8 @@ class TFTrainer:
             worker_class: By default the algorithm's own.
             worker_args: More arguments for the worker.
         """
-        if not (hasattr(algo, 'policy') and callable(getattr(algo, 'train', None))):
+        declared = as_algorithm(algo)
+        if declared.train is Algorithm.train:
             raise TypeError(f'algo must have a policy and a train method, but got {algo!r}.')
         named: dict[str, Any] = {
             'n_workers': n_workers,
@@ -142,27 +141,26 @@ class TFTrainer:
             'worker_args': worker_args,
         }
         named = {name: value for name, value in named.items() if value is not None}
-        sampler = getattr(algo, 'sampler', None)
+        sampler = declared.sampler
         if sampler is not None and (sampler_cls or sampler_args or named):
             raise ValueError('The algorithm was given sampler=, so give setup no sampler settings.')
         if sampler is None:
-            if env is None and getattr(algo, 'task_sampler', None) is None:
+            if env is None and declared.task_sampler is None:
                 raise ValueError('setup needs an env, since the algorithm has no tasks of its own.')
             env = peek_task(algo.task_sampler) if env is None else env
-            env = algo.wrap_tasks(env) if isinstance(algo, Algorithm) else env
+            env = declared.wrap_tasks(env)
             _warn_of_idle_workers(sampler_cls, n_workers)
             sampler_cls = check_sampler_cls(sampler_cls or LocalSampler)
             arguments = checks.keywords('sampler_args', sampler_args, sampler_cls)
             if not (worker_class or arguments.get('worker_class')):
-                arguments['worker_class'] = getattr(algo, 'worker_class', None)
+                arguments['worker_class'] = declared.worker_class
             sampler = sampler_cls(algo.policy, env, **arguments, **named)
 
         self._release_sampler()
-        sampler.adopt(algo)
+        sampler.adopt(declared)
         try:
-            if hasattr(algo, 'setup'):
-                algo.setup(sampler)
-            sampler.worker.admit(sampler.probe())
+            declared.setup(sampler)
+            sampler.check(sampler.probe())
         except BaseException:
             sampler.shutdown_worker()
             raise
@@ -268,7 +266,7 @@ class TFTrainer:
         entries = open_run(snapshot, given)
         algo, stored = entries['algo'], entries['sampler']
         set_state(seeding.root, entries['seeding'])
-        if getattr(algo, 'sampler', None) is not None:
+        if as_algorithm(algo).sampler is not None:
             algo.sampler = None  # The stored sampler is built again below, on the restored env.
         if stored['class'] is LocalSampler:
             _warn_of_idle_workers(sampler_cls, n_workers)
@@ -327,14 +325,14 @@ class TFTrainer:
         agent_update: Any = None,
         env_update: Any = None,
         *,
-        states: np.ndarray | None = None,
+        states: Any = None,
     ) -> EpisodeBatch:
         """Sample for training. The arguments are those of `Sampler.obtain_samples`.
 
         `batch_size` is by default that of `train`.
         """
         run, epoch = self._run, self._epoch or Epoch()
-        earns_score = epoch.agent is None and not getattr(run.algo, 'evaluates_last', False)
+        earns_score = epoch.agent is None and not run.declared.evaluates_last
         if earns_score and self._recorder is not None and self._recorder.saves:
             epoch.agent = run.agent_contents()
         start, batch_size = time.perf_counter(), batch_size or run.progress.batch_size
@@ -354,6 +352,9 @@ class TFTrainer:
     ) -> None:
         self._current, self._epoch, self.step_itr = run, None, run.progress.epoch
         self._recorder = None if config is None else Recorder(run, config, origin)
+        if self._recorder is not None and self._recorder.saves:
+            for source in {update.source for update in run.sampler.updates}:
+                source.pickle_fault()  # Asked now, since it steps the env.
 
     def _pick_up(self) -> bool:
         """Load the state of the run in the folder, and return whether there is one."""
@@ -385,8 +386,7 @@ class TFTrainer:
         checks.optional_count('batch_size', batch_size, checks.MAX_BATCH_STEPS)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise TypeError(f'callbacks must be a list of functions, but got {callbacks!r}.')
-        if hasattr(self.algo, 'check_plan'):
-            self.algo.check_plan(n_epochs - done, batch_size)
+        self._run.declared.check_plan(n_epochs - done, batch_size)
 
     def _release_sampler(self) -> None:
         if self._current is not None:

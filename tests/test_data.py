@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from dowel import tabular
 from gymnasium import spaces as gs
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from metarl_tf import (
@@ -19,7 +19,7 @@ from metarl_tf import (
     log_multitask_performance,
     log_performance,
 )
-from metarl_tf.core import infos, spaces
+from metarl_tf.core import infos, spaces, trees
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.envs import PointEnv
 from tests.toys import python
@@ -66,8 +66,11 @@ def test_spaces_become_akros_and_flatten_without_loss(original, width):
     for value, row in zip(values, flat, strict=True):
         np.testing.assert_array_equal(space.flatten(value), row)
         np.testing.assert_equal(
-            spaces.snapshot(space, space.unflatten(row)), spaces.snapshot(space, value)
+            spaces.rows_of(space, [space.unflatten(row)]), spaces.rows_of(space, [value])
         )
+    rows = spaces.rows_of(space, values)
+    np.testing.assert_array_equal(spaces.flat_rows(space, rows), flat)
+    np.testing.assert_array_equal(space.flatten_n(spaces.values_of(space, rows)), flat)
 
 
 def test_a_dicts_key_order_and_dtypes_do_not_matter_and_do_survive():
@@ -138,10 +141,11 @@ steps = st.lists(st.dictionaries(st.sampled_from('ab'), values), min_size=1, max
 
 
 @given(steps, steps)
+@example([{'a': False}], [{'a': {}}])
 def test_infos_stay_aligned_whatever_they_hold(first, second):
     parts = [infos.stack([infos.freeze(info) for info in part]) for part in (first, second)]
     sizes = []
-    infos.apply(lambda x: sizes.append(len(x)), infos.concatenate(parts, [len(first), len(second)]))
+    trees.apply(lambda x: sizes.append(len(x)), infos.concatenate(parts, [len(first), len(second)]))
     assert set(sizes) <= {len(first) + len(second)}
 
 

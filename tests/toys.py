@@ -107,6 +107,10 @@ class Robot(PointEnv):
         super().__init__(max_episode_length=6)
         self.lock = threading.Lock()
 
+    def step(self, action):
+        with self.lock:
+            return super().step(action)
+
 
 def counter(env):
     return np.full(2, env.t / 100, np.float32)

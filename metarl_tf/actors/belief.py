@@ -1,25 +1,30 @@
-"""PEARL's actor, and the layout of the transitions that it learns from."""
+"""PEARL's actor, and the format of the transitions that it learns from."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from metarl_tf.actors.layers import NumpyEncoder
-from metarl_tf.core import seeding, spaces
+from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.ops import beliefs
 
 
-class ContextLayout:
+@dataclass
+class ContextFormat:
     """[observation, action, reward], and optionally [next observation] and [reward's change].
 
     Its methods take an array library, `xp`: `keras.ops` or NumPy.
     """
 
-    def __init__(self, spec: EnvSpec, use_next_obs: bool, use_reward_change: bool) -> None:
+    spec: EnvSpec
+    use_next_obs: bool
+    use_reward_change: bool
+
+    def __post_init__(self) -> None:
+        spec, use_next_obs, use_reward_change = self.spec, self.use_next_obs, self.use_reward_change
         self.center, self.scale = spaces.center_and_scale(spec.action_space)
         self._used = (True, True, True, use_next_obs, use_reward_change)
         self._observed = spec.observation_space.flat_dim
@@ -43,29 +48,22 @@ class ContextLayout:
 
 
 @dataclass(frozen=True)
-class BeliefActor:
-    """Implements `metarl_tf.protocols.ObservingActor` for a `ContextConditionedPolicy`."""
+class BeliefActor(Actor):
+    """The actor of a `ContextConditionedPolicy`."""
 
     inner: Actor
     encoder: NumpyEncoder
-    layout: ContextLayout
-    latent_dim: int
+    format: ContextFormat
     probabilistic: bool
-
-    @property
-    def state_size(self) -> int:
-        """H."""
-        return 3 * self.latent_dim + 1
-
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.noise_stream(seed, len(self.layout.center) + self.latent_dim)
+    state_size: int
+    noise_size: int
+    observes = True
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Draw a latent at an episode's first step, and act on it."""
-        size = self.latent_dim
+        size = self.state_size // 3
         if not state[:, size].all():
             state = with_latent(state, noise[:, -size:], self.probabilistic, np)
         inputs = np.concatenate([observations, state[:, :size]], 1)
@@ -73,20 +71,27 @@ class BeliefActor:
         return actions, state, info | {'latent': state[:, :size]}
 
     def observe(self, state: np.ndarray, steps: Transitions) -> np.ndarray:
-        """Add the evidence of some steps to one state."""
-        return self.absorb(state, self.layout.join(steps, np))
+        """Add the evidence of one step in each row."""
+        return self.absorb(state, self.format.join(steps, np)[:, None])
 
-    def absorb(self, state: np.ndarray, transitions: np.ndarray) -> np.ndarray:
-        """Add the evidence of [T, C] to one state."""
-        encodings = self.encoder(self.layout.inputs(transitions, np))
-        latent, drawn, summed = split_state(state[None])
+    def absorb(self, state: np.ndarray, context: np.ndarray) -> np.ndarray:
+        """Add the evidence of [B, N, C] transitions."""
+        encodings = self.encoder(self.format.inputs(context.reshape(-1, context.shape[2]), np))
+        evidence = beliefs.evidence(encodings, self.probabilistic, np)
+        latents, drawn, summed = split_state(state)
         # Summed in order, so that it makes no difference how many come at a time.
-        terms = np.concatenate([summed, beliefs.evidence(encodings, self.probabilistic, np)])
-        return np.concatenate([latent[0], drawn[0], terms.cumsum(axis=0)[-1]])
+        terms = np.concatenate(
+            [summed[:, None], evidence.reshape(len(state), -1, summed.shape[1])], 1
+        )
+        return np.concatenate([latents, drawn, terms.cumsum(axis=1)[:, -1]], 1)
 
     def end_episode(self, state: np.ndarray) -> np.ndarray:
         """Have the next step draw a new latent."""
-        return np.where(np.arange(len(state)) == self.latent_dim, np.float32(0), state)
+        return np.where(np.arange(self.state_size) == self.state_size // 3, np.float32(0), state)
+
+    def latent(self, state: np.ndarray) -> np.ndarray:
+        """Return the means of the beliefs."""
+        return beliefs.posterior(split_state(state)[2], self.probabilistic, np)[0]
 
 
 def split_state(state: Any) -> tuple[Any, Any, Any]:

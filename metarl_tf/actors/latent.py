@@ -1,26 +1,31 @@
 """The actors that hold a skill or a task's latent for an episode."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.core.contracts import Actor
 
 
 @dataclass(frozen=True)
-class SkillActor:
-    """Implements `metarl_tf.protocols.Actor` for a `SkillPolicy`."""
+class SkillActor(Actor):
+    """The actor of a `SkillPolicy`."""
 
     inner: Actor
     state_size: int
     noise_size: int
 
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.noise_stream(seed, self.noise_size)
+    @property
+    def num_tasks(self) -> int:
+        """The number of skills."""
+        return self.state_size
+
+    def state_of(self, task: int) -> np.ndarray:
+        """Return the skill, one-hot."""
+        skill = checks.count('The skill', task, 0, self.num_tasks - 1)
+        return (np.arange(self.num_tasks) == skill).astype(np.float32)[None]
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
@@ -35,25 +40,34 @@ class SkillActor:
 
 
 @dataclass(frozen=True)
-class EmbeddingActor:
-    """Implements `metarl_tf.protocols.TaskActor` for a `GaussianMLPTaskEmbeddingPolicy`."""
+class EmbeddingActor(Actor):
+    """The actor of a `GaussianMLPTaskEmbeddingPolicy`."""
 
     inner: Actor
     task_states: np.ndarray
+    state_size: int
     noise_size: int
+    needs_task = True
 
     @property
-    def state_size(self) -> int:
-        """H."""
-        return self.task_states.shape[1]
+    def num_tasks(self) -> int:
+        """The number of tasks that it embeds."""
+        return len(self.task_states)
 
-    def state_for(self, task: int) -> np.ndarray:
-        """Return the state that an episode of a task starts from."""
-        return self.task_states[checks.count('The task', task, 0, len(self.task_states) - 1)]
+    def state_of(self, task: int) -> np.ndarray:
+        """Return the mean and deviation of the task's latent."""
+        return self.task_states[[checks.count('The task', task, 0, self.num_tasks - 1)]]
 
-    def noise(self, seed: int | None) -> Iterator[np.ndarray]:
-        """Yield the noise of one step after another. With no seed, zeros."""
-        return seeding.noise_stream(seed, self.noise_size)
+    def state_at(self, latent: Any) -> np.ndarray:
+        """Return the latent, with no deviation."""
+        latent, size = np.asarray(latent, np.float32), self.state_size // 2
+        if latent.shape != (size,) or not np.isfinite(latent).all():
+            raise ValueError(f'A latent must be {size} finite numbers; got {latent!r}.')
+        return np.concatenate([latent, 0 * latent])[None]
+
+    def initial_state(self, n: int, tasks: np.ndarray | None = None) -> np.ndarray:
+        """Return the mean and deviation of each task's latent; zeros if the tasks are not told."""
+        return super().initial_state(n) if tasks is None else self.task_states[tasks]
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from dowel import tabular
 
-from metarl_tf.actors.belief import ContextLayout
+from metarl_tf.actors.belief import ContextFormat
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.pearl_learner import Learner, value_spec
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
@@ -24,7 +24,6 @@ from metarl_tf.core.metrics import log_episodes, log_performance
 from metarl_tf.core.room import check_room
 from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit
 from metarl_tf.embeddings import MLPEncoder
-from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
 from metarl_tf.networks.mlp import layer_sizes
@@ -40,6 +39,7 @@ from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import FixedTaskSampler
 from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, is_stateless, peek_task
+from metarl_tf.transforms.pipeline import check_same_transforms
 
 N_TRAIN_TASKS = 100
 """How many tasks of an endless family are trained on, by default."""
@@ -212,7 +212,7 @@ class PEARL(Algorithm):
         check_fits('inner_policy', inner_policy.env_spec, live.spec, latent_dim)
         flags = bool(chosen['use_next_obs_in_context']), bool(use_reward_change_in_context)
         encoder = encoder_class(
-            ContextLayout(live.spec, *flags).width,
+            ContextFormat(live.spec, *flags).width,
             encoding_size(latent_dim, use_information_bottleneck),
             layer_sizes('encoder_hidden_sizes', encoder_hidden_sizes),
         )
@@ -295,7 +295,7 @@ class PEARL(Algorithm):
         """Return the spec of 'vf', or one whose widths are the inputs and outputs of 'encoder'."""
         if checks.choice('module', module, ('vf', 'encoder')) == 'vf':
             return value_spec(env_spec, latent_dim)
-        sizes = ContextLayout(as_env_spec(env_spec), False, False).width, 2 * latent_dim
+        sizes = ContextFormat(as_env_spec(env_spec), False, False).width, 2 * latent_dim
         return EnvSpec(*(spaces.Box(-np.inf, np.inf, (size,)) for size in sizes))
 
     def setup(self, sampler: Sampler) -> None:

@@ -19,6 +19,7 @@ from metarl_tf.optimizers.first_order import Plan
 from metarl_tf.policies import Policy
 from metarl_tf.replay_buffer.transitions import Renormalizer, raw_inputs
 from metarl_tf.sampler import Sampler
+from metarl_tf.transforms import Pipeline
 
 _FEEDFORWARD = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
 _RECURRENT = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
@@ -69,7 +70,7 @@ class PPO(PolicyGradient):
             raise TypeError(f'mirror must be a MirrorSymmetry, but got {mirror!r}.')
         if mirror is not None:
             mirror.check(self.env_spec)
-        self.mirror, self._renormalizer = mirror, Renormalizer(self.env_spec, [])
+        self.mirror, self._renormalizer = mirror, Renormalizer(self.env_spec, Pipeline())
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and learn how its env normalises observations."""
@@ -78,7 +79,7 @@ class PPO(PolicyGradient):
                 'A memory cannot be mirrored in mid-episode: leave out FragmentWorker.'
             )
         super().setup(sampler)
-        self._renormalizer = Renormalizer(self.env_spec, sampler.probe().transforms)
+        self._renormalizer = Renormalizer(self.env_spec, sampler.probe().pipeline)
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return the loss of a minibatch, with the mirror's term, and scalars to log."""

@@ -19,7 +19,6 @@ from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.outcomes import outcomes
-from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator, log_by_episode
 from metarl_tf.optimizers import FirstOrderOptimizer
@@ -27,6 +26,7 @@ from metarl_tf.policies import CategoricalGRUPolicy, GaussianGRUPolicy
 from metarl_tf.sampler import RL2Worker, Sampler
 from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.tasks.samplers import draw_tasks, peek_task
+from metarl_tf.transforms.pipeline import check_same_transforms
 
 # The defaults when RL2 builds the policy itself.
 _HORIZON = {'discount': 0.97, 'gae_lambda': 0.9}
@@ -41,13 +41,13 @@ class Trials(Episodes):
         """Refuse tasks that lack RL2's inputs."""
         given, task = sampler.probe(), look_at(algo.wrap_tasks(peek_task(algo.task_sampler)))
         for live in (given, task):
-            if not live.has_rl2_inputs:
+            if not live.pipeline.has_rl2_inputs:
                 raise ValueError(
                     f'{type(algo).__name__} needs its tasks wrapped in RL2Env, which shows the '
                     f'policy its last action and reward, but got {live.env}. It adds that itself '
                     'if it is given no policy.'
                 )
-            sampler.worker.admit(live)
+            sampler.check(live)
         check_same_transforms("setup's env", given.wrappers, "task_sampler's", task.wrappers)
 
     def check_batch_size(self, algo: Any, batch_size: int | None) -> None:

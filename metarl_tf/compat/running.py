@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from metarl_tf import experiment, sampler, trainer
+from metarl_tf.algorithm import as_algorithm
 from metarl_tf.compat.envs import FALLBACK_LIMITS
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
@@ -87,7 +88,7 @@ class _Sampler(Old):
         ):  # garage's default, which scripts repeat.
             this.record(worker_class=None)
         live = this.probe()
-        given = this.arguments['max_episode_length'], getattr(algo, 'max_episode_length', None)
+        given = this.arguments['max_episode_length'], algo.max_episode_length
         if smallest_limit(*given, live.spec.max_episode_length) is None:
             core = live.env.unwrapped
             limits = (limit for kind, limit in FALLBACK_LIMITS.items() if isinstance(core, kind))
@@ -174,7 +175,7 @@ class TFTrainer(Old, trainer.TFTrainer):
     def setup(self, algo: Any, env: Any = None, *args: Any, **kwargs: Any) -> None:
         """Choose the algorithm and the env."""
         kwargs |= dict(zip(('sampler_cls', 'sampler_args'), args, strict=False))
-        if getattr(algo, 'sampler', None) is None and kwargs.get('sampler_cls') is None:
+        if as_algorithm(algo).sampler is None and kwargs.get('sampler_cls') is None:
             kwargs['sampler_cls'] = LocalSampler
         super().setup(algo, modern_env(env), **translate(kwargs, trainer.TFTrainer.setup))
 
@@ -206,7 +207,7 @@ class TFTrainer(Old, trainer.TFTrainer):
         plan = translate(
             kwargs | {'n_epochs': n_epochs, 'batch_size': batch_size}, trainer.TFTrainer.train
         )
-        if getattr(self.algo, 'task_sampler', None) is not None:
+        if as_algorithm(self.algo).task_sampler is not None:
             try:
                 self.algo.check_plan(0, plan['batch_size'])
             except ValueError:

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import infos
+from metarl_tf.core import infos, trees
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.spaces import Space
 from metarl_tf.core.specs import EnvSpec, as_env_spec
@@ -180,9 +180,9 @@ class EpisodeBatch:
         return type(self)(
             env_spec=self.env_spec,
             raw_observation_space=self.raw_observation_space,
-            env_infos=infos.apply(lambda x: x[steps], self.env_infos),
-            agent_infos=infos.apply(lambda x: x[steps], self.agent_infos),
-            episode_infos=infos.apply(lambda x: x[episodes], self.episode_infos),
+            env_infos=trees.apply(lambda x: x[steps], self.env_infos),
+            agent_infos=trees.apply(lambda x: x[steps], self.agent_infos),
+            episode_infos=trees.apply(lambda x: x[episodes], self.episode_infos),
             **{name: getattr(self, name)[steps] for name in _BY_STEP},
             **{name: getattr(self, name)[episodes] for name in _BY_EPISODE},
         )

@@ -11,6 +11,9 @@ from typing import Any
 MAX_BATCH_STEPS = 50_000_000
 """The most env steps that one batch may hold."""
 
+MAX_OPEN_EPISODE = 10_000
+"""The most steps that an episode may have where there is no time limit."""
+
 MAX_TASKS = 1_000_000
 """The most tasks, trials or env slots that one call may ask for."""
 

@@ -2,7 +2,7 @@
 
 import copy
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -53,24 +53,24 @@ def concatenate(parts: Sequence[Infos], sizes: Sequence[int]) -> Infos:
     """Join infos of the given sizes, filling the gaps as `stack` does."""
     joined: Infos = {}
     for key in dict.fromkeys(key for part in parts for key in part):
-        present = [part[key] for part in parts if key in part]
-        if all(isinstance(value, dict) for value in present):
-            joined[key] = concatenate([part.get(key, {}) for part in parts], sizes)
+        given = [part.get(key) for part in parts]
+        present = [column for column in given if column is not None and not _is_blank(column)]
+        if not present:
+            joined[key] = np.full(sum(sizes), None)
             continue
+        if all(isinstance(value, dict) for value in present):
+            joined[key] = concatenate([x if isinstance(x, dict) else {} for x in given], sizes)
+            continue
+        like = present[0] if isinstance(present[0], np.ndarray) else objects([])
         columns = [
-            part[key] if key in part else _blank(_rows(present[0]), size)
-            for part, size in zip(parts, sizes, strict=True)
+            _blank(like, size) if column is None or _is_blank(column) else _rows(column, size)
+            for column, size in zip(given, sizes, strict=True)
         ]
         try:
             joined[key] = np.concatenate(columns)
         except ValueError:  # The parts differ in shape.
-            joined[key] = objects([row for column in columns for row in _rows(column)])
+            joined[key] = objects([row for column in columns for row in column])
     return joined
-
-
-def apply(function: Callable[[np.ndarray], Any], infos: Infos) -> Infos:
-    """Return the infos with `function` applied to each array."""
-    return {k: apply(function, v) if isinstance(v, dict) else function(v) for k, v in infos.items()}
 
 
 def objects(values: Sequence[Any]) -> np.ndarray:
@@ -78,11 +78,17 @@ def objects(values: Sequence[Any]) -> np.ndarray:
     return np.fromiter(values, object, len(values))
 
 
-def _rows(column: Any) -> np.ndarray:
+def _rows(column: Any, size: int) -> np.ndarray:
     if not isinstance(column, dict):
         return column
-    rows = zip(*map(_rows, column.values()), strict=True)
-    return objects([dict(zip(column, row, strict=True)) for row in rows])
+    parts = {key: _rows(part, size) for key, part in column.items()}
+    return objects([{key: part[i] for key, part in parts.items()} for i in range(size)])
+
+
+def _is_blank(column: Any) -> bool:
+    """Return whether it holds nothing but None, which says nothing of the column's type."""
+    is_objects = isinstance(column, np.ndarray) and column.dtype.kind == 'O'
+    return is_objects and all(value is None for value in column)
 
 
 def _blank(like: np.ndarray, size: int) -> np.ndarray:

@@ -6,12 +6,11 @@ run repeats, a resumed run equals an unbroken one, and evaluation leaves trainin
 
 import contextlib
 import hashlib
-import itertools
 import operator
 import random
 import secrets
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -19,7 +18,10 @@ import numpy as np
 
 from metarl_tf.core import checks
 
-_NOISE_BLOCK = 32
+_GOLDEN = 0x9E3779B97F4A7C15
+
+spaces_generator = np.random.default_rng()
+"""What the spaces of sampled envs draw from. It is seeded along with the global generators."""
 
 
 @dataclass
@@ -45,6 +47,7 @@ def set_seed(seed: int) -> None:
     root.seed = checks.count('seed', seed, minimum=0, maximum=2**32 - 1)
     root.counters = {}
     keras.utils.set_random_seed(root.seed)
+    _reseed(spaces_generator, root.seed)
 
 
 def get_seed() -> int:
@@ -62,12 +65,18 @@ def derive(seed: int, purpose: str, *counters: int) -> int:
     return int(sequence(seed, purpose, *counters).generate_state(1)[0])
 
 
+def derive_rows(seed: int, purpose: str, counters: Sequence[np.ndarray], size: int) -> np.ndarray:
+    """Return [N, size] 32-bit seeds: for each of N draws, those that its `sequence` generates."""
+    rows = zip(*(each.tolist() for each in counters), strict=True)
+    return np.array([sequence(seed, purpose, *row).generate_state(size) for row in rows])
+
+
 def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
     """Return the generator of one draw."""
     return np.random.default_rng(sequence(seed, purpose, *counters))
 
 
-def reseed(generator: np.random.Generator, seed: int) -> None:
+def _reseed(generator: np.random.Generator, seed: int) -> None:
     """Make a `default_rng`'s draws follow from `seed`, in a quarter of the time a new one takes."""
     digest = hashlib.blake2b(b'%d' % operator.index(seed), digest_size=16).digest()
     generator.bit_generator.state = {
@@ -78,20 +87,23 @@ def reseed(generator: np.random.Generator, seed: int) -> None:
     }
 
 
-def noise_stream(
-    seed: int | None,
-    size: int,
-    draw: Callable[[np.random.Generator, int], np.ndarray] | None = None,
-) -> Iterator[np.ndarray]:
-    """Yield vectors of noise for ever. With no seed, zeros.
+def uniform(seeds: Any, counters: Any) -> np.ndarray:
+    """Return a number in [0, 1) for each seed, as a function of it and of its counter alone.
 
-    `draw(rng, n)` gives [n, size] of it. By default it is standard normal.
+    It is the output of SplitMix64 (Steele, Lea and Flood 2014), for all rows at once.
     """
-    if seed is None:
-        return itertools.repeat(np.zeros(size, np.float32))
-    rng = np.random.default_rng(seed)
-    draw = draw or (lambda rng, n: rng.standard_normal((n, size), np.float32))
-    return itertools.chain.from_iterable(draw(rng, _NOISE_BLOCK) for _ in itertools.count())
+    x = (
+        _mixed(np.array(seeds, np.uint64, ndmin=1))
+        + np.array(counters, np.uint64, ndmin=1) * _GOLDEN
+    )
+    return ((_mixed(x) >> 11) * 2.0**-53).reshape(np.shape(seeds))
+
+
+def _mixed(x: np.ndarray) -> np.ndarray:
+    x = x + _GOLDEN
+    x = (x ^ (x >> 30)) * 0xBF58476D1CE4E5B9
+    x = (x ^ (x >> 27)) * 0x94D049BB133111EB
+    return x ^ (x >> 31)
 
 
 def next_seed(purpose: str) -> int:
@@ -103,7 +115,7 @@ def next_seed(purpose: str) -> int:
 
 @contextlib.contextmanager
 def seeded_globals(seed: int) -> Iterator[None]:
-    """Seed `random`, `numpy.random` and `next_seed` around users' code, and then restore them."""
+    """Seed the global generators around users' code, and then restore them."""
     states = global_states()
     seed_globals(seed)
     try:
@@ -113,19 +125,23 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 
 def seed_globals(seed: int) -> None:
-    """Seed `random`, `numpy.random` and `next_seed`."""
+    """Seed `random`, `numpy.random`, `spaces_generator` and `next_seed`."""
     root.seed, root.counters = seed, {}
     random.seed(derive(seed, 'random'))
     np.random.seed(derive(seed, 'numpy.random'))
+    _reseed(spaces_generator, seed)
 
 
 def global_states() -> tuple[Any, ...]:
-    """Return where `random`, `numpy.random` and `next_seed` stand."""
-    return random.getstate(), np.random.get_state(), root.seed, dict(root.counters)
+    """Return where the global generators stand."""
+    generators = random.getstate(), np.random.get_state(), spaces_generator.bit_generator.state
+    return *generators, root.seed, dict(root.counters)
 
 
 def set_global_states(states: tuple[Any, ...]) -> None:
     """Invert `global_states`."""
-    python_state, numpy_state, root.seed, root.counters = states
+    python_state, numpy_state, spaces_generator.bit_generator.state, root.seed, root.counters = (
+        states
+    )
     random.setstate(python_state)
     np.random.set_state(numpy_state)

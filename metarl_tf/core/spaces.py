@@ -10,12 +10,13 @@ import contextlib
 import functools
 import io
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from metarl_tf.core import trees
 from metarl_tf.core.imports import deferred
 
 # The old gym prints a banner as it loads, and akro would take seconds to load TensorFlow.
@@ -26,6 +27,13 @@ with contextlib.redirect_stderr(io.StringIO()), deferred('tensorflow'):
 __all__ = ['Box', 'Dict', 'Discrete', 'MultiBinary', 'MultiDiscrete', 'Tuple']
 
 Space = Any
+
+
+class MisfitError(ValueError):
+    """Values do not fit their space. Its argument is the words that follow 'a value'."""
+
+    def __str__(self) -> str:
+        return f'Got a value {self.args[0]}.'
 
 
 class _Flat(akro.Space):
@@ -65,7 +73,7 @@ class Discrete(gymnasium.spaces.Discrete, _Flat, akro.Discrete):
 
     def flatten(self, x: Any) -> np.ndarray:
         """Return one value, one-hot."""
-        return (self._values == x).astype(np.float32)
+        return _one_hot(self, self._values == x, x)
 
     def flatten_n(self, xs: Sequence[Any]) -> np.ndarray:
         """Return [N] values as [N, n], one-hot."""
@@ -92,7 +100,7 @@ class MultiDiscrete(gymnasium.spaces.MultiDiscrete, _Flat):
         """Return each value as its parts' one-hot codes, side by side."""
         parts = (np.asarray(xs) - self.start).reshape(len(xs), -1)
         codes = [parts[:, i, None] == np.arange(n) for i, n in enumerate(self.nvec.flat)]
-        return np.concatenate(codes, axis=1, dtype=np.float32)
+        return np.concatenate([_one_hot(self, code, xs) for code in codes], axis=1)
 
     def unflatten(self, x: np.ndarray) -> np.ndarray:
         """Invert `flatten`."""
@@ -132,6 +140,12 @@ class Tuple(akro.Tuple):
         gym.spaces.Tuple.__init__(self, [to_akro(space) for space in spaces])
 
 
+def _one_hot(space: Space, matches: np.ndarray, values: Any) -> np.ndarray:
+    if np.count_nonzero(matches) * matches.shape[-1] != matches.size:
+        raise ValueError(f'Expected values of {space}, but got {np.squeeze(values)}.')
+    return matches.astype(np.float32)
+
+
 def to_akro(space: Space) -> Space:
     """Return a Gymnasium, gym or akro space as one of this module's."""
     if isinstance(space, Box | Discrete | MultiDiscrete | MultiBinary | Dict | Tuple):
@@ -142,13 +156,19 @@ def to_akro(space: Space) -> Space:
     raise TypeError(f'Expected a space ({", ".join(__all__)}), but got {space!r}.')
 
 
-def to_gymnasium(space: Space) -> Space:
-    """Return one of this module's spaces as a space that Gymnasium's wrappers accept."""
-    if isinstance(space, Dict):
-        return gymnasium.spaces.Dict({k: to_gymnasium(s) for k, s in space.spaces.items()})
+def to_gymnasium(space: Space, declared: Any = None) -> Space:
+    """Return one of this module's spaces as a space that Gymnasium's wrappers accept.
+
+    A `Dict`'s keys come in the order that they have in `declared`, if that has the same ones.
+    """
+    if not isinstance(space, Dict | Tuple):
+        return space
+    parts, given = space.spaces, getattr(declared, 'spaces', ())
     if isinstance(space, Tuple):
-        return gymnasium.spaces.Tuple(map(to_gymnasium, space.spaces))
-    return space
+        like = given if isinstance(given, Sequence) and len(given) == len(parts) else parts
+        return gymnasium.spaces.Tuple(map(to_gymnasium, parts, like))
+    like = given if isinstance(given, Mapping) and given.keys() == parts.keys() else parts
+    return gymnasium.spaces.Dict([(key, to_gymnasium(parts[key], like[key])) for key in like])
 
 
 def describe(kind: str, space: Space) -> dict[str, Any]:
@@ -170,13 +190,80 @@ def from_description(kind: str, **arguments: Any) -> Space:
     return globals()[__all__[__all__.index(kind)]](**arguments)
 
 
-def snapshot(space: Space, value: Any) -> Any:
-    """Return a copy of a value, in the space's dtypes, that the env cannot change afterwards."""
+def rows_of(space: Space, values: Sequence[Any], keep_floats: bool = False) -> trees.Tree:
+    """Return N values as `checked_rows` does."""
+    if space.shape is None:
+        return _by_part(
+            space, lambda key, part: rows_of(part, [v[key] for v in values], keep_floats)
+        )
+    rows = np.array(values)
+    if keep_floats and is_float_box(space):
+        return rows.reshape(len(values), *space.shape)
+    return checked_rows(space, rows, len(values))
+
+
+def checked_rows(space: Space, rows: trees.Tree, n: int) -> trees.Tree:
+    """Return a copy of n rows, in the space's dtypes: an array, or a dict or a tuple of them.
+
+    Raises:
+        MisfitError: If they have another shape, or a value that the space would have to change.
+    """
+    if space.shape is None:
+        return _by_part(space, lambda key, part: checked_rows(part, rows[key], n))
+    rows, shape = np.asarray(rows), (n, *space.shape)
+    if rows.shape != shape:
+        if np.squeeze(rows).shape != tuple(size for size in shape if size != 1):
+            raise MisfitError(f'of shape {rows.shape[1:]}, not the {space.shape} of its space')
+        rows = rows.reshape(shape)
+    if space.dtype.kind == 'f':
+        return rows.astype(space.dtype)
+    with np.errstate(invalid='ignore'):
+        whole = rows.astype(space.dtype)
+    wrong = whole != rows
+    if not isinstance(space, Box):
+        sizes = space.nvec if isinstance(space, MultiDiscrete) else space.n
+        low, sizes = (0, 2) if isinstance(space, MultiBinary) else (space.start, sizes)
+        wrong |= (rows < low) | (rows >= low + sizes)
+    if wrong.any():
+        raise MisfitError(f'with {rows[wrong][0]}, which its space, {space}, cannot hold')
+    return whole
+
+
+def flat_rows(space: Space, rows: trees.Tree, xp: Any = np) -> Any:
+    """Return rows as [N, flat_dim], with discrete values one-hot. A tensor is one-hot already."""
+    if xp is not np:
+        return xp.reshape(rows, (-1, space.flat_dim))
+    if isinstance(space, Box):
+        return rows.reshape(len(rows), -1)
     if space.shape is not None:
-        return np.array(value, space.dtype)
+        return space.flatten_n(rows)
+    parts = _by_part(space, lambda key, part: flat_rows(part, rows[key]))
+    return np.concatenate([*parts.values()] if isinstance(parts, dict) else parts, axis=1)
+
+
+def side_by_side(parts: Sequence[Any], dtype: Any, xp: Any = np) -> Any:
+    """Join [N, ...] columns in a dtype; tensors in float32, which is all that an export takes."""
+    if xp is np:
+        return np.concatenate(parts, axis=1, dtype=dtype)
+    return xp.concatenate([xp.cast(part, 'float32') for part in parts], 1)
+
+
+def values_of(space: Space, rows: trees.Tree) -> np.ndarray:
+    """Return rows as an `EpisodeBatch` holds them: dicts and tuples in an array of objects."""
+    if space.shape is not None:
+        return rows
+    parts = _by_part(space, lambda key, part: values_of(part, rows[key]))
+    if isinstance(parts, tuple):
+        return stack(space, list(zip(*parts, strict=True)))
+    return stack(
+        space, [dict(zip(parts, x, strict=True)) for x in zip(*parts.values(), strict=True)]
+    )
+
+
+def _by_part(space: Space, function: Callable[[Any, Space], Any]) -> Any:
     if isinstance(space, Dict):
-        return {key: snapshot(part, value[key]) for key, part in space.spaces.items()}
-    return tuple(snapshot(part, x) for part, x in zip(space.spaces, value, strict=True))
+        return {key: function(key, part) for key, part in space.spaces.items()}
+    return tuple(function(i, part) for i, part in enumerate(space.spaces))
 
 
 def stack(space: Space, values: Sequence[Any]) -> np.ndarray:

@@ -38,9 +38,13 @@ class EnvSpec:
 
 def as_env_spec(env_spec: Any) -> EnvSpec:
     """Return the `EnvSpec` meant by an `env_spec=` argument, which may also be an env."""
-    if isinstance(env_spec, EnvSpec):
+    if type(env_spec) is EnvSpec:
         return env_spec
-    if not (hasattr(env_spec, 'observation_space') and hasattr(env_spec, 'action_space')):
+    # The `spec` of another's wrapper describes the spaces of ours beneath it, and not its own.
+    is_stale = getattr(env_spec, 'additional_wrappers', ())
+    if is_stale or not (
+        hasattr(env_spec, 'observation_space') and hasattr(env_spec, 'action_space')
+    ):
         kind = (
             'None' if env_spec is None else f'{type(env_spec).__module__}.{type(env_spec).__name__}'
         )
@@ -85,7 +89,7 @@ def layers(env: Any) -> Iterator[Any]:
 def _own_limit(layer: Any) -> int | None:
     if isinstance(layer, gymnasium.wrappers.TimeLimit):
         return layer._max_episode_steps
-    # A Gymnasium wrapper's `spec` copies that of the env beneath it, and warns if it is ours.
+    # A Gymnasium wrapper's `spec` copies that of the env beneath it, which is slow.
     inherits_spec = getattr(type(layer), 'spec', None) is gymnasium.Wrapper.spec
     spec = None if inherits_spec else getattr(layer, 'spec', None)
     if isinstance(spec, EnvSpec):

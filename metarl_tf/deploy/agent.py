@@ -1,19 +1,18 @@
 """A policy with the transforms that it was trained through, acting on one bare env."""
 
-import itertools
+import contextlib
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding, spaces
-from metarl_tf.core.contracts import Transitions
+from metarl_tf.core import checks, seeding, spaces, trees
+from metarl_tf.core.contracts import Transitions, actor_of
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.envs.onehot import AddOnehot, DropOnehot
-from metarl_tf.envs.rl2_env import RL2Inputs
-from metarl_tf.envs.transform import Transform
+from metarl_tf.core.trees import Tree
+from metarl_tf.transforms import AddOnehot, DropOnehot, Pipeline, Transform
 
 
 class Agent:
@@ -23,14 +22,13 @@ class Agent:
     when the env is reset after exactly as many steps as the limit in training.
 
     Attributes:
-        policy: The Keras model. The agent acts on the weights that it had at the last `new_task`.
         deterministic: Whether it takes the mode of the distribution. This may change at any step.
         max_episode_length: The time limit that it was trained with.
     """
 
-    _state: np.ndarray
-    _rewards: np.ndarray
-    _steps: int
+    _state: Tree
+    _steps = 0
+    _reward: np.ndarray
     _at_limit: np.ndarray | None
 
     def __init__(
@@ -39,48 +37,56 @@ class Agent:
         transforms: Sequence[Transform],
         *,
         keeps_memory: bool,
-        max_episode_length: int,
+        max_episode_length: int | None,
         deterministic: bool,
         seed: int | None,
         transforms_by_task: Sequence[Sequence[Transform]] = (),
+        load_model: Callable[[], Any] | None = None,
     ) -> None:
-        self.policy, self.deterministic = policy, deterministic
-        self._transforms, self._keeps_memory = transforms, keeps_memory
-        self._by_task = transforms_by_task
-        self.max_episode_length = max_episode_length
-        self._observes = hasattr(policy, 'observe')
-        self._needs_outcomes = self._observes or any(isinstance(t, RL2Inputs) for t in transforms)
-        for transform in itertools.chain(transforms, *transforms_by_task):
-            transform.share(policy.statistics)
+        self._policy, self._load_model, self.deterministic = policy, load_model, deterministic
+        self._pipeline, self._by_task = Pipeline(transforms), [*map(Pipeline, transforms_by_task)]
+        self._keeps_memory, self.max_episode_length = keeps_memory, max_episode_length
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self._n_tasks = 0
         self.new_task()
 
     @property
-    def env_spec(self) -> EnvSpec:
-        """The spaces of the env that it expects."""
-        return self._transforms[-1].inner if self._transforms else self.policy.env_spec
+    def policy(self) -> Any:
+        """The Keras model, which loads at first use. The agent takes its weights at `new_task`."""
+        if self._load_model is not None:
+            self._policy, self._load_model = self._load_model(), None
+        return self._policy
+
+    @policy.setter
+    def policy(self, policy: Any) -> None:
+        self._policy, self._load_model = policy, None
 
     @property
-    def state(self) -> np.ndarray:
+    def env_spec(self) -> EnvSpec:
+        """The spaces of the env that it expects."""
+        transforms = self._pipeline.transforms
+        return transforms[-1].inner if transforms else self._policy.env_spec
+
+    @property
+    def state(self) -> Tree:
         """A copy of the actor's state: RL2's memory, PEARL's belief, a skill or a latent."""
-        return self._state[0].copy()
+        return trees.apply(lambda rows: rows[0].copy(), self._state)
 
     @property
     def latent(self) -> np.ndarray:
         """What it makes of its task so far: the mean of PEARL's belief, or else its `state`."""
-        return self.policy.mean_latents(self._state)[0] if self._observes else self.state
+        return self._actor.latent(self._state)[0].copy()
 
     @property
     def num_tasks(self) -> int:
         """How many tasks or skills `new_task` chooses from. With 0 it takes no number."""
-        codes = [t.n_tasks for t in self._transforms if isinstance(t, AddOnehot)]
-        return min(filter(None, (*codes, len(self._by_task), self.policy.num_tasks)), default=0)
+        codes = [t.n_tasks for t in self._pipeline.transforms if isinstance(t, AddOnehot)]
+        return min(filter(None, (*codes, len(self._by_task), self._actor.num_tasks)), default=0)
 
     @property
     def adapts(self) -> bool:
         """Whether what it learns of a task in one episode serves it in the next."""
-        return self._keeps_memory and not self.policy.num_tasks
+        return self._keeps_memory and not self._actor.num_tasks
 
     def new_task(
         self, task: int | None = None, *, latent: Any = None, seed: int | None = None
@@ -93,46 +99,42 @@ class Agent:
             latent: What a task-embedding agent acts on, in place of a task's own latent.
             seed: Seeds the sampling; a `noise_seed` of an evaluation repeats that trial's noise.
         """
+        self._actor = actor_of(self._policy)
         self._choose(task, latent)
+        self._pipeline.share(self._policy.statistics)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
         self._n_tasks += 1
-        self._actor = self.policy.actor()
         self._noise, self._no_noise = self._actor.noise(seed), self._actor.noise(None)
-        self._awaits_outcome = False
+        self._awaits_outcome, self._steps, self._at_limit = False, 0, None
         self._forget()
-        self.new_episode()
 
     def new_episode(self) -> None:
         """Tell the agent of a reset that `observe` was not told of."""
+        if self._steps or self._awaits_outcome:
+            self._state = self._actor.end_episode(self._state)
+            self._memory = self._pipeline.end_episode(self._memory)
+            if not self._keeps_memory:
+                self._forget()
         self._steps, self._at_limit = 0, None
-        for transform in self._transforms:
-            transform.new_episode()
-        if not self._keeps_memory:
-            self._forget()
-        elif self._observes:
-            self._state = self._actor.end_episode(self._state[0])[None]
 
     def act(self, observation: Any) -> Any:
         """Return the action for an observation, in the env's units and within its bounds."""
         self._check_told()
-        if self._awaits_outcome and self._needs_outcomes:
+        if self._awaits_outcome and (self._actor.observes or self._pipeline.has_rl2_inputs):
             raise RuntimeError(
                 'This agent learns from what its actions bring, so call observe(next_observation, '
                 'reward, terminated, truncated) after each act.'
             )
-        flat = self._flatten(observation)
+        rows, flat = self._read(observation)
         if self._at_limit is not None and not np.array_equal(flat, self._at_limit):
             self.new_episode()
-        inputs = self._inputs(observation)
+        self._inputs = self._see(rows)
         noise = next(self._no_noise if self.deterministic else self._noise)
-        actions, self._state, _ = self._actor.step(inputs, self._state, noise[None])
-        action = spaces.clip(self.policy.env_spec.action_space, actions)[0]
-        if self._observes:
-            self._taken = inputs.copy(), action.reshape(1, -1).astype(np.float32)
-        for transform in self._transforms:
-            action = transform.action(action)
+        actions, self._state, _ = self._actor.step(self._inputs, self._state, noise[None])
+        bounded = spaces.clip(self._policy.env_spec.action_space, actions)
+        self._actions = self._pipeline.actions(bounded)
         self._awaits_outcome, self._at_limit = True, None
-        return action
+        return self._actions[-1].copy()[0]
 
     def observe(
         self, next_observation: Any, reward: float, terminated: bool, truncated: bool
@@ -143,20 +145,24 @@ class Agent:
         reward, done = float(reward), bool(terminated or truncated)
         if not math.isfinite(reward):
             raise ValueError(f'The reward must be finite, but got {reward}.')
-        for transform in reversed(self._transforms):
-            reward = transform.outcome(reward, done)
-        if self._observes:
-            self._flatten(next_observation)  # Refuses one that does not fit.
-            rewards = np.array([reward], np.float32)
-            change = rewards - (self._rewards if self._steps else rewards)
-            step = Transitions(*self._taken, rewards, self._inputs(next_observation), change)
-            self._state, self._rewards = self._actor.observe(self._state[0], step)[None], rewards
+        at_limit = not done and self._steps + 1 == self.max_episode_length
+        if self._actor.observes or at_limit:
+            rows, flat = self._read(next_observation)
+        self._memory, rewards = self._pipeline.outcome(
+            self._memory, self._actions, np.array([reward]), np.array([done])
+        )
+        if self._actor.observes:
+            space, rewards = self._policy.env_spec.action_space, rewards.astype(np.float32)
+            actions = spaces.flat_rows(space, self._actions[0]).astype(np.float32)
+            change = rewards - (self._reward if self._steps else rewards)
+            step = Transitions(self._inputs, actions, rewards, self._see(rows), change)
+            self._state, self._reward = self._actor.observe(self._state, step), rewards
         self._awaits_outcome = False
         self._steps += 1
         if done:
             self.new_episode()
-        elif self._steps == self.max_episode_length:
-            self._at_limit = self._flatten(next_observation)
+        elif at_limit:
+            self._at_limit = flat
 
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write one step of the agent, for use without this library. See `docs/deployment.md`.
@@ -167,16 +173,15 @@ class Agent:
             path: The folder or file to write.
             format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
         """
-        from metarl_tf.deploy.export import Step, export_step  # It loads TensorFlow.
+        from metarl_tf.deploy.export import Step, export_step  # It imports TensorFlow.
 
         self._check_told()
-        step = Step(self.policy, self._transforms, self._keeps_memory, self._start)
+        step = Step(self.policy, self._pipeline, self._keeps_memory, self._start[0])
         export_step(path, format, step, self.deterministic)
 
     def _choose(self, task: int | None, latent: Any) -> None:
         """Set the first state and the transforms for a task. A bad choice changes nothing."""
-        policy, transforms = self.policy, self._transforms
-        codes = [t.n_tasks for t in transforms if isinstance(t, AddOnehot)]
+        actor, transforms = self._actor, self._pipeline.transforms
         if task is not None:
             if not self.num_tasks:
                 raise ValueError(
@@ -184,17 +189,19 @@ class Agent:
                 )
             checks.count('The task or skill', task, 0, self.num_tasks - 1)
         if latent is not None:
-            self._start = policy.state_at(latent)
-        elif task is not None and policy.num_tasks:
-            self._start = policy.state_of(task)
+            self._start = actor.state_at(latent)
+        elif task is not None and actor.num_tasks:
+            self._start = actor.state_of(task)
         else:
-            self._start = np.zeros(policy.state_size, np.float32)
-        sees_code = len(codes) > sum(isinstance(t, DropOnehot) for t in transforms)
-        needed = sees_code or self._by_task or (policy.needs_task and latent is None)
+            self._start = actor.initial_state(1)
+        added, dropped = (
+            sum(isinstance(t, kind) for t in transforms) for kind in (AddOnehot, DropOnehot)
+        )
+        needed = added > dropped or self._by_task or (actor.needs_task and latent is None)
         self._told = task is not None or not needed
         if task is not None:
-            self._transforms = self._by_task[task] if self._by_task else transforms
-            for transform in self._transforms:
+            self._pipeline = self._by_task[task] if self._by_task else self._pipeline
+            for transform in self._pipeline.transforms:
                 if isinstance(transform, AddOnehot):
                     transform.select(task)
 
@@ -206,24 +213,22 @@ class Agent:
             )
 
     def _forget(self) -> None:
-        self._state = self._start[None]
-        for transform in self._transforms:
-            transform.new_trial()
+        self._state, self._memory = self._start, self._pipeline.initial_state(1)
 
-    def _inputs(self, observation: Any) -> np.ndarray:
-        for transform in reversed(self._transforms):
-            observation = transform.observation(observation)
-        return spaces.network_input(self.policy.env_spec.observation_space, [observation])
+    def _see(self, rows: Tree) -> np.ndarray:
+        seen, _ = self._pipeline.observations(rows, self._memory)
+        return spaces.flat_rows(self._policy.env_spec.observation_space, seen).astype(np.float32)
 
-    def _flatten(self, observation: Any) -> np.ndarray:
+    def _read(self, observation: Any) -> tuple[Tree, np.ndarray]:
+        """Return an observation as one row, and the same flat."""
         space = self.env_spec.observation_space
-        try:
-            flat = space.flatten(spaces.snapshot(space, observation))
-        except (TypeError, ValueError, KeyError, IndexError):
-            flat = None
-        if flat is None or flat.shape != (space.flat_dim,) or not np.isfinite(flat).all():
-            raise ValueError(
-                f'Expected a finite observation of the bare env, from {space}, but got '
-                f'{observation!r}. The agent applies normalize, RL2Env and task codes itself.'
-            )
-        return flat
+        with contextlib.suppress(TypeError, ValueError, KeyError, IndexError):
+            if isinstance(space, spaces.Box):  # It may come flat.
+                observation = np.reshape(observation, space.shape)
+            flat = spaces.flat_rows(space, rows := spaces.rows_of(space, [observation]))
+            if np.isfinite(flat).all():
+                return rows, flat
+        raise ValueError(
+            f'Expected a finite observation of the bare env, from {space}, but got '
+            f'{observation!r}. The agent applies normalize, RL2Env and task codes itself.'
+        )

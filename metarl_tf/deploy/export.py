@@ -3,7 +3,6 @@
 import os
 import re
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +13,8 @@ import tensorflow as tf
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.contracts import Transitions
 from metarl_tf.core.run_files import check_folder
-from metarl_tf.envs.rl2_env import RL2Inputs
-from metarl_tf.envs.transform import Transform
 from metarl_tf.experiment.files import replace_synced
+from metarl_tf.transforms import Pipeline, RL2Inputs
 
 # Keras's name for the first and the old name of the second are understood too.
 _FORMATS = {
@@ -76,18 +74,17 @@ class Step:
     """
 
     def __init__(
-        self, policy: Any, transforms: Sequence[Transform], keeps_memory: bool, start: np.ndarray
+        self, policy: Any, pipeline: Pipeline, keeps_memory: bool, start: np.ndarray
     ) -> None:
         self.start = start
-        self.policy, self.transforms, self.keeps_memory = policy, transforms, keeps_memory
-        self.spec = transforms[-1].inner if transforms else policy.env_spec
-        remembers = any(isinstance(transform, RL2Inputs) for transform in transforms)
+        self.policy, self.pipeline, self.keeps_memory = policy, pipeline, keeps_memory
+        self.spec = pipeline.transforms[-1].inner if pipeline.transforms else policy.env_spec
         acted, observed = (
             self.spec.action_space.flat_dim,
             policy.env_spec.observation_space.flat_dim,
         )
-        self.step_sizes = [1, observed, acted, 1, 1] if hasattr(policy, 'observe') else []
-        self.sizes = [policy.state_size, remembers * acted, sum(self.step_sizes)]
+        self.step_sizes = [1, observed, acted, 1, 1] if policy.actor().observes else []
+        self.sizes = [policy.state_size, pipeline.has_rl2_inputs * acted, sum(self.step_sizes)]
 
     def signature(self, deterministic: bool) -> list[tf.TensorSpec]:
         """Return the inputs, by name."""
@@ -130,12 +127,14 @@ class Step:
         step = (
             [tf.ones(1), flat[0], action, seen[0] * (1 - done), scaled] if self.step_sizes else []
         )
-        for transform in self.transforms:
-            parts += [action] if isinstance(transform, RL2Inputs) else []
-            action = transform.decode(action, keras.ops)
-        if isinstance(space, spaces.Box):
-            action = tf.reshape(action, space.shape)
-        else:
+        levels = self.pipeline.actions(
+            tf.reshape(action, (1, *space.shape) if isinstance(space, spaces.Box) else (1, -1)),
+            keras.ops,
+        )
+        for transform, level in zip(self.pipeline.transforms, levels, strict=False):
+            parts += [tf.reshape(level, [-1])] if isinstance(transform, RL2Inputs) else []
+        action = levels[-1][0]
+        if isinstance(space, spaces.Discrete):
             action = tf.argmax(action) + int(space.start)
         return {'action': action, 'next_state': tf.concat(parts + step, 0) if parts else 0 * state}
 
@@ -143,8 +142,7 @@ class Step:
         self, observation: tf.Tensor, action: tf.Tensor, reward: tf.Tensor, done: tf.Tensor
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Return an observation, [1, O], and the reward before it, [1], as the policy gets them."""
-        flat = tf.reshape(observation, [-1])
-        for transform in reversed(self.transforms):
-            flat = transform.encode(flat, [action, reward, done], keras.ops)
-            reward = reward * transform.reward_scale
-        return tf.cast(flat[None], tf.float32), reward
+        pipeline, levels = self.pipeline, [action[None]] * len(self.pipeline.transforms)
+        state, reward = pipeline.outcome(pipeline.initial_state(1), levels, reward, done, keras.ops)
+        seen, _ = pipeline.observations(observation[None], state, keras.ops)
+        return tf.cast(tf.reshape(seen, (1, -1)), tf.float32), reward

@@ -1,9 +1,13 @@
 """Reading a policy from a run folder, without running any code that the folder holds."""
 
+import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.deploy.agent import Agent
+from metarl_tf.envs.interference import statistics_warning
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
 from metarl_tf.saving.codec import Decoder, UnavailableError
@@ -47,8 +51,19 @@ def load_agent(
             'wrapper changes observations or actions, and an agent cannot replay it. Train with it '
             'inside them, or use load_policy on an env that is wrapped as in training.'
         )
-    policy = _policy(entries, run_dir, custom_objects)
-    return Agent(policy, **settings, deterministic=deterministic, seed=seed)
+    for name in settings.pop('wrappers_with_statistics', ()):
+        warnings.warn(
+            f'The run in {run_dir} was trained under {name}. {statistics_warning(name)}',
+            stacklevel=2,
+        )
+    # The stored actor stands for the Keras model, which takes seconds to load.
+    description = settings.pop('actor', None)
+    frozen = (
+        description and entries.is_plain('policy') and FrozenPolicy.from_description(description)
+    )
+    load_model = functools.partial(_policy, entries, run_dir, custom_objects)
+    settings |= {'load_model': load_model} if frozen else {}
+    return Agent(frozen or load_model(), **settings, deterministic=deterministic, seed=seed)
 
 
 def _policy(entries: Decoder, run_dir: StrPath, custom_objects: Mapping[str, Any] | None) -> Any:

@@ -1,5 +1,6 @@
 """Wrappers for Gymnasium envs, and the built-in task families."""
 
+from metarl_tf.core.contracts import EnvBatch
 from metarl_tf.envs.diayn import DiaynEnvWrapper
 from metarl_tf.envs.families.bandit import BanditEnv
 from metarl_tf.envs.families.half_cheetah import HalfCheetahDirEnv, HalfCheetahVelEnv
@@ -8,13 +9,14 @@ from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
 from metarl_tf.envs.families.metaworld_env import MetaWorldEnv
 from metarl_tf.envs.families.point import PointEnv, SparsePointEnv
 from metarl_tf.envs.multi_env import MultiEnvWrapper, round_robin_strategy, uniform_random_strategy
-from metarl_tf.envs.normalized import Normalize, NormalizedEnv, normalize
-from metarl_tf.envs.onehot import AddOnehot, DropOnehot, TaskOnehotWrapper
-from metarl_tf.envs.rl2_env import RL2Env, RL2Inputs
+from metarl_tf.envs.normalized import NormalizedEnv, normalize
+from metarl_tf.envs.onehot import TaskOnehotWrapper
+from metarl_tf.envs.rl2_env import RL2Env
 from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
-from metarl_tf.envs.transform import TransformedEnv
+from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv
+from metarl_tf.transforms import AddOnehot, DropOnehot, Normalize, RL2Inputs
 
 __all__ = [
     'AddOnehot',
@@ -22,6 +24,7 @@ __all__ = [
     'DeceptiveMazeEnv',
     'DiaynEnvWrapper',
     'DropOnehot',
+    'EnvBatch',
     'FourWayMazeEnv',
     'GymEnv',
     'HalfCheetahDirEnv',

@@ -1,7 +1,6 @@
 """Finding, in seconds, the faults in an env that would waste a night of training."""
 
 import contextlib
-import itertools
 import time
 import traceback
 from collections.abc import Callable, Iterator
@@ -14,9 +13,18 @@ import numpy as np
 
 from metarl_tf.core import seeding, spaces
 from metarl_tf.core.specs import layers
-from metarl_tf.envs.multi_env import transforms_by_task
-from metarl_tf.envs.normalized import Normalize
-from metarl_tf.envs.probing import Episode, Prober, task_effect
+from metarl_tf.envs.batch.agreement import disagreement
+from metarl_tf.envs.copying import copy_env, pickle_env
+from metarl_tf.envs.interference import statistics_warning, wrappers_with_statistics
+from metarl_tf.envs.probing import (
+    Episode,
+    Prober,
+    UnfaithfulError,
+    held_still,
+    own_episode_length,
+    task_effect,
+    try_a_copy,
+)
 from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
 from metarl_tf.saving import pickling
 
@@ -33,7 +41,7 @@ class Finding:
 
     Attributes:
         kind: 'spaces', 'time_limit', 'actions', 'worker', 'error', 'not_finite', 'observation',
-            'seed', 'tasks', 'set_task' or 'reset'.
+            'seed', 'tasks', 'set_task', 'reset', 'copy', 'statistics' or 'batch'.
         problem: What was seen.
         remedy: What to do.
     """
@@ -68,12 +76,9 @@ def check_env(env: gymnasium.Env | str | Callable[[], gymnasium.Env]) -> list[Fi
         if any(finding.kind == 'spaces' for finding in findings):
             return findings
         findings += _check_sending(origin if callable(origin) else env)
-        for normalizer in itertools.chain(*transforms_by_task(env)):
-            if isinstance(normalizer, Normalize):  # Moving statistics would hide or feign faults.
-                stack.callback(setattr, normalizer, 'frozen', normalizer.frozen)
-                normalizer.frozen = True
         try:
-            findings += _check_behaviour(env)
+            with held_still(env):
+                findings += _check_behaviour(env, is_shared=not callable(origin) and origin is env)
         except Exception as error:  # Whatever the env raises is its fault to report.
             findings.append(_failure(error))
     return findings
@@ -86,10 +91,12 @@ def _check_spec(env: gymnasium.Env) -> Iterator[Finding]:
         remedy = 'Set observation_space and action_space in the constructor, from gymnasium.spaces.'
         yield Finding('spaces', f'The spaces cannot be used: {str(error).split(". ")[0]}.', remedy)
         return
-    if spec.max_episode_length is None:
+    try:
+        spec.max_episode_length or own_episode_length(env)
+    except ValueError:
         yield Finding(
             'time_limit',
-            'There is no time limit, so an episode might never end.',
+            'There is no time limit, and episodes are not seen to end by themselves.',
             'Wrap the env in GymEnv(env, max_episode_length=N), or give the command --set '
             'max_episode_length=N.',
         )
@@ -120,7 +127,7 @@ def _check_sending(origin: Any) -> Iterator[Finding]:
         )
 
 
-def _check_behaviour(env: gymnasium.Env) -> Iterator[Finding]:
+def _check_behaviour(env: gymnasium.Env, is_shared: bool) -> Iterator[Finding]:
     prober = Prober(env, MOST_STEPS)
     tasks = sample_tasks(env, _N_TASKS, seed=0) if has_tasks(env) else []
     faults: dict[str, Finding] = {}
@@ -137,15 +144,22 @@ def _check_behaviour(env: gymnasium.Env) -> Iterator[Finding]:
 
     last = len(episodes) - 1
     again = prober.play(last, steps=min(len(episodes[last].rewards), 100))
-    if (step := again.first_difference(episodes[last])) is not None:
+    if names := wrappers_with_statistics(env):
+        for name in names:
+            yield Finding('statistics', *statistics_warning(name).replace('. ', '.\n').splitlines())
+    elif (step := again.first_difference(episodes[last])) is not None:
         yield Finding(
             'seed',
             f'The same seed and actions gave another episode, from step {step}.',
             'Call super().reset(seed=seed), draw only from self.np_random, and have reset clear '
             'all that an episode changes.',
         )
-    elif tasks:
-        yield from _check_tasks(prober, tasks)
+    else:
+        yield from _check_copies(env) if is_shared else ()
+        if problem := disagreement(env, tasks):
+            remedy = 'Make batched do just what reset, step and set_task do, from the same seeds.'
+            yield Finding('batch', problem, remedy)
+        yield from _check_tasks(prober, tasks) if tasks else ()
     names = [n for n in ('sample_tasks', 'set_task') if any(hasattr(x, n) for x in layers(env))]
     if len(names) == 1:
         yield Finding(
@@ -153,6 +167,14 @@ def _check_behaviour(env: gymnasium.Env) -> Iterator[Finding]:
             f'The env has {names[0]} alone.',
             'A task family needs both sample_tasks(n) and set_task(task).',
         )
+
+
+def _check_copies(env: gymnasium.Env) -> Iterator[Finding]:
+    for duplicate in (copy_env, pickle_env):
+        if isinstance(fault := try_a_copy(env, duplicate), UnfaithfulError):
+            remedy = 'Give the trainer a function that builds the env, in place of the env.'
+            yield Finding('copy', f'A{str(fault)[1:]}.', remedy)
+            return
 
 
 def _check_values(space: spaces.Space, episode: Episode) -> Iterator[Finding]:
@@ -235,15 +257,16 @@ def _outside(space: spaces.Space, value: Any) -> str | None:
     array = np.asarray(value)
     if array.shape != space.shape or array.dtype.kind not in 'biuf':
         return f'it is {array.dtype} of shape {array.shape}, not numbers of shape {space.shape}'
-    array = array.astype(space.dtype) if spaces.is_float_box(space) else array
+    try:
+        (array,) = spaces.checked_rows(space, array[None], 1)
+    except spaces.MisfitError as error:
+        return f'it comes {error.args[0]}'
     if isinstance(space, spaces.Box):
         for i in np.flatnonzero((array < space.low) | (array > space.high)):
             return (
                 f'entry {i} is {array.flat[i]}, not in [{space.low.flat[i]}, {space.high.flat[i]}]'
             )
-        return None
-    whole = array.astype(space.dtype)
-    return None if np.all(whole == array) and whole in space else f'{array} is not in {space}'
+    return None
 
 
 def _short(value: Any) -> str:

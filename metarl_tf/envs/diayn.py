@@ -10,9 +10,9 @@ from metarl_tf.actors.layers import NumpyMLP
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.moments import Moments
 from metarl_tf.core.outcomes import SUCCESS_KEYS
-from metarl_tf.envs.normalized import observation_normalizer, reward_normalizer, standardize
-from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.transformed import pipeline_of
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
+from metarl_tf.transforms.normalize import standardize
 
 
 class DiaynEnvWrapper(Wrapper):
@@ -38,22 +38,24 @@ class DiaynEnvWrapper(Wrapper):
         super().__init__(env, spec_of(env))
         self.skills_num, self.skill = skills_num, checks.count('skill', skill, 0, skills_num - 1)
         self.discriminator = policy.frozen_discriminator()
-        if (width := self.spec.observation_space.flat_dim) != self.discriminator['width']:
+        if (width := self.env_spec.observation_space.flat_dim) != self.discriminator['width']:
             raise ValueError(
                 f'The discriminator takes observations of {self.discriminator["width"]} numbers, '
                 f'but the env gives {width}. RL2Env goes outside DiaynEnvWrapper.'
             )
-        if reward_normalizer(transforms_of(env)):
+        if pipeline_of(env).reward_normalizer:
             raise ValueError('To scale the rewards, put normalize outside DiaynEnvWrapper.')
-        self.normalizer = observation_normalizer(transforms_of(env))
+        self.normalizer = pipeline_of(env).observation_normalizer
 
     def step(self, action: Any) -> Step:
         """Take a step."""
         observation, _, terminated, truncated, info = self.env.step(action)
-        space, raw = self.spec.observation_space, observation
-        if self.normalizer is not None:
-            space, raw = self.normalizer.inner.observation_space, self.normalizer.raw_observation
-        reward = self._reward(spaces.network_input(space, [raw]))
+        if (normalizer := self.normalizer) is None:
+            space = self.env_spec.observation_space
+            raw = spaces.rows_of(space, [observation])
+        else:
+            space, raw = normalizer.inner.observation_space, normalizer.raw_observations
+        reward = self._reward(spaces.flat_rows(space, raw).astype(np.float32))
         info = {key: value for key, value in info.items() if key not in SUCCESS_KEYS}
         return observation, reward, terminated, truncated, info
 

@@ -1,4 +1,4 @@
-"""Finding a user's wrapper that a deployed agent would have to replay, but cannot."""
+"""Finding others' wrappers whose work a stored run or a deployed agent cannot repeat."""
 
 import copy
 from typing import Any
@@ -8,7 +8,8 @@ import numpy as np
 
 from metarl_tf.core import seeding, spaces
 from metarl_tf.core.specs import as_env_spec, layers
-from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.multi_env import every_layer
+from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.wrapper import Step
 from metarl_tf.saving.names import is_ours
 
@@ -20,11 +21,39 @@ _RECORDERS = (gymnasium.wrappers.RecordVideo, gymnasium.wrappers.HumanRendering)
 def interfering_wrapper(env: gymnasium.Env) -> str | None:
     """Name a user's wrapper that changes observations or actions above one of our transforms."""
     for layer in layers(env):
-        if not any(transforms_of(layer)):
+        if not any(transformed_layers(layer)):
             break
         if not (is_ours(type(layer)) or isinstance(layer, _RECORDERS) or _is_transparent(layer)):
             return type(layer).__name__
     return None
+
+
+def wrappers_with_statistics(env: gymnasium.Env) -> list[str]:
+    """Name the wrappers that keep a running mean, as Gymnasium's normalisers and their like do."""
+    names = (
+        type(layer).__name__
+        for layer in every_layer(env)
+        if isinstance(layer, gymnasium.Wrapper) and not is_ours(type(layer))
+        if vars(layer).get('_update_running_mean', True)
+        if any(
+            map(_is_running_mean, (layer, *(x for x in vars(layer).values() if x is not layer.env)))
+        )
+    )
+    return list(dict.fromkeys(names))
+
+
+def statistics_warning(wrapper: str) -> str:
+    """Return what to tell the user of such a wrapper."""
+    return (
+        f'{wrapper} keeps running statistics, which each copy of the env learns by itself, '
+        'evaluation moves, and neither a snapshot nor load_agent holds. Use normalize(env, '
+        'normalize_obs=True, normalize_reward=True) in its place.'
+    )
+
+
+def _is_running_mean(value: Any) -> bool:
+    words = {word for name in getattr(value, '__dict__', ()) for word in str(name).split('_')}
+    return 'mean' in words and not words.isdisjoint(('count', 'n', 'alpha', 'momentum', 'decay'))
 
 
 def _is_transparent(wrapper: gymnasium.Wrapper) -> bool:

@@ -11,10 +11,10 @@ import numpy as np
 
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.specs import EnvSpec, layers
-from metarl_tf.envs.normalized import observation_normalizer
-from metarl_tf.envs.onehot import DropOnehot, TaskOnehotWrapper
-from metarl_tf.envs.transform import Transform, TransformedEnv, describe_transforms, transforms_of
+from metarl_tf.envs.onehot import TaskOnehotWrapper
+from metarl_tf.envs.transformed import TransformedEnv, pipeline_of, transformed_layers
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, spec_of, suspend
+from metarl_tf.transforms import DropOnehot
 
 Strategy = Callable[[int, int | None], int]
 
@@ -110,12 +110,19 @@ class MultiEnvWrapper(Wrapper):
         for env in self.task_envs:
             find_attribute(env, 'set_task')(task)
 
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Set an attribute where it is found: here, or else in every env."""
+        if not self._owns(name):
+            for env in (env for env in self.task_envs if env is not self.env):
+                env.set_wrapper_attr(name, value, force=False)
+        return super().set_wrapper_attr(name, value, force=force)
+
     def close(self) -> None:
         """Close every env."""
         for env in self.task_envs:
             env.close()
 
-    def deal(self, seed: int, slot: int, trial: int) -> int:
+    def task_for(self, seed: int, slot: int, trial: int) -> int:
         """Return the strategy's choice for a sampler's slot, whatever this env has done before."""
         if self.sample_strategy is uniform_random_strategy:
             return int(seeding.generator(seed, 'task', slot, trial).integers(self.num_tasks))
@@ -140,13 +147,20 @@ def multi_env_of(env: Any) -> MultiEnvWrapper | None:
     return next((layer for layer in layers(env) if isinstance(layer, MultiEnvWrapper)), None)
 
 
-def transforms_by_task(env: Any) -> list[list[Transform]]:
-    """Return an env's transforms, from the outside in, as they are on each of its tasks."""
-    present, multi = list(transforms_of(env)), multi_env_of(env)
+def transformed_layers_by_task(env: Any) -> list[list[TransformedEnv]]:
+    """Return the wrappers that transform an env, from the outside in, on each of its tasks."""
+    present, multi = list(transformed_layers(env)), multi_env_of(env)
     if multi is None:
         return [present]
-    above = present[: len(present) - len(list(transforms_of(multi)))]
-    return [[*above, *transforms_of(task_env)] for task_env in multi.task_envs]
+    above = present[: len(present) - len(list(transformed_layers(multi)))]
+    return [[*above, *transformed_layers(task_env)] for task_env in multi.task_envs]
+
+
+def every_layer(env: Any) -> list[Any]:
+    """Return an env's wrappers and the env itself, and those of all of its tasks."""
+    multi = multi_env_of(env)
+    found = (layer for each in (env, *(multi.task_envs if multi else ())) for layer in layers(each))
+    return list({id(layer): layer for layer in found}.values())
 
 
 def _names(names: Any, n_envs: int) -> list[str] | None:
@@ -166,7 +180,7 @@ def _check_alike(envs: Sequence[gymnasium.Env], names: Sequence[Any]) -> None:
         if multi_env_of(env) is not None:
             raise ValueError(f'Env {name!r} is a MultiEnvWrapper itself. Give all the envs to one.')
         ours, theirs = first.observation_space, spec.observation_space
-        wrappers = [f'[{describe_transforms(transforms_of(e))}]' for e in (envs[0], env)]
+        wrappers = [f'[{pipeline_of(e)}]' for e in (envs[0], env)]
         found: tuple[Any, ...] = ()
         if _form(ours) != _form(theirs):
             found = 'observation spaces', ours, theirs, ''
@@ -192,7 +206,7 @@ def _in_mode(env: gymnasium.Env, mode: str, index: int, n_tasks: int) -> gymnasi
         return env if mode == 'vanilla' else TaskOnehotWrapper(env, index, n_tasks)
     drop = DropOnehot(spec_of(env), n_tasks)
     width = drop.outer.observation_space.flat_dim
-    normalizer = observation_normalizer(transforms_of(env))
+    normalizer = pipeline_of(env).observation_normalizer
     if normalizer and normalizer.inner.observation_space.flat_dim > width:
         raise ValueError("With 'del-onehot', put normalize_obs outside MultiEnvWrapper.")
     return TransformedEnv(env, drop)

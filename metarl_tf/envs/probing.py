@@ -6,20 +6,38 @@ import copy
 import itertools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import spaces
-from metarl_tf.envs.multi_env import multi_env_of, transforms_by_task
-from metarl_tf.envs.wrapper import find_attribute, spec_of
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.envs.copying import copy_env
+from metarl_tf.envs.multi_env import every_layer, multi_env_of
+from metarl_tf.envs.transformed import TransformedEnv
+from metarl_tf.envs.wrapper import find_attribute, seed_spaces_with_globals, spec_of
 from metarl_tf.saving import pickling
+from metarl_tf.saving.names import is_ours
+from metarl_tf.transforms import Normalize
 
 _NO_TASK = object()
 _ROUNDS, _SECONDS = 12, 4.0
+_COPY_STEPS, _COPY_SECONDS = 50, 1.0
+_OWN_EPISODES, _OWN_SECONDS = 3, 10.0
+
+
+class CopyError(ValueError):
+    """An env cannot be copied."""
+
+
+class UnfaithfulError(CopyError):
+    """Its copy acts otherwise than it does."""
+
+
+class UnrepeatableError(CopyError):
+    """It does not repeat itself, so its copy cannot be compared with it."""
 
 
 @dataclass
@@ -28,6 +46,9 @@ class Episode:
 
     observations: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+    terminated: bool = False
+    ended: bool = False
 
     def first_difference(self, other: 'Episode') -> int | None:
         """Return the first step at which two episodes part, within the length of the shorter."""
@@ -59,8 +80,9 @@ class Prober:
         """
         env, episode = self.env, Episode()
         self._actions.seed(seed)
-        for transform in itertools.chain(*transforms_by_task(env)):
-            transform.new_trial()  # What RL2Env carries over is no fault of the env.
+        for layer in every_layer(env):
+            if isinstance(layer, TransformedEnv):
+                layer.memory = None  # What RL2Env carries over is no fault of the env.
         # A strategy that takes the tasks in turn would not repeat itself.
         turn = {'options': {'task': seed % multi.num_tasks}} if (multi := multi_env_of(env)) else {}
         result = env.reset(seed=seed, **turn)
@@ -77,9 +99,78 @@ class Prober:
                 raise TypeError(f'step returned {len(outcome)} values, not 5')
             episode.observations.append(copy.deepcopy(outcome[0]))
             episode.rewards.append(float(outcome[1]))
-            if outcome[2] or outcome[3] or time.monotonic() > deadline:
+            episode.actions.append(action)
+            episode.terminated, episode.ended = bool(outcome[2]), bool(outcome[2] or outcome[3])
+            if episode.ended or time.monotonic() > deadline:
                 break
         return episode
+
+
+@contextlib.contextmanager
+def held_still(env: gymnasium.Env) -> Iterator[None]:
+    """Seed the global generators and freeze `normalize`, which would hide or feign differences."""
+    found = every_layer(env)
+    seed_spaces_with_globals(found)
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(seeding.seeded_globals(0))
+        for layer in found:
+            if isinstance(layer, TransformedEnv) and isinstance(layer.transform, Normalize):
+                stack.callback(setattr, layer.transform, 'frozen', layer.transform.frozen)
+                layer.transform.frozen = True
+        yield
+
+
+def try_a_copy(env: gymnasium.Env, duplicate: Callable[..., gymnasium.Env]) -> CopyError | None:
+    """Play a few steps of an env and of its copy, from one seed, and return the copy's fault."""
+    name = type(env.unwrapped).__name__
+    try:
+        twin = duplicate(env)
+    except Exception as error:  # Users' envs fail to copy with errors of any kind.
+        return CopyError(f'{name} cannot be copied ({type(error).__name__}: {error})')
+    if all(is_ours(type(layer)) and 'step' not in vars(layer) for layer in every_layer(env)):
+        return None
+
+    def play(env: gymnasium.Env, steps: int, seconds: float = math.inf) -> Episode | None:
+        with contextlib.suppress(Exception), held_still(env):
+            return Prober(env, steps).play(0, deadline=time.monotonic() + seconds)
+        return None
+
+    def repeats(other: gymnasium.Env) -> bool:
+        again = play(other, len(first.rewards))
+        return again is not None and not _differ(first, again)
+
+    with contextlib.closing(twin):
+        # If the env itself raises, sampling will say where.
+        if (first := play(env, _COPY_STEPS, _COPY_SECONDS)) is None or repeats(twin):
+            return None
+    if repeats(env):
+        return UnfaithfulError(
+            f'a copy of {name} acts otherwise than the original, as when a lambda refers to the '
+            "env or an attribute is a view of its simulator's data"
+        )
+    return UnrepeatableError(f'{name} does not repeat itself, so its copies cannot be checked')
+
+
+def own_episode_length(env: gymnasium.Env) -> int:
+    """Return the longest of a few random episodes of an env that has no time limit, if all end."""
+    refusal = ValueError(
+        f'{type(env.unwrapped).__name__} has no time limit, and is not seen to end its own '
+        f'episodes within {checks.MAX_OPEN_EPISODE:,} steps. Give max_episode_length to GymEnv, '
+        'the algorithm or the sampler.'
+    )
+    deadline = time.monotonic() + _OWN_SECONDS
+    try:
+        with contextlib.closing(copy_env(env)) as twin, held_still(twin):
+            prober, lengths = Prober(twin, checks.MAX_OPEN_EPISODE), list[int]()
+            for seed in range(_OWN_EPISODES):
+                if not (episode := prober.play(2 * seed, deadline=deadline)).ended:
+                    break
+                lengths.append(len(episode.rewards))
+    except Exception as error:  # What cannot be copied, a robot say, is not tried.
+        raise refusal from error
+    if len(lengths) < _OWN_EPISODES:
+        raise refusal
+    return max(lengths)
 
 
 def task_effect(prober: Prober, tasks: list[Any]) -> str:

@@ -9,7 +9,7 @@ import numpy as np
 
 from metarl_tf.core import seeding, spaces
 from metarl_tf.core.specs import EnvSpec, layers
-from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
 
@@ -28,7 +28,7 @@ class RevealTask(Wrapper):
     def __init__(self, env: gymnasium.Env, encode: Callable[[Any], Any] | None = None) -> None:
         spec = spec_of(env)
         _check_family('RevealTask', env)
-        if any(transforms_of(env)):
+        if any(transformed_layers(env)):
             raise ValueError(
                 'RevealTask goes inside normalize and RL2Env: normalize(RevealTask(env)).'
             )

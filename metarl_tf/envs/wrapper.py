@@ -1,15 +1,49 @@
 """What the library's wrappers share, and the plainest of them."""
 
 import dataclasses
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Self
 
 import gymnasium
+from gymnasium.envs import registration
 
 from metarl_tf.core import seeding
 from metarl_tf.core.spaces import to_gymnasium
 from metarl_tf.core.specs import EnvSpec, as_env_spec, layers, smallest_limit
+from metarl_tf.envs.copying import copy_env
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
+
+
+class WrapperSpec(EnvSpec, registration.EnvSpec):
+    """An `EnvSpec` that also has the fields which Gymnasium's tools read and set."""
+
+    saved_as = EnvSpec
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, EnvSpec) and all(
+            getattr(self, field.name) == getattr(other, field.name)
+            for field in dataclasses.fields(EnvSpec)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class _Maker:
+    """What `spec.make` calls. The env is neither copied nor pickled along with its spec."""
+
+    env: gymnasium.Env
+
+    def __call__(self, **attributes: Any) -> gymnasium.Env:
+        env = copy_env(self.env)
+        for name, value in attributes.items():
+            setattr(env.unwrapped, name, value)
+        return env
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
 
 
 class Wrapper(gymnasium.Wrapper):
@@ -22,18 +56,36 @@ class Wrapper(gymnasium.Wrapper):
     def __init__(self, env: gymnasium.Env, spec: EnvSpec) -> None:
         super().__init__(env)
         self.env_spec = spec
-        self.observation_space = to_gymnasium(spec.observation_space)
-        self.action_space = to_gymnasium(spec.action_space)
+        self.observation_space = to_gymnasium(spec.observation_space, env.observation_space)
+        self.action_space = to_gymnasium(spec.action_space, env.action_space)
 
     @property
-    def spec(self) -> EnvSpec:  # type: ignore[override]
+    def spec(self) -> WrapperSpec:  # type: ignore[override]
         """The spaces, as akro's, and the smallest time limit of this layer and those beneath."""
-        return self.env_spec
+        registered = self.unwrapped.spec
+        if not isinstance(registered, registration.EnvSpec):
+            registered = registration.EnvSpec(type(self.unwrapped).__name__)
+        spec = object.__new__(WrapperSpec)
+        vars(spec).update(vars(registered), **vars(self.env_spec))
+        vars(spec).update(entry_point=_Maker(self), kwargs={}, additional_wrappers=())
+        vars(spec).update(max_episode_steps=self.env_spec.max_episode_length)
+        return spec
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith('_') or name in ('env', 'env_spec', 'saved'):
             raise AttributeError(name)
         return find_attribute(self.env, name)
+
+    def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
+        """Set an attribute in the outermost layer that has it itself, or with `force` here."""
+        if not self._owns(name) and self.env.set_wrapper_attr(name, value, force=False):
+            return True
+        if found := force or self._owns(name):
+            setattr(self, name, value)
+        return found
+
+    def _owns(self, name: str) -> bool:
+        return name in vars(self) or hasattr(type(self), name)
 
 
 class GymEnv(Wrapper):
@@ -80,6 +132,11 @@ class GymEnv(Wrapper):
 
 def spec_of(env: Any) -> EnvSpec:
     """Return the spec of something that must be a Gymnasium env."""
+    if isinstance(env, gymnasium.vector.VectorEnv):
+        raise TypeError(
+            f'{env} is a VectorEnv, but a sampler makes its own batch. Pass one copy of the env, '
+            'or a function that builds one; to step it on arrays, give it a method batched(n).'
+        )
     if not isinstance(env, gymnasium.Env):
         remedy = ' Build it first.' if callable(env) else ''
         remedy = f' Use GymEnv({env!r}).' if isinstance(env, str) else remedy
@@ -97,9 +154,21 @@ def has_tasks(env: Any) -> bool:
     return all(any(hasattr(x, name) for x in layers(env)) for name in ('sample_tasks', 'set_task'))
 
 
+def seed_spaces_with_globals(env_layers: Iterable[Any]) -> None:
+    """Make the spaces that are attributes of some layers draw from `seeding.spaces_generator`."""
+    owners = (owner for layer in env_layers for owner in (layer, *type(layer).__mro__))
+    found = [x for owner in owners for x in vars(owner).values() if isinstance(x, gymnasium.Space)]
+    while found:
+        space = found.pop()
+        space._np_random = seeding.spaces_generator
+        parts = getattr(space, 'spaces', ())
+        found += parts.values() if isinstance(parts, dict) else parts
+
+
 def sample_tasks(env: gymnasium.Env, n_tasks: int, seed: int, singly: bool = False) -> list[Any]:
     """Return what a family draws with all of its generators seeded, which are then restored."""
     draw, core = find_attribute(env, 'sample_tasks'), env.unwrapped
+    seed_spaces_with_globals(layers(env))
     generator, core._np_random = core._np_random, seeding.generator(seed, 'tasks')
     try:
         with seeding.seeded_globals(seed):

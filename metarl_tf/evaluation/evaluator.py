@@ -4,19 +4,13 @@ import functools
 import math
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.envs.transform import check_same_transforms
-from metarl_tf.sampler.env_pool import copy_env
 from metarl_tf.sampler.sampler import LocalSampler, Sampler
 from metarl_tf.saving import get_state, set_state
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
-
-
-class CopyError(ValueError):
-    """The training env cannot be copied."""
+from metarl_tf.transforms.pipeline import check_same_transforms
 
 
 class Evaluator:
@@ -24,7 +18,7 @@ class Evaluator:
 
     Args:
         policy: The policy.
-        training: The sampler that trains it, whose episodes in flight must be left alone.
+        training: The sampler that trains it, whose unfinished episodes must be left alone.
         envs: What a sampler takes. By default, envs like those of `training`.
         n_episodes: Rounded up so that each env of a list, and each of its tasks, has as many.
         max_episode_length: A time limit.
@@ -47,7 +41,7 @@ class Evaluator:
         for source in {update.source for update in updates}:
             own = envs is not None and source.shared and _core(source) not in in_use
             sources[source] = (
-                source if own else EnvSource(functools.partial(_another, source, in_use))
+                source if own else EnvSource(functools.partial(source.build_apart, in_use))
             )
         # An env of the user's own, which may record or show what it does, stays in this process.
         stays = any(source is kept for source, kept in sources.items())
@@ -60,10 +54,10 @@ class Evaluator:
         )
         try:
             live = self._sampler.probe()
-            self._sampler.worker.admit(live)
+            self._sampler.check(live)
         finally:
             self.close()
-        n_tasks = math.lcm(len(updates), len(live.stacks))
+        n_tasks = math.lcm(len(updates), len(live.routes))
         self._sampler.n_envs = -(-n_episodes // n_tasks) * n_tasks
         self._unused = get_state(self._sampler)
         trained = training.probe().wrappers
@@ -82,14 +76,3 @@ class Evaluator:
 def _core(source: EnvSource) -> int:
     """Return the identity of the env beneath a source's wrappers, or else of its constructor."""
     return id(getattr(source.origin, 'unwrapped', source.origin))
-
-
-def _another(source: EnvSource, in_use: set[int]) -> gymnasium.Env:
-    """Return an env of the source that training does not step."""
-    env = source.build()
-    if not (source.shared or id(env.unwrapped) in in_use):
-        return env
-    try:
-        return copy_env(env)
-    except Exception as error:  # Users' envs fail to copy with errors of any kind.
-        raise CopyError(f'{type(env.unwrapped).__name__} cannot be copied ({error})') from error

@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from dowel import tabular
 
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import smallest_limit
-from metarl_tf.envs.transform import check_same_transforms
 from metarl_tf.evaluation.meta_test_result import MetaTestResult
 from metarl_tf.sampler.sampler import LocalSampler, Sampler, check_sampler_cls
 from metarl_tf.sampler.workers import RL2Worker
 from metarl_tf.saving import Saveable
 from metarl_tf.tasks.env_update import EnvUpdate
 from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, peek_task
+from metarl_tf.transforms.pipeline import check_same_transforms
 
 
 class MetaEvaluator(Saveable):
@@ -83,7 +83,7 @@ class MetaEvaluator(Saveable):
 
     def check(self, algo: Any) -> None:
         """Refuse test tasks that the algorithm's policy cannot be evaluated on."""
-        self._sampler(algo, [peek_task(self.task_sampler)]).shutdown_worker()
+        self._sampler(as_algorithm(algo), [peek_task(self.task_sampler)]).shutdown_worker()
 
     def evaluate(self, algo: Any, itr: int = 0) -> MetaTestResult:
         """Evaluate an algorithm's policy, and record the means in `dowel.tabular`.
@@ -94,6 +94,7 @@ class MetaEvaluator(Saveable):
             algo: The algorithm.
             itr: The value of the `Iteration` column.
         """
+        algo = as_algorithm(algo)
         sampler = self._sampler(
             algo, draw_tasks(self.task_sampler, self.n_test_tasks, self._test_seed)
         )
@@ -114,7 +115,7 @@ class MetaEvaluator(Saveable):
         )
 
         tests = episodes.select(episodes.episode_infos['episode'] >= result.n_exploration_eps)
-        discount = getattr(algo, 'discount', 1.0)
+        discount = algo.discount
         log_performance(itr, tests, discount, self.prefix)
         log_by_episode(result.returns, result.successes, self.prefix)
         if 'task_name' in tests.env_infos:
@@ -122,17 +123,12 @@ class MetaEvaluator(Saveable):
                 log_multitask_performance(itr, tests, discount)
         return result
 
-    def _sampler(self, algo: Any, tasks: list[EnvUpdate]) -> Sampler:
-        if not hasattr(algo, 'policy'):
-            raise TypeError(f'evaluate takes an algorithm, but got {algo!r}.')
-        trial = getattr(algo, 'episodes_per_trial', 1)
-        training = getattr(algo, 'training_sampler', None)
+    def _sampler(self, algo: Algorithm, tasks: list[EnvUpdate]) -> Sampler:
+        trial, training = algo.episodes_per_trial, algo.training_sampler
         sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
             algo.policy,
-            algo.wrap_tasks(tasks) if isinstance(algo, Algorithm) else tasks,
-            max_episode_length=smallest_limit(
-                self.max_episode_length, getattr(algo, 'max_episode_length', None)
-            ),
+            algo.wrap_tasks(tasks),
+            max_episode_length=smallest_limit(self.max_episode_length, algo.max_episode_length),
             seed=self._test_seed,
             worker_class=RL2Worker,
             worker_args={
@@ -145,8 +141,8 @@ class MetaEvaluator(Saveable):
             },
         )
         live = sampler.probe()
-        sampler.worker.admit(live)
-        if (trained := getattr(algo, 'wrappers', None)) is not None:
+        sampler.check(live)
+        if (trained := algo.wrappers) is not None:
             check_same_transforms('A test task', live.wrappers, 'the training env', trained)
         return sampler
 

@@ -79,7 +79,7 @@ class Recorder:
             summary: A line for the text log.
             sampled: The agent that earned the epoch's return, as it was before the update.
         """
-        progress, evaluator = self._run.progress, getattr(self._run.algo, 'meta_evaluator', None)
+        progress, evaluator = self._run.progress, self._run.declared.meta_evaluator
         score, epoch = progress.last_return, progress.epoch - (sampled is not None)
         if evaluator is not None:
             score = row.get(f'{evaluator.prefix}/AverageReturn', math.nan)

@@ -65,7 +65,7 @@ def moved_sampler(
 def fill_run(run: Run, snapshot: Snapshot) -> None:
     """Load a snapshot's state into a run that has just been set up with the same settings."""
     nodes, algo = snapshot.manifest['entries'], run.algo
-    live = {name: getattr(algo, name, None) for name in ('policy', *REPLACEABLE)}
+    live = {name: getattr(run.declared, name) for name in ('policy', *REPLACEABLE) if name != 'env'}
     entries = snapshot.entries(trusted=True, replacements=live | {'env': run.sampler.envs})
     stored_sampler, own = nodes['sampler']['arguments'], run.sampler.arguments
     states: list[tuple[Any, Any]] = []

@@ -4,6 +4,8 @@ import warnings
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from metarl_tf.actors.frozen import FrozenPolicy
+from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import runtime, seeding
 from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents
@@ -36,21 +38,27 @@ class Run:
     parameters: dict[str, Any]
     progress: Progress = field(default_factory=Progress)
 
+    @property
+    def declared(self) -> Algorithm:
+        """The algorithm, with every member that `Algorithm` declares."""
+        return as_algorithm(self.algo)
+
     def agent_contents(self) -> Contents:
         """Encode all that `load_agent` needs."""
         return Contents(self._agent_entries())
 
     def contents(self, snapshot_settings: dict[str, Any]) -> Contents:
         """Encode the whole run as it stands."""
-        algo, sampler = self.algo, self.sampler
-        task_sampler = getattr(algo, 'task_sampler', None)
+        algo, sampler = self.declared, self.sampler
+        # A source whose pickle would act otherwise stands for the envs, and refuses to be pickled.
+        envs = next((u.source for u in sampler.updates if u.source.refuses_pickling), sampler.envs)
         entries = {
             **self._agent_entries(),
-            'task_sampler': task_sampler,
-            'meta_evaluator': getattr(algo, 'meta_evaluator', None),
-            'eval_env': getattr(algo, 'eval_env', None),
-            'env': sampler.envs if task_sampler is None else None,  # Otherwise they are drawn anew.
-            'algo': algo,
+            'task_sampler': algo.task_sampler,
+            'meta_evaluator': algo.meta_evaluator,
+            'eval_env': algo.eval_env,
+            'env': envs if algo.task_sampler is None else None,  # Otherwise they are drawn anew.
+            'algo': self.algo,
             'sampler': self._sampler_entry() | {'state': get_state(sampler)},
             'run': {'seed': self.seed, 'parameters': self.parameters},
             'progress': asdict(self.progress),
@@ -77,17 +85,19 @@ class Run:
         return variant.describe(settings)
 
     def _agent_entries(self) -> dict[str, Any]:
-        live = self.sampler.probe()
-        bounds = [stack[-1].inner.action_space for stack in live.stacks if stack]
-        stacks = live.stacks if any(b != bounds[0] for b in bounds[1:]) else live.stacks[:1]
+        env, algo = self.sampler.probe(), self.declared
+        stacks = [pipeline.transforms for pipeline in env.pipelines]
+        bounds = [stack[-1].inner.action_space for stack in stacks if stack]
+        stacks = stacks if any(b != bounds[0] for b in bounds[1:]) else stacks[:1]
         blank = [[build(type(t), t.arguments) for t in stack] for stack in stacks]
         agent = {
             'transforms': blank[0],
             **({'transforms_by_task': blank} if len(blank) > 1 else {}),
-            'keeps_memory': getattr(self.algo, 'episodes_per_trial', 1) > 1
-            or getattr(self.algo, 'keeps_memory', False),
+            'keeps_memory': algo.episodes_per_trial > 1 or algo.keeps_memory,
             'max_episode_length': self.sampler.env_spec.max_episode_length,
-            'interfering_wrapper': live.interfering_wrapper,
+            'interfering_wrapper': env.interfering_wrapper,
+            'wrappers_with_statistics': env.wrappers_with_statistics,
+            'actor': FrozenPolicy.of(algo.policy).describe(),
         }
         return {'policy': self.algo.policy, 'agent': agent}
 

@@ -20,7 +20,7 @@ from metarl_tf.experiment.files import replace_synced, sync_folder, write_synced
 from metarl_tf.saving.chunks import Arrays, Chunk
 from metarl_tf.saving.codec import Decoder, Encoder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST, ARRAYS, PICKLES = 'manifest.json', 'arrays.npz', 'objects.pkl'
 PARTIAL = '.partial'
 CHUNKS = 'chunks'

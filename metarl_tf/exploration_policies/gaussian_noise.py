@@ -7,7 +7,7 @@ import numpy as np
 
 from metarl_tf.actors.network import NoisyActor
 from metarl_tf.core import checks, seeding, spaces
-from metarl_tf.core.contracts import Actor
+from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.saving import Saveable
@@ -73,7 +73,8 @@ class AddGaussianNoise(Saveable):
 
     def actor(self) -> Actor:
         """Return the acting half, with the present weights and deviation."""
-        return NoisyActor(self.policy.actor(), self.env_spec.action_space, self._deviation())
+        inner, space = actor_of(self.policy), self.env_spec.action_space
+        return NoisyActor(inner, space, self._deviation(), inner.state_size, space.flat_dim)
 
     def update(self, episode_batch: Any) -> None:
         """Set the clock by a batch: all of the steps that were taken since the last call."""

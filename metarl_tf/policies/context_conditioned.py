@@ -10,7 +10,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.actors.belief import BeliefActor, ContextLayout, split_state, with_latent
+from metarl_tf.actors.belief import BeliefActor, ContextFormat, split_state, with_latent
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.contracts import Transitions
 from metarl_tf.core.specs import EnvSpec
@@ -64,8 +64,8 @@ class ContextConditionedPolicy(ConditionedPolicy):
         self.probabilistic, self.use_next_obs = bool(use_information_bottleneck), bool(use_next_obs)
         if not isinstance(context_encoder, MLPEncoder):
             raise TypeError(f'context_encoder must be an MLPEncoder, but got {context_encoder!r}.')
-        self._layout = ContextLayout(self.env_spec, self.use_next_obs, bool(use_reward_change))
-        expected = self._layout.width, beliefs.encoding_size(latent_dim, self.probabilistic)
+        self._format = ContextFormat(self.env_spec, self.use_next_obs, bool(use_reward_change))
+        expected = self._format.width, beliefs.encoding_size(latent_dim, self.probabilistic)
         if (given := (context_encoder.input_dim, context_encoder.output_dim)) != expected:
             raise ValueError(
                 f'context_encoder must map {expected[0]} inputs to {expected[1]} outputs, but maps '
@@ -157,7 +157,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def transitions(self, steps: Transitions, xp: Any = keras.ops) -> Any:
         """Return steps as they lie in a context, [..., C]."""
-        return self._layout.join(steps, xp)
+        return self._format.join(steps, xp)
 
     def posterior(self, context: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the [M, Z] means and variances that a context leads to."""
@@ -167,8 +167,8 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def states_after(self, context: np.ndarray) -> np.ndarray:
         """Return [M, H]: the states of actors that have seen a context and drawn no latent yet."""
-        actor, blank = self.actor(), np.zeros(self.state_size, np.float32)
-        return np.array([actor.absorb(blank, transitions) for transitions in context])
+        actor = self.actor()
+        return actor.absorb(actor.initial_state(len(context)), context)
 
     def observe(self, state: tf.Tensor, transitions: tf.Tensor, seen: Any, done: Any) -> tf.Tensor:
         """Do the actor's `observe` on [B, C] if `seen` is 1, and `end_episode` if `done` is."""
@@ -182,13 +182,14 @@ class ContextConditionedPolicy(ConditionedPolicy):
         return BeliefActor(
             self.inner.actor(),
             self.context_encoder.to_numpy(),
-            self._layout,
-            self.latent_dim,
+            self._format,
             self.probabilistic,
+            self.state_size,
+            self.noise_size,
         )
 
     def _evidence(self, transitions: tf.Tensor) -> tf.Tensor:
-        encodings = self.context_encoder(self._layout.inputs(transitions, keras.ops))
+        encodings = self.context_encoder(self._format.inputs(transitions, keras.ops))
         return beliefs.evidence(encodings, self.probabilistic, keras.ops)
 
     def _posterior(self, state: Any, xp: Any) -> tuple[Any, Any]:

@@ -10,7 +10,7 @@ import tensorflow as tf
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.network import NetworkActor
 from metarl_tf.core import checks, seeding, spaces
-from metarl_tf.core.contracts import Actor
+from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.memories.recurrent import GRU, KerasCell
@@ -92,11 +92,11 @@ class Policy(Model):
 
     def state_of(self, task: int) -> np.ndarray:
         """Return the state, [H], in which it starts on a task or a skill."""
-        raise ValueError(f'{type(self).__name__} has no tasks or skills to choose from.')
+        return self.actor().state_of(task)[0]
 
     def state_at(self, latent: Any) -> np.ndarray:
         """Return the state, [H], in which it acts on a latent."""
-        raise ValueError(f'latent= is for task embedding, but the policy is {type(self).__name__}.')
+        return self.actor().state_at(latent)[0]
 
     def reset(self, do_resets: Sequence[bool] | None = None) -> None:
         """Clear the memory that `get_action` and `get_actions` keep, for all envs or for some."""
@@ -118,7 +118,7 @@ class Policy(Model):
             raise ValueError(
                 f'The policy takes observations of {width} numbers, but got {inputs.shape[1]}.'
             )
-        actor, by_hand = self.actor(), self._by_hand
+        actor, by_hand = actor_of(self), self._by_hand
         if by_hand.state is None or not self.state_size:
             by_hand.state = np.zeros((len(inputs), self.state_size), np.float32)
         if len(by_hand.state) != len(inputs):
@@ -126,8 +126,7 @@ class Policy(Model):
                 f'The policy remembers {len(by_hand.state)} envs, but got {len(inputs)} '
                 'observations. Call reset() first.'
             )
-        stream = actor.noise(seeding.next_seed('actions'))
-        noise = np.array([next(stream) for _ in inputs])
+        noise = actor.draw_noise(actor.noise_source(seeding.next_seed('actions')), len(inputs))
         actions, by_hand.state, parameters = actor.step(inputs, by_hand.state, noise)
         return spaces.clip(self.env_spec.action_space, actions), parameters
 

@@ -9,7 +9,6 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors.latent import SkillActor
-from metarl_tf.core import checks
 from metarl_tf.core.contracts import Actor
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.policies.bounded import TanhGaussianMLPPolicy
@@ -50,11 +49,6 @@ class SkillPolicy(ConditionedPolicy):
     def state_size(self) -> int:
         """H, which is the number of skills."""
         return self.skills_num
-
-    def state_of(self, task: int) -> np.ndarray:
-        """Return the state, [H], in which it takes a skill."""
-        skill = checks.count('The skill', task, 0, self.skills_num - 1)
-        return (np.arange(self.skills_num) == skill).astype(np.float32)
 
     def logits(self, observations: Any) -> tf.Tensor:
         """Return the discriminator's logits for flat observations, as the policy sees them."""

@@ -76,21 +76,13 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         _, parameters = self.encoder.to_numpy()(codes, np.zeros(1, np.float32))
         return parameters['mean'], np.exp(parameters['log_std'])
 
-    def state_of(self, task: int) -> np.ndarray:
-        """Return the state, [H], in which it starts on a task."""
-        return self.actor().state_for(task)
-
-    def state_at(self, latent: Any) -> np.ndarray:
-        """Return the state, [H], in which it acts on exactly this latent."""
-        latent = np.asarray(latent, np.float32)
-        if latent.shape != (self.latent_dim,) or not np.isfinite(latent).all():
-            raise ValueError(f'A latent must be {self.latent_dim} finite numbers; got {latent!r}.')
-        return np.concatenate([latent, 0 * latent])
-
     def actor(self) -> EmbeddingActor:
         """Return the acting half, with a copy of the present built-in weights."""
         return EmbeddingActor(
-            self.inner.actor(), np.concatenate(self.embeddings(), 1), self.noise_size
+            self.inner.actor(),
+            np.concatenate(self.embeddings(), 1),
+            self.state_size,
+            self.noise_size,
         )
 
     def get_latent(self, task_id: Any) -> tuple[np.ndarray, Parameters]:

@@ -1,15 +1,12 @@
 """The form in which buffers keep transitions, and the way back to what networks take."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.envs.normalized import observation_normalizer
-from metarl_tf.envs.transform import Transform
 from metarl_tf.saving.chunks import Arrays
+from metarl_tf.transforms import Pipeline
 
 
 def transitions_of(episodes: EpisodeBatch) -> Arrays:
@@ -47,12 +44,12 @@ class Renormalizer:
 
     Args:
         spec: The spec of the env that is sampled.
-        transforms: Its transforms.
+        pipeline: Its transforms.
     """
 
-    def __init__(self, spec: EnvSpec, transforms: Sequence[Transform]) -> None:
-        self._spec, self._transforms = spec, transforms
-        self._normalizer = normalizer = observation_normalizer(transforms)
+    def __init__(self, spec: EnvSpec, pipeline: Pipeline) -> None:
+        self._spec, self._pipeline = spec, pipeline
+        self._normalizer = normalizer = pipeline.observation_normalizer
         self._raw_space = (normalizer.inner if normalizer else spec).observation_space
 
     def __call__(self, transitions: Arrays) -> Arrays:
@@ -69,7 +66,7 @@ class Renormalizer:
     @property
     def reward_scale(self) -> float:
         """The factor from a raw reward to the one that the policy gets."""
-        return float(np.prod([transform.reward_scale for transform in self._transforms]))
+        return float(self._pipeline.rewards(1.0))
 
     @property
     def transition_bytes(self) -> int:
@@ -85,7 +82,7 @@ class Renormalizer:
         if self._normalizer is None:
             return flat
         width = self._raw_space.flat_dim
-        normalized = self._normalizer.encode(flat[:, :width], [])
+        normalized = self._normalizer.standardize(flat[:, :width])
         return np.concatenate([normalized, flat[:, width:]], axis=1, dtype=np.float32)
 
     def _inputs(self, stored: np.ndarray) -> np.ndarray:

@@ -1,21 +1,21 @@
-"""Sampling in fragments, and carrying the episodes in flight from one to the next."""
+"""Sampling in fragments, and carrying unfinished episodes from one to the next."""
 
 import dataclasses
+import operator
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, infos, spaces
-from metarl_tf.core.batches import EpisodeBatch, StepType
+from metarl_tf.core import checks, infos, spaces, trees
+from metarl_tf.core.batches import StepType
 from metarl_tf.core.contracts import Actor
 from metarl_tf.core.outcomes import step_successes
-from metarl_tf.sampler.job import Job
-from metarl_tf.sampler.rollout import rollout
-from metarl_tf.sampler.slot import Slot
-from metarl_tf.sampler.workers import MAX_LIVE_ENVS, DefaultWorker, Share
-from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.sampler.loop import Rollout
+from metarl_tf.sampler.plan import Collected, Plan, Unfinished
+from metarl_tf.sampler.workers import MAX_LIVE_ENVS, DefaultWorker
+
+_NOTHING_YET: Unfinished = {'actions': (), 'rewards': np.zeros(0), 'success': False}
 
 
 class FragmentWorker(DefaultWorker):
@@ -37,100 +37,127 @@ class FragmentWorker(DefaultWorker):
         self.n_envs = checks.optional_count('n_envs', n_envs, MAX_LIVE_ENVS)
         self.timesteps_per_call = checks.count('timesteps_per_call', timesteps_per_call)
         self.unit = dataclasses.replace(self.unit, fragments=True)
-        self._slots: list[Slot] = []
+        self._rollouts: list[Rollout] = []
 
     def shutdown(self) -> None:
-        """Close the envs that the worker built. Episodes in flight can be replayed later."""
-        self._slots = []
+        """Close the envs that the worker built. Unfinished episodes can be replayed later."""
+        self._rollouts = []
         super().shutdown()
 
-    def _collect(self, jobs: Sequence[Job], actor: Actor) -> Share:
-        multiple = self.timesteps_per_call
-        slots, self._slots = self._slots, []  # A rollout that fails leaves none to trust.
-        if not self._carry_on(slots, jobs):
-            slots = self._reopen(jobs, actor)
-        earlier = [job.flight if s.elapsed else None for s, job in zip(slots, jobs, strict=True)]
-        for slot, job in zip(slots, jobs, strict=True):
-            slot.actor = actor
-            self.admit(slot.live)
-            slot.start(dataclasses.replace(job, steps=-(-job.steps // multiple) * multiple))
-        batch = _with_history(rollout(actor, slots), slots, earlier)
-        self._slots = slots
-        return Share(batch, [slot.trial for slot in slots], _flights(batch, slots, earlier))
+    def _collect(self, plan: Plan, actor: Actor) -> Collected:
+        if (multiple := self.timesteps_per_call) > 1:
+            plan = dataclasses.replace(plan, steps=-(-plan.steps // multiple) * multiple)
+        rollouts, self._rollouts = self._rollouts, []  # One that fails leaves none to trust.
+        if not _stand_at(rollouts, plan, actor):
+            rollouts = self._reopen(plan, actor)
+        parts, done = [], 0
+        for rollout in rollouts:
+            rollout.plan, rollout.actor = plan.part(done, len(rollout.plan)), actor
+            done += len(rollout.plan)
+            self._time_limits(rollout.envs, actor)
+            parts.append(_fragment(rollout))
+        self._rollouts = rollouts
+        return Collected.join(parts)
 
-    def _carry_on(self, slots: list[Slot], jobs: Sequence[Job]) -> bool:
-        """Return whether the live envs stand exactly where the jobs start."""
-        return len(slots) == len(jobs) and all(
-            slot.job.env is job.env
-            and (slot.job.slot, slot.trial) == (job.slot, job.trial)
-            and slot.elapsed == (job.flight and len(job.flight['actions']))
-            for slot, job in zip(slots, jobs, strict=True)
-        )
-
-    def _reopen(self, jobs: Sequence[Job], actor: Actor) -> list[Slot]:
-        checks.count('With fragments, n_envs', len(jobs), maximum=MAX_LIVE_ENVS)
-        slots = self._open_slots(jobs, actor)
-        if len(slots) < len(jobs):
+    def _reopen(self, plan: Plan, actor: Actor) -> list[Rollout]:
+        checks.count('With fragments, n_envs', len(plan), maximum=MAX_LIVE_ENVS)
+        rollouts = self._open(plan, actor)
+        if sum(len(rollout.plan) for rollout in rollouts) < len(plan):
             raise ValueError(
-                f'Fragments need {len(jobs)} live envs, but the env cannot be copied. Use '
-                'n_envs=1, or pass a function that builds the env.'
+                f'Fragments need {len(plan)} live envs, but {self.pool.copy_error}. Use n_envs=1, '
+                'or pass a function that builds the env.'
             ) from self.pool.copy_error
-        lost = [slot for slot in slots if slot.job.flight and not slot.replay(slot.job.flight)]
-        self.pool.ambient.check()
+        lost = sum(map(_replay, rollouts))
+        self.pool.generators.check()
         if lost:
+            name = type(rollouts[0].envs.envs[0].env.unwrapped).__name__
             warnings.warn(
-                f'The resume is inexact: {type(lost[0].live.env.unwrapped).__name__} did not '
-                f'repeat itself from the same seed and actions, so {len(lost)} episodes restart.',
+                f'The resume is inexact: {name} did not repeat itself from the same seed and '
+                f'actions, so {lost} episodes restart.',
                 stacklevel=2,
             )
-        return slots
-
-    def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
-        n_envs = self.n_envs or 1
-        slots = range(self._number * n_envs, (self._number + 1) * n_envs)
-        return [Job(slot, env, self._seed, trial, n_slots=n_envs) for slot in slots]
+        return rollouts
 
 
-def _with_history(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) -> EpisodeBatch:
-    """Tell of each episode whether it finished, and what it earned in earlier fragments."""
-    flights = []
-    for slot, flight in zip(slots, earlier, strict=True):
-        flights += [flight] + [None] * (len(slot.log.lengths) - 1)
-    history = {
-        'finished': batch.step_types[batch.ends] >= StepType.TERMINAL,
-        'earlier_rewards': infos.objects([f['rewards'] if f else np.zeros(0) for f in flights]),
-        'earlier_success': np.array([bool(f and f['success']) for f in flights]),
-    }
-    return dataclasses.replace(batch, episode_infos=batch.episode_infos | history)
+def _stand_at(rollouts: list[Rollout], plan: Plan, actor: Actor) -> bool:
+    """Return whether the live envs stand exactly where a plan starts."""
+    envs = [env for rollout in rollouts for env in rollout.plan.envs]
+    if len(envs) != len(plan) or not all(map(operator.is_, envs, plan.envs)):
+        return False
+    places = [x for r in rollouts for x in zip(r.plan.slots, r.trials, r.elapsed, strict=True)]
+    elapsed = (len((each or _NOTHING_YET)['actions']) for each in plan.unfinished)
+    same = places == list(zip(plan.slots, plan.trials, elapsed, strict=True))
+    return same and rollouts[0].noise.size == actor.noise_size
 
 
-def _flights(batch: EpisodeBatch, slots: list[Slot], earlier: list[Any]) -> list[Any]:
-    """Return, for each slot, all that is needed to replay and carry on its unfinished episode."""
-    flights: list[Any] = []
-    starts, successes, last = batch.starts, step_successes(batch), -1
-    for slot, flight in zip(slots, earlier, strict=True):
-        last += len(slot.log.lengths)
-        if slot.elapsed is None:
-            flights.append(None)
-            continue
-        steps = slice(starts[last], starts[last] + batch.lengths[last])
-        actions = spaces.clip(batch.env_spec.action_space, batch.actions[steps])
-        if flight and len(slot.log.lengths) == 1:
-            actions = np.concatenate([flight['actions'], actions])
-        history = batch.episode_infos
-        flights.append(
-            {
-                'actions': actions,
-                'rewards': np.concatenate(
-                    [history['earlier_rewards'][last], batch.raw_rewards[steps]]
-                ),
-                'success': bool(
-                    history['earlier_success'][last]
-                    or (successes is not None and successes[steps].any())
-                ),
-                'observation': slot.observation,
-                'raw_observation': slot.raw_observation,
-                'state': slot.state,
-            }
-        )
-    return flights
+def _fragment(rollout: Rollout) -> Collected:
+    """Run a rollout on, and tell of each episode what it earned in earlier fragments."""
+    plan, carried = rollout.plan, rollout.elapsed > 0
+    batch = rollout.run()
+    slots, starts = batch.episode_infos['slot'], batch.starts
+    earlier = [_NOTHING_YET] * len(slots)
+    for row, episode in zip(
+        np.flatnonzero(carried), slots.searchsorted(plan.slots[carried]), strict=True
+    ):
+        earlier[episode] = plan.unfinished[row] or _NOTHING_YET
+    batch.episode_infos.update(
+        finished=batch.step_types[batch.ends] >= StepType.TERMINAL,
+        earlier_rewards=infos.objects([each['rewards'] for each in earlier]),
+        earlier_success=np.array([each['success'] for each in earlier]),
+    )
+
+    unfinished: list[Unfinished | None] = [None] * len(plan)
+    actions, successes = (
+        spaces.clip(batch.env_spec.action_space, batch.actions),
+        step_successes(batch),
+    )
+    for row in np.flatnonzero(rollout.elapsed):
+        last = slots.searchsorted(plan.slots[row], 'right') - 1
+        before, steps = earlier[last], slice(starts[last], starts[last] + batch.lengths[last])
+        unfinished[row] = {
+            'actions': np.concatenate([before['actions'], actions[steps]])
+            if len(before['actions'])
+            else actions[steps],
+            'rewards': np.concatenate([before['rewards'], batch.raw_rewards[steps]]),
+            'success': bool(
+                before['success'] or (successes is not None and successes[steps].any())
+            ),
+            'observation': batch.last_observations[last],
+            'raw_observation': batch.raw_last_observations[last],
+            'state': trees.take(rollout.state, row),
+        }
+    return Collected(batch, rollout.trials.copy(), unfinished)
+
+
+def _replay(rollout: Rollout) -> int:
+    """Bring new envs to where episodes were left, by resetting them and repeating the actions.
+
+    Returns:
+        How many did not get there, and so are given up.
+    """
+    stored: Any = rollout.plan.unfinished
+    if not any(stored):
+        return 0
+    lengths = np.array([len((each or _NOTHING_YET)['actions']) for each in stored])
+    rollout.start_trials(np.arange(len(stored)))
+    lost = np.zeros(len(stored), bool)
+    for step in range(lengths.max()):
+        if len(rows := np.flatnonzero((lengths > step) & ~lost)):
+            rollout.noise.next(rollout.actor, rows)
+            actions = np.array([stored[row]['actions'][step] for row in rows])
+            lost[rows] = rollout.step_envs(rows, actions).ended
+
+    anatomy = rollout.envs.envs[0]
+    normalizer, space = anatomy.pipeline.observation_normalizer, anatomy.spec.observation_space
+    raw_space = space if normalizer is None else normalizer.inner.observation_space
+    for row in np.flatnonzero(lengths * ~lost):
+        left, seen = stored[row], trees.take(rollout.seen, [row])
+        both = seen[normalizer is not None], spaces.rows_of(raw_space, [left['raw_observation']])
+        lost[row] = not np.array_equal(*(spaces.flat_rows(raw_space, x) for x in both))
+        # It was normalised by the statistics of its own time.
+        seen = seen._replace(observations=spaces.rows_of(space, [left['observation']]))
+        rollout.seen = trees.put(rollout.seen, [row], seen)
+        rollout.state = trees.put(rollout.state, row, left['state'])
+    rollout.trials += lost
+    rollout.elapsed[lost] = 0
+    return int(lost.sum())

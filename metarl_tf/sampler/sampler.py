@@ -2,18 +2,23 @@
 
 import dataclasses
 import functools
+import itertools
 import math
-from collections.abc import Mapping, Sequence
+import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks, seeding, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.specs import EnvSpec, smallest_limit
-from metarl_tf.sampler.env_pool import LiveEnv
-from metarl_tf.sampler.job import Job
-from metarl_tf.sampler.workers import DefaultWorker, Share
+from metarl_tf.core.trees import Tree
+from metarl_tf.envs.batch.anatomy import Anatomy
+from metarl_tf.envs.interference import statistics_warning
+from metarl_tf.envs.probing import own_episode_length
+from metarl_tf.sampler.plan import Collected, Plan, Unfinished
+from metarl_tf.sampler.workers import DefaultWorker
 from metarl_tf.saving import Saveable
 from metarl_tf.tasks.env_update import as_updates
 
@@ -22,7 +27,7 @@ MAX_WORKERS = 4096
 
 
 class Sampler(Saveable):
-    """Fixes the env slots and their jobs. A subclass only chooses where the rollout loop runs.
+    """Fixes the env slots and their work. A subclass only chooses where the rollout loop runs.
 
     Args:
         agents: The policy. None stands for that of the algorithm which is given this sampler.
@@ -41,7 +46,8 @@ class Sampler(Saveable):
         total_env_steps: The steps taken so far.
     """
 
-    saved = ('total_env_steps', 'n_envs', 'trials', 'flights')
+    saved = ('total_env_steps', 'n_envs', 'trials', 'unfinished')
+    formerly_saved = {'flights': 'unfinished'}  # noqa: RUF012
 
     def __init__(
         self,
@@ -64,49 +70,59 @@ class Sampler(Saveable):
         self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
         self.total_env_steps = 0
         self.trials = np.zeros(0, np.int64)
-        self.flights: dict[int, dict[str, Any]] = {}
+        self.unfinished: dict[int, Unfinished] = {}
         self._trains = False
-        self._probed: LiveEnv | None = None
-        self._hire(agents, worker_class or DefaultWorker, worker_args, max_episode_length)
+        self._probed: Anatomy | None = None
+        self._own_length: int | None = None
+        self._warned: set[str] = set()
+        self._set_worker(agents, worker_class or DefaultWorker, worker_args, max_episode_length)
 
     def adopt(self, algo: Any) -> None:
         """Serve an algorithm: take its worker, slots and time limit where none were given.
 
         From then on, each batch updates the policy's statistics.
         """
-        if self.worker.agent not in (None, algo.policy, getattr(algo, 'exploration_policy', None)):
+        if self.worker.agent not in (None, algo.policy, algo.exploration_policy):
             raise ValueError(
                 "The sampler's agents must be the algorithm's own policy or exploration_policy."
             )
         given = self.arguments
-        usual = getattr(algo, 'worker_class', DefaultWorker)
+        usual = algo.worker_class
         worker_class, worker_args = given['worker_class'] or usual, dict(given['worker_args'] or {})
         if not issubclass(worker_class, usual):
             raise ValueError(
                 f'{type(algo).__name__} needs worker_class={usual.__name__}, which is its default, '
                 f'but got {worker_class.__name__}.'
             )
-        for name, value in getattr(algo, 'worker_args', {}).items():
+        for name, value in algo.worker_args.items():
             worker_args[name] = _agreed(name, worker_args.get(name), value)
-        self.n_envs = _agreed('n_envs', self.n_envs, getattr(algo, 'n_envs', None))
-        limit = smallest_limit(
-            given['max_episode_length'], getattr(algo, 'max_episode_length', None)
-        )
+        self.n_envs = _agreed('n_envs', self.n_envs, algo.n_envs)
+        limit = smallest_limit(given['max_episode_length'], algo.max_episode_length)
         self.shutdown_worker()
-        self._hire(algo.policy, worker_class, worker_args, limit)
+        self._set_worker(algo.policy, worker_class, worker_args, limit)
         self._trains = True
 
-    def probe(self) -> LiveEnv:
+    def probe(self) -> Anatomy:
         """Return the first env, so that its wrappers can be looked at."""
         if self._probed is None:
-            (self._probed,) = self.worker.pool.lease([Job(0, self.updates[0], self.seed)])
+            self._probed = self.worker.pool.first(Plan.of(self.seed, self.updates[:1]))
         return self._probed
 
     @property
     def env_spec(self) -> EnvSpec:
         """The first env's spec, with the time limit that applies. An unfit env is refused."""
-        live = self.probe()
-        return dataclasses.replace(live.spec, max_episode_length=self.worker.admit(live))
+        env = self.probe()
+        return dataclasses.replace(env.spec, max_episode_length=self.check(env))
+
+    def check(self, env: Anatomy) -> int | None:
+        """Refuse an env that the policy cannot be sampled on, and return its time limit."""
+        limit = self.worker.connect(env)
+        if limit is None and self._own_length is None:
+            self._own_length = own_episode_length(env.env)
+        for name in set(env.wrappers_with_statistics) - self._warned:
+            self._warned.add(name)
+            warnings.warn(statistics_warning(name), stacklevel=2)
+        return limit
 
     def obtain_samples(
         self,
@@ -115,7 +131,7 @@ class Sampler(Saveable):
         agent_update: Any = None,
         env_update: Any = None,
         *,
-        states: np.ndarray | None = None,
+        states: Tree = None,
     ) -> EpisodeBatch:
         """Collect a batch, in slot order.
 
@@ -125,8 +141,8 @@ class Sampler(Saveable):
                 many with `FragmentWorker`. By default, each slot does one episode or trial.
             agent_update: A policy or its parameter values. By default the policy is used as it is.
             env_update: Replaces `envs`.
-            states: [n, H], which the slots take in turn as the actor's state at each trial's start.
-                By default it is blank.
+            states: Rows of the actor's state, [n, H], which the slots take in turn at each trial's
+                start. By default it is blank.
         """
         checks.optional_count('batch_size', num_samples, checks.MAX_BATCH_STEPS)
         self.worker.update_agent(agent_update)
@@ -134,13 +150,13 @@ class Sampler(Saveable):
             raise ValueError('The sampler has no policy. Give it agents, or an agent_update.')
         if env_update is not None:
             self.envs, self.updates = env_update, as_updates(env_update)
-            self.trials[list(self.flights)] += 1
-            self.flights = {}
-        jobs = self.worker.prepare(self._jobs(num_samples, states))
-        batch, trials, flights = self._collect(jobs)
+            self.trials[list(self.unfinished)] += 1
+            self.unfinished = {}
+        plan = self.worker.prepare(self._plan(num_samples, states))
+        batch, trials, unfinished = self._collect(plan)
         batch = self.worker.finish(batch)
-        self.trials[: len(jobs)] = trials
-        self.flights = {slot: flight for slot, flight in enumerate(flights) if flight}
+        self.trials[: len(plan)] = trials
+        self.unfinished = {slot: episode for slot, episode in enumerate(unfinished) if episode}
         self.total_env_steps += len(batch.rewards)
         if self._trains:
             self._update_statistics(batch)
@@ -155,10 +171,12 @@ class Sampler(Saveable):
         self.worker.shutdown()
         self._probed = None
 
-    def _collect(self, jobs: Sequence[Job]) -> Share:
+    def _collect(self, plan: Plan) -> Collected:
         raise NotImplementedError
 
-    def _hire(self, agent: Any, worker_class: Any, worker_args: Any, limit: int | None) -> None:
+    def _set_worker(
+        self, agent: Any, worker_class: Any, worker_args: Any, limit: int | None
+    ) -> None:
         if not (isinstance(worker_class, type) and issubclass(worker_class, DefaultWorker)):
             raise TypeError(f'worker_class must be a worker class, but got {worker_class!r}.')
         arguments = checks.keywords('worker_args', worker_args, worker_class)
@@ -167,13 +185,16 @@ class Sampler(Saveable):
         )
         self.worker = self._new_worker()
         self.worker.update_agent(agent)
-        self.n_envs = _agreed('n_envs', getattr(self.worker, 'n_envs', None), self.n_envs)
+        self.n_envs = _agreed('n_envs', self.worker.n_envs, self.n_envs)
 
-    def _jobs(self, num_samples: int | None, states: np.ndarray | None) -> list[Job]:
+    def _plan(self, num_samples: int | None, states: Tree) -> Plan:
         unit, updates = self.worker.unit, self.updates
-        longest = (self.env_spec.max_episode_length or 0) * (unit.episodes + unit.test_episodes)
+        length = self.check(self.probe()) or self._own_length or 1
+        longest = length * (unit.episodes + unit.test_episodes)
         if self.n_envs is None and not isinstance(self.envs, list | tuple):
             self.n_envs = _default_slots(num_samples or 1, longest, unit.fragments)
+            if unit.fragments and self.n_envs > 1 and not self._can_copy():
+                self.n_envs = 1
         n_slots = self.n_envs or len(updates)
         if n_slots < len(updates):
             raise ValueError(
@@ -186,28 +207,33 @@ class Sampler(Saveable):
                 f'{n_slots:,} slots of up to {longest:,} steps pass the limit of '
                 f'{checks.MAX_BATCH_STEPS:,} steps in a batch. Use fewer, or a shorter time limit.'
             )
-        self.trials = np.pad(self.trials, (0, max(n_slots - len(self.trials), 0)))
-        steps, extra = divmod(num_samples or 0, n_slots)
-        return [
-            Job(
-                slot,
-                updates[slot % len(updates)],
-                self.seed,
-                trial,
-                max(steps + (slot < extra), 1),
-                self.flights.get(slot),
-                None if states is None else states[slot % len(states)],
-                n_slots,
-            )
-            for slot, trial in enumerate(self.trials[:n_slots].tolist())
-        ]
+        if len(self.trials) < n_slots:
+            self.trials = np.pad(self.trials, (0, n_slots - len(self.trials)))
+        slots, (steps, extra) = np.arange(n_slots), divmod(num_samples or 0, n_slots)
+        return Plan.of(
+            self.seed,
+            [*itertools.islice(itertools.cycle(updates), n_slots)],
+            trials=self.trials[:n_slots].copy(),
+            steps=np.maximum(steps + (slots < extra), 1),
+            unfinished=[*map(self.unfinished.get, range(n_slots))],
+            states=trees.apply(
+                lambda rows: rows[slots % len(rows)],
+                np.asarray(states) if isinstance(states, list) else states,
+            ),
+        )
+
+    def _can_copy(self) -> bool:
+        source, env = self.updates[0].source, self.probe()
+        if not source.shared or (env.is_native and self.updates[0].wrapper is None):
+            return True
+        return source.copy_fault(env.env) is None
 
     def _update_statistics(self, batch: EpisodeBatch) -> None:
-        live, statistics = self.probe(), self.worker.agent.statistics
-        if live.observation_normalizer is not None:
-            space = live.observation_normalizer.inner.observation_space
+        pipeline, statistics = self.probe().pipeline, self.worker.agent.statistics
+        if pipeline.observation_normalizer is not None:
+            space = pipeline.observation_normalizer.inner.observation_space
             statistics['observation'].update(space.flatten_n(batch.raw_observations))
-        if live.normalizes_reward:
+        if pipeline.normalizes_reward:
             statistics['reward'].update(batch.raw_rewards)
 
 
@@ -217,8 +243,8 @@ class LocalSampler(Sampler):
     The arguments are those of `Sampler`.
     """
 
-    def _collect(self, jobs: Sequence[Job]) -> Share:
-        return self.worker.collect(jobs)
+    def _collect(self, plan: Plan) -> Collected:
+        return self.worker.collect(plan)
 
 
 def check_sampler_cls(sampler_cls: Any) -> type[Sampler]:

@@ -1,46 +1,31 @@
-"""Workers: each runs the one rollout loop over a share of the slots, with its own unit of work."""
+"""Workers: each runs the one rollout loop over some of the slots, with its own unit of work."""
 
 import contextlib
 import dataclasses
 import functools
-import itertools
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import math
+from typing import Any
 
+import numpy as np
 import threadpoolctl
 
-from metarl_tf.core import checks, seeding
-from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.contracts import Actor
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.batches import EpisodeBatch, TimeStep
+from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
-from metarl_tf.sampler.ambient import GlobalsUsedError
-from metarl_tf.sampler.env_pool import EnvPool, LiveEnv
-from metarl_tf.sampler.job import Job, Unit
-from metarl_tf.sampler.rollout import rollout
-from metarl_tf.sampler.slot import Slot
-from metarl_tf.tasks.env_update import EnvUpdate, as_updates
+from metarl_tf.envs.batch.anatomy import Anatomy
+from metarl_tf.envs.batch.wrapped import WrappedBatch
+from metarl_tf.sampler.env_pool import EnvPool
+from metarl_tf.sampler.global_generators import GlobalsUsedError
+from metarl_tf.sampler.loop import Rollout
+from metarl_tf.sampler.plan import Collected, Plan, Unit
+from metarl_tf.tasks.env_update import as_updates
 
 MAX_LIVE_ENVS = 256
-"""More slots than this take turns. Slots are independent, so that changes no result."""
+"""More copies of an env than this take turns. Slots are independent, so that changes no result."""
 
-
-class Share(NamedTuple):
-    """What a worker returns: the episodes, and each job's next `trial` and `flight`."""
-
-    batch: EpisodeBatch
-    trials: list[int]
-    flights: list[dict[str, Any] | None]
-
-    @classmethod
-    def join(cls, shares: Sequence['Share']) -> 'Share':
-        """Return shares of successive slots as one."""
-        batches, trials, flights = zip(*shares, strict=True)
-        batch = EpisodeBatch.concatenate(*batches)
-        limit = max(each.env_spec.max_episode_length for each in batches)
-        if limit != batch.env_spec.max_episode_length:
-            spec = dataclasses.replace(batch.env_spec, max_episode_length=limit)
-            batch = dataclasses.replace(batch, env_spec=spec)
-        return cls(batch, [*itertools.chain(*trials)], [*itertools.chain(*flights)])
+MAX_ROWS = 4096
+"""The same for the rows of a native batch."""
 
 
 class DefaultWorker:
@@ -60,6 +45,8 @@ class DefaultWorker:
         tasks_in_turn: Take the tasks of a `MultiEnvWrapper` in turn, whatever its strategy.
     """
 
+    n_envs: int | None = None
+
     def __init__(
         self,
         *,
@@ -75,7 +62,7 @@ class DefaultWorker:
         self.pool = EnvPool()
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
         self._number = checks.count('worker_number', worker_number, 0)
-        self._jobs: list[Job] = []
+        self._plan: Plan | None = None
 
     def update_agent(self, agent_update: Any) -> None:
         """Take a policy, or new parameter values for the present one. None changes nothing."""
@@ -90,76 +77,72 @@ class DefaultWorker:
         """Take an env, or a task from a task sampler. None changes nothing."""
         if env_update is not None:
             (update,) = as_updates(env_update)
-            trials = [job.trial + (job.flight is not None) for job in self._jobs]
-            self._jobs = self._jobs_by_hand(update, max(trials, default=0))
+            n, last = self.n_envs or 1, self._plan
+            trial = np.add(last.trials, [*map(bool, last.unfinished)]).max() if last else 0
+            slots = self._number * n + np.arange(n)
+            self._plan = Plan.of(self._seed, [update] * n, slots=slots, trials=np.full(n, trial))
 
     def rollout(self) -> EpisodeBatch:
         """Collect one unit: an episode, a trial or a fragment."""
-        if self.agent is None or not self._jobs:
+        if self.agent is None or self._plan is None:
             raise RuntimeError('Call update_agent and update_env before rollout.')
-        batch, trials, flights = self.collect(self.prepare(self._jobs))
-        self._jobs = [
-            dataclasses.replace(job, trial=trial, flight=flight)
-            for job, trial, flight in zip(self._jobs, trials, flights, strict=True)
-        ]
+        batch, trials, unfinished = self.collect(self.prepare(self._plan))
+        self._plan = dataclasses.replace(self._plan, trials=trials, unfinished=unfinished)
         return self.finish(batch)
 
     def shutdown(self) -> None:
         """Close the envs that the worker built."""
         self.pool.close()
 
-    def prepare(self, jobs: list[Job]) -> list[Job]:
-        """Return a batch's jobs as they are to be done."""
-        return jobs
+    def prepare(self, plan: Plan) -> Plan:
+        """Return a batch's plan as it is to be carried out."""
+        return plan
 
-    def collect(self, jobs: Sequence[Job]) -> Share:
-        """Do the jobs, which must be in slot order, with the agent's present weights."""
-        actor = self.agent.actor()
+    def collect(self, plan: Plan) -> Collected:
+        """Carry out a plan, or a part of one, with the agent's present weights."""
+        actor = actor_of(self.agent)
         # A wide layer's sums come in another order on several threads than in a worker's process.
         with _blas().limit(limits=1):
             while True:
-                with contextlib.suppress(GlobalsUsedError), self.pool.ambient.watched():
-                    return self._collect(jobs, actor)
+                with contextlib.suppress(GlobalsUsedError), self.pool.generators.watched():
+                    return self._collect(plan, actor)
 
     def finish(self, batch: EpisodeBatch) -> EpisodeBatch:
-        """Return the episodes of all the jobs as the algorithm is to get them."""
+        """Return the episodes of a whole plan as the algorithm is to get them."""
         return batch
 
-    def admit(self, live: LiveEnv) -> int:
-        """Refuse an env that the agent cannot be sampled on, and return its time limit."""
-        if live.checked_for is not self.agent.env_spec:
-            check_same_spaces('the policy', self.agent.env_spec, 'the env', live.spec)
-            _check_tasks(self.agent, live)
-            live.checked_for = self.agent.env_spec
-        limits = [self.max_episode_length, live.spec.max_episode_length]
-        if not any(limits):
-            raise ValueError(
-                f'{type(live.env.unwrapped).__name__} has no time limit, so an episode might never '
-                'end. Give max_episode_length to GymEnv, the algorithm or the sampler.'
-            )
-        for transform in itertools.chain(*live.stacks):
-            transform.share(self.agent.statistics)
-        return min(filter(None, limits))
+    def connect(self, env: Anatomy, actor: Actor | None = None) -> int | None:
+        """Refuse an env that does not fit the agent, share its statistics, and return the limit."""
+        if env.checked_for is not self.agent.env_spec:
+            check_same_spaces('the policy', self.agent.env_spec, 'the env', env.spec)
+            _check_tasks(actor or actor_of(self.agent), env)
+            env.checked_for = self.agent.env_spec
+        for pipeline in env.pipelines:
+            pipeline.share(self.agent.statistics)
+        limits = self.max_episode_length, env.spec.max_episode_length
+        return min(filter(None, limits), default=None)
 
-    def _collect(self, jobs: Sequence[Job], actor: Actor) -> Share:
-        shares, done = [], 0
-        while waiting := jobs[done : done + MAX_LIVE_ENVS]:
-            slots = self._open_slots(waiting, actor)
-            for slot in slots:
-                slot.start(slot.job)
-            batch, done = rollout(actor, slots), done + len(slots)
-            shares.append(Share(batch, [slot.trial for slot in slots], [None] * len(slots)))
-        return Share.join(shares)
+    def _collect(self, plan: Plan, actor: Actor) -> Collected:
+        parts, done = [], 0
+        while done < len(plan):
+            for rollout in self._open(plan.part(done, MAX_ROWS), actor):
+                batch, size = rollout.run(), len(rollout.plan)
+                parts.append(Collected(batch, rollout.trials, [None] * size))
+                done += size
+        return Collected.join(parts)
 
-    def _open_slots(self, jobs: Sequence[Job], actor: Actor) -> list[Slot]:
-        envs = self.pool.lease(jobs, in_turns=not self.unit.fragments)
-        return [
-            Slot(job, live, self.unit, self.admit(live), actor, self.pool.ambient)
-            for job, live in zip(jobs, envs, strict=False)
-        ]
+    def _open(self, plan: Plan, actor: Actor) -> list[Rollout]:
+        """Return rollouts for as many of a plan's leading slots as can run at a time."""
+        rollouts, done = [], 0
+        for envs in self.pool.batches(plan, MAX_LIVE_ENVS, self.unit.fragments):
+            part, limits = plan.part(done, len(envs.envs)), self._time_limits(envs, actor)
+            rollouts.append(Rollout(envs, part, self.unit, limits, actor, self.pool.generators))
+            done += len(part)
+        return rollouts
 
-    def _jobs_by_hand(self, env: EnvUpdate, trial: int) -> list[Job]:
-        return [Job(self._number, env, self._seed, trial)]
+    def _time_limits(self, envs: WrappedBatch, actor: Actor) -> np.ndarray:
+        limits = {env: self.connect(env, actor) or math.inf for env in dict.fromkeys(envs.envs)}
+        return np.array([limits[env] for env in envs.envs], np.float64)
 
 
 @functools.cache
@@ -167,12 +150,12 @@ def _blas() -> threadpoolctl.ThreadpoolController:
     return threadpoolctl.ThreadpoolController().select(user_api='blas')
 
 
-def _check_tasks(policy: Any, live: LiveEnv) -> None:
-    given = live.multi and live.multi.num_tasks
-    if getattr(policy, 'needs_task', False) and given != policy.num_tasks:
+def _check_tasks(actor: Actor, env: Anatomy) -> None:
+    given = env.multi and env.multi.num_tasks
+    if actor.needs_task and given != actor.num_tasks:
         raise ValueError(
-            f'The policy embeds {policy.num_tasks} tasks, so the env must be a MultiEnvWrapper of '
-            f'as many, but {live.env} has {given or "none"}.'
+            f'The policy embeds {actor.num_tasks} tasks, so the env must be a MultiEnvWrapper of '
+            f'as many, but {env.env} has {given or "none"}.'
         )
 
 
@@ -201,3 +184,72 @@ class RL2Worker(DefaultWorker):
         self.unit = dataclasses.replace(
             self.unit, episodes=episodes, test_episodes=tests, keep_memory=keep_memory
         )
+
+
+class TaskEmbeddingWorker(DefaultWorker):
+    """Collects whole episodes of a `MultiEnvWrapper`, each on one latent drawn for its own task.
+
+    Batches have `env_infos['task_onehot']`, and `agent_infos` has the `latent`, with the
+    `latent_mean` and `latent_log_std` of its task. The arguments are those of `DefaultWorker`.
+    """
+
+    def prepare(self, plan: Plan) -> Plan:
+        """Refuse a policy that has no embeddings."""
+        if not hasattr(self.agent, 'embeddings'):
+            raise TypeError(
+                f'TaskEmbeddingWorker needs a GaussianMLPTaskEmbeddingPolicy; got {self.agent!r}.'
+            )
+        return plan
+
+    def finish(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Add each step's task, and the distribution of its latent."""
+        means, deviations = self.agent.embeddings()
+        tasks = np.repeat(batch.episode_infos['task'], batch.lengths)
+        codes = {'task_onehot': np.eye(len(means), dtype=np.float32)[tasks]}
+        latents = {'latent_mean': means[tasks], 'latent_log_std': np.log(deviations)[tasks]}
+        return dataclasses.replace(
+            batch, env_infos=batch.env_infos | codes, agent_infos=batch.agent_infos | latents
+        )
+
+
+class PEARLWorker(DefaultWorker):
+    """Collects whole episodes with a `ContextConditionedPolicy`.
+
+    `PEARL` gives each slot a belief. Otherwise they act on the policy's own `z`, in turn.
+
+    Args:
+        accum_context: Add each transition to the policy's `context`.
+        **kwargs: The arguments of `DefaultWorker`. With `deterministic`, actions have no noise.
+    """
+
+    def __init__(self, *, accum_context: bool = False, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.accum_context = accum_context
+
+    def update_agent(self, agent_update: Any) -> None:
+        """Take a policy, or new parameter values for the present one. None changes nothing."""
+        if hasattr(agent_update, 'actor') and not hasattr(agent_update, 'belief_state'):
+            raise TypeError(f'PEARLWorker needs a ContextConditionedPolicy; got {agent_update!r}.')
+        super().update_agent(agent_update)
+
+    def prepare(self, plan: Plan) -> Plan:
+        """Give the policy's own belief to slots that have none."""
+        own = self.agent.belief_state
+        states = own[plan.slots % len(own)] if plan.states is None else plan.states
+        return dataclasses.replace(plan, states=states)
+
+    def finish(self, batch: EpisodeBatch) -> EpisodeBatch:
+        """Add the steps to the policy's context, if that was asked for."""
+        if self.accum_context:
+            actions = spaces.clip(batch.env_spec.action_space, batch.actions)
+            for i, following in enumerate(batch.next_observations):
+                step = TimeStep(
+                    env_spec=batch.env_spec,
+                    observation=batch.observations[i],
+                    action=actions[i],
+                    reward=batch.rewards[i],
+                    next_observation=following,
+                    step_type=batch.step_types[i],
+                )
+                self.agent.update_context(step)
+        return batch

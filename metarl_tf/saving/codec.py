@@ -163,6 +163,19 @@ class Decoder:
             self._built[name] = self.decode(self._nodes[name])
         return self._built[name]
 
+    def is_plain(self, name: str) -> bool:
+        """Return whether an entry names only the classes of agents, and no Keras part or pickle."""
+
+        def plain(node: Any) -> bool:
+            if not isinstance(node, dict):
+                return not isinstance(node, list) or all(map(plain, node))
+            if node.get('$') == 'class':
+                return node['name'] in trust.DATA_CLASSES
+            foreign = node.get('$') in ('keras', 'pickle') or 'class_name' in node
+            return not foreign and all(map(plain, node.values()))
+
+        return plain(self._nodes[name])
+
     def decode(self, node: Any) -> Any:
         """Invert `Encoder.encode`."""
         if isinstance(node, list):

@@ -1,6 +1,7 @@
 """Pickles of users' objects: envs, lambdas and classes defined in a script."""
 
 import copyreg
+import functools
 import io
 import pickle
 import pkgutil
@@ -10,6 +11,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
+import gymnasium
+import numpy as np
 
 from metarl_tf.saving.names import is_ours, public_name
 
@@ -25,16 +28,40 @@ class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, type | types.FunctionType) and is_ours(obj) and public_name(obj):
             return pkgutil.resolve_name, (public_name(obj),)
-        if is_mujoco_env(obj):
-            new = copyreg.__newobj__  # type: ignore[attr-defined]
-            return new, (type(obj),), vars(obj), None, None, set_attributes
-        return super().reducer_override(obj)
+        return reduce_env(obj) or super().reducer_override(obj)
 
 
-def is_mujoco_env(obj: Any) -> bool:
-    """Return whether it is one of Gymnasium's, whose own pickles lose the task and model edits."""
+def reduce_env(obj: Any) -> tuple[Any, ...] | None:
+    """Return how to pickle an env whose own pickle holds only its constructor's arguments.
+
+    Gymnasium's MuJoCo envs keep every attribute. Any other `EzPickle` env is built anew, and then
+    given those of its attributes that can be copied.
+    """
     module = sys.modules.get('gymnasium.envs.mujoco.mujoco_env')
-    return module is not None and isinstance(obj, module.MujocoEnv)
+    if module is not None and isinstance(obj, module.MujocoEnv):
+        new = copyreg.__newobj__  # type: ignore[attr-defined]
+        return new, (type(obj),), vars(obj), None, None, set_attributes
+    if getattr(type(obj), '__getstate__', None) is not gymnasium.utils.EzPickle.__getstate__:
+        return None
+    if not hasattr(obj, '_ezpickle_args'):
+        return None
+    build = functools.partial(type(obj), *obj._ezpickle_args, **obj._ezpickle_kwargs)
+    kept = {name: value for name, value in vars(obj).items() if _stands_alone(value, obj)}
+    return build, (), kept, None, None, set_attributes
+
+
+def _stands_alone(value: Any, owner: Any) -> bool:
+    """Return whether an attribute can be pickled, and is no view of a simulator's memory."""
+    owner_of_memory = value
+    while isinstance(owner_of_memory, np.ndarray):
+        owner_of_memory = owner_of_memory.base
+    if isinstance(value, np.ndarray) and owner_of_memory is not None:
+        return False
+    try:
+        dumps(value, {id(owner): 'owner'})
+    except Exception:  # Users' objects fail to pickle with errors of any kind.
+        return False
+    return True
 
 
 def set_attributes(obj: Any, attributes: dict[str, Any]) -> None:

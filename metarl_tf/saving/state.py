@@ -4,7 +4,8 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar
 
 import numpy as np
@@ -23,10 +24,12 @@ class Saveable:
 
     A subclass lists in `saved` the attributes that change after construction. Each may be a Keras
     variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
-    all that snapshots, `pickle` and `copy.deepcopy` need.
+    all that snapshots, `pickle` and `copy.deepcopy` need. `formerly_saved` maps a name that stored
+    states may have to its present one, or to None.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    formerly_saved: Mapping[str, str | None] = MappingProxyType({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -127,6 +130,8 @@ def set_state(target: Any, state: Any) -> None:
         set_settings(target, state.pop(SETTINGS))
     if _is_keras(target, 'Optimizer'):  # It may have been stored with no slots for a user's layers.
         parts = dict(list(parts.items())[: len(state)])
+    renamed = getattr(target, 'formerly_saved', {})
+    state = {new: value for key, value in state.items() if (new := renamed.get(key, key))}
     if parts.keys() != state.keys():
         raise ValueError(
             f'{type(target).__name__} has the state {list(parts)}, but was given {list(state)}.'

@@ -8,6 +8,8 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.core.specs import layers
+from metarl_tf.envs.copying import copy_env, pickle_env
+from metarl_tf.envs.probing import CopyError, UnfaithfulError, try_a_copy
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 
 _TAG = '_metarl_tf_source'
@@ -20,6 +22,8 @@ class EnvSource:
         shared: Whether it gives the same env each time. That env is the user's, and is not closed.
     """
 
+    _faults: dict[Any, CopyError | None] = {}  # noqa: RUF012
+
     def __init__(self, origin: gymnasium.Env | Callable[[], gymnasium.Env]) -> None:
         if not callable(origin):
             spec_of(origin)
@@ -28,7 +32,39 @@ class EnvSource:
         self._first: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {'_first': None}
+        if self.refuses_pickling:
+            raise UnfaithfulError(f'{self._faults[pickle_env]}; pass a function that builds it')
+        return vars(self) | {'_first': None, '_faults': {}}
+
+    @property
+    def refuses_pickling(self) -> bool:
+        """Whether `pickle_fault` has found that a pickle of its env acts otherwise."""
+        return isinstance(self._faults.get(pickle_env), UnfaithfulError)
+
+    def build_apart(self, in_use: set[int]) -> gymnasium.Env:
+        """Return an env that nobody else steps, given the identities of bare envs that are."""
+        env = self.build()
+        return self.copy(env) if self.shared or id(env.unwrapped) in in_use else env
+
+    def copy(self, env: gymnasium.Env, unchecked: bool = False) -> gymnasium.Env:
+        """Return a copy of one of its envs, or raise the `copy_fault`."""
+        if not unchecked and (fault := self.copy_fault(env)):
+            raise fault
+        return copy_env(env)
+
+    def copy_fault(self, env: gymnasium.Env) -> CopyError | None:
+        """Return why copies cannot stand for its envs. The first call resets and steps `env`."""
+        return self._fault(env, copy_env)
+
+    def pickle_fault(self) -> CopyError | None:
+        """Do the same for pickles of its one env."""
+        is_env = isinstance(self.origin, gymnasium.Env)
+        return self._fault(self.origin, pickle_env) if is_env else None
+
+    def _fault(self, env: Any, duplicate: Callable[..., Any]) -> CopyError | None:
+        if duplicate not in self._faults:
+            self._faults = self._faults | {duplicate: try_a_copy(env, duplicate)}
+        return self._faults[duplicate]
 
     def build(self) -> gymnasium.Env:
         """Return an env."""

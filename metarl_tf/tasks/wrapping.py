@@ -8,10 +8,11 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.core import checks
-from metarl_tf.envs.normalized import Normalize, normalize
-from metarl_tf.envs.rl2_env import RL2Env, has_rl2_inputs
-from metarl_tf.envs.transform import transforms_of
+from metarl_tf.envs.normalized import normalize
+from metarl_tf.envs.rl2_env import RL2Env
+from metarl_tf.envs.transformed import pipeline_of
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
+from metarl_tf.transforms import Normalize
 
 _SCALED = {'normalize_obs': True, 'normalize_reward': True}
 
@@ -52,8 +53,8 @@ class TaskWrapper:
 
 
 def _wrap(rl2: bool, normalize_args: dict[str, Any], env: gymnasium.Env) -> gymnasium.Env:
-    env = RL2Env(env) if rl2 and not has_rl2_inputs(env) else env
-    present = [t.arguments.items() for t in transforms_of(env) if isinstance(t, Normalize)]
+    env = RL2Env(env) if rl2 and not pipeline_of(env).has_rl2_inputs else env
+    present = [t.arguments.items() for t in pipeline_of(env).transforms if isinstance(t, Normalize)]
     done = any(all(item in items for item in normalize_args.items()) for items in present)
     return env if done else normalize(env, **normalize_args)
 

@@ -12,7 +12,7 @@ from metarl_tf.envs import (
     PointEnv,
     SparsePointEnv,
 )
-from metarl_tf.sampler.env_pool import copy_env
+from metarl_tf.envs.copying import copy_env
 from metarl_tf.saving import pickling
 
 FAMILIES = [BanditEnv, PointEnv, SparsePointEnv, HalfCheetahVelEnv, HalfCheetahDirEnv]

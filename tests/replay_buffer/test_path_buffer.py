@@ -104,7 +104,7 @@ def test_stored_transitions_become_what_the_policy_would_see(space, dtype, norma
     sampler = LocalSampler(policy, env)
     batch = sampler.obtain_samples(0, 10)
     stored = transitions_of(batch)
-    renormalizer = Renormalizer(sampler.env_spec, sampler.probe().transforms)
+    renormalizer = Renormalizer(sampler.env_spec, sampler.probe().pipeline)
     rows, seen = renormalizer(stored), env.spec.observation_space
     for name in ('observations', 'next_observations'):
         np.testing.assert_allclose(rows[name], network_input(seen, getattr(batch, name)), atol=1e-3)

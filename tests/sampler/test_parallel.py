@@ -27,8 +27,8 @@ from metarl_tf.sampler import (
     LocalSampler,
     MultiprocessingSampler,
     RaySampler,
-    post,
 )
+from metarl_tf.sampler.parallel import remote
 from metarl_tf.saving import get_state, set_state
 from tests.toys import (
     Robot,
@@ -126,12 +126,12 @@ def test_a_keras_trunk_goes_to_the_workers_with_its_new_weights():
     trunk = keras.Sequential([keras.Input((2,)), Double(), keras.layers.Dense(3)])
     policy = small_policy(PointEnv(), trunk=trunk)
     local = LocalSampler(policy, point(), n_envs=2)
-    remote = MultiprocessingSampler(policy, point(), n_envs=2, n_workers=1)
+    parallel = MultiprocessingSampler(policy, point(), n_envs=2, n_workers=1)
     for _ in range(2):
-        expected, found = (each.obtain_samples().agent_infos['mean'] for each in (local, remote))
+        expected, found = (each.obtain_samples().agent_infos['mean'] for each in (local, parallel))
         np.testing.assert_allclose(found, expected, atol=1e-6)
         randomize(policy)
-    remote.shutdown_worker()
+    parallel.shutdown_worker()
 
 
 @pytest.mark.parametrize('late', [False, True])
@@ -149,8 +149,8 @@ def test_envs_that_draw_from_the_global_generators_are_independent_of_their_comp
     expected = batches(local := LocalSampler(policy, Ambient, **fragments), 12, 9, 12)
     assert np.array_equal(np.random.get_state()[1], before[0])
     assert random.getstate() == before[1]
-    remote = MultiprocessingSampler(policy, Ambient, n_workers=2, **fragments)
-    assert_same(batches(remote, 12, 9, 12), expected)
+    parallel = MultiprocessingSampler(policy, Ambient, n_workers=2, **fragments)
+    assert_same(batches(parallel, 12, 9, 12), expected)
     set_state(resumed := LocalSampler(policy, Ambient, **fragments), get_state(local))
     with warnings.catch_warnings(action='error'):
         assert_same(batches(resumed, 12), batches(local, 12))
@@ -210,7 +210,7 @@ def test_a_worker_that_dies_just_as_it_is_looked_at_is_replaced(monkeypatch):
             return self.looks > 1
 
     def submit(process, function, *args):
-        if function is post.serve and not doomed:
+        if function is remote.serve and not doomed:
             doomed.append(DiesUnseen())
             doomed[0].set_exception(OSError('gone'))
             return doomed[0]

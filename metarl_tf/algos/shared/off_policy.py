@@ -16,7 +16,8 @@ from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance
 from metarl_tf.core.room import check_room
 from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
-from metarl_tf.evaluation.evaluator import CopyError, Evaluator
+from metarl_tf.envs.probing import CopyError
+from metarl_tf.evaluation.evaluator import Evaluator
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.loops import Rows, Scalars

@@ -86,9 +86,9 @@ class Feed(Renormalizer):
 
     def __init__(self, sampler: Sampler) -> None:
         live = sampler.probe()
-        super().__init__(sampler.env_spec, live.transforms)
-        self._scales_rewards = live.reward_normalizer is not None
-        if live.observation_normalizer is not None and live.interfering_wrapper:
+        super().__init__(sampler.env_spec, live.pipeline)
+        self._scales_rewards = live.pipeline.reward_normalizer is not None
+        if live.pipeline.observation_normalizer is not None and live.interfering_wrapper:
             raise ValueError(_put_inside(live.interfering_wrapper, 'observations or actions'))
 
     def obtain(self, trainer: TrainerServices, *args: Any, **kwargs: Any) -> EpisodeBatch:

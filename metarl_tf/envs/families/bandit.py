@@ -1,16 +1,17 @@
 """Multi-armed bandits."""
 
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, seeding, spaces
-from metarl_tf.envs.families.task_dicts import task_value
-from metarl_tf.envs.wrapper import Step
+from metarl_tf.core.infos import Infos
+from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.families.task_dicts import task_values
 
 
-class BanditEnv(gymnasium.Env):
+class BanditEnv(ArrayEnv):
     """Bernoulli arms, one pull an episode. A task is `{'odds': each arm's chance of paying 1}`.
 
     Until `set_task` is called, the odds are spread evenly over their range.
@@ -21,6 +22,9 @@ class BanditEnv(gymnasium.Env):
     """
 
     max_episode_length = 1
+    parameters, variables = ('odds',), ('key', 'pulls')
+    key: Any = 0
+    pulls: Any = 0
 
     def __init__(self, n_arms: int = 5, *, odds_range: tuple[float, float] = (0, 1)) -> None:
         self.n_arms = checks.count('n_arms', n_arms, minimum=2, maximum=10_000)
@@ -28,7 +32,6 @@ class BanditEnv(gymnasium.Env):
         self.observation_space = spaces.Box(0, 1, (1,))
         self.action_space = spaces.Discrete(n_arms)
         self.odds = np.linspace(*self.odds_range, n_arms)
-        self._seeded = np.random.default_rng()
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
         """Draw tasks."""
@@ -37,25 +40,27 @@ class BanditEnv(gymnasium.Env):
 
     def set_task(self, task: dict[str, Any]) -> None:
         """Switch to a task."""
-        odds = task_value(task, 'odds', (self.n_arms,))
-        if odds.min() < 0 or odds.max() > 1:
-            raise ValueError(f'odds must lie in [0, 1], but got {odds}.')
-        self.odds = odds
+        self._set_task(task)
 
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start an episode. There is nothing to observe, so the observation is always zero."""
-        if seed is not None:  # Gymnasium's new generator would be the largest cost of a pull.
-            seeding.reseed(self._seeded, seed)
-            self._np_random, self._np_random_seed = self._seeded, seed
-        return np.zeros(1, np.float32), {}
+    def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
+        odds = task_values(tasks, 'odds', (self.n_arms,))
+        if (wrong := ((odds < 0) | (odds > 1)).any(axis=1)).any():
+            raise ValueError(f'odds must lie in [0, 1], but got {odds[wrong][0]}.')
+        return {'odds': odds}
 
-    def step(self, action: Any) -> Step:
-        """Pull an arm."""
-        if not 0 <= action < self.n_arms:
+    def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
+        """There is nothing to observe. The seed and a count of the pulls decide each payment."""
+        self.key = self.np_random.integers(2**63) if seeds is None else seeds
+        self.pulls = np.zeros(np.shape(seeds), np.int64)
+        return np.zeros((*np.shape(seeds), 1), np.float32)
+
+    def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
+        pulled = actions[..., None] == np.arange(self.n_arms)
+        if np.count_nonzero(pulled) != actions.size:
             raise ValueError(
-                f'The action must be an arm from 0 to {self.n_arms - 1}; got {action}.'
+                f'The action must be an arm from 0 to {self.n_arms - 1}; got {actions}.'
             )
-        reward = float(self.np_random.random() < self.odds[action])
-        return np.zeros(1, np.float32), reward, True, False, {}
+        paid = seeding.uniform(self.key, self.pulls) < (self.odds * pulled).sum(axis=-1)
+        self.pulls = self.pulls + 1
+        blank = np.zeros((*paid.shape, 1), np.float32)
+        return blank, paid.astype(np.float64), np.ones_like(paid), {}

@@ -1,15 +1,17 @@
 """The HalfCheetah task families of Finn et al. (2017), on MuJoCo."""
 
 import importlib.resources
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.extras import require
-from metarl_tf.envs.families.task_dicts import task_value
+from metarl_tf.core.infos import Infos
+from metarl_tf.envs.batch import mujoco as physics
+from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.families.task_dicts import task_values
 from metarl_tf.envs.wrapper import Step
 
 FRAME_SKIP = 5
@@ -27,7 +29,7 @@ def _load_model(mujoco: Any) -> Any:
     return model
 
 
-class _HalfCheetah(gymnasium.Env):
+class _HalfCheetah(ArrayEnv):
     """The body, start states and 17 observations of Gymnasium's HalfCheetah-v5.
 
     It steps MuJoCo directly, and has no time limit of its own. A copy or a pickle keeps the task,
@@ -35,6 +37,7 @@ class _HalfCheetah(gymnasium.Env):
     """
 
     metadata = {'render_modes': ['human', 'rgb_array'], 'render_fps': 20}  # noqa: RUF012
+    variables = ('data',)
 
     def __init__(self, render_mode: str | None) -> None:
         mujoco = require('mujoco', type(self).__name__)
@@ -44,40 +47,21 @@ class _HalfCheetah(gymnasium.Env):
         self.data = mujoco.MjData(self.model)
         self.observation_space = spaces.Box(-np.inf, np.inf, (17,), np.float64)
         self.action_space = spaces.Box(-1, 1, (6,))
-        self._mujoco = mujoco
         self._renderer: Any = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {'_mujoco': None, '_renderer': None}
+        return vars(self) | {'_renderer': None}
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _mujoco=require('mujoco', type(self).__name__))
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start an episode, from a slightly random pose."""
-        super().reset(seed=seed)
-        model, data = self.model, self.data
-        self._mujoco.mj_resetData(model, data)
-        data.qpos += self.np_random.uniform(-0.1, 0.1, model.nq)
-        data.qvel += 0.1 * self.np_random.standard_normal(model.nv)
-        self._mujoco.mj_forward(model, data)
-        return np.concatenate([data.qpos[1:], data.qvel]), {}
+    def batched(self, n: int) -> physics.MujocoBatch:
+        """Return n copies of the env, as an `EnvBatch`. They share its model."""
+        return physics.MujocoBatch(self, n)
 
     def step(self, action: Any) -> Step:
         """Apply six torques for 0.05 s. `info['x_velocity']` is the mean forward speed."""
-        model, data = self.model, self.data
-        position, control = data.qpos, data.ctrl
-        start = position.item(0)
-        control[:] = action
-        self._mujoco.mj_step(model, data, FRAME_SKIP)
-        velocity = (position.item(0) - start) / (FRAME_SKIP * model.opt.timestep)
-        reward = self._task_reward(velocity) - CONTROL_COST * float(control.dot(control))
+        result = super().step(action)
         if self.render_mode == 'human':
             self.render()
-        observation = np.concatenate([position[1:], data.qvel])
-        return observation, reward, False, False, {'x_velocity': velocity}
+        return result
 
     def render(self) -> Any:
         """Draw the cheetah. With no screen, set `MUJOCO_GL` to `egl` or `osmesa`."""
@@ -97,7 +81,25 @@ class _HalfCheetah(gymnasium.Env):
             self._renderer.close()
             self._renderer = None
 
-    def _task_reward(self, velocity: float) -> float:
+    def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
+        for data, rng in physics.restart(self, generators):
+            data.qpos += rng.uniform(-0.1, 0.1, len(data.qpos))
+            data.qvel += 0.1 * rng.standard_normal(len(data.qvel))
+        return self._observe(physics.read(self, 'qpos'))
+
+    def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
+        controls, start = actions.astype(np.float64), physics.read(self, 'qpos')[..., 0]
+        seconds = physics.simulate(self, controls, FRAME_SKIP)
+        position = physics.read(self, 'qpos')
+        velocity = (position[..., 0] - start) / seconds
+        reward = self._task_reward(velocity) - CONTROL_COST * np.vecdot(controls, controls)
+        ended = np.zeros(np.shape(reward), bool)
+        return self._observe(position), reward, ended, {'x_velocity': velocity}
+
+    def _observe(self, position: np.ndarray) -> np.ndarray:
+        return np.concatenate([position[..., 1:], physics.read(self, 'qvel')], axis=-1)
+
+    def _task_reward(self, velocity: Any) -> Any:
         raise NotImplementedError
 
 
@@ -109,6 +111,9 @@ class HalfCheetahVelEnv(_HalfCheetah):
         velocity_range: A task's target is drawn uniformly from this range.
         render_mode: 'human', 'rgb_array' or None.
     """
+
+    parameters = ('model', 'velocity')
+    velocity: Any
 
     def __init__(
         self,
@@ -128,9 +133,12 @@ class HalfCheetahVelEnv(_HalfCheetah):
 
     def set_task(self, task: dict[str, float]) -> None:
         """Switch to a task."""
-        self.velocity = float(task_value(task, 'velocity', ()))
+        self._set_task(task)
 
-    def _task_reward(self, velocity: float) -> float:
+    def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
+        return {'velocity': task_values(tasks, 'velocity', ())}
+
+    def _task_reward(self, velocity: Any) -> Any:
         return -abs(velocity - self.velocity)
 
 
@@ -142,6 +150,9 @@ class HalfCheetahDirEnv(_HalfCheetah):
         directions: A task's direction is drawn uniformly from these.
         render_mode: 'human', 'rgb_array' or None.
     """
+
+    parameters = ('model', 'direction')
+    direction: Any
 
     def __init__(
         self,
@@ -162,7 +173,10 @@ class HalfCheetahDirEnv(_HalfCheetah):
 
     def set_task(self, task: dict[str, float]) -> None:
         """Switch to a task."""
-        self.direction = float(task_value(task, 'direction', ()))
+        self._set_task(task)
 
-    def _task_reward(self, velocity: float) -> float:
+    def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
+        return {'direction': task_values(tasks, 'direction', ())}
+
+    def _task_reward(self, velocity: Any) -> Any:
         return self.direction * velocity

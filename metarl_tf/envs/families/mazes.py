@@ -1,33 +1,30 @@
 """Two mazes for a point, after those of Zhang, Yu and Turk (2019)."""
 
-import math
-from typing import ClassVar
+from typing import Any
+
+import numpy as np
 
 from metarl_tf.envs.families.point import Point, Score
-
-Rectangle = tuple[float, float, float, float]
-"""Left, bottom, right and top."""
 
 
 class _Maze(Point):
     """A point that slides along walls.
 
     Attributes:
-        walls: What it cannot enter. Each is thicker than a step.
+        walls: What it cannot enter: each one's left, bottom, right and top. Each is thicker than a
+            step.
     """
 
-    walls: ClassVar[tuple[Rectangle, ...]]
+    walls: Any
 
-    def _move(self, dx: float, dy: float) -> None:
-        x, y = self.position
-        x += dx if self._is_free(x + dx, y) else 0
-        y += dy if self._is_free(x, y + dy) else 0
-        self.position = x, y
-
-    def _is_free(self, x: float, y: float) -> bool:
-        return max(abs(x), abs(y)) <= self.size and not any(
-            left < x < right and bottom < y < top for left, bottom, right, top in self.walls
-        )
+    def _move(self, steps: np.ndarray) -> None:
+        walls = np.asarray(self.walls)
+        for axis in np.eye(2):
+            moved = self.position + axis * steps
+            at = moved[..., None, :]
+            blocked = ((walls[..., :2] < at) & (at < walls[..., 2:])).all(axis=-1).any(axis=-1)
+            blocked |= np.abs(moved).max(axis=-1) > self.size
+            self.position = np.where(blocked[..., None], self.position, moved)
 
 
 class FourWayMazeEnv(_Maze):
@@ -40,20 +37,19 @@ class FourWayMazeEnv(_Maze):
         max_episode_length: The time limit.
     """
 
+    parameters = ('size', 'mouth', 'walls', 'arm_rewards')
     size, mouth = 2.0, 0.4
     walls = ((0.4, 0.4, 3, 3), (-3, 0.4, -0.4, 3), (-3, -3, -0.4, -0.4), (0.4, -3, 3, -0.4))
     arm_rewards = (1.0, 0.8, 0.6, 0.4)
 
     def _score(self) -> Score:
-        x, y = self.position
-        reach, arm = max((x, 0), (y, 1), (-x, 2), (-y, 3))
-        depth = max(reach - self.mouth, 0) / (self.size - self.mouth)
+        reaches = np.concatenate([self.position, -self.position], axis=-1)
+        arm = 3 - reaches[..., ::-1].argmax(axis=-1)  # The later arm wins a tie.
+        depth = np.maximum(reaches.max(axis=-1) - self.mouth, 0) / (self.size - self.mouth)
+        rate = ((arm[..., None] == np.arange(4)) * self.arm_rewards).sum(axis=-1)
         at_end = depth >= 0.75
-        return (
-            self.arm_rewards[arm] * depth,
-            False,
-            {'success': at_end, 'arm': arm if at_end else -1},
-        )
+        info = {'success': at_end, 'arm': np.where(at_end, arm, -1)}
+        return rate * depth, np.zeros_like(at_end), info
 
 
 class DeceptiveMazeEnv(_Maze):
@@ -65,9 +61,10 @@ class DeceptiveMazeEnv(_Maze):
         max_episode_length: The time limit.
     """
 
+    parameters = ('size', 'goal', 'walls')
     size, goal = 2.5, (0.0, 2.0)
     walls = ((-0.7, 1.2, 0.7, 1.4), (-0.7, 0.7, -0.5, 1.4), (0.5, 0.7, 0.7, 1.4))
 
     def _score(self) -> Score:
-        distance = math.dist(self.position, self.goal)
+        distance = self._distance()
         return -distance, distance < 0.3, {'success': distance < 0.3}

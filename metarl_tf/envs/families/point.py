@@ -1,60 +1,63 @@
 """A point on a plane that must reach a goal which it cannot see."""
 
 import math
+from collections.abc import Iterable, Sequence
 from typing import Any
 
-import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, spaces
+from metarl_tf.core.infos import Infos
 from metarl_tf.core.specs import smallest_limit
-from metarl_tf.envs.families.task_dicts import task_value
+from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.families.task_dicts import task_values
 from metarl_tf.envs.wrapper import Step
 
 MAX_STEP = 0.1
 _SUCCESS_RADIUS = math.sqrt(2) * MAX_STEP
 
-Score = tuple[float, bool, dict[str, Any]]
+Score = tuple[Any, Any, Infos]
 """A step's reward, whether the episode terminates, and the info."""
 
 
-class Point(gymnasium.Env):
+class Point(ArrayEnv):
     """The motion: it starts at the origin, observes its position, and moves up to 0.1 an axis.
 
     Attributes:
         size: Positions lie in the square from -size to size.
     """
 
-    size = math.inf
+    size: Any = math.inf
+    goal: Any
+    variables = ('position',)
 
     def __init__(self, max_episode_length: int | None = 100) -> None:
         self.max_episode_length = smallest_limit(max_episode_length)
         self.observation_space = spaces.Box(-self.size, self.size, (2,))
         self.action_space = spaces.Box(-MAX_STEP, MAX_STEP, (2,))
-        self.position, self.elapsed_steps = (0.0, 0.0), 0
-
-    def reset(
-        self, *, seed: int | None = None, options: dict[str, Any] | None = None
-    ) -> tuple[np.ndarray, dict[str, Any]]:
-        """Start an episode."""
-        super().reset(seed=seed)
-        self.position, self.elapsed_steps = (0.0, 0.0), 0
-        return np.zeros(2, np.float32), {}
+        self.position, self.elapsed_steps = np.zeros(2), 0
 
     def step(self, action: Any) -> Step:
         """Move. `info['success']` says whether the point is at the goal."""
-        dx, dy = np.asarray(action).tolist()
-        self._move(
-            MAX_STEP if dx > MAX_STEP else -MAX_STEP if dx < -MAX_STEP else dx,
-            MAX_STEP if dy > MAX_STEP else -MAX_STEP if dy < -MAX_STEP else dy,
-        )
         self.elapsed_steps += 1
-        reward, terminated, info = self._score()
+        observation, reward, terminated, _, info = super().step(action)
         truncated = self.elapsed_steps >= (self.max_episode_length or math.inf) and not terminated
-        return np.array(self.position, np.float32), reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, info
 
-    def _move(self, dx: float, dy: float) -> None:
-        self.position = self.position[0] + dx, self.position[1] + dy
+    def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
+        self.position, self.elapsed_steps = np.zeros((*np.shape(seeds), 2)), 0
+        return self.position.astype(np.float32)
+
+    def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
+        self._move(np.minimum(np.maximum(actions, -MAX_STEP, dtype=np.float64), MAX_STEP))
+        return self.position.astype(np.float32), *self._score()
+
+    def _move(self, steps: np.ndarray) -> None:
+        self.position = self.position + steps
+
+    def _distance(self) -> Any:
+        offset = self.position - self.goal
+        return np.hypot(offset[..., 0], offset[..., 1])
 
     def _score(self) -> Score:
         raise NotImplementedError
@@ -69,7 +72,10 @@ class _Seeker(Point):
 
     def set_task(self, task: dict[str, Any]) -> None:
         """Switch to a task, `{'goal': (x, y)}`."""
-        self.goal = task_value(task, 'goal', (2,))
+        self._set_task(task)
+
+    def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
+        return {'goal': task_values(tasks, 'goal', (2,))}
 
 
 class PointEnv(_Seeker):
@@ -83,6 +89,8 @@ class PointEnv(_Seeker):
         max_episode_length: The time limit.
     """
 
+    parameters = ('goal', 'done_bonus', 'never_done')
+
     def __init__(
         self,
         goal: Any = (1.0, 1.0),
@@ -94,7 +102,7 @@ class PointEnv(_Seeker):
     ) -> None:
         super().__init__(goal, max_episode_length)
         self.done_bonus = checks.number('done_bonus', done_bonus)
-        self.never_done = never_done
+        self.never_done = bool(never_done)
         self.goal_range = checks.interval('goal_range', goal_range)
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
@@ -102,10 +110,10 @@ class PointEnv(_Seeker):
         return [{'goal': goal} for goal in self.np_random.uniform(*self.goal_range, (num_tasks, 2))]
 
     def _score(self) -> Score:
-        distance = math.dist(self.position, self.goal.tolist())
+        distance = self._distance()
         success = distance < _SUCCESS_RADIUS
         reward = self.done_bonus * success - distance
-        return reward, success and not self.never_done, {'success': success}
+        return reward, success & (self.never_done == 0), {'success': success}
 
 
 class SparsePointEnv(_Seeker):
@@ -117,6 +125,8 @@ class SparsePointEnv(_Seeker):
         angle_range: A task's goal is at distance 1, at an angle drawn uniformly from this range.
         max_episode_length: The time limit.
     """
+
+    parameters = ('goal', 'goal_radius')
 
     def __init__(
         self,
@@ -136,5 +146,5 @@ class SparsePointEnv(_Seeker):
         return [{'goal': np.array([math.cos(angle), math.sin(angle)])} for angle in angles]
 
     def _score(self) -> Score:
-        success = math.dist(self.position, self.goal.tolist()) < self.goal_radius
-        return float(success), False, {'success': success}
+        success = self._distance() < self.goal_radius
+        return success.astype(np.float64), np.zeros_like(success), {'success': success}

@@ -1,24 +1,24 @@
-"""Samplers that share the slots out between processes. Their results are `LocalSampler`'s."""
+"""Samplers that divide the slots between processes. Their results are `LocalSampler`'s."""
 
 import dataclasses
 import functools
 import itertools
 import operator
 import warnings
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.core import checks, extras
 from metarl_tf.core.engines.cluster import RayEngine, check_address
 from metarl_tf.core.engines.engine import ONE_CORE, Engine
 from metarl_tf.core.engines.local import LocalEngine
-from metarl_tf.sampler.crew import Crew, Held
-from metarl_tf.sampler.job import Job
-from metarl_tf.sampler.post import FrozenAgent, KerasAgent, Order
+from metarl_tf.envs.probing import UnrepeatableError
+from metarl_tf.sampler.parallel.pool import Held, ProcessPool
+from metarl_tf.sampler.parallel.remote import KerasAgent, Request
+from metarl_tf.sampler.plan import Collected, Plan
 from metarl_tf.sampler.sampler import Sampler
-from metarl_tf.sampler.workers import Share
 from metarl_tf.saving import pickling
 from metarl_tf.tasks.env_update import EnvSource
 
@@ -26,16 +26,16 @@ _numbers = itertools.count()
 
 
 class ParallelSampler(Sampler):
-    """Gives each of some processes a run of slots. A subclass says where the processes come from.
+    """Gives each of some processes a shard of the slots. A subclass says where they come from.
 
     They start at the first batch, and end with `shutdown_worker`.
 
     Args:
         n_workers: How many processes. By default one for each core; never more than the slots.
-        timeout: The seconds after which a worker that has not finished its share is taken to hang,
+        timeout: The seconds after which a worker that has not finished its shard is taken to hang,
             and is killed. With None it may take for ever.
         start_timeout: The seconds to wait for the next worker to start.
-        max_retries: How often a share is sampled again, after its worker has died or hung.
+        max_retries: How often a shard is sampled again, after its worker has died or hung.
         **kwargs: These and the first two are the arguments of `Sampler`.
     """
 
@@ -51,7 +51,7 @@ class ParallelSampler(Sampler):
         **kwargs: Any,
     ) -> None:
         self._number = next(_numbers)
-        self._crew = Crew(
+        self._pool = ProcessPool(
             self._open_engine,
             timeout=None if timeout is None else checks.positive('timeout', timeout),
             start_timeout=checks.positive('start_timeout', start_timeout),
@@ -71,40 +71,41 @@ class ParallelSampler(Sampler):
     def sibling(self, agents: Any, envs: Any, **kwargs: Any) -> Sampler:
         """Return another sampler, which uses the same processes."""
         other = ParallelSampler(agents, envs, n_workers=self.n_workers, **kwargs)
-        other._crew, other._told_of_idlers = self._crew, True
+        other._pool, other._told_of_idlers = self._pool, True
         return other
 
     def shutdown_worker(self) -> None:
         """Close the envs and end the processes. They start again if the sampler is used again."""
         self._pickles, self._recipes = {}, {}
-        self._crew.release(self._number)
+        self._pool.release(self._number)
         super().shutdown_worker()
 
     def _open_engine(self) -> Engine:
         raise NotImplementedError
 
-    def _collect(self, jobs: Sequence[Job]) -> Share:
-        self.n_workers = self.n_workers or self._crew.engine.capacity
-        n_shares = min(self.n_workers, len(jobs))
-        if n_shares < self.n_workers and not self._told_of_idlers:
+    def _collect(self, plan: Plan) -> Collected:
+        self.n_workers = self.n_workers or self._pool.engine.capacity
+        n_shards = min(self.n_workers, len(plan))
+        if n_shards < self.n_workers and not self._told_of_idlers:
             self._told_of_idlers = True
             warnings.warn(
-                f'There are {len(jobs)} env slots, so only as many of the {self.n_workers} workers '
+                f'There are {len(plan)} env slots, so only as many of the {self.n_workers} workers '
                 'are used. For more, raise n_envs, meta_batch_size or num_tasks_sample.',
                 stacklevel=4,
             )
-        ends = np.arange(n_shares + 1) * len(jobs) // n_shares
-        hire = pickling.dumps(self._new_worker)
-        used = {job.env.source for job in jobs}
+        ends = np.arange(n_shards + 1) * len(plan) // n_shards
+        build_worker = pickling.dumps(self._new_worker)
+        used = {env.source for env in plan.envs}
         self._pickles = {source: data for source, data in self._pickles.items() if source in used}
 
-        def order(share: int, held: Held) -> Order:
-            return self._order(share, jobs[ends[share] : ends[share + 1]], hire, held)
+        def request(shard: int, held: Held) -> Request:
+            part = plan.part(ends[shard], ends[shard + 1] - ends[shard])
+            return self._request(shard, part, build_worker, held)
 
-        return Share.join(self._crew.run(self._number, n_shares, order, self._pack_agent()))
+        return Collected.join(self._pool.run(self._number, n_shards, request, self._pack_agent()))
 
-    def _order(self, share: int, jobs: Sequence[Job], hire: bytes, held: Held) -> Order:
-        key, envs = (self._number, share), [job.env for job in jobs]
+    def _request(self, shard: int, plan: Plan, build_worker: bytes, held: Held) -> Request:
+        key, envs = (self._number, shard), list(plan.envs)
         before, held[key] = held.get(key, []), envs
         known = {env.source for env in before}
         names = {id(env.source): str(id(env.source)) for env in envs}
@@ -114,8 +115,7 @@ class ParallelSampler(Sampler):
         }
         same = len(before) == len(envs) and all(map(operator.is_, before, envs))
         packed = None if same else _pack("A task, or a task sampler's wrapper,", envs, names)
-        bare = [dataclasses.replace(job, env=None) for job in jobs]  # type: ignore[arg-type]
-        return Order(key, hire, sources, packed, bare)
+        return Request(key, build_worker, sources, packed, dataclasses.replace(plan, envs=()))
 
     def _pickle_of(self, source: EnvSource) -> bytes:
         if source not in self._pickles:
@@ -125,7 +125,7 @@ class ParallelSampler(Sampler):
     def _pack_agent(self) -> bytes:
         agent = self.worker.agent
         if id(agent) not in self._recipes:
-            frozen = FrozenAgent.of(agent)
+            frozen = FrozenPolicy.of(agent)
             try:
                 return pickling.dumps(frozen)
             except TypeError:  # Its actor calls TensorFlow.
@@ -171,6 +171,8 @@ class RaySampler(ParallelSampler):
 
 def pack_source(source: EnvSource) -> bytes:
     """Return the pickle of an env or its constructor, or say why a worker cannot get one."""
+    if isinstance(fault := source.pickle_fault(), UnrepeatableError):
+        warnings.warn(f'{fault}. If it is a robot, use LocalSampler.', stacklevel=2)
     return _pack(f'The env ({source.origin})', source)
 
 

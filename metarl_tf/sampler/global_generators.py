@@ -8,6 +8,7 @@ worker only watches them at first. If they move, it starts over and seeds them f
 import contextlib
 import pickle
 from collections.abc import Iterator
+from typing import Any
 
 from metarl_tf.core import seeding
 
@@ -16,8 +17,8 @@ class GlobalsUsedError(Exception):
     """An env has drawn from a global generator that was not seeded for it."""
 
 
-class Ambient:
-    """`random`, `numpy.random` and `seeding.next_seed`, as the envs of one worker see them.
+class GlobalGenerators:
+    """`random`, `numpy.random`, the spaces' generator and `next_seed`, as a worker's envs see them.
 
     Attributes:
         isolating: Whether they are seeded before each call of an env.
@@ -46,7 +47,7 @@ class Ambient:
             self.isolating = True
             raise GlobalsUsedError
 
-    def seed(self, *counters: int) -> None:
+    def seed(self, seed: Any, *counters: Any) -> None:
         """Seed the generators for one call of an env, if that is needed."""
         if self.isolating:
-            seeding.seed_globals(seeding.derive(counters[0], 'ambient', *counters[1:]))
+            seeding.seed_globals(seeding.derive(int(seed), 'ambient', *map(int, counters)))

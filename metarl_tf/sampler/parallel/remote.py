@@ -1,73 +1,47 @@
-"""What happens in a worker's process: it takes orders, and answers with whole rollouts."""
+"""What happens in a worker's process: it gets requests, and answers with whole rollouts."""
 
 import dataclasses
 import functools
 import traceback
 import warnings
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import cloudpickle
 import gymnasium
 
-from metarl_tf.core.contracts import Actor
 from metarl_tf.core.engines.engine import keep_to_one_core
-from metarl_tf.core.moments import Statistics
-from metarl_tf.core.specs import EnvSpec
-from metarl_tf.sampler.job import Job
-from metarl_tf.sampler.workers import Share
+from metarl_tf.sampler.plan import Collected, Plan
 from metarl_tf.saving import pickling
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 
 Key = tuple[int, int]
-"""The numbers of a sampler and of one of its shares."""
+"""The numbers of a sampler and of one of its shards."""
 
 
-class Order(NamedTuple):
-    """One share of a batch. What the process holds from the last order is left out.
+class Request(NamedTuple):
+    """One shard of a batch. What the process holds from the last request is left out.
 
     Attributes:
-        key: Whose share it is.
-        hire: A pickled function that builds the worker.
+        key: Whose shard it is.
+        build_worker: A pickled function that builds the worker.
         sources: Pickled `EnvSource`s, by name. None stands for one that is held.
-        envs: The jobs' envs, as a pickled list that refers to those names; or None, if held.
-        jobs: The jobs, without their envs.
+        envs: The plan's envs, as a pickled list that refers to those names; or None, if held.
+        plan: The shard's plan, without its envs.
     """
 
     key: Key
-    hire: bytes
+    build_worker: bytes
     sources: dict[str, bytes | None]
     envs: bytes | None
-    jobs: list[Job]
+    plan: Plan
 
 
 class Reply(NamedTuple):
-    """A `Share` or else an exception, each pickled, with its traceback and any warnings."""
+    """What was `Collected` or else an exception, pickled, with its traceback and any warnings."""
 
     result: bytes
     traceback: str | None
     warnings: list[str]
-
-
-@dataclass(frozen=True)
-class FrozenAgent:
-    """All that a worker needs of a policy, without TensorFlow."""
-
-    acting: Actor
-    env_spec: EnvSpec
-    statistics: Statistics
-    needs_task: bool
-    num_tasks: int
-
-    @classmethod
-    def of(cls, agent: Any) -> 'FrozenAgent':
-        """Return a policy as it is now."""
-        tasks = getattr(agent, 'needs_task', False), getattr(agent, 'num_tasks', 0)
-        return cls(agent.actor(), agent.env_spec, agent.statistics, *tasks)
-
-    def actor(self) -> Actor:
-        """Return the acting half."""
-        return self.acting
 
 
 class KerasAgent(NamedTuple):
@@ -77,21 +51,21 @@ class KerasAgent(NamedTuple):
     values: dict[str, Any]
 
 
-class _Post:
-    """One share's worker, with its envs."""
+class _Shard:
+    """One shard's worker, with its envs."""
 
-    def __init__(self, hire: bytes) -> None:
-        self.worker = pickling.loads(hire)()
+    def __init__(self, build_worker: bytes) -> None:
+        self.worker = pickling.loads(build_worker)()
         self.sources: dict[str, EnvSource] = {}
         self.envs: list[EnvUpdate] = []
 
-    def fill(self, order: Order, agent: Any) -> Share:
+    def collect(self, request: Request, agent: Any) -> Collected:
         self.sources = {
             name: self.sources[name] if data is None else pickling.loads(data)
-            for name, data in order.sources.items()
+            for name, data in request.sources.items()
         }
-        if order.envs is not None:
-            self.envs = pickling.loads(order.envs, self.sources.__getitem__)
+        if request.envs is not None:
+            self.envs = pickling.loads(request.envs, self.sources.__getitem__)
         if isinstance(agent, KerasAgent):
             values, agent = agent.values, _build(agent.recipe)
             agent.set_param_values(values)
@@ -99,8 +73,7 @@ class _Post:
             # Envs are checked again only for a new spec.
             agent = dataclasses.replace(agent, env_spec=self.worker.agent.env_spec)
         self.worker.agent = agent
-        jobs = zip(order.jobs, self.envs, strict=True)
-        return self.worker.collect([dataclasses.replace(job, env=env) for job, env in jobs])
+        return self.worker.collect(dataclasses.replace(request.plan, envs=self.envs))
 
     def close(self) -> None:
         self.worker.shutdown()
@@ -109,31 +82,31 @@ class _Post:
                 source.origin.close()
 
 
-_posts: dict[Key, _Post] = {}
+_shards: dict[Key, _Shard] = {}
 
 
-def report() -> None:
+def start() -> None:
     """Prepare a new process. Loading this module is most of that."""
     keep_to_one_core()
 
 
-def serve(order: Order, agent: bytes) -> Reply:
-    """Fill an order. Only the loss of the process makes this fail."""
+def serve(request: Request, agent: bytes) -> Reply:
+    """Answer a request. Only the loss of the process makes this fail."""
     with warnings.catch_warnings(record=True) as caught:
         try:
-            if order.key not in _posts:
-                _posts[order.key] = _Post(order.hire)
-            share = _posts[order.key].fill(order, pickling.loads(agent))
-            result, text = cloudpickle.dumps(share), None
+            if request.key not in _shards:
+                _shards[request.key] = _Shard(request.build_worker)
+            collected = _shards[request.key].collect(request, pickling.loads(agent))
+            result, text = cloudpickle.dumps(collected), None
         except Exception as error:
             result, text = _pickled(error), traceback.format_exc()
     return Reply(result, text, [str(each.message) for each in caught])
 
 
-def dismiss(sampler: int) -> None:
+def close(sampler: int) -> None:
     """Close a sampler's envs."""
-    for key in [key for key in _posts if key[0] == sampler]:
-        _posts.pop(key).close()
+    for key in [key for key in _shards if key[0] == sampler]:
+        _shards.pop(key).close()
 
 
 def _pickled(error: Exception) -> bytes:

@@ -1,0 +1,148 @@
+"""What an env's wrappers do, and how much of that a batch can do for them on arrays."""
+
+import functools
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.core import spaces
+from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit
+from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.batch.native import has_native_batch
+from metarl_tf.envs.interference import interfering_wrapper, wrappers_with_statistics
+from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_layers_by_task
+from metarl_tf.envs.onehot import TaskOnehotWrapper
+from metarl_tf.envs.transformed import TransformedEnv
+from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.wrapper import GymEnv, Wrapper, spec_of
+from metarl_tf.saving.names import is_ours
+from metarl_tf.transforms import Pipeline
+
+
+@dataclass
+class Route:
+    """The way down from the policy to what is stepped, on one task of a `MultiEnvWrapper` if any.
+
+    Attributes:
+        base: What is stepped: the bare env, or else the outermost wrapper that has no batch form.
+        lifted: The transforms above `base`, which the batch applies.
+        stepped: The wrappers of those beneath, which apply them themselves.
+        skipped: The wrappers above `base`.
+        options: For `base.reset`, if it is that which switches between the tasks.
+    """
+
+    base: gymnasium.Env
+    lifted: Pipeline
+    stepped: list[TransformedEnv]
+    skipped: list[Wrapper]
+    options: dict[str, Any] | None = None
+
+    @functools.cached_property
+    def limit(self) -> int | None:
+        """The smallest time limit on the way."""
+        specs = (self.base_spec, *(layer.env_spec for layer in self.skipped))
+        return smallest_limit(*(spec.max_episode_length for spec in specs))
+
+    @functools.cached_property
+    def base_spec(self) -> EnvSpec:
+        """The spec of `base`."""
+        return as_env_spec(self.base)
+
+    @functools.cached_property
+    def form(self) -> tuple[Any, ...]:
+        """What routes must have in common for their rows to lie in one batch."""
+        observed, acted = self.base_spec.observation_space, self.base_spec.action_space
+        return (
+            (observed.shape, observed.dtype) if isinstance(observed, spaces.Box) else observed,
+            (acted.low.tolist(), acted.high.tolist()) if isinstance(acted, spaces.Box) else acted,
+            str(self.lifted),
+            str(Pipeline(layer.transform for layer in self.stepped)),
+        )
+
+    def labels(self, task: int) -> dict[str, Any]:
+        """Return what the skipped wrappers add to each step's info."""
+        labels: dict[str, Any] = {}
+        for layer in reversed(self.skipped):
+            if isinstance(layer, TaskOnehotWrapper):
+                labels['task_id'] = layer.task_index
+            elif isinstance(layer, MultiEnvWrapper) and layer.env_names:
+                labels['task_name'] = layer.env_names[task]
+        return labels
+
+
+class Anatomy:
+    """An env, with what sampling and deployment need to know of its wrappers.
+
+    Attributes:
+        multi: Its `MultiEnvWrapper`, if it has one.
+        pipelines: For each task of that, or else once, all of its transforms.
+        pipeline: The first of those.
+        routes: For each task, or else once, the way down to what is stepped.
+        checked_for: The spec of the last policy that was found to fit it.
+    """
+
+    def __init__(self, env: gymnasium.Env) -> None:
+        self.env, self.spec, self.multi = env, spec_of(env), multi_env_of(env)
+        by_task = transformed_layers_by_task(env)
+        self.pipelines = [Pipeline(layer.transform for layer in each) for each in by_task]
+        self.pipeline = self.pipelines[0]
+        self.routes = [_route(env, task, each, True) for task, each in enumerate(by_task)]
+        if any(route.form != self.routes[0].form for route in self.routes[1:]):
+            self.routes = [_route(env, task, each, False) for task, each in enumerate(by_task)]
+        self.checked_for: Any = None
+
+    @property
+    def wrappers(self) -> str:
+        """A description of its transforms, to compare and to show."""
+        return str(self.pipeline)
+
+    @functools.cached_property
+    def is_native(self) -> bool:
+        """Whether any number of rows, on any tasks, can be made from it with no copy."""
+        skipped = (layer for route in self.routes for layer in route.skipped)
+        varied = any(isinstance(layer, VaryAttributes) for layer in skipped)
+        return not varied and all(has_native_batch(route.base) for route in self.routes)
+
+    @functools.cached_property
+    def interfering_wrapper(self) -> str | None:
+        """The name of a user's wrapper that would keep a deployed agent from replaying ours."""
+        return interfering_wrapper(self.env)
+
+    @functools.cached_property
+    def wrappers_with_statistics(self) -> list[str]:
+        """The names of others' wrappers whose running statistics a run neither shares nor saves."""
+        return wrappers_with_statistics(self.env)
+
+
+def _route(env: Any, task: int, transformed: list[TransformedEnv], through_multi: bool) -> Route:
+    skipped = []
+    while _has_batch_form(env) and (through_multi or not isinstance(env, MultiEnvWrapper)):
+        skipped.append(env)
+        env = env.task_envs[task] if isinstance(env, MultiEnvWrapper) else env.env
+    lifted = [layer for layer in transformed if layer in skipped]
+    options = {'task': task} if multi_env_of(env) else None
+    pipeline = Pipeline(layer.transform for layer in lifted)
+    return Route(env, pipeline, transformed[len(lifted) :], skipped, options)
+
+
+def _has_batch_form(layer: Any) -> bool:
+    if not is_ours(type(layer)) or vars(layer).keys() & {'step', 'reset'}:
+        return False
+    if isinstance(layer, VaryAttributes):
+        # It need not be stepped if all that it sets are parameters, which no reset overwrites.
+        core = layer.unwrapped
+        names = {variation.attribute.steps[0] for variation in layer.variations.values()}
+        return (
+            isinstance(core, ArrayEnv)
+            and has_native_batch(core)
+            and names <= {*core.parameters}
+            and _reaches_core(layer.env)
+        )
+    return isinstance(layer, GymEnv | TransformedEnv | MultiEnvWrapper)
+
+
+def _reaches_core(env: Any) -> bool:
+    while _has_batch_form(env) and not isinstance(env, MultiEnvWrapper):
+        env = env.env
+    return env is env.unwrapped

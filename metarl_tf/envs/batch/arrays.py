@@ -1,0 +1,123 @@
+"""Envs whose dynamics are written once, on arrays, for one copy and for a batch alike."""
+
+import operator
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.core import checks
+from metarl_tf.core.contracts import BatchStep
+from metarl_tf.core.infos import Infos
+from metarl_tf.envs.wrapper import Step
+
+
+class ArrayEnv(gymnasium.Env):
+    """The base of the built-in families.
+
+    In a batch, `_start` and `_advance` run on a twin whose `parameters` and `variables` have a
+    leading axis of rows. So they index from the last axis, and replace arrays without editing them.
+
+    Attributes:
+        parameters: The attributes that the dynamics read.
+        variables: Those that an episode changes.
+    """
+
+    parameters: ClassVar[tuple[str, ...]]
+    variables: ClassVar[tuple[str, ...]]
+
+    def batched(self, n: int) -> 'ArrayBatch':
+        """Return n copies of the env, as an `EnvBatch`."""
+        return ArrayBatch(self, n)
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Start an episode."""
+        super().reset(seed=None if seed is None else operator.index(seed))
+        return self._start(seed, [self.np_random]), {}
+
+    def step(self, action: Any) -> Step:
+        """Take a step."""
+        observation, reward, terminated, info = self._advance(np.asarray(action))
+        info = {key: np.asarray(value).item() for key, value in info.items()}
+        return observation, float(reward), bool(terminated), False, info
+
+    def _set_task(self, task: Any) -> None:
+        for name, (value,) in self._read_tasks([task]).items():
+            setattr(self, name, value if value.ndim else value.item())
+
+    def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
+        """Return the parameters that some tasks set, with a row for each."""
+        raise NotImplementedError
+
+    def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
+        """Set the variables and return observations. A batch builds only the generators used."""
+        raise NotImplementedError
+
+    def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
+        """Return observations, rewards, whether the episodes terminate, and infos."""
+        raise NotImplementedError
+
+
+class ArrayBatch:
+    """Implements `EnvBatch` for an `ArrayEnv`."""
+
+    def __init__(self, env: ArrayEnv, n: int) -> None:
+        self._all = np.arange(checks.count('n', n, maximum=checks.MAX_TASKS)).tobytes()
+        self._single, self._twin = env, _shallow(env)
+        for name in (*env.parameters, *env.variables):
+            setattr(self._twin, name, self._row(env, name).repeat(n, axis=0))
+
+    def fits(self, env: gymnasium.Env) -> bool:
+        """Return whether `load` can take an env."""
+        return type(env) is type(self._single) and all(
+            np.shape(getattr(env, name)) == getattr(self._twin, name).shape[1:]
+            for name in self._single.parameters
+        )
+
+    def load(self, rows: Any, env: Any) -> None:
+        """Make some rows copies of another env of the same class, from their next reset."""
+        for name in env.parameters:
+            getattr(self._twin, name)[rows] = getattr(env, name)
+
+    def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
+        """Switch each row to a task."""
+        for name, values in self._single._read_tasks(tasks).items():
+            getattr(self._twin, name)[rows] = values
+
+    def reset(self, rows: np.ndarray, seeds: np.ndarray) -> np.ndarray:
+        """Start an episode in each row."""
+        part = self._part(rows)
+        observations = part._start(np.array(seeds), map(np.random.default_rng, seeds))
+        self._keep(part, rows)
+        return observations
+
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> BatchStep:
+        """Take a step in each row."""
+        part = self._part(rows)
+        observations, rewards, terminated, infos = part._advance(np.asarray(actions))
+        self._keep(part, rows)
+        return observations, rewards, terminated, np.zeros(len(rewards), bool), infos
+
+    def _row(self, env: ArrayEnv, name: str) -> np.ndarray:
+        return np.array([getattr(env, name)], np.float64 if name in env.parameters else None)
+
+    def _part(self, rows: np.ndarray) -> ArrayEnv:
+        if np.asarray(rows).tobytes() == self._all:
+            return self._twin
+        part = _shallow(self._twin)
+        for name in (*part.parameters, *part.variables):
+            setattr(part, name, getattr(part, name)[rows])
+        return part
+
+    def _keep(self, part: ArrayEnv, rows: np.ndarray) -> None:
+        for name in () if part is self._twin else part.variables:
+            getattr(self._twin, name)[rows] = getattr(part, name)
+
+
+def _shallow(env: ArrayEnv) -> ArrayEnv:
+    twin = object.__new__(type(env))
+    vars(twin).update(vars(env))
+    return twin

@@ -1,0 +1,81 @@
+"""A batch of any env, which steps one copy after another."""
+
+import copy
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.core import infos, spaces, trees
+from metarl_tf.core.contracts import BatchStep
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.core.trees import Tree
+from metarl_tf.envs.wrapper import find_attribute, suspend
+
+
+class Copies:
+    """Implements `EnvBatch` for a list of separate envs.
+
+    Attributes:
+        options: What each row's `reset` is given as its options, if anything.
+        before_call: If set, it is called with a row before that row's env is.
+        row: The row whose env was called last, and so the one that raised if any did.
+    """
+
+    def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec) -> None:
+        self.envs, self._space = list(envs), spec.observation_space
+        self.options: list[dict[str, Any] | None] = [None] * len(envs)
+        self.before_call: Callable[[int], None] | None = None
+        self.row = 0
+        # An env may return the same arrays each time, and may share them with its copies.
+        self._copy: Any = np.array if self._space.shape is not None else copy.deepcopy
+
+    def load(self, rows: np.ndarray, env: gymnasium.Env) -> None:
+        """Put another env in one row."""
+        (row,) = rows.tolist()
+        if env is not self.envs[row]:
+            suspend(self.envs[row])
+            self.envs[row] = env
+
+    def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
+        """Switch each row to a task."""
+        for self.row, task in zip(rows.tolist(), tasks, strict=True):
+            find_attribute(self.envs[self.row], 'set_task')(task)
+
+    def reset(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        """Start an episode in each row."""
+        observations = []
+        for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+            self.row, options = row, self.options[row]
+            if self.before_call is not None:
+                self.before_call(row)
+            result = self.envs[row].reset(seed=seed, **({'options': options} if options else {}))
+            observation, _ = result
+            observations.append(self._copy(observation))
+        return self._stacked(rows, observations)
+
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> BatchStep:
+        """Take a step in each row."""
+        envs, before_call, keep, freeze = self.envs, self.before_call, self._copy, infos.freeze
+        results = []
+        for row, action in zip(rows.tolist(), actions, strict=True):
+            self.row = row
+            if before_call is not None:
+                before_call(row)
+            observation, reward, terminated, truncated, info = envs[row].step(action)
+            ends = bool(terminated), bool(truncated)
+            results.append((keep(observation), float(reward), *ends, freeze(info)))
+        observations, *outcome, step_infos = zip(*results, strict=True)
+        rewards, terminations, truncations = map(np.array, outcome)
+        stacked = self._stacked(rows, observations)
+        return stacked, rewards, terminations, truncations, infos.stack(step_infos)
+
+    def _stacked(self, rows: np.ndarray, observations: Sequence[Any]) -> Tree:
+        try:
+            return spaces.rows_of(self._space, observations)
+        except ValueError:  # One at a time, they either agree in shape or name the row at fault.
+            parts = []
+            for self.row, observation in zip(rows.tolist(), observations, strict=True):
+                parts.append(spaces.rows_of(self._space, [observation]))
+            return trees.concatenate(parts)

@@ -1,0 +1,62 @@
+"""MuJoCo simulations side by side, each with its own `MjData` and perhaps its own `MjModel`."""
+
+import copy
+import sys
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from metarl_tf.core import infos
+from metarl_tf.envs.batch.arrays import ArrayBatch, ArrayEnv
+
+
+class MujocoBatch(ArrayBatch):
+    """Implements `EnvBatch` for an `ArrayEnv` with a parameter `model` and a variable `data`."""
+
+    def __init__(self, env: Any, n: int) -> None:
+        super().__init__(env, n)
+        self._twin.data = infos.objects([copy.copy(env.data) for _ in range(n)])  # type: ignore[attr-defined]
+
+    def fits(self, env: Any) -> bool:
+        """Return whether `load` can take an env: its model must have the same sizes."""
+        return super().fits(env) and _sizes(env.model) == _sizes(self._single.model)  # type: ignore[attr-defined]
+
+    def _row(self, env: ArrayEnv, name: str) -> np.ndarray:
+        is_object = name in ('model', 'data')
+        return infos.objects([getattr(env, name)]) if is_object else super()._row(env, name)
+
+
+def restart(env: Any, generators: Iterable[np.random.Generator]) -> Iterator[tuple[Any, Any]]:
+    """Reset each simulation, yield its data and generator to disturb it, and then update it."""
+    mujoco = sys.modules['mujoco']
+    for model, data, rng in zip(_each(env.model), _each(env.data), generators, strict=True):
+        mujoco.mj_resetData(model, data)
+        yield data, rng
+        mujoco.mj_forward(model, data)
+
+
+def simulate(env: Any, controls: np.ndarray, n_steps: int) -> np.ndarray:
+    """Apply [..., U] controls for some steps of the physics, and return the [...] seconds taken."""
+    step, seconds = sys.modules['mujoco'].mj_step, []
+    rows = controls.reshape(-1, controls.shape[-1])
+    for model, data, control in zip(_each(env.model), _each(env.data), rows, strict=True):
+        data.ctrl[:] = control
+        step(model, data, n_steps)
+        seconds.append(n_steps * model.opt.timestep)
+    return np.array(seconds).reshape(controls.shape[:-1])
+
+
+def read(env: Any, name: str) -> np.ndarray:
+    """Return a copy of a field of each simulation's data, such as `qpos`."""
+    if isinstance(env.data, np.ndarray):
+        return np.array([getattr(data, name) for data in env.data])
+    return getattr(env.data, name).copy()
+
+
+def _each(value: Any) -> Iterable[Any]:
+    return value if isinstance(value, np.ndarray) else (value,)
+
+
+def _sizes(model: Any) -> list[int]:
+    return [model.nbuffer, model.nq, model.nv, model.nu, model.na, model.nbody, model.ngeom]

@@ -1,0 +1,173 @@
+"""Envs with all of their wrappers, as one batch: transforms on arrays, over an `EnvBatch`."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metarl_tf.core import infos, spaces, trees
+from metarl_tf.core.infos import Infos
+from metarl_tf.core.trees import Tree
+from metarl_tf.envs.batch.anatomy import Anatomy, Route
+from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.batch.copies import Copies
+from metarl_tf.envs.batch.native import NativeBatches, has_native_batch
+from metarl_tf.saving.names import is_ours
+from metarl_tf.transforms import Pipeline
+
+
+class Seen(NamedTuple):
+    """Observations as the policy sees them and, if `normalize` changes them, as that got them."""
+
+    observations: Tree
+    raw: Tree
+
+
+class Outcome(NamedTuple):
+    """What a step brought each row. An episode has `ended` in any way, or has `terminated`."""
+
+    seen: Seen
+    rewards: np.ndarray
+    raw_rewards: np.ndarray
+    terminated: np.ndarray
+    ended: np.ndarray
+    infos: Infos
+
+
+class NotFiniteError(FloatingPointError):
+    """An env has returned a NaN or an infinity. Its arguments say what, and in which row."""
+
+
+class WrappedBatch:
+    """Envs whose routes have one form, a row each. Rows are always given in ascending order.
+
+    Args:
+        envs: The env of each row.
+        native: Whether those are all one env that `is_native`, instead of separate copies.
+
+    Attributes:
+        base: The `EnvBatch` beneath the transforms.
+        copies: The same, if it steps copies.
+        tasks: With `native`, what `set_task` is given in each row, or None.
+        limits: The time limit that each row's wrappers set.
+        labels: What those add to the info of each of the row's steps.
+    """
+
+    def __init__(self, envs: Sequence[Anatomy], native: bool) -> None:
+        self.envs, self._native, n = envs, native, len(envs)
+        routes = [route for env in envs[: 1 if native else n] for route in env.routes]
+        self.base = _base_batch(routes, n, native)
+        self.copies = self.base if isinstance(self.base, Copies) else None
+        self.tasks: Sequence[Any] = ()
+        self.limits, self.labels = np.zeros(n), infos.objects([{}] * n)
+        self._routes = infos.objects([routes[0]] * n)
+        self._pipeline, self._space = routes[0].lifted, routes[0].base_spec.observation_space
+        self._stepped = Pipeline(layer.transform for layer in routes[0].stepped)
+        self._state = self._blank = self._marked = self._pipeline.initial_state(n)
+        self._marked_memories: dict[int, list[Tree]] = {}
+
+    def choose(self, rows: np.ndarray, choices: np.ndarray) -> None:
+        """Put rows on their tasks for a trial. `choices` are those of a `MultiEnvWrapper`, or 0."""
+        if self._native:
+            groups = [(rows[choices == choice], choice) for choice in set(choices.tolist())]
+        else:
+            groups = list(zip(rows[:, None], choices.tolist(), strict=True))
+        for group, choice in groups:
+            route = self.envs[group[0]].routes[choice]
+            self.base.load(group, route.base)
+            self._routes[group], self.labels[group] = route, route.labels(choice)
+            self.limits[group] = route.limit or math.inf
+            self._blank = trees.put(self._blank, group, route.lifted.initial_state(len(group)))
+        if told := [
+            row for row in (rows.tolist() if self.tasks else ()) if self.tasks[row] is not None
+        ]:
+            self.base.set_tasks(np.array(told), [self.tasks[row] for row in told])
+
+    def forget(self, rows: np.ndarray) -> None:
+        """Clear what the transforms remember of the task."""
+        self._state = self._with(self._state, rows, self._blank)
+        for route in self._routes[rows] if self._stepped.transforms else ():
+            for layer in route.stepped:
+                layer.memory = None
+
+    def mark(self, rows: np.ndarray) -> None:
+        """Keep what the transforms remember, for `rewind`."""
+        self._marked = self._with(self._marked, rows, self._state)
+        for row in rows.tolist():
+            self._marked_memories[row] = [layer.memory for layer in self._routes[row].stepped]
+
+    def rewind(self, rows: np.ndarray) -> None:
+        """Go back to what they remembered at `mark`."""
+        self._state = self._with(self._state, rows, self._marked)
+        for row in rows.tolist():
+            memories = self._marked_memories[row]
+            for layer, memory in zip(self._routes[row].stepped, memories, strict=True):
+                layer.memory = memory
+
+    def reset(self, rows: np.ndarray, seeds: np.ndarray) -> Seen:
+        """Start an episode in each row."""
+        for row in rows.tolist() if self.copies else ():
+            self.base.options[row] = self._routes[row].options
+        observations = self.base.reset(rows, seeds)
+        for row in rows.tolist() if self.copies and self.envs[0].multi else ():
+            env, options = self.envs[row], self._routes[row].options
+            if options and env.multi and env.multi.active_task_index != options['task']:
+                raise ValueError(f'A wrapper of {env.env} must pass the options of reset on.')
+        return self._see(rows, observations, trees.take(self._state, self._index(rows)))
+
+    def step(self, rows: np.ndarray, actions: np.ndarray, last: np.ndarray) -> Outcome:
+        """Take a step in each row. `last` says where a time limit ends the episode with it."""
+        index, levels = self._index(rows), self._pipeline.actions(actions)
+        # The envs get a copy of the actions, which they are free to edit.
+        observations, raw, terminated, truncated, info = self.base.step(rows, levels[-1].copy())
+        _check_finite('reward', rows, raw)
+        ended = terminated | truncated | last
+        state, rewards = self._pipeline.outcome(trees.take(self._state, index), levels, raw, ended)
+        self._state = trees.put(self._state, index, state)
+        if self._stepped.reward_normalizer is not None:
+            raw = np.concatenate([t.raw_rewards for t in self._beneath(rows, 'reward')])
+        return Outcome(self._see(rows, observations, state), rewards, raw, terminated, ended, info)
+
+    def _see(self, rows: np.ndarray, observations: Tree, state: Tree) -> Seen:
+        if self._space.dtype is None or self._space.dtype.kind == 'f':
+            _check_finite('observation', rows, spaces.flat_rows(self._space, observations))
+        observations, raw = self._pipeline.observations(observations, state)
+        if (normalizer := self._stepped.observation_normalizer) is not None:
+            raw = trees.concatenate(
+                [t.raw_observations for t in self._beneath(rows, 'observation')]
+            )
+            # Its clipping would hide an infinite value.
+            space = normalizer.inner.observation_space
+            _check_finite('observation', rows, spaces.flat_rows(space, raw))
+        return Seen(observations, raw)
+
+    def _beneath(self, rows: np.ndarray, kind: str) -> list[Any]:
+        """Return each row's normaliser of a kind, which lies in a wrapper that is stepped."""
+        place = self._stepped.transforms.index(getattr(self._stepped, f'{kind}_normalizer'))
+        return [route.stepped[place].transform for route in self._routes[rows]]
+
+    def _index(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if len(rows) == len(self.envs) else rows
+
+    def _with(self, state: Tree, rows: np.ndarray, other: Tree) -> Tree:
+        index = self._index(rows)
+        return trees.put(state, index, trees.take(other, index))
+
+
+def _base_batch(routes: Sequence[Route], n: int, native: bool) -> Any:
+    bases: list[Any] = list({id(route.base): route.base for route in routes}.values())
+    # A built-in family's batch gives just what its copies would, and can differ from row to row.
+    if all(isinstance(x, ArrayEnv) and has_native_batch(x) and is_ours(x.batched) for x in bases):
+        batch = bases[0].batched(n)
+        if all(map(batch.fits, bases)):
+            return batch
+    if native:
+        return NativeBatches(bases, routes[0].base_spec, n)
+    return Copies([route.base for route in routes[:: len(routes) // n]], routes[0].base_spec)
+
+
+def _check_finite(what: str, rows: np.ndarray, values: np.ndarray) -> None:
+    if not (finite := np.isfinite(values)).all():
+        place = finite.reshape(len(rows), -1).all(axis=1).argmin()
+        raise NotFiniteError(f'returned the {what} {values[place]}', int(rows[place]))

@@ -1,0 +1,247 @@
+"""The rollout loop: a batch of envs and an actor, each called once a step."""
+
+import dataclasses
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from metarl_tf.core import checks, seeding, spaces, trees
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import Actor, Transitions
+from metarl_tf.envs.batch.wrapped import NotFiniteError, Outcome, Seen, WrappedBatch
+from metarl_tf.envs.multi_env import round_robin_strategy
+from metarl_tf.sampler.global_generators import GlobalGenerators
+from metarl_tf.sampler.noise import Noise
+from metarl_tf.sampler.plan import Plan, Unit
+from metarl_tf.sampler.storage import Storage
+
+_CHECKS = frozenset({4, 64, 1024})
+"""The steps after which to see if an env draws from the global generators, so as to waste few."""
+
+
+class Rollout:
+    """Where each of some slots stands, as one row of each array. Fragments carry it on.
+
+    Args:
+        envs: The slots' envs.
+        plan: Their work.
+        unit: What a trial is.
+        limits: Their time limits; infinite where an env ends its own episodes.
+        actor: What acts.
+        generators: The worker's watch on the global generators.
+
+    Attributes:
+        trials: The number of each row's present or next trial.
+        elapsed: The steps that its episode has had; 0 between trials.
+        seen: Its latest observation.
+        state: The actor's state.
+    """
+
+    def __init__(
+        self,
+        envs: WrappedBatch,
+        plan: Plan,
+        unit: Unit,
+        limits: np.ndarray,
+        actor: Actor,
+        generators: GlobalGenerators,
+    ) -> None:
+        self.envs, self.plan, self.actor, n = envs, plan, actor, len(plan)
+        self._unit, self._limits, self._generators = unit, limits, generators
+        self._n_episodes, longest = unit.episodes + unit.test_episodes, limits.max()
+        limit = None if longest == math.inf else int(longest)
+        self._spec = dataclasses.replace(envs.envs[0].spec, max_episode_length=limit)
+        self._space = self._spec.observation_space
+        self.noise = Noise(n, actor.noise_size, longest * max(unit.episodes, 1))
+        self.trials = plan.trials.copy()
+        self.elapsed, self._episodes, self._tasks = np.zeros((3, n), np.int64)
+        self._seeds = np.zeros(
+            (n, 1 + self._n_episodes), np.int64
+        )  # The noise's, and then resets'.
+        self._last_steps, self._rewards = np.zeros(n), np.zeros(n, np.float32)
+        self.seen: Any = None
+        self.state = self._adapted = actor.initial_state(n)
+        if envs.copies is not None:
+            envs.copies.before_call = self._seed_globals if generators.isolating else None
+
+    def run(self) -> EpisodeBatch:
+        """Carry out the plan, and return the episodes in slot order."""
+        plan, storage, rows = self.plan, Storage(), np.arange(len(self.plan))
+        self._generators.seed(plan.seed, plan.slots[0], self.trials[0], self.elapsed[0])
+        self.start_trials(rows[self.elapsed == 0])
+        cuts = set(plan.steps.tolist()) if self._unit.fragments else ()
+        began, actor, tick = np.zeros(len(rows), np.int64), self.actor.select(plan.slots), 0
+        while len(rows):
+            index, tick = self._index(rows), tick + 1
+            seen, state = trees.take((self.seen, self.state), index)
+            inputs = self._inputs(seen)
+            actions, next_state, info = actor.step(inputs, state, self.noise.next(actor, rows))
+            if not np.isfinite(actions).all():
+                what = 'was about to get an action that is not finite from the policy'
+                raise FloatingPointError(self._describe(what, rows[0]))
+            bounded = spaces.clip(self._spec.action_space, actions)
+            outcome = self.step_envs(rows, bounded)
+            storage.add_steps(rows, seen, actions, actor.recorded(state) | info, outcome)
+            if actor.observes:
+                next_state = actor.observe(next_state, self._steps(rows, inputs, bounded, outcome))
+            self.state = trees.put(self.state, index, next_state)
+
+            if tick in cuts or outcome.ended.any():
+                full = plan.steps[rows] <= tick
+                closed = outcome.ended | full if cuts else outcome.ended
+                self._close(storage, rows, closed, outcome, tick - began[rows])
+                began[rows[closed]] = tick
+                self._end_episodes(rows[outcome.ended], ~full[outcome.ended])
+                done = full if cuts else full & closed & (self._episodes[rows] == 0)
+                if done.any():
+                    rows = rows[~done]
+                    actor = self.actor.select(plan.slots[rows])
+            if tick in _CHECKS:
+                self._generators.check()
+        normalizer = self.envs.envs[0].pipeline.observation_normalizer
+        return storage.batch(self._spec, normalizer and normalizer.inner.observation_space)
+
+    def start_trials(self, rows: np.ndarray) -> None:
+        """Seed the next trial of some rows, choose its task, and start its first episode."""
+        if not len(rows):
+            return
+        plan, slots, trials = self.plan, self.plan.slots[rows], self.trials[rows]
+        self._seeds[rows] = seeding.derive_rows(
+            plan.seed, 'trial', (slots, trials), 1 + self._n_episodes
+        )
+        if not self._unit.deterministic:
+            self.noise.start(self.actor, rows, self._seeds[rows, 0])
+        if self.envs.envs[0].multi is not None:
+            self._tasks[rows] = [self._task_for(row) for row in rows.tolist()]
+        self.envs.choose(rows, self._tasks[rows])
+        self._last_steps[rows] = np.minimum(self._limits[rows], self.envs.limits[rows])
+        self._episodes[rows] = 0
+        self._start_episodes(rows)
+
+    def step_envs(self, rows: np.ndarray, actions: np.ndarray) -> Outcome:
+        """Give some rows' envs actions that are within bounds."""
+        self.elapsed[rows] = elapsed = self.elapsed[rows] + 1
+        outcome = self._call(self.envs.step, rows, actions, elapsed >= self._last_steps[rows])
+        self.seen = trees.put(self.seen, self._index(rows), outcome.seen)
+        if self._spec.max_episode_length is None:
+            for row in rows[(elapsed >= checks.MAX_OPEN_EPISODE) & ~outcome.ended]:
+                if self._last_steps[row] == math.inf:
+                    raise ValueError(
+                        f'{self._describe("has no time limit, and had still not ended", row)} Give '
+                        'max_episode_length to GymEnv, the algorithm or the sampler.'
+                    )
+        return outcome
+
+    def _start_episodes(self, rows: np.ndarray) -> None:
+        unit, episodes = self._unit, self._episodes[rows]
+        blank = (episodes == 0) | (not unit.keep_memory or not unit.episodes)
+        if len(new := rows[blank]):
+            self.envs.forget(new)
+            self.state = trees.put(self.state, self._index(new), self._initial_state(new))
+        if unit.test_episodes:
+            self.noise.stop(rows[episodes >= unit.episodes])
+            first, later = (
+                rows[~blank & (episodes == unit.episodes)],
+                rows[~blank & (episodes > unit.episodes)],
+            )
+            self._adapted = trees.put(self._adapted, first, trees.take(self.state, first))
+            self.state = trees.put(self.state, later, trees.take(self._adapted, later))
+            self.envs.mark(first)
+            self.envs.rewind(later)
+        self.elapsed[rows] = 0
+        seen = self._call(self.envs.reset, rows, self._seeds[rows, 1 + episodes])
+        self.seen = trees.put(self.seen, self._index(rows), seen)
+
+    def _end_episodes(self, rows: np.ndarray, wants_more: np.ndarray) -> None:
+        """Start each row's next episode, or else its next trial if it wants more steps."""
+        if not len(rows):
+            return
+        index, actor = self._index(rows), self.actor.select(self.plan.slots[rows])
+        self.state = trees.put(self.state, index, actor.end_episode(trees.take(self.state, index)))
+        self._episodes[rows] = episodes = (self._episodes[rows] + 1) % self._n_episodes
+        self.elapsed[rows], over = 0, episodes == 0
+        self.trials[rows] += over
+        if not over.all():
+            self._start_episodes(rows[~over])
+        self.start_trials(rows[over & wants_more])
+
+    def _close(
+        self, storage: Storage, rows: np.ndarray, closed: Any, outcome: Outcome, lengths: np.ndarray
+    ) -> None:
+        rows = rows[closed]
+        episodes = self._episodes[rows]
+        episode_infos = {
+            'slot': self.plan.slots[rows],
+            'trial': self.trials[rows],
+            'episode': episodes,
+            'seed': self._seeds[rows, 1 + episodes],
+            'noise_seed': self._seeds[rows, 0],
+        }
+        storage.add_episodes(
+            rows,
+            trees.take(outcome.seen, closed),
+            lengths=lengths[closed],
+            elapsed=self.elapsed[rows],
+            terminated=outcome.terminated[closed],
+            ended=outcome.ended[closed],
+            labels=self.envs.labels[rows],
+            episode_infos=episode_infos
+            | ({'task': self._tasks[rows]} if self.envs.envs[0].multi else {}),
+        )
+
+    def _initial_state(self, rows: np.ndarray) -> trees.Tree:
+        if self.plan.states is not None:
+            return trees.take(self.plan.states, rows)
+        tasks = self._tasks[rows] if self.envs.envs[0].multi else None
+        return self.actor.select(self.plan.slots[rows]).initial_state(len(rows), tasks)
+
+    def _task_for(self, row: int) -> int:
+        multi: Any = self.envs.envs[row].multi
+        slot, trial = int(self.plan.slots[row]), int(self.trials[row])
+        if self._unit.tasks_in_turn or multi.sample_strategy is round_robin_strategy:
+            return (trial * self.plan.n_slots + slot) % multi.num_tasks
+        return multi.task_for(self.plan.seed, slot, trial)
+
+    def _inputs(self, seen: Seen) -> np.ndarray:
+        return spaces.flat_rows(self._space, seen.observations).astype(np.float32, copy=False)
+
+    def _steps(
+        self, rows: np.ndarray, inputs: np.ndarray, actions: np.ndarray, outcome: Outcome
+    ) -> Transitions:
+        rewards = outcome.rewards.astype(np.float32)
+        before = np.where(self.elapsed[rows] > 1, self._rewards[rows], rewards)
+        self._rewards[rows] = rewards
+        flat = spaces.flat_rows(self._spec.action_space, actions).astype(np.float32)
+        return Transitions(inputs, flat, rewards, self._inputs(outcome.seen), rewards - before)
+
+    def _index(self, rows: np.ndarray) -> np.ndarray | None:
+        return None if len(rows) == len(self.trials) else rows
+
+    def _seed_globals(self, row: int) -> None:
+        self._generators.seed(self._seeds[row, 1 + self._episodes[row]], self.elapsed[row])
+
+    def _call(self, method: Callable[..., Any], rows: np.ndarray, *arguments: Any) -> Any:
+        """Call the envs, and make what they raise name the env, its task and the step."""
+        try:
+            return method(rows, *arguments)
+        except NotFiniteError as error:
+            raise FloatingPointError(self._describe(*error.args)) from None
+        except Exception as error:
+            row = rows[0] if self.envs.copies is None else self.envs.copies.row
+            if isinstance(error, spaces.MisfitError):
+                what = f'returned an observation {error.args[0]},'
+                raise ValueError(self._describe(what, row)) from None
+            error.add_note(self._describe('raised this', row))
+            raise
+
+    def _describe(self, what: str, row: int) -> str:
+        env, task = self.envs.envs[row], self.plan.envs[row].task
+        task = self._tasks[row].item() if task is None and env.multi else task
+        on_task = '' if task is None else f', on the task {task!r:.300}'
+        return (
+            f'{type(env.env.unwrapped).__name__} {what} at step {self.elapsed[row]} of an episode '
+            f'(env slot {self.plan.slots[row]}, reset with seed '
+            f'{self._seeds[row, 1 + self._episodes[row]]}{on_task}).'
+        )

@@ -1,0 +1,97 @@
+"""What a rollout has seen, step after step, and the `EpisodeBatch` that it makes, slot by slot."""
+
+from typing import Any
+
+import numpy as np
+
+from metarl_tf.core import infos, spaces, trees
+from metarl_tf.core.batches import EpisodeBatch, StepType
+from metarl_tf.core.infos import Infos
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.envs.batch.wrapped import Outcome, Seen
+
+
+class Storage:
+    """Keeps the arrays that it is given, which nobody edits afterwards."""
+
+    def __init__(self) -> None:
+        self._steps: list[tuple[Any, ...]] = []
+        self._env_infos: list[Infos] = []
+        self._episodes: list[tuple[Any, ...]] = []
+
+    def add_steps(
+        self,
+        rows: np.ndarray,
+        seen: Seen,
+        actions: np.ndarray,
+        agent_infos: Infos,
+        outcome: Outcome,
+    ) -> None:
+        """Add one step of some rows."""
+        self._steps.append((rows, seen, actions, outcome.rewards, outcome.raw_rewards, agent_infos))
+        self._env_infos.append(outcome.infos)
+
+    def add_episodes(
+        self,
+        rows: np.ndarray,
+        last: Seen,
+        *,
+        lengths: np.ndarray,
+        elapsed: np.ndarray,
+        terminated: np.ndarray,
+        ended: np.ndarray,
+        labels: np.ndarray,
+        episode_infos: Infos,
+    ) -> None:
+        """Close some rows' episodes, or fragments of `lengths` of their `elapsed` steps."""
+        whole = lengths == elapsed
+        self._episodes.append(
+            (rows, last, lengths, whole, terminated, ended, labels, episode_infos)
+        )
+
+    def batch(self, spec: EnvSpec, raw_space: spaces.Space | None) -> EpisodeBatch:
+        """Return the episodes in the order of their rows."""
+        order, (seen, actions, rewards, raw_rewards, agent_infos) = _by_row(self._steps)
+        _, (last, lengths, whole, terminated, ended, labels, episode_infos) = _by_row(
+            self._episodes
+        )
+        sizes = [len(step[0]) for step in self._steps]
+        env_infos = trees.take(infos.concatenate(self._env_infos, sizes), order)
+        if 'task' in episode_infos:
+            env_infos = {'task_id': episode_infos['task'].repeat(lengths)} | env_infos
+        if labels.any():
+            env_infos |= trees.apply(lambda x: x.repeat(lengths), infos.stack(labels.tolist()))
+
+        ends = lengths.cumsum() - 1
+        step_types = np.full(len(rewards), StepType.MID, np.int8)
+        step_types[(ends + 1 - lengths)[whole]] = StepType.FIRST
+        step_types[ends[ended]] = StepType.TIMEOUT
+        step_types[ends[terminated]] = StepType.TERMINAL
+        raw: dict[str, Any] = {}
+        if raw_space is not None:
+            raw = {
+                'raw_observation_space': raw_space,
+                'raw_observations': spaces.values_of(raw_space, seen.raw),
+                'raw_last_observations': spaces.values_of(raw_space, last.raw),
+            }
+        return EpisodeBatch(
+            env_spec=spec,
+            observations=spaces.values_of(spec.observation_space, seen.observations),
+            last_observations=spaces.values_of(spec.observation_space, last.observations),
+            actions=actions,
+            rewards=rewards,
+            raw_rewards=raw_rewards,
+            step_types=step_types,
+            lengths=lengths,
+            env_infos=env_infos,
+            agent_infos=agent_infos,
+            episode_infos=episode_infos,
+            **raw,
+        )
+
+
+def _by_row(records: list[tuple[Any, ...]]) -> tuple[np.ndarray | None, tuple[Any, ...]]:
+    """Join records that start with their rows, and return their order and the rest in it."""
+    rows, *rest = trees.concatenate(records)
+    order = rows.argsort(kind='stable') if len(records) > 1 else None
+    return order, trees.take(tuple(rest), order)

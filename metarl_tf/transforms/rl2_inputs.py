@@ -1,0 +1,41 @@
+"""RL2's inputs: the observation, with the previous action, reward and end flag after it."""
+
+from typing import Any
+
+import numpy as np
+
+from metarl_tf.core import spaces
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.core.trees import Tree
+from metarl_tf.transforms.transform import Transform
+
+
+class RL2Inputs(Transform):
+    """The transform of `RL2Env`. Its state is [flat action, reward, end flag]."""
+
+    formerly_saved = {'memory': None}  # noqa: RUF012
+
+    def __init__(self, inner: EnvSpec) -> None:
+        super().__init__(inner)
+        observations, actions = inner.observation_space, inner.action_space
+        self._dtype, self._width = spaces.flat_dtype(observations), actions.flat_dim + 2
+        outer = spaces.Box(-np.inf, np.inf, (observations.flat_dim + self._width,), self._dtype)
+        self.outer = EnvSpec(outer, actions, inner.max_episode_length)
+
+    def initial_state(self, n: int) -> np.ndarray:
+        """Return zeros: there was no previous step."""
+        return np.zeros((n, self._width), self._dtype)
+
+    def observations(self, observations: Tree, state: Tree, xp: Any = np) -> Any:
+        """Return [flat observation, state]."""
+        flat = spaces.flat_rows(self.inner.observation_space, observations, xp)
+        return spaces.side_by_side([flat, state], self._dtype, xp)
+
+    def remember(self, state: Tree, actions: Any, rewards: Any, dones: Any, xp: Any = np) -> Any:
+        """Return the step, with its action one-hot if that is discrete."""
+        flat = spaces.flat_rows(self.inner.action_space, actions, xp)
+        return spaces.side_by_side([flat, rewards[:, None], dones[:, None]], self._dtype, xp)
+
+    def end_episode(self, state: Tree) -> np.ndarray:
+        """Return the state with its end flag raised."""
+        return np.where(np.arange(self._width) == self._width - 1, self._dtype(1), state)
