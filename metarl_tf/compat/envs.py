@@ -22,7 +22,7 @@ class _Values(tuple[Any, ...], EnvStep):
     env_spec = property(lambda self: self.env.spec)
 
     @property
-    def step_type(self) -> StepType:  # type: ignore[override]
+    def step_type(self) -> StepType:
         if self[2] or self[3]:
             return StepType.TERMINAL if self[2] else StepType.TIMEOUT
         return StepType.FIRST if self.is_first else StepType.MID

@@ -115,7 +115,7 @@ class VaryAttributes(Wrapper):
         return [variation.attribute.read(self.env) for variation in self.variations.values()]
 
     def _apply(self) -> None:
-        edits = collections.defaultdict(list)
+        edits: dict[Any, list[Any]] = collections.defaultdict(list)
         for path, value in self._values.items():
             variation = self.variations[path]
             variation.attribute.write(self.env, copy.deepcopy(value))
