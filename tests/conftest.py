@@ -1,4 +1,5 @@
 import os
+import tempfile
 
 import benchmarks.loopback
 
@@ -6,6 +7,11 @@ import benchmarks.loopback
 os.environ.setdefault(
     'XLA_FLAGS', '--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE'
 )
+
+# Compiled programs are kept in one folder for all the tests' processes, and never in the home.
+if 'PYTEST_XDIST_WORKER' not in os.environ:
+    compiled = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
+    os.environ['METARL_TF_COMPILE_CACHE'] = compiled.name
 
 # Ray's defaults reach a usage server, a public DNS address and the clouds' metadata addresses.
 os.environ.update(benchmarks.loopback.RAY_VARIABLES)

@@ -10,9 +10,11 @@ import tensorflow as tf
 import threadpoolctl
 
 from metarl_tf.core import checks
+from metarl_tf.core import compile_cache as cache
 
 # A GPU's TF32 products keep ten bits, which loses finite differences and a ratio of exactly 1.
 tf.config.experimental.enable_tensor_float_32_execution(False)
+cache.choose()
 
 
 def configure(
@@ -21,6 +23,7 @@ def configure(
     device: str | None = None,
     eager: bool | None = None,
     tf32: bool | None = None,
+    compile_cache: bool | str | os.PathLike[str] | None = None,
 ) -> None:
     """Choose how this process computes. An argument that is left out stays as it is.
 
@@ -32,7 +35,11 @@ def configure(
         device: 'cpu', 'gpu' or 'gpu:N'. By default, the first GPU if there is one.
         eager: Run updates uncompiled, so that a debugger can step through them. Very slow.
         tf32: Let a GPU round the inputs of products to ten bits, for speed. Off by default.
+        compile_cache: Whether to keep compiled updates for later runs, or a folder for them. By
+            default `METARL_TF_COMPILE_CACHE` says; and if it is not set, the user's cache folder.
     """
+    if compile_cache is not None:
+        cache.choose(compile_cache)
     try:
         if threads is not None:
             threads = checks.count('threads', threads, maximum=4096)
@@ -67,6 +74,8 @@ def settings() -> dict[str, Any]:
 
 def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     """Return `function` as a `tf.function`. Each new shape of its arguments compiles it again."""
+    if xla:
+        cache.load()
     # AutoGraph reads the source from disk each time, so editing a file would change a live run.
     compiled = tf.function(function, jit_compile=xla, autograph=False)
     # TensorFlow counts traces by the source, so it takes several algorithms for one that retraces.

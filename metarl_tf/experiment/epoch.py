@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from dowel import logger, tabular
 
+from metarl_tf.core import compile_cache
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
@@ -49,6 +50,7 @@ class Epoch:
         logger.log(tabular)
         logger.dump_all(progress.epoch)
         clear_table()
+        compile_cache.save()  # Now, since a run may be killed, and a sweep's processes are.
 
         progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + seconds
         progress.last_return = float(row[RETURN])
