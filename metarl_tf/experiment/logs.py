@@ -4,6 +4,7 @@ import contextlib
 import csv
 import io
 import numbers
+import re
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -73,13 +74,16 @@ class ProgressCsv:
         text = decode(data)
         start, delimiter, names = find_header(text) or (len(text), ',', [])
         found, *lines = [*csv.reader(io.StringIO(text[start:], ''), delimiter=delimiter)] or [[]]
-        lines = [line for line in lines if any(map(str.strip, line))]
+        n_lines = sum(any(line) for line in lines)
+        lines = [line for line in lines if re.search(r'\d', ''.join(line))]  # Not notes or units.
         marks = decimal_marks(text[start:], delimiter)
         try:
             numeric = [i for i, name in enumerate(names) if MUST_BE_NUMBERS.match(name)]
             cells = (cell for line in lines for i in numeric for cell in line[i : i + 1])
             if not data or (
-                data.startswith(b'Epoch,') and all(plain_number(x, marks) == x for x in cells)
+                data.startswith(b'Epoch,')
+                and len(lines) == n_lines
+                and all(plain_number(x, marks) == x for x in cells)
             ):
                 names = found
             else:

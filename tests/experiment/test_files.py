@@ -162,6 +162,14 @@ def test_a_table_that_was_saved_again_and_carried_on_reads_right(form, live):
     assert frame['Time/Total'].tolist() == [0.125, 0.25, 0.375, 0.5, 1.125]
 
 
+def test_a_row_of_notes_takes_the_place_of_no_epoch():
+    path = write_run('run')
+    path.write_text(path.read_text().replace('\n', '\n-,steps,points,seconds,\n', 1))
+    with pytest.warns(UserWarning, match='was edited'):
+        ProgressCsv(path, 4)
+    assert load_runs('run')['Epoch'].tolist() == [0, 1, 2, 3]
+
+
 def test_a_table_with_both_marks_reads_right_or_says_why_not():
     path = Path('progress.csv')
     path.write_text(f'Epoch,{RETURN}\n0,"-59,5"\n1,"-58,25"\n2,-60.36\n')
