@@ -10,7 +10,7 @@ from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import EnvSpec
 
-_PARTS = {
+_PARTS: dict[str, Any] = {
     name: kind
     for module in (belief, heads, latent, layers, network)
     for name, kind in vars(module).items()

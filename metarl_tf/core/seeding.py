@@ -10,13 +10,13 @@ import operator
 import random
 import secrets
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks
+from metarl_tf.core import checks, trees
 
 _GOLDEN = 0x9E3779B97F4A7C15
 
@@ -63,12 +63,6 @@ def sequence(seed: int, purpose: str, *counters: int) -> np.random.SeedSequence:
 def derive(seed: int, purpose: str, *counters: int) -> int:
     """Return the 32-bit seed of one draw."""
     return int(sequence(seed, purpose, *counters).generate_state(1)[0])
-
-
-def derive_rows(seed: int, purpose: str, counters: Sequence[np.ndarray], size: int) -> np.ndarray:
-    """Return [N, size] 32-bit seeds: for each of N draws, those that its `sequence` generates."""
-    rows = zip(*(each.tolist() for each in counters), strict=True)
-    return np.array([sequence(seed, purpose, *row).generate_state(size) for row in rows])
 
 
 def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
@@ -133,15 +127,15 @@ def seed_globals(seed: int) -> None:
 
 
 def global_states() -> tuple[Any, ...]:
-    """Return where the global generators stand."""
-    generators = random.getstate(), np.random.get_state(), spaces_generator.bit_generator.state
+    """Return where the global generators stand, in a form that `==` compares."""
+    numpy_state = trees.apply(lambda x: np.asarray(x).tolist(), np.random.get_state(legacy=False))
+    generators = random.getstate(), numpy_state, spaces_generator.bit_generator.state
     return *generators, root.seed, dict(root.counters)
 
 
 def set_global_states(states: tuple[Any, ...]) -> None:
     """Invert `global_states`."""
-    python_state, numpy_state, spaces_generator.bit_generator.state, root.seed, root.counters = (
-        states
-    )
+    python_state, numpy_state, spaces_generator.bit_generator.state, root.seed, counters = states
+    root.counters = dict(counters)
     random.setstate(python_state)
     np.random.set_state(numpy_state)

@@ -27,6 +27,7 @@ class Agent:
     """
 
     _state: Tree
+    _memory: Tree
     _steps = 0
     _reward: np.ndarray
     _at_limit: np.ndarray | None

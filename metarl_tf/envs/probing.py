@@ -46,8 +46,6 @@ class Episode:
 
     observations: list[Any] = field(default_factory=list)
     rewards: list[float] = field(default_factory=list)
-    actions: list[Any] = field(default_factory=list)
-    terminated: bool = False
     ended: bool = False
 
     def first_difference(self, other: 'Episode') -> int | None:
@@ -99,8 +97,7 @@ class Prober:
                 raise TypeError(f'step returned {len(outcome)} values, not 5')
             episode.observations.append(copy.deepcopy(outcome[0]))
             episode.rewards.append(float(outcome[1]))
-            episode.actions.append(action)
-            episode.terminated, episode.ended = bool(outcome[2]), bool(outcome[2] or outcome[3])
+            episode.ended = bool(outcome[2] or outcome[3])
             if episode.ended or time.monotonic() > deadline:
                 break
         return episode
@@ -135,15 +132,15 @@ def try_a_copy(env: gymnasium.Env, duplicate: Callable[..., gymnasium.Env]) -> C
             return Prober(env, steps).play(0, deadline=time.monotonic() + seconds)
         return None
 
-    def repeats(other: gymnasium.Env) -> bool:
+    def repeats(other: gymnasium.Env, first: Episode) -> bool:
         again = play(other, len(first.rewards))
         return again is not None and not _differ(first, again)
 
     with contextlib.closing(twin):
         # If the env itself raises, sampling will say where.
-        if (first := play(env, _COPY_STEPS, _COPY_SECONDS)) is None or repeats(twin):
+        if (first := play(env, _COPY_STEPS, _COPY_SECONDS)) is None or repeats(twin, first):
             return None
-    if repeats(env):
+    if repeats(env, first):
         return UnfaithfulError(
             f'a copy of {name} acts otherwise than the original, as when a lambda refers to the '
             "env or an attribute is a view of its simulator's data"

@@ -30,7 +30,8 @@ class Epoch:
         """Take note of a batch, and of how long it took to sample."""
         self.sampling_seconds += seconds
         self.steps += len(batch.rewards)
-        self.returns += outcomes(batch).returns.tolist()
+        if np.any(batch.episode_infos.get('finished', True)):
+            self.returns += outcomes(batch).returns.tolist()
 
     def finish(self, progress: Progress) -> dict[str, Any]:
         """Count the epoch as done, and return its row: the common columns and `dowel.tabular`."""

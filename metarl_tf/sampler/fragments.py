@@ -97,7 +97,7 @@ def _fragment(rollout: Rollout) -> Collected:
     slots, starts = batch.episode_infos['slot'], batch.starts
     earlier = [_NOTHING_YET] * len(slots)
     for row, episode in zip(
-        np.flatnonzero(carried), slots.searchsorted(plan.slots[carried]), strict=True
+        np.flatnonzero(carried).tolist(), slots.searchsorted(plan.slots[carried]), strict=True
     ):
         earlier[episode] = plan.unfinished[row] or _NOTHING_YET
     batch.episode_infos.update(

@@ -6,7 +6,6 @@ worker only watches them at first. If they move, it starts over and seeds them f
 """
 
 import contextlib
-import pickle
 from collections.abc import Iterator
 from typing import Any
 
@@ -25,13 +24,12 @@ class GlobalGenerators:
     """
 
     def __init__(self) -> None:
-        self.isolating, self._mark = False, b''
+        self.isolating, self._start = False, tuple[Any, ...]()
 
     @contextlib.contextmanager
     def watched(self) -> Iterator[None]:
         """Stand around a rollout, and afterwards restore the generators."""
-        start = seeding.global_states()
-        self._mark = pickle.dumps(start)
+        self._start = start = seeding.global_states()
         try:
             yield
             self.check()
@@ -43,7 +41,7 @@ class GlobalGenerators:
 
     def check(self) -> None:
         """Raise `GlobalsUsedError`, and isolate from now on, if a generator has moved."""
-        if not self.isolating and pickle.dumps(seeding.global_states()) != self._mark:
+        if not self.isolating and seeding.global_states() != self._start:
             self.isolating = True
             raise GlobalsUsedError
 

@@ -107,10 +107,9 @@ class Rollout:
         """Seed the next trial of some rows, choose its task, and start its first episode."""
         if not len(rows):
             return
-        plan, slots, trials = self.plan, self.plan.slots[rows], self.trials[rows]
-        self._seeds[rows] = seeding.derive_rows(
-            plan.seed, 'trial', (slots, trials), 1 + self._n_episodes
-        )
+        pairs = zip(self.plan.slots[rows].tolist(), self.trials[rows].tolist(), strict=True)
+        sequences = (seeding.sequence(self.plan.seed, 'trial', *pair) for pair in pairs)
+        self._seeds[rows] = [each.generate_state(1 + self._n_episodes) for each in sequences]
         if not self._unit.deterministic:
             self.noise.start(self.actor, rows, self._seeds[rows, 0])
         if self.envs.envs[0].multi is not None:

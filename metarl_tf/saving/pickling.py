@@ -41,11 +41,12 @@ def reduce_env(obj: Any) -> tuple[Any, ...] | None:
     if module is not None and isinstance(obj, module.MujocoEnv):
         new = copyreg.__newobj__  # type: ignore[attr-defined]
         return new, (type(obj),), vars(obj), None, None, set_attributes
-    if getattr(type(obj), '__getstate__', None) is not gymnasium.utils.EzPickle.__getstate__:
+    kind: Any = type(obj)
+    if getattr(kind, '__getstate__', None) is not gymnasium.utils.EzPickle.__getstate__:
         return None
     if not hasattr(obj, '_ezpickle_args'):
         return None
-    build = functools.partial(type(obj), *obj._ezpickle_args, **obj._ezpickle_kwargs)
+    build = functools.partial(kind, *obj._ezpickle_args, **obj._ezpickle_kwargs)
     kept = {name: value for name, value in vars(obj).items() if _stands_alone(value, obj)}
     return build, (), kept, None, None, set_attributes
 

@@ -311,17 +311,6 @@ def test_putting_rows_in_a_tree_changes_those_rows_of_a_copy_alone(mask):
     assert (tree[0].nested['a'] == 1).all()
 
 
-@given(
-    st.integers(0, 2**160),
-    st.lists(st.tuples(*[st.integers(0, 2**32 - 1)] * 2), min_size=1, max_size=40),
-    st.integers(1, 12),
-)
-def test_seeds_of_many_rows_are_those_of_numpys_sequences(seed, counters, size):
-    expected = [seeding.sequence(seed, 'trial', *row).generate_state(size) for row in counters]
-    found = seeding.derive_rows(seed, 'trial', np.array(counters).T, size)
-    np.testing.assert_array_equal(found, expected)
-
-
 def test_counted_noise_is_uniform_and_unrelated_along_both_axes():
     seeds, counters = np.meshgrid(np.arange(200), np.arange(200))
     draws = seeding.uniform(seeds, counters)

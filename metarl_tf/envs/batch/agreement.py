@@ -49,7 +49,7 @@ def _compare(env: gymnasium.Env, tasks: Sequence[Any], limit: int) -> str | None
             for i, row in enumerate(rows):
                 steps[row].append((actions[[i]], got := trees.take(result, [i])))
                 playing[row] = not (got[2] | got[3]).item() and len(steps[row]) < limit
-        for row in everyone:
+        for row in range(_ROWS):
             if tasks:
                 find_attribute(env, 'set_task')(tasks[row])
             if found := _differs(

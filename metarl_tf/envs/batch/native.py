@@ -21,7 +21,7 @@ _HARMLESS = frozenset({'sample_tasks', 'render', 'close'})
 def has_native_batch(env: Any) -> bool:
     """Return whether an env has a `batched` that nothing since has put out of step with it."""
     shown = getattr(env, 'render_mode', None) == 'human'
-    return _defines_batched_last(type(env)) and not (shown or _DYNAMICS & vars(env).keys())
+    return _defines_batched_last(env.__class__) and not (shown or _DYNAMICS & vars(env).keys())
 
 
 @functools.cache
