@@ -23,6 +23,7 @@ nav:
       - td3_sac.md
   - Running:
       - envs.md
+      - batches.md
       - metaworld.md
       - snapshots.md
       - scaling.md

@@ -107,6 +107,14 @@ def test_a_worker_has_no_tensorflow_one_thread_and_no_gpu_and_leaves_tidily():
     assert not alive(pids)
 
 
+def test_a_worker_that_evaluates_has_no_tensorflow_either():
+    seen = Path('seen').absolute()
+    make = point(lambda env: seen.with_name(f'{"tensorflow" in sys.modules} {os.getpid()}').touch())
+    train(*small_algo('td3', make), 1, 6, sampler_cls=MultiprocessingSampler, n_workers=1)
+    assert [path.name for path in Path().glob('True *')] == [f'True {os.getpid()}']
+    assert len(list(Path().glob('False *'))) == 1
+
+
 def test_wide_layers_sum_in_the_same_order_on_any_number_of_threads():
     import threadpoolctl
 
