@@ -16,7 +16,6 @@ from typing import Any
 
 import mujoco
 import numpy as np
-from metarl_tf.sampler.slot import Slot
 from tensorflow.python.eager import execute
 
 from benchmarks import results
@@ -25,6 +24,7 @@ from benchmarks.versus import running
 from benchmarks.versus.workloads import CHEETAH, WORKLOADS
 from metarl_tf import TFTrainer, algos, configure, envs, policies, set_seed
 from metarl_tf.actors.network import NetworkActor
+from metarl_tf.envs.batch.wrapped import WrappedBatch
 from metarl_tf.saving import trainable_variables
 
 SECONDS = 3
@@ -125,7 +125,7 @@ def with_cache() -> dict[str, Any]:
 
 def main() -> None:
     configure(threads=1)
-    meter('env', Slot, '_step_env')
+    meter('env', WrappedBatch, 'step')
     meter('physics', mujoco, 'mj_step')
     meter('acting', NetworkActor, 'step')
     meter('updating', execute, 'execute')
