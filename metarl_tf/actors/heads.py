@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import scipy.special
+import scipy  # It loads `special` at first use.
 
 from metarl_tf.actors.layers import NumpyMLP
 

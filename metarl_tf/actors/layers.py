@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import scipy.special
+import scipy  # It loads `special` at first use.
 
 NORM_EPSILON = 1e-5
 

@@ -105,12 +105,13 @@ class MetaEvaluator(Saveable):
         found, shape = outcomes(episodes), (self.n_test_tasks, -1)
         explored, infos = sampler.worker.unit.episodes, episodes.agent_infos
         first_tests = episodes.starts[episodes.episode_infos['episode'] == explored]
+        nothing = np.zeros((len(episodes.rewards), 0))  # An actor need record neither.
         result = MetaTestResult(
             tasks=[update.task for update in sampler.envs],
             returns=found.returns.reshape(shape),
             successes=None if found.successes is None else found.successes.reshape(shape),
             n_exploration_eps=explored,
-            latents=infos['latent' if 'latent' in infos else 'state'][first_tests],
+            latents=infos.get('latent', infos.get('state', nothing))[first_tests],
             episodes=episodes,
         )
 
