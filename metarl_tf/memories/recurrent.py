@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from metarl_tf.actors.layers import NumpyGRU
 from metarl_tf.core.room import check_weights
-from metarl_tf.ops.gru import gru_sequence, gru_step
 from metarl_tf.ops.initializers import fresh
+from metarl_tf.ops.scan import scan
 
 
 class GRU(keras.layers.Layer):
@@ -36,17 +36,37 @@ class GRU(keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the outputs and last state, for one step, [B, I], or sequences, [N, T, I]."""
-        kernel, bias = tf.convert_to_tensor(self.recurrent_kernel), self.bias[1]
+        # No step should have to sum a bias's gradient over its rows. So the one that the reset gate
+        # scales has a copy for each row, and the others are the weights of a constant input.
+        shifts, gated = tf.split(self.bias[1], [2 * self.state_size, self.state_size])
+        bias = self.bias[0] + tf.pad(shifts, [[0, self.state_size]])
+        inputs = tf.concat([inputs, tf.ones_like(inputs[..., :1])], -1)
+        weights = (
+            tf.concat([self.kernel, bias[None]], 0),
+            tf.convert_to_tensor(self.recurrent_kernel),
+            gated + tf.zeros_like(state),
+        )
         if len(inputs.shape) == 2:
-            state = gru_step(tf.matmul(inputs, self.kernel) + self.bias[0], state, kernel, bias)
+            state = _gru_step(state, inputs, weights)[0]
             return state, state
-        projected = tf.tensordot(tf.transpose(inputs, [1, 0, 2]), self.kernel, 1) + self.bias[0]
-        states = gru_sequence(projected, state, kernel, bias)
+        states = scan(_gru_step, state, tf.transpose(inputs, [1, 0, 2]), weights)[0]
         return tf.transpose(states, [1, 0, 2]), states[-1]
 
     def to_numpy(self) -> NumpyGRU:
         """Return the twin, with the present weights."""
         return NumpyGRU(self.kernel.numpy(), self.recurrent_kernel.numpy(), *self.bias.numpy())
+
+
+def _gru_step(state: tf.Tensor, inputs: tf.Tensor, weights: Any) -> tuple[tf.Tensor, Any, Any]:
+    kernel, recurrent_kernel, gated_bias = weights
+    x_update, x_reset, x_candidate = tf.split(inputs @ kernel, 3, 1)
+    h_update, h_reset, h_candidate = tf.split(state @ recurrent_kernel, 3, 1)
+    candidate = tf.tanh(x_candidate + _sigmoid(x_reset + h_reset) * (h_candidate + gated_bias))
+    return candidate + _sigmoid(x_update + h_update) * (state - candidate), (), ()
+
+
+def _sigmoid(x: tf.Tensor) -> tf.Tensor:
+    return 0.5 * tf.tanh(0.5 * x) + 0.5  # Faster than XLA's own.
 
 
 class KerasCell(keras.layers.Layer):
