@@ -41,7 +41,7 @@ class LinearFeatureBaseline(Baseline):
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Solve for the best fit to these paths alone."""
-        inputs = np.concatenate([self._inputs(path) for path in paths], dtype=float)
+        inputs = _by_column(np.concatenate([self._inputs(path) for path in paths]))
         self.mean, std = inputs.mean(axis=0), inputs.std(axis=0)
         self.std = np.where(std > 1e-8, std, 1.0)
         features = np.concatenate([self._features(path) for path in paths])
@@ -52,8 +52,8 @@ class LinearFeatureBaseline(Baseline):
         return self.flat_observations(path)
 
     def _features(self, path: Path) -> np.ndarray:
-        scaled = np.clip((self._inputs(path) - self.mean) / self.std, -10, 10)
-        clock = clock_of(path, len(scaled))
+        scaled = np.clip((_by_column(self._inputs(path)) - self.mean) / self.std, -10, 10)
+        clock = _by_column(clock_of(path, len(scaled)))
         return np.concatenate([scaled, scaled**2, clock, clock**2, clock**2 * clock], axis=1)
 
 
@@ -112,6 +112,11 @@ class LinearMultiFeatureBaseline(LinearFeatureBaseline):
             for name in self.inputs
         ]
         return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+
+def _by_column(table: np.ndarray) -> np.ndarray:
+    """NumPy is several times as fast along a long column as along many short rows."""
+    return np.asfortranarray(table, float)
 
 
 def _ridge(features: np.ndarray, targets: np.ndarray, penalty: float) -> tuple[np.ndarray, float]:

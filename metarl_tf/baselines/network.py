@@ -87,15 +87,12 @@ class _NetworkBaseline(Baseline):
         settings = FirstOrderOptimizer.settings(optimizer_args, _OPTIMIZER_DEFAULTS)
         self.optimizer = FirstOrderOptimizer(**settings)
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
-        self._predict = compile_function(lambda inputs, clock: self.model(inputs, clock))
         self._update = compile_function(self._minimize)
 
     def predict(self, path: Path) -> np.ndarray:
         """Return [S] values."""
         inputs = self._inputs(path)
-        shape = (self.capacities.fit('predict', len(inputs)),)
-        values = self._predict(pad_to(inputs, shape), pad_to(clock_of(path, len(inputs)), shape))
-        return values.numpy()[: len(inputs)].astype(np.float64)
+        return self.model(inputs, clock_of(path, len(inputs))).numpy().astype(np.float64)
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Take some gradient steps on the paths."""

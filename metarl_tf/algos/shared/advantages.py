@@ -45,7 +45,8 @@ def fit(
 ) -> None:
     """Fit a baseline to `returns`, or, if it fits afresh, to Monte Carlo returns."""
     is_step, lengths, bootstraps = sequences.is_step, sequences.lengths, sequences.bootstraps
-    steps = {name: array[is_step] for name, array in path.items()} | {'lengths': lengths}
+    steps = {k: x[is_step] if bootstraps.any() else x for k, x in path.items()}
+    steps['lengths'] = lengths
     if not baseline.fits_afresh:
         baseline.fit([steps | {'returns': returns}])
         return

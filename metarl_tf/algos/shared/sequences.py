@@ -4,6 +4,7 @@ Axes: N sequences, S steps, P positions. The positions are the steps, laid end t
 final observation after each sequence that bootstraps from it.
 """
 
+import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -111,32 +112,31 @@ class PaddedRows:
         is_trial = sequences.clock is not None
         max_span = longest if is_trial else longest + 1
         state_size = sequences.initial_states.shape[1]
-        self._index: tuple[np.ndarray, ...]
         fixed_count = is_trial or (lengths == longest).all()
         if state_size:
             rows = capacities.fit('rows', n, n if fixed_count else np.inf)
             # The longest sequence varies a lot, so the time limit is used unless it is far off.
             span = max_span if 4 * spans.max() >= max_span else spans.max()
             self._shape: tuple[int, ...] = (rows, capacities.fit('time', span, max_span))
-            self._index = (owners, positions - (np.cumsum(spans) - spans)[owners])
+            self._index = owners * self._shape[1] + positions - (np.cumsum(spans) - spans)[owners]
             self.trained = self.owners = np.arange(n)
             self.most_trained = rows
         else:
             rows = capacities.fit('rows', len(positions), n * max_span if fixed_count else np.inf)
-            self._shape, self._index = (rows,), (positions,)
+            self._shape, self._index = (rows,), positions
             self.trained, self.owners = positions[sequences.is_step], owners[sequences.is_step]
             self.most_trained = min(rows, n * longest) if fixed_count else rows
-        self._step_index = tuple(axis[sequences.is_step] for axis in self._index)
+        self._step_index = self._index[sequences.is_step]
         self.states = np.zeros((rows, state_size), np.float32)
         self.states[:n] = sequences.initial_states
 
     def place(self, values: np.ndarray) -> np.ndarray:
         """Return values for each position, or for each step, as rows with zeros elsewhere."""
         dtype = np.float32 if values.dtype.kind == 'f' else values.dtype
-        rows = np.zeros(self._shape + values.shape[1:], dtype)
-        rows[self._index if len(values) == len(self._index[0]) else self._step_index] = values
-        return rows
+        rows = np.zeros((math.prod(self._shape), *values.shape[1:]), dtype)
+        rows[self._index if len(values) == len(self._index) else self._step_index] = values
+        return rows.reshape(self._shape + values.shape[1:])
 
     def take(self, rows: Any) -> np.ndarray:
         """Return rows as values for each position."""
-        return np.asarray(rows)[self._index]
+        return np.asarray(rows).reshape(-1, *rows.shape[len(self._shape) :]).take(self._index, 0)
