@@ -147,10 +147,10 @@ class TEPPO(PPO):
         loss, metrics = super().loss(rows)
         head, mask = self.policy.encoder.head, rows['mask']
         latents, embedding = self._latents(rows)
-        entropy = masked_mean(head.distribution(embedding).entropy(), mask)
+        entropy = masked_mean(head.density(embedding).entropy(), mask)
         loss -= self.encoder_ent_coeff * entropy
         if not self.stop_ce_gradient:
-            penalty = self._penalty(-head.distribution(rows['inferred']).log_prob(latents))
+            penalty = self._penalty(-head.density(rows['inferred']).log_prob(latents))
             loss += masked_mean(penalty, mask)
         return loss, metrics | {'EncoderEntropy': entropy}
 
@@ -211,11 +211,11 @@ class TEPPO(PPO):
         """Judge a batch before learning from it, so that memorising it earns the policy nothing."""
 
         def loss(rows: Rows) -> tuple[tf.Tensor, Scalars]:
-            log_probs = self.inference.distribution(rows['windows']).log_prob(rows['latents'])
-            return -masked_mean(log_probs, rows['mask']), {}
+            density = self.inference.head.density(self.inference(rows['windows']))
+            return -masked_mean(density.log_prob(rows['latents']), rows['mask']), {}
 
         inferred = self.inference(rows['windows'])
-        cross_entropy = -self.inference.head.distribution(inferred).log_prob(rows['latents'])
+        cross_entropy = -self.inference.head.density(inferred).log_prob(rows['latents'])
         errors = tf.reduce_mean((inferred['mean'] - rows['latents']) ** 2, -1)
         metrics = {
             'CrossEntropy': masked_mean(cross_entropy, rows['mask']),

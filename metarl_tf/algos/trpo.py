@@ -56,7 +56,7 @@ class TRPO(PolicyGradient):
             return tf.nest.flatten(head(self.policy.body(rows['observations'], rows['states'])[0]))
 
         def divergence(outputs: list[tf.Tensor]) -> tf.Tensor:
-            return self._divergence(rows, head.distribution(tf.nest.pack_sequence_as(old, outputs)))
+            return self._divergence(rows, head.density(tf.nest.pack_sequence_as(old, outputs)))
 
         constraint = Constraint(parameters, divergence, has_loops=not self.policy.body.is_builtin)
         step = self.optimizer.minimize(

@@ -15,9 +15,10 @@ from metarl_tf.actors.heads import NumpyCategoricalHead, NumpyGaussianHead, Para
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.imports import deferred
 from metarl_tf.networks.mlp import MLP
+from metarl_tf.ops import densities
 from metarl_tf.ops.initializers import small
 
-# It takes over a second to load, and the off-policy algorithms and deployed agents never use it.
+# It takes over a second to load, and only a user's own call of `distribution` needs it.
 with deferred('tensorflow_probability'):
     import tensorflow_probability as tfp
 
@@ -81,6 +82,10 @@ class GaussianHead(keras.layers.Layer):
         normal = tfp.distributions.Normal(parameters['mean'], tf.exp(parameters['log_std']))
         return tfp.distributions.Independent(normal, 1)
 
+    def density(self, parameters: Parameters) -> densities.Gaussian:
+        """Return as much of `distribution` as an update needs."""
+        return densities.Gaussian(parameters['mean'], parameters['log_std'])
+
     def entropy(self, distribution: Any) -> tf.Tensor:
         """Return the entropy in the network's units."""
         return distribution.entropy() - np.log(self.scale).sum()
@@ -130,6 +135,10 @@ class CategoricalHead(keras.layers.Layer):
     def distribution(self, parameters: Parameters) -> Any:
         """Return the distribution of actions, counted from 0."""
         return tfp.distributions.Categorical(parameters['logits'])
+
+    def density(self, parameters: Parameters) -> densities.Categorical:
+        """Return as much of `distribution` as an update needs."""
+        return densities.Categorical(tf.nn.log_softmax(parameters['logits']))
 
     def entropy(self, distribution: Any) -> tf.Tensor:
         """Return the entropy."""

@@ -1,7 +1,6 @@
 """Returns and advantages, in NumPy, over sequences that are laid end to end."""
 
 import numpy as np
-import scipy.signal
 
 from metarl_tf.core.batches import length_mask, pad
 
@@ -17,9 +16,11 @@ def discounted_sums(values: np.ndarray, lengths: np.ndarray, discount: float) ->
     Returns:
         [S].
     """
-    backwards = pad(values.astype(np.float64), lengths)[:, ::-1]
-    sums = scipy.signal.lfilter([1], [1, -discount], backwards, axis=1)
-    return sums[:, ::-1][length_mask(lengths)]
+    sums, reach = pad(values.astype(np.float64), lengths), 1
+    while reach < sums.shape[1]:  # Each round doubles the number of steps that a sum covers.
+        sums[:, :-reach] += discount**reach * sums[:, reach:]
+        reach *= 2
+    return sums[length_mask(lengths)]
 
 
 def generalized_advantages(

@@ -295,7 +295,7 @@ class PolicyGradient(Algorithm):
 
     def _ratio(self, rows: Rows, features: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """Return how much likelier each action has become, and the present distribution."""
-        distribution = self.policy.head.distribution(self.policy.head(features))
+        distribution = self.policy.head.density(self.policy.head(features))
         log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
         log_ratio = tf.where(rows['mask'] > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0)
         return tf.exp(log_ratio), distribution
@@ -304,7 +304,7 @@ class PolicyGradient(Algorithm):
         """Run the policy over a batch, before it is updated."""
         features = self._features(rows)
         parameters = self.policy.head(features)
-        distribution = self.policy.head.distribution(parameters)
+        distribution = self.policy.head.density(parameters)
         old = {
             'old_parameters': parameters,
             'old_log_probs': distribution.log_prob(rows['actions']),
@@ -312,7 +312,7 @@ class PolicyGradient(Algorithm):
         return features, self._entropy(distribution), old
 
     def _divergence(self, rows: Rows, distribution: Any) -> tf.Tensor:
-        old = self.policy.head.distribution(rows['old_parameters'])
+        old = self.policy.head.density(rows['old_parameters'])
         return masked_mean(old.kl_divergence(distribution), rows['mask'])
 
     def _entropy(self, distribution: Any) -> tf.Tensor:

@@ -1,0 +1,53 @@
+"""The three quantities that a policy gradient needs of a distribution, in closed form.
+
+They equal TensorFlow Probability's, whose import would add over a second to the start of each run.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import tensorflow as tf
+
+_LOG_ROOT_TWO_PI = math.log(2 * math.pi) / 2
+
+
+class Gaussian(NamedTuple):
+    """A diagonal Gaussian over the last axis."""
+
+    mean: tf.Tensor
+    log_std: tf.Tensor
+
+    def log_prob(self, values: tf.Tensor) -> tf.Tensor:
+        """Return the log-density of [..., A] values."""
+        noise = (values - self.mean) * tf.exp(-self.log_std)
+        return -tf.reduce_sum(tf.square(noise) / 2 + self.log_std + _LOG_ROOT_TWO_PI, -1)
+
+    def entropy(self) -> tf.Tensor:
+        """Return the entropy."""
+        return tf.reduce_sum(self.log_std + (_LOG_ROOT_TWO_PI + 0.5), -1)
+
+    def kl_divergence(self, other: Self) -> tf.Tensor:
+        """Return KL(self || other)."""
+        shift, ratio = (
+            (self.mean - other.mean) / tf.exp(other.log_std),
+            self.log_std - other.log_std,
+        )
+        return tf.reduce_sum((tf.square(shift) + tf.math.expm1(2 * ratio)) / 2 - ratio, -1)
+
+
+class Categorical(NamedTuple):
+    """A choice along the last axis, whose probabilities sum to 1."""
+
+    log_probs: tf.Tensor
+
+    def log_prob(self, choices: tf.Tensor) -> tf.Tensor:
+        """Return the log-probability of [...] integers."""
+        return tf.reduce_sum(tf.one_hot(choices, self.log_probs.shape[-1]) * self.log_probs, -1)
+
+    def entropy(self) -> tf.Tensor:
+        """Return the entropy."""
+        return -tf.reduce_sum(tf.exp(self.log_probs) * self.log_probs, -1)
+
+    def kl_divergence(self, other: Self) -> tf.Tensor:
+        """Return KL(self || other)."""
+        return tf.reduce_sum(tf.exp(self.log_probs) * (self.log_probs - other.log_probs), -1)
