@@ -13,6 +13,7 @@ from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks, training_tasks
 from metarl_tf.core import checks
 from metarl_tf.embeddings import GaussianMLPEmbedding
+from metarl_tf.envs.probing import own_episode_length
 from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.tasks import SetTaskSampler
@@ -62,7 +63,13 @@ class Builder:
         with self._recipe() as env:
             self._spec, self._tasks, self._tests = spec_of(env), list[Any](), list[Any]()
             if self._spec.max_episode_length is None:
-                raise ValueError(f'{bare.name} has no time limit. Add --set max_episode_length=N.')
+                try:
+                    own_episode_length(env)
+                except ValueError:
+                    raise ValueError(
+                        f'{bare.name} has no time limit, and is not seen to end its own episodes. '
+                        'Add --set max_episode_length=N.'
+                    ) from None
             if needs_tasks or 'n_train_tasks' in own:
                 require_tasks(env, name)
             if has_tasks(env):

@@ -153,6 +153,10 @@ class Player:
             )
             total, steps = total + float(reward), steps + 1
             truncated = truncated or steps == self._limit
+            if not (self._limit or terminated or truncated) and steps == checks.MAX_OPEN_EPISODE:
+                raise ValueError(
+                    f'An episode has not ended in {steps:,} steps. Add --set max_episode_length=N.'
+                )
             self.agent.observe(observation, float(reward), terminated, truncated)
             flags += [bool(np.any(info[key])) for key in SUCCESS_KEYS if key in info]
             done = terminated or truncated

@@ -52,12 +52,18 @@ def as_env_spec(env_spec: Any) -> EnvSpec:
             f"env_spec must be an EnvSpec or an env, but got {kind}. A bare Gymnasium env's .spec "
             "is Gymnasium's own or None: pass the env itself, or GymEnv(env).spec."
         )
+    return EnvSpec(env_spec.observation_space, env_spec.action_space, time_limit(env_spec))
+
+
+def time_limit(env: Any) -> int | None:
+    """Return the smallest of the time limits that an env and its wrappers have now."""
     limits = []
-    for layer in layers(env_spec):
-        limits.append(_own_limit(layer))
+    for layer in layers(env):
         if isinstance(layer, gymnasium.Wrapper) and 'env_spec' in vars(layer):
-            break  # One of our wrappers speaks for all that is beneath it.
-    return EnvSpec(env_spec.observation_space, env_spec.action_space, smallest_limit(*limits))
+            # One of our wrappers speaks for all that is beneath it.
+            return smallest_limit(*limits, vars(layer)['env_spec'].max_episode_length)
+        limits.append(_own_limit(layer))
+    return smallest_limit(*limits)
 
 
 def check_same_spaces(name: str, spec: EnvSpec, other_name: str, other: EnvSpec) -> None:

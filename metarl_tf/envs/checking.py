@@ -155,7 +155,7 @@ def _check_behaviour(env: gymnasium.Env, is_shared: bool) -> Iterator[Finding]:
             'all that an episode changes.',
         )
     else:
-        yield from _check_copies(env) if is_shared else ()
+        yield from _check_copies(env, tasks[last] if tasks else None) if is_shared else ()
         if problem := disagreement(env, tasks):
             remedy = 'Make batched do just what reset, step and set_task do, from the same seeds.'
             yield Finding('batch', problem, remedy)
@@ -169,9 +169,9 @@ def _check_behaviour(env: gymnasium.Env, is_shared: bool) -> Iterator[Finding]:
         )
 
 
-def _check_copies(env: gymnasium.Env) -> Iterator[Finding]:
+def _check_copies(env: gymnasium.Env, task: Any) -> Iterator[Finding]:
     for duplicate in (copy_env, pickle_env):
-        if isinstance(fault := try_a_copy(env, duplicate), UnfaithfulError):
+        if isinstance(fault := try_a_copy(env, duplicate, task), UnfaithfulError):
             remedy = 'Give the trainer a function that builds the env, in place of the env.'
             yield Finding('copy', f'A{str(fault)[1:]}.', remedy)
             return

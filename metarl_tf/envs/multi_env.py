@@ -46,6 +46,8 @@ class MultiEnvWrapper(Wrapper):
         active_task_index: The present task. None before the first reset.
     """
 
+    _seed: int | None = None
+
     def __init__(
         self,
         envs: Sequence[gymnasium.Env],
@@ -85,8 +87,11 @@ class MultiEnvWrapper(Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode of `options['task']`, or else of the strategy's next task."""
         options = dict(options or {})
+        # After one seed, the resets that follow have none but still repeat.
+        follows = seed is None and self._seed is not None
+        self._seed = own = seeding.derive(self._seed or 0, 'task') if follows else seed
         if (task := options.pop('task', None)) is None:
-            with contextlib.nullcontext() if seed is None else seeding.seeded_globals(seed):
+            with contextlib.nullcontext() if own is None else seeding.seeded_globals(own):
                 task = self.sample_strategy(self.num_tasks, self.active_task_index)
         self.active_task_index = task = checks.count('The task', task, 0, self.num_tasks - 1)
         if self.env is not self.task_envs[task]:

@@ -17,7 +17,13 @@ from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.transformed import TransformedEnv
-from metarl_tf.envs.wrapper import find_attribute, seed_spaces_with_globals, spec_of
+from metarl_tf.envs.wrapper import (
+    find_attribute,
+    has_tasks,
+    sample_tasks,
+    seed_spaces_with_globals,
+    spec_of,
+)
 from metarl_tf.saving import pickling
 from metarl_tf.saving.names import is_ours
 from metarl_tf.transforms import Normalize
@@ -71,10 +77,12 @@ class Prober:
         steps: int | None = None,
         deadline: float = math.inf,
         late_task: Any = _NO_TASK,
+        midway: Callable[[], None] | None = None,
     ) -> Episode:
         """Play the episode of a seed, with `late_task` set after its reset.
 
         Odd seeds hold each action for a while, which gets further than dithering does.
+        `midway` is called before the first step and before the third.
         """
         env, episode = self.env, Episode()
         self._actions.seed(seed)
@@ -92,6 +100,8 @@ class Prober:
         for step in range(min(steps or self._limit, self._limit)):
             if step % (25 if seed % 2 else 1) == 0:
                 action = self._actions.sample()
+            if midway is not None and step in (0, 2):
+                midway()
             outcome = env.step(copy.deepcopy(action))
             if len(outcome) != 5:
                 raise TypeError(f'step returned {len(outcome)} values, not 5')
@@ -117,33 +127,52 @@ def held_still(env: gymnasium.Env) -> Iterator[None]:
         yield
 
 
-def try_a_copy(env: gymnasium.Env, duplicate: Callable[..., gymnasium.Env]) -> CopyError | None:
-    """Play a few steps of an env and of its copy, from one seed, and return the copy's fault."""
+def try_a_copy(
+    env: gymnasium.Env, duplicate: Callable[..., gymnasium.Env], task: Any = None
+) -> CopyError | None:
+    """Play a few steps of an env and of a copy, from one seed, and return the copy's fault.
+
+    A second copy is stepped in between, in case they share anything. Neither is closed, since that
+    could close what they share with the env.
+
+    Args:
+        env: The env.
+        duplicate: Makes a copy.
+        task: The task that the env is on, if that is known. The trial is then on another.
+    """
     name = type(env.unwrapped).__name__
     try:
         twin = duplicate(env)
+        if all(is_ours(type(layer)) and 'step' not in vars(layer) for layer in every_layer(env)):
+            return None
+        neighbour = duplicate(env)
     except Exception as error:  # Users' envs fail to copy with errors of any kind.
         return CopyError(f'{name} cannot be copied ({type(error).__name__}: {error})')
-    if all(is_ours(type(layer)) and 'step' not in vars(layer) for layer in every_layer(env)):
+
+    def play(played: gymnasium.Env, steps: int, **options: Any) -> Episode | None:
+        with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
+            stack.enter_context(held_still(played))
+            if task is not None and has_tasks(played):
+                stack.callback(set_task := find_attribute(played, 'set_task'), task)
+                set_task(*sample_tasks(played, 1, seed=1))
+            return Prober(played, steps).play(0, **options)
         return None
 
-    def play(env: gymnasium.Env, steps: int, seconds: float = math.inf) -> Episode | None:
-        with contextlib.suppress(Exception), held_still(env):
-            return Prober(env, steps).play(0, deadline=time.monotonic() + seconds)
-        return None
-
-    def repeats(other: gymnasium.Env, first: Episode) -> bool:
-        again = play(other, len(first.rewards))
+    def repeats(played: gymnasium.Env, first: Episode, **options: Any) -> bool:
+        again = play(played, len(first.rewards), **options)
         return again is not None and not _differ(first, again)
 
-    with contextlib.closing(twin):
-        # If the env itself raises, sampling will say where.
-        if (first := play(env, _COPY_STEPS, _COPY_SECONDS)) is None or repeats(twin, first):
-            return None
+    def disturb() -> None:
+        with held_still(neighbour):
+            Prober(neighbour, 1).play(1)
+
+    first = play(env, _COPY_STEPS, deadline=time.monotonic() + _COPY_SECONDS)
+    if first is None or repeats(twin, first, midway=disturb):  # Sampling says where an env raises.
+        return None
     if repeats(env, first):
         return UnfaithfulError(
-            f'a copy of {name} acts otherwise than the original, as when a lambda refers to the '
-            "env or an attribute is a view of its simulator's data"
+            f'a copy of {name} acts otherwise than the original, as when an attribute is a view '
+            "of its simulator's data or a handle to one simulator"
         )
     return UnrepeatableError(f'{name} does not repeat itself, so its copies cannot be checked')
 
@@ -157,7 +186,7 @@ def own_episode_length(env: gymnasium.Env) -> int:
     )
     deadline = time.monotonic() + _OWN_SECONDS
     try:
-        with contextlib.closing(copy_env(env)) as twin, held_still(twin):
+        with held_still(twin := copy_env(env)):
             prober, lengths = Prober(twin, checks.MAX_OPEN_EPISODE), list[int]()
             for seed in range(_OWN_EPISODES):
                 if not (episode := prober.play(2 * seed, deadline=deadline)).ended:

@@ -51,7 +51,8 @@ class EnvPool:
             envs = [first] * len(plan)
         else:
             envs = self._copies(plan.part(0, most_copies), all_at_once)
-        if self._batches[0] != envs:
+        if self._batches[0] != envs or not all(batch.is_current for batch in self._batches[1]):
+            self._drop_batches()
             alike = itertools.groupby(envs, lambda env: (len(env.routes), env.routes[0].form))
             self._batches = envs, [WrappedBatch(list(group), native) for _, group in alike]
         if native:
@@ -114,8 +115,13 @@ class EnvPool:
                 )
             return None
 
+    def _drop_batches(self) -> None:
+        (_, batches), self._batches = self._batches, ([], [])
+        for batch in batches:
+            batch.close()
+
     def _release(self, source: EnvSource) -> None:
-        self._batches = [], []
+        self._drop_batches()
         for entry in self._entries.pop(source):
             if entry.is_copy or not source.shared:
                 entry.env.close()

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import numpy as np
 from metarl_tf.core import checks, seeding, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import Actor, Transitions
+from metarl_tf.envs.batch.native import NativeBatches
 from metarl_tf.envs.batch.wrapped import NotFiniteError, Outcome, Seen, WrappedBatch
 from metarl_tf.envs.multi_env import round_robin_strategy
 from metarl_tf.sampler.global_generators import GlobalGenerators
@@ -65,6 +67,13 @@ class Rollout:
         self.state = self._adapted = actor.initial_state(n)
         if envs.copies is not None:
             envs.copies.before_call = self._seed_globals if generators.isolating else None
+        elif generators.isolating and isinstance(envs.base, NativeBatches):
+            warnings.warn(
+                f'{type(envs.envs[0].env.unwrapped).__name__} or its batch draws from a global '
+                'generator. If the batch does, its rows depend on each other, and results on the '
+                "sampler. Draw from each row's own seed.",
+                stacklevel=2,
+            )
 
     def run(self) -> EpisodeBatch:
         """Carry out the plan, and return the episodes in slot order."""

@@ -12,7 +12,7 @@ import threadpoolctl
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch, TimeStep
 from metarl_tf.core.contracts import Actor, actor_of
-from metarl_tf.core.specs import check_same_spaces, smallest_limit
+from metarl_tf.core.specs import check_same_spaces, smallest_limit, time_limit
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import WrappedBatch
 from metarl_tf.sampler.env_pool import EnvPool
@@ -119,7 +119,7 @@ class DefaultWorker:
             env.checked_for = self.agent.env_spec
         for pipeline in env.pipelines:
             pipeline.share(self.agent.statistics)
-        limits = self.max_episode_length, env.spec.max_episode_length
+        limits = self.max_episode_length, time_limit(env.env)
         return min(filter(None, limits), default=None)
 
     def _collect(self, plan: Plan, actor: Actor) -> Collected:

@@ -1,5 +1,6 @@
 """Pickles of users' objects: envs, lambdas and classes defined in a script."""
 
+import contextlib
 import copyreg
 import functools
 import io
@@ -15,6 +16,8 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.saving.names import is_ours, public_name
+
+_HANDLES = '_metarl_tf_handles'
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -35,7 +38,8 @@ def reduce_env(obj: Any) -> tuple[Any, ...] | None:
     """Return how to pickle an env whose own pickle holds only its constructor's arguments.
 
     Gymnasium's MuJoCo envs keep every attribute. Any other `EzPickle` env is built anew, and then
-    given those of its attributes that can be copied.
+    given those of its attributes that can be copied, apart from any that differ between two newly
+    built envs, as the number of a connection to a simulator does.
     """
     module = sys.modules.get('gymnasium.envs.mujoco.mujoco_env')
     if module is not None and isinstance(obj, module.MujocoEnv):
@@ -47,22 +51,24 @@ def reduce_env(obj: Any) -> tuple[Any, ...] | None:
     if not hasattr(obj, '_ezpickle_args'):
         return None
     build = functools.partial(kind, *obj._ezpickle_args, **obj._ezpickle_kwargs)
-    kept = {name: value for name, value in vars(obj).items() if _stands_alone(value, obj)}
-    return build, (), kept, None, None, set_attributes
+    if _HANDLES not in vars(obj):
+        first, second = (_pickled(each) for each in [build(), build()])
+        vars(obj)[_HANDLES] = {name for name in first if first[name] != second.get(name)}
+    names = _pickled(obj).keys() - vars(obj)[_HANDLES]
+    return build, (), {k: v for k, v in vars(obj).items() if k in names}, None, None, set_attributes
 
 
-def _stands_alone(value: Any, owner: Any) -> bool:
-    """Return whether an attribute can be pickled, and is no view of a simulator's memory."""
-    owner_of_memory = value
-    while isinstance(owner_of_memory, np.ndarray):
-        owner_of_memory = owner_of_memory.base
-    if isinstance(value, np.ndarray) and owner_of_memory is not None:
-        return False
-    try:
-        dumps(value, {id(owner): 'owner'})
-    except Exception:  # Users' objects fail to pickle with errors of any kind.
-        return False
-    return True
+def _pickled(env: Any) -> dict[str, bytes]:
+    """Return the pickle of each attribute that has one, and is no view of a simulator's memory."""
+    found = {}
+    for name, value in vars(env).items():
+        memory = value
+        while isinstance(memory, np.ndarray):
+            memory = memory.base
+        if memory is value or memory is None or isinstance(memory, bytes | bytearray):
+            with contextlib.suppress(Exception):  # Users' objects fail with errors of any kind.
+                found[name] = dumps(value, {id(env): 'env'})
+    return found
 
 
 def set_attributes(obj: Any, attributes: dict[str, Any]) -> None:

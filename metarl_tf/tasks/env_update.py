@@ -20,8 +20,10 @@ class EnvSource:
 
     Attributes:
         shared: Whether it gives the same env each time. That env is the user's, and is not closed.
+        last_task: The last task that one of its envs was set to.
     """
 
+    last_task: Any = None
     _faults: dict[Any, CopyError | None] = {}  # noqa: RUF012
 
     def __init__(self, origin: gymnasium.Env | Callable[[], gymnasium.Env]) -> None:
@@ -34,7 +36,7 @@ class EnvSource:
     def __getstate__(self) -> dict[str, Any]:
         if self.refuses_pickling:
             raise UnfaithfulError(f'{self._faults[pickle_env]}; pass a function that builds it')
-        return vars(self) | {'_first': None, '_faults': {}}
+        return vars(self) | {'_first': None, '_faults': {}, 'last_task': None}
 
     @property
     def refuses_pickling(self) -> bool:
@@ -58,12 +60,11 @@ class EnvSource:
 
     def pickle_fault(self) -> CopyError | None:
         """Do the same for pickles of its one env."""
-        is_env = isinstance(self.origin, gymnasium.Env)
-        return self._fault(self.origin, pickle_env) if is_env else None
+        return self._fault(self.build(), pickle_env) if self.shared else None
 
     def _fault(self, env: Any, duplicate: Callable[..., Any]) -> CopyError | None:
         if duplicate not in self._faults:
-            self._faults = self._faults | {duplicate: try_a_copy(env, duplicate)}
+            self._faults = self._faults | {duplicate: try_a_copy(env, duplicate, self.last_task)}
         return self._faults[duplicate]
 
     def build(self) -> gymnasium.Env:
@@ -111,6 +112,7 @@ class EnvUpdate:
             except Exception as error:
                 error.add_note(f'set_task of {env} raised this on the task {self.task!r:.300}.')
                 raise
+            self.source.last_task = self.task
         return env if self.wrapper is None else self.wrapper(env, self.task)
 
 

@@ -39,7 +39,6 @@ class Normalize(Transform):
         super().__init__(inner)
         self.scale_reward, self.action_scale = scale_reward, expected_action_scale
         self.normalize_obs, self.normalize_reward = normalize_obs, normalize_reward
-        self.changes_rewards = normalize_reward or scale_reward != 1
         self.statistics, self.frozen = Statistics(), False
 
         observations, actions = inner.observation_space, inner.action_space
@@ -58,6 +57,11 @@ class Normalize(Transform):
             high = np.where(finite, self.action_scale, actions.high).astype(np.float32)
             actions = spaces.Box(low, high)
         self.outer = EnvSpec(observations, actions, inner.max_episode_length)
+
+    @property
+    def changes_rewards(self) -> bool:
+        """Whether `rewards` does anything."""
+        return self.normalize_reward or self.scale_reward != 1
 
     def observations(self, observations: Tree, state: Tree, xp: Any = np) -> Tree:
         """Return the observations standardised, if that was asked for."""

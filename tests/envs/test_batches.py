@@ -31,7 +31,7 @@ from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.wrapper import has_tasks
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.sampler import FragmentWorker, LocalSampler, RL2Worker
-from tests.toys import randomize, sample, small_policy
+from tests.toys import ToyEnv, randomize, sample, small_policy
 
 
 class Stepped(gymnasium.Wrapper):
@@ -213,6 +213,51 @@ def test_an_attribute_that_is_no_parameter_of_the_batch_is_still_varied():
     tasks = SetTaskSampler(lambda: VaryAttributes(Drift(), {'speed': [0.0]}))
     batch = sample(tasks.fixed([{'speed': 0.0}] * 2).updates, small_policy(Drift()))
     assert len(set(batch.rewards)) <= 2
+
+
+def test_changes_to_a_built_in_env_between_batches_are_followed():
+    env = DeceptiveMazeEnv(max_episode_length=9)
+    sampler = LocalSampler(
+        small_policy(env, output_w_init='zeros'), env, worker_args={'deterministic': True}
+    )
+    assert sampler.obtain_samples().rewards.tolist() == [-2] * 9
+    env.walls, env.goal, env.max_episode_length = (), (0, 1), 3
+    assert sampler.obtain_samples().rewards.tolist() == [-1] * 3
+
+
+def test_a_limit_that_the_task_sets_follows_the_task():
+    class Timed(ToyEnv):
+        def set_task(self, task):
+            self.max_episode_length = task
+
+    tasks = SetTaskSampler(Timed)
+    sampler = LocalSampler(small_policy(Timed()), tasks.fixed([2, 3]).updates)
+    assert sampler.obtain_samples().lengths.tolist() == [2, 3]
+    assert sampler.obtain_samples(env_update=tasks.fixed([4, 1]).updates).lengths.tolist() == [4, 1]
+
+
+def test_a_bandit_whose_reset_is_replaced_still_pays_at_random():
+    class Own(BanditEnv):
+        parameters = pulls = key = None
+
+        def reset(self, *, seed=None, options=None):
+            gymnasium.Env.reset(self, seed=seed)
+            return np.zeros(1, 'f'), {}
+
+    assert 0.3 < sample(Own(odds_range=(0.5, 0.5)), n_envs=100).rewards.mean() < 0.7
+
+
+def test_a_batch_is_closed_and_warned_of_if_it_draws_from_a_global_generator():
+    def reset(self, rows, seeds):
+        return DriftBatch.reset(self, rows, seeds + np.random.randint(9))
+
+    closed = []
+    env = broken(reset=reset, close=lambda self: closed.append(self))()
+    sampler = LocalSampler(small_policy(env), env, n_envs=2)
+    with pytest.warns(UserWarning, match='draws from a global generator'):
+        sampler.obtain_samples()
+    sampler.shutdown_worker()
+    assert len(closed) == 1
 
 
 def broken(**methods):

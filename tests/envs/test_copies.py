@@ -2,6 +2,7 @@
 
 import collections
 import copy
+import json
 import os
 import pickle
 import threading
@@ -10,10 +11,12 @@ import warnings
 import gymnasium
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env as gymnasiums_check
 
 from metarl_tf import EnvSpec, TFTrainer, check_env, load_agent, set_seed
+from metarl_tf.cli.main import commands
 from metarl_tf.core import checks
 from metarl_tf.envs import GymEnv, MultiEnvWrapper, PointEnv, RL2Env, VaryAttributes, normalize
 from metarl_tf.envs.copying import copy_env, pickle_env
@@ -49,9 +52,92 @@ def test_an_ezpickle_env_keeps_what_was_set_on_it_and_rebuilds_the_rest(duplicat
     assert set(sample(env, n_envs=4).rewards) == {6}
 
 
-def reads_its_env():
+class Tied(ToyEnv):
+    """Its lambdas and a bound method in one refer to the env that the constructor made."""
+
+    def __init__(self):
+        observe = self.observe
+        super().__init__(reward=lambda *_, env=self: self.t + env.task + 0 * observe()[0])
+
+
+def tied_wrapper():
     inner = ToyEnv()
-    return gymnasium.wrappers.TransformReward(inner, lambda _: inner.t)
+    return gymnasium.wrappers.TransformReward(inner, lambda _: inner.t + inner.task)
+
+
+def tied_by_a_global():
+    names = {'inner': ToyEnv(), 'unit': 0}
+    reward = eval('lambda _: float(inner.t + inner.task) * unit', names)
+    names['unit'] = 1
+    return gymnasium.wrappers.TransformReward(names['inner'], reward)
+
+
+@pytest.mark.parametrize('make', [Tied, tied_wrapper, tied_by_a_global])
+def test_a_copys_lambdas_refer_to_the_copy(make):
+    env = make()
+    twin = copy.deepcopy(env)
+    for each in (env, twin):
+        each.reset(seed=0)
+    assert twin.step(np.zeros(1, 'f'))[1] == 0  # The control: a plain copy reads the original.
+    tasks = SetTaskSampler(lambda: env).fixed([10.0, 20.0, 30.0]).updates
+    with warnings.catch_warnings(action='error'):
+        batch = sample(tasks, small_policy(env), 6, worker_class=FragmentWorker)
+    assert batch.rewards.tolist() == [11, 12, 21, 22, 31, 32]
+
+
+WORLDS = []
+
+
+class Connected(ToyEnv):
+    """Its state lies in a simulator that it knows by number."""
+
+    def __init__(self):
+        super().__init__(reward=lambda env, action: WORLDS[env.client] * env.wage)
+        self.client, self.wage = len(WORLDS), 1
+        WORLDS.append(0)
+
+    def observe(self):
+        WORLDS[self.client] = WORLDS[self.client] + 1 if self.t else 0
+        return counter(self)
+
+    def step(self, action):
+        observation, _, *rest = super().step(action)
+        return observation, self.reward(self, action), *rest
+
+    def close(self):
+        WORLDS[self.client] = None
+
+
+class Reconnecting(Connected, gymnasium.utils.EzPickle):
+    def __init__(self):
+        Connected.__init__(self)
+        gymnasium.utils.EzPickle.__init__(self)
+
+
+def test_an_ezpickle_env_gets_a_simulator_of_its_own():
+    env = Reconnecting()
+    env.wage = 2
+    with warnings.catch_warnings(action='error'):
+        assert sample(env, n_envs=3).rewards.tolist() == [2, 4, 6, 8, 10] * 3
+    assert pickle_env(env).client != env.client
+
+
+class ViewsItsTask(ToyEnv):
+    def __init__(self):
+        super().__init__(reward=lambda env, action: env.model[1])
+        self.model = np.zeros(2)
+        self.view = self.model[1:]
+
+    def set_task(self, task):
+        self.view[0] = task
+
+
+def test_a_copy_is_tried_on_another_task_and_the_env_is_left_on_its_own():
+    env = ViewsItsTask()
+    tasks = SetTaskSampler(lambda: env).fixed([1.0, 2.0, 3.0]).updates
+    with pytest.warns(UserWarning, match='acts otherwise'):
+        assert sample(tasks, small_policy(env)).rewards[::5].tolist() == [1, 2, 3]
+    assert 'copy' in [finding.kind for finding in check_env(env)]
 
 
 class Viewing(ToyEnv):
@@ -69,12 +155,8 @@ class Viewing(ToyEnv):
         return super().step(action)
 
 
-@pytest.mark.parametrize('make', [reads_its_env, Viewing])
+@pytest.mark.parametrize('make', [Connected, Viewing])
 def test_an_env_whose_copy_acts_otherwise_serves_every_slot_itself(make):
-    twin = copy.deepcopy(original := make())
-    for env in (original, twin):
-        env.reset(seed=0)
-    assert twin.step(np.zeros(1, 'f'))[1] != 1  # The control: a plain copy is wrong.
     with pytest.warns(UserWarning, match='acts otherwise.*a function that builds'):
         assert sample(make(), n_envs=3).rewards.tolist() == [1, 2, 3, 4, 5] * 3
     with pytest.raises(ValueError, match=r'acts otherwise.*n_envs=1, or pass a function'):
@@ -231,6 +313,17 @@ def test_an_env_that_ends_its_own_episodes_needs_no_time_limit(name):
     trainer = train(*small_algo(name, Ending), 1, 12, 'run')
     assert trainer.resume(1) == 6
     assert load_agent('run').max_episode_length is None
+
+
+def test_the_command_trains_and_evaluates_such_an_env(monkeypatch):
+    monkeypatch.setitem(
+        gymnasium.registry, 'End-v0', gymnasium.envs.registration.EnvSpec('End-v0', Ending)
+    )
+    train_it = 'train ppo End-v0 --epochs 1 --set batch_size=12 --set n_train_tasks=2 --out run'
+    for line in (train_it, 'evaluate run --tasks 2 --json'):
+        result = CliRunner().invoke(commands, line.split())
+        assert result.exit_code == 0, result.output
+    assert json.loads(result.stdout)['average_return'] == 6
 
 
 def test_an_episode_that_outlasts_the_stated_limit_gets_a_message(monkeypatch):

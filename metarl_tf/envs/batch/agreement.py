@@ -12,7 +12,7 @@ from metarl_tf.core.outcomes import SUCCESS_KEYS
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.copies import Copies
 from metarl_tf.envs.batch.native import NativeBatches
-from metarl_tf.envs.wrapper import find_attribute, spec_of
+from metarl_tf.envs.wrapper import spec_of
 
 _ROWS, _STEPS = 4, 200
 _NAMES = ('observation', 'reward', 'terminated', 'truncated', 'info')
@@ -51,7 +51,7 @@ def _compare(env: gymnasium.Env, tasks: Sequence[Any], limit: int) -> str | None
                 playing[row] = not (got[2] | got[3]).item() and len(steps[row]) < limit
         for row in range(_ROWS):
             if tasks:
-                find_attribute(env, 'set_task')(tasks[row])
+                single.set_tasks(first, [tasks[row]])
             if found := _differs(
                 'observation', trees.take(starts, [row]), single.reset(first, seeds[[row]])
             ):

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.core import spaces
-from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit
+from metarl_tf.core.specs import EnvSpec, as_env_spec, time_limit
 from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.batch.native import has_native_batch
 from metarl_tf.envs.interference import interfering_wrapper, wrappers_with_statistics
@@ -38,11 +38,11 @@ class Route:
     skipped: list[Wrapper]
     options: dict[str, Any] | None = None
 
-    @functools.cached_property
+    @property
     def limit(self) -> int | None:
         """The smallest time limit on the way."""
-        specs = (self.base_spec, *(layer.env_spec for layer in self.skipped))
-        return smallest_limit(*(spec.max_episode_length for spec in specs))
+        limits = (layer.env_spec.max_episode_length for layer in self.skipped)
+        return min(filter(None, (time_limit(self.base), *limits)), default=None)
 
     @functools.cached_property
     def base_spec(self) -> EnvSpec:
@@ -136,7 +136,7 @@ def _has_batch_form(layer: Any) -> bool:
         return (
             isinstance(core, ArrayEnv)
             and has_native_batch(core)
-            and names <= {*core.parameters}
+            and names <= {*core.batch_parameters}
             and _reaches_core(layer.env)
         )
     return isinstance(layer, GymEnv | TransformedEnv | MultiEnvWrapper)

@@ -16,16 +16,16 @@ from metarl_tf.envs.wrapper import Step
 class ArrayEnv(gymnasium.Env):
     """The base of the built-in families.
 
-    In a batch, `_start` and `_advance` run on a twin whose `parameters` and `variables` have a
+    In a batch, `_start` and `_advance` run on a twin whose parameters and variables have a
     leading axis of rows. So they index from the last axis, and replace arrays without editing them.
 
     Attributes:
-        parameters: The attributes that the dynamics read.
-        variables: Those that an episode changes.
+        batch_parameters: The attributes that the dynamics read.
+        batch_variables: Those that an episode changes.
     """
 
-    parameters: ClassVar[tuple[str, ...]]
-    variables: ClassVar[tuple[str, ...]]
+    batch_parameters: ClassVar[tuple[str, ...]]
+    batch_variables: ClassVar[tuple[str, ...]]
 
     def batched(self, n: int) -> 'ArrayBatch':
         """Return n copies of the env, as an `EnvBatch`."""
@@ -40,7 +40,9 @@ class ArrayEnv(gymnasium.Env):
 
     def step(self, action: Any) -> Step:
         """Take a step."""
-        observation, reward, terminated, info = self._advance(np.asarray(action))
+        observation, reward, terminated, info = self._advance(
+            np.asarray(action).reshape(self.action_space.shape or ())
+        )
         info = {key: np.asarray(value).item() for key, value in info.items()}
         return observation, float(reward), bool(terminated), False, info
 
@@ -67,19 +69,19 @@ class ArrayBatch:
     def __init__(self, env: ArrayEnv, n: int) -> None:
         self._all = np.arange(checks.count('n', n, maximum=checks.MAX_TASKS)).tobytes()
         self._single, self._twin = env, _shallow(env)
-        for name in (*env.parameters, *env.variables):
+        for name in (*env.batch_parameters, *env.batch_variables):
             setattr(self._twin, name, self._row(env, name).repeat(n, axis=0))
 
     def fits(self, env: gymnasium.Env) -> bool:
         """Return whether `load` can take an env."""
         return type(env) is type(self._single) and all(
             np.shape(getattr(env, name)) == getattr(self._twin, name).shape[1:]
-            for name in self._single.parameters
+            for name in self._single.batch_parameters
         )
 
     def load(self, rows: Any, env: Any) -> None:
         """Make some rows copies of another env of the same class, from their next reset."""
-        for name in env.parameters:
+        for name in env.batch_parameters:
             getattr(self._twin, name)[rows] = getattr(env, name)
 
     def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
@@ -102,18 +104,18 @@ class ArrayBatch:
         return observations, rewards, terminated, np.zeros(len(rewards), bool), infos
 
     def _row(self, env: ArrayEnv, name: str) -> np.ndarray:
-        return np.array([getattr(env, name)], np.float64 if name in env.parameters else None)
+        return np.array([getattr(env, name)], np.float64 if name in env.batch_parameters else None)
 
     def _part(self, rows: np.ndarray) -> ArrayEnv:
         if np.asarray(rows).tobytes() == self._all:
             return self._twin
         part = _shallow(self._twin)
-        for name in (*part.parameters, *part.variables):
+        for name in (*part.batch_parameters, *part.batch_variables):
             setattr(part, name, getattr(part, name)[rows])
         return part
 
     def _keep(self, part: ArrayEnv, rows: np.ndarray) -> None:
-        for name in () if part is self._twin else part.variables:
+        for name in () if part is self._twin else part.batch_variables:
             getattr(self._twin, name)[rows] = getattr(part, name)
 
 

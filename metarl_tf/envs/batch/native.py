@@ -33,7 +33,7 @@ def _defines_batched_last(kind: type) -> bool:
         if 'batched' in vars(cls) or is_ours(cls):
             break
         inherited = {name for parent in kind.__mro__[i + 1 :] for name in vars(parent)}
-        inherited.update(kind.parameters if issubclass(kind, ArrayEnv) else ())
+        inherited.update(kind.batch_parameters if issubclass(kind, ArrayEnv) else ())
         methods = (name for name, x in vars(cls).items() if hasattr(x, '__get__'))
         own = {name for name in methods if not name.startswith('__')} - _HARMLESS
         if own & (inherited | _DYNAMICS):
@@ -55,6 +55,11 @@ class NativeBatches:
     def load(self, rows: Any, env: gymnasium.Env) -> None:
         """Give some rows to one of the envs."""
         self._owners[rows] = self._numbers[id(env)]
+
+    def close(self) -> None:
+        """Close the batches that have a `close`."""
+        for batch in self._batches:
+            getattr(batch, 'close', lambda: None)()
 
     def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
         """Switch each row to a task."""

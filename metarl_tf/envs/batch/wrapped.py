@@ -10,7 +10,7 @@ from metarl_tf.core import infos, spaces, trees
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy, Route
-from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.batch.arrays import ArrayBatch, ArrayEnv
 from metarl_tf.envs.batch.copies import Copies
 from metarl_tf.envs.batch.native import NativeBatches, has_native_batch
 from metarl_tf.saving.names import is_ours
@@ -66,6 +66,17 @@ class WrappedBatch:
         self._stepped = Pipeline(layer.transform for layer in routes[0].stepped)
         self._state = self._blank = self._marked = self._pipeline.initial_state(n)
         self._marked_memories: dict[int, list[Tree]] = {}
+
+    @property
+    def is_current(self) -> bool:
+        """Whether the envs still fit the batch that was made of them."""
+        bases = (route.base for env in dict.fromkeys(self.envs) for route in env.routes)
+        return not isinstance(self.base, ArrayBatch) or all(map(self.base.fits, bases))
+
+    def close(self) -> None:
+        """Close the batches that a user's envs have supplied."""
+        if isinstance(self.base, NativeBatches):
+            self.base.close()
 
     def choose(self, rows: np.ndarray, choices: np.ndarray) -> None:
         """Put rows on their tasks for a trial. `choices` are those of a `MultiEnvWrapper`, or 0."""

@@ -22,9 +22,9 @@ class BanditEnv(ArrayEnv):
     """
 
     max_episode_length = 1
-    parameters, variables = ('odds',), ('key', 'pulls')
-    key: Any = 0
-    pulls: Any = 0
+    batch_parameters, batch_variables = ('odds',), ('_pull_key', '_pull_count')
+    _pull_key: Any = None
+    _pull_count: Any = 0
 
     def __init__(self, n_arms: int = 5, *, odds_range: tuple[float, float] = (0, 1)) -> None:
         self.n_arms = checks.count('n_arms', n_arms, minimum=2, maximum=10_000)
@@ -50,8 +50,8 @@ class BanditEnv(ArrayEnv):
 
     def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
         """There is nothing to observe. The seed and a count of the pulls decide each payment."""
-        self.key = self.np_random.integers(2**63) if seeds is None else seeds
-        self.pulls = np.zeros(np.shape(seeds), np.int64)
+        self._pull_key = self.np_random.integers(2**63) if seeds is None else seeds
+        self._pull_count = np.zeros(np.shape(seeds), np.int64)
         return np.zeros((*np.shape(seeds), 1), np.float32)
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
@@ -60,7 +60,9 @@ class BanditEnv(ArrayEnv):
             raise ValueError(
                 f'The action must be an arm from 0 to {self.n_arms - 1}; got {actions}.'
             )
-        paid = seeding.uniform(self.key, self.pulls) < (self.odds * pulled).sum(axis=-1)
-        self.pulls = self.pulls + 1
+        # A subclass's `reset` may seed `np_random` and leave out ours.
+        key = self.np_random.integers(2**63) if self._pull_key is None else self._pull_key
+        paid = seeding.uniform(key, self._pull_count) < (self.odds * pulled).sum(axis=-1)
+        self._pull_count = self._pull_count + 1
         blank = np.zeros((*paid.shape, 1), np.float32)
         return blank, paid.astype(np.float64), np.ones_like(paid), {}

@@ -37,7 +37,7 @@ class _HalfCheetah(ArrayEnv):
     """
 
     metadata = {'render_modes': ['human', 'rgb_array'], 'render_fps': 20}  # noqa: RUF012
-    variables = ('data',)
+    batch_variables = ('data',)
 
     def __init__(self, render_mode: str | None) -> None:
         mujoco = require('mujoco', type(self).__name__)
@@ -58,7 +58,7 @@ class _HalfCheetah(ArrayEnv):
 
     def step(self, action: Any) -> Step:
         """Apply six torques for 0.05 s. `info['x_velocity']` is the mean forward speed."""
-        result = super().step(action)
+        result = super().step(action if np.size(action) > 1 else np.full(6, action))
         if self.render_mode == 'human':
             self.render()
         return result
@@ -112,7 +112,7 @@ class HalfCheetahVelEnv(_HalfCheetah):
         render_mode: 'human', 'rgb_array' or None.
     """
 
-    parameters = ('model', 'velocity')
+    batch_parameters = ('model', 'velocity')
     velocity: Any
 
     def __init__(
@@ -151,7 +151,7 @@ class HalfCheetahDirEnv(_HalfCheetah):
         render_mode: 'human', 'rgb_array' or None.
     """
 
-    parameters = ('model', 'direction')
+    batch_parameters = ('model', 'direction')
     direction: Any
 
     def __init__(

@@ -18,7 +18,7 @@ class _Maze(Point):
     walls: Any
 
     def _move(self, steps: np.ndarray) -> None:
-        walls = np.asarray(self.walls)
+        walls = np.asarray(self.walls).reshape(*steps.shape[:-1], -1, 4)
         for axis in np.eye(2):
             moved = self.position + axis * steps
             at = moved[..., None, :]
@@ -37,7 +37,7 @@ class FourWayMazeEnv(_Maze):
         max_episode_length: The time limit.
     """
 
-    parameters = ('size', 'mouth', 'walls', 'arm_rewards')
+    batch_parameters = ('size', 'mouth', 'walls', 'arm_rewards')
     size, mouth = 2.0, 0.4
     walls = ((0.4, 0.4, 3, 3), (-3, 0.4, -0.4, 3), (-3, -3, -0.4, -0.4), (0.4, -3, 3, -0.4))
     arm_rewards = (1.0, 0.8, 0.6, 0.4)
@@ -61,7 +61,7 @@ class DeceptiveMazeEnv(_Maze):
         max_episode_length: The time limit.
     """
 
-    parameters = ('size', 'goal', 'walls')
+    batch_parameters = ('size', 'goal', 'walls')
     size, goal = 2.5, (0.0, 2.0)
     walls = ((-0.7, 1.2, 0.7, 1.4), (-0.7, 0.7, -0.5, 1.4), (0.5, 0.7, 0.7, 1.4))
 

@@ -29,7 +29,7 @@ class Point(ArrayEnv):
 
     size: Any = math.inf
     goal: Any
-    variables = ('position',)
+    batch_variables = ('position',)
 
     def __init__(self, max_episode_length: int | None = 100) -> None:
         self.max_episode_length = smallest_limit(max_episode_length)
@@ -89,7 +89,7 @@ class PointEnv(_Seeker):
         max_episode_length: The time limit.
     """
 
-    parameters = ('goal', 'done_bonus', 'never_done')
+    batch_parameters = ('goal', 'done_bonus', 'never_done')
 
     def __init__(
         self,
@@ -126,7 +126,7 @@ class SparsePointEnv(_Seeker):
         max_episode_length: The time limit.
     """
 
-    parameters = ('goal', 'goal_radius')
+    batch_parameters = ('goal', 'goal_radius')
 
     def __init__(
         self,
