@@ -45,7 +45,7 @@ class CompiledSteps:
         else:
             if shapes not in self.compiled:
                 function = compile_function(lambda rows: self._loop(shapes, rows), self._xla)
-                self.compiled[shapes] = function.get_concrete_function(packed)
+                self.compiled[shapes] = _unchecked(function.get_concrete_function(packed))
             totals = self.compiled[shapes](packed)
         return dict(zip(self._names, totals.numpy().tolist(), strict=True))
 
@@ -64,6 +64,12 @@ class CompiledSteps:
         if packed.shape[0] == 1:
             return step(packed[0])
         return summed_steps(lambda i: step(packed[i]), packed.shape[0], is_sound)[1]
+
+
+def _unchecked(function: Any) -> Callable[[tf.Tensor], tf.Tensor]:
+    """Skip the matching of a call to its signature, which takes as long as a small step does."""
+    captures = function.captured_inputs
+    return lambda packed: function.inference_fn.call_flat(packed, *captures)[0]
 
 
 def summed_steps(
