@@ -7,8 +7,8 @@ import tensorflow as tf
 
 from metarl_tf.actors.layers import NumpyGRU
 from metarl_tf.core.room import check_weights
+from metarl_tf.ops.gru import gru_sequence, gru_step
 from metarl_tf.ops.initializers import fresh
-from metarl_tf.ops.scan import scan
 
 
 class GRU(keras.layers.Layer):
@@ -36,37 +36,22 @@ class GRU(keras.layers.Layer):
 
     def call(self, inputs: tf.Tensor, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the outputs and last state, for one step, [B, I], or sequences, [N, T, I]."""
-        # No step should have to sum a bias's gradient over its rows. So the one that the reset gate
-        # scales has a copy for each row, and the others are the weights of a constant input.
-        shifts, gated = tf.split(self.bias[1], [2 * self.state_size, self.state_size])
-        bias = self.bias[0] + tf.pad(shifts, [[0, self.state_size]])
-        inputs = tf.concat([inputs, tf.ones_like(inputs[..., :1])], -1)
-        weights = (
-            tf.concat([self.kernel, bias[None]], 0),
-            tf.convert_to_tensor(self.recurrent_kernel),
-            gated + tf.zeros_like(state),
-        )
+        kernel, bias = tf.convert_to_tensor(self.recurrent_kernel), self.bias[1]
         if len(inputs.shape) == 2:
-            state = _gru_step(state, inputs, weights)[0]
+            state = gru_step(tf.matmul(inputs, self.kernel) + self.bias[0], state, kernel, bias)
             return state, state
-        states = scan(_gru_step, state, tf.transpose(inputs, [1, 0, 2]), weights)[0]
+        inputs = tf.transpose(tf.concat([inputs, tf.ones_like(inputs[..., :1])], -1), [1, 0, 2])
+        projection = tf.concat([self.kernel, self.bias[:1]], 0)
+        # Many narrow rows are projected faster step by step, since they then stay in the cache.
+        if (inputs.shape[1] or 0) < inputs.shape[2]:
+            states = gru_sequence(tf.tensordot(inputs, projection, 1), state, kernel, bias)
+        else:
+            states = gru_sequence(inputs, state, kernel, bias, projection)
         return tf.transpose(states, [1, 0, 2]), states[-1]
 
     def to_numpy(self) -> NumpyGRU:
         """Return the twin, with the present weights."""
         return NumpyGRU(self.kernel.numpy(), self.recurrent_kernel.numpy(), *self.bias.numpy())
-
-
-def _gru_step(state: tf.Tensor, inputs: tf.Tensor, weights: Any) -> tuple[tf.Tensor, Any, Any]:
-    kernel, recurrent_kernel, gated_bias = weights
-    x_update, x_reset, x_candidate = tf.split(inputs @ kernel, 3, 1)
-    h_update, h_reset, h_candidate = tf.split(state @ recurrent_kernel, 3, 1)
-    candidate = tf.tanh(x_candidate + _sigmoid(x_reset + h_reset) * (h_candidate + gated_bias))
-    return candidate + _sigmoid(x_update + h_update) * (state - candidate), (), ()
-
-
-def _sigmoid(x: tf.Tensor) -> tf.Tensor:
-    return 0.5 * tf.tanh(0.5 * x) + 0.5  # Faster than XLA's own.
 
 
 class KerasCell(keras.layers.Layer):

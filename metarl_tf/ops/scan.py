@@ -32,7 +32,7 @@ def scan(
         initial: The first state.
         sequences: Each is [T, ...].
         constants: Given to every step.
-        like: Tensors with the shapes of the stacked outputs and of the terms.
+        like: Tensors with the shapes of the outputs, after any first axis, and of the terms.
         reverse: Go from the last t to the first.
 
     Returns:

@@ -16,9 +16,9 @@ def pair():
     return (lambda x, h: ours(x, h)[0], ours.weights), (theirs, theirs.weights)
 
 
-def derivatives(layer, variables, order):
+def derivatives(layer, variables, order, n):
     rng = np.random.default_rng(1)
-    inputs, state = (tf.constant(rng.normal(size=s), tf.float32) for s in [(4, 7, 3), (4, 5)])
+    inputs, state = (tf.constant(rng.normal(size=s), tf.float32) for s in [(n, 7, 3), (n, 5)])
     sources = [inputs, state, *variables]
 
     def scalar(order):
@@ -35,13 +35,13 @@ def derivatives(layer, variables, order):
     return gradients(order) if order else [layer(inputs, state)]
 
 
-@pytest.mark.parametrize('compiled', [False, True])
+@pytest.mark.parametrize(('compiled', 'n'), [(False, 2), (False, 4), (True, 4)])
 @pytest.mark.parametrize('order', [0, 1, 2])
-def test_outputs_and_two_derivatives_equal_those_of_keras(pair, order, compiled):
+def test_outputs_and_two_derivatives_equal_those_of_keras(pair, order, compiled, n):
     ours, theirs = pair
-    function = lambda: derivatives(*ours, order)  # noqa: E731
+    function = lambda: derivatives(*ours, order, n)  # noqa: E731
     got = tf.function(function, jit_compile=True)() if compiled else function()
-    for actual, expected in zip(got, derivatives(*theirs, order), strict=True):
+    for actual, expected in zip(got, derivatives(*theirs, order, n), strict=True):
         np.testing.assert_allclose(actual, expected, atol=2e-4 * np.abs(expected).max())
 
 

@@ -1,0 +1,95 @@
+"""A GRU over whole sequences, with a hand-derived first derivative.
+
+The maths and the weight layout are those of `keras.layers.GRU` (`reset_after=True`):
+
+    [z', r', c'] = h U + b
+    z = sigmoid(x_z + z'),  r = sigmoid(x_r + r'),  c = tanh(x_c + r c')
+    next h = z h + (1 - z) c
+
+Axes: T time, N sequences, I inputs, H hidden units. Sequences are time-major.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import tensorflow as tf
+
+from metarl_tf.ops.scan import scan
+
+
+def gru_step(
+    projected: tf.Tensor, state: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
+) -> tf.Tensor:
+    """Take one step of `gru_sequence`, with no time axis."""
+    return _step(state, projected, (kernel, bias))[0]
+
+
+def gru_sequence(
+    projected: tf.Tensor,
+    initial_state: tf.Tensor,
+    kernel: tf.Tensor,
+    bias: tf.Tensor,
+    *projection: tf.Tensor,
+) -> tf.Tensor:
+    """Run a GRU over sequences. It can be differentiated any number of times.
+
+    Args:
+        projected: The inputs times the input kernel, plus the input bias: [T, N, 3H].
+        initial_state: [N, H].
+        kernel: The recurrent kernel U: [H, 3H].
+        bias: The recurrent bias b: [3H].
+        *projection: An input kernel, [I, 3H], to apply at each step. `projected` is then [T, N, I].
+
+    Returns:
+        The state after each step: [T, N, H].
+    """
+    # A bias for each row, so that its gradient is summed over the rows once, not at each step.
+    weights = (kernel, bias + tf.zeros_like(initial_state[:, :1]), *projection)
+    like = (initial_state[None],) * 4, ()
+    states, gates, _ = scan(_step, initial_state, projected, weights, like)
+
+    @tf.custom_gradient
+    def shortcut(*_: Any) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+        return tf.stop_gradient(states), gradient
+
+    def gradient(d_states: tf.Tensor) -> list[tf.Tensor]:
+        """Read the gates, where the scan's own gradient would compute them again."""
+        varying = projected, tf.concat([initial_state[None], states[:-1]], 0), gates, d_states
+        transposed = [tf.transpose(matrix) for matrix in (kernel, *projection)]
+        zeros, like = tf.zeros_like(initial_state), (projected, weights)
+        d_before, *rest = scan(_step_back, zeros, varying, transposed, like, reverse=True)
+        return tf.nest.flatten([d_before[0], rest])
+
+    return shortcut(initial_state, projected, *weights)
+
+
+def _step(state: tf.Tensor, inputs: tf.Tensor, weights: Any) -> tuple[tf.Tensor, Any, Any]:
+    kernel, bias, *projection = weights
+    x_update, x_reset, x_candidate = tf.split(
+        inputs @ projection[0] if projection else inputs, 3, 1
+    )
+    h_update, h_reset, h_candidate = tf.split(state @ kernel + bias, 3, 1)
+    update, reset = _sigmoid(x_update + h_update), _sigmoid(x_reset + h_reset)
+    gated = reset * h_candidate
+    candidate = tf.tanh(x_candidate + gated)
+    return candidate + update * (state - candidate), (update, reset, gated, candidate), ()
+
+
+def _step_back(d_later: tf.Tensor, varying: Any, transposed: Any) -> tuple[tf.Tensor, Any, Any]:
+    """Return the gradients of one step's state, inputs and weights."""
+    inputs, state, (update, reset, gated, candidate), d_direct = varying
+    total = d_later + d_direct
+    d_update = total * (state - candidate) * update * (1 - update)
+    d_candidate = total * (1 - update) * (1 - tf.square(candidate))
+    d_reset = d_candidate * gated * (1 - reset)
+    d_inputs = tf.concat([d_update, d_reset, d_candidate], 1)
+    d_recurrent = tf.concat([d_update, d_reset, d_candidate * reset], 1)
+    d_weights = [tf.matmul(state, d_recurrent, transpose_a=True), d_recurrent]
+    for projection in transposed[1:]:
+        d_weights.append(tf.matmul(inputs, d_inputs, transpose_a=True))
+        d_inputs @= projection
+    return total * update + d_recurrent @ transposed[0], d_inputs, tuple(d_weights)
+
+
+def _sigmoid(x: tf.Tensor) -> tf.Tensor:
+    return 0.5 * tf.tanh(0.5 * x) + 0.5
