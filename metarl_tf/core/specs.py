@@ -57,7 +57,7 @@ def as_env_spec(env_spec: Any) -> EnvSpec:
 
 def time_limit(env: Any) -> int | None:
     """Return the smallest of the time limits that an env and its wrappers have now."""
-    limits = []
+    limits: list[int | None] = []
     for layer in layers(env):
         if isinstance(layer, gymnasium.Wrapper) and 'env_spec' in vars(layer):
             # One of our wrappers speaks for all that is beneath it.

@@ -15,7 +15,8 @@ from metarl_tf.saving import pickling
 
 def copy_env(env: gymnasium.Env) -> gymnasium.Env:
     """Return a deep copy. `copy.deepcopy` would leave functions pointing at the original."""
-    twin = _deep_copy(env, memo := {})
+    memo: dict[int, Any] = {}
+    twin = _deep_copy(env, memo)
     parts = gc.get_referents(*memo.get(id(memo), ()))
     tied = {f for f in parts if isinstance(f, types.FunctionType) and _is_tied(f, memo)}
     if not tied:

@@ -19,7 +19,6 @@ from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.wrapper import (
     find_attribute,
-    has_tasks,
     sample_tasks,
     seed_spaces_with_globals,
     spec_of,
@@ -149,12 +148,17 @@ def try_a_copy(
     except Exception as error:  # Users' envs fail to copy with errors of any kind.
         return CopyError(f'{name} cannot be copied ({type(error).__name__}: {error})')
 
+    others = []
+    with contextlib.suppress(Exception):  # It may be no family, or one that cannot draw two.
+        drawn = () if task is None else sample_tasks(env, 2, seed=1)
+        others = [each for each in drawn if pickling.dumps(each) != pickling.dumps(task)]
+
     def play(played: gymnasium.Env, steps: int, **options: Any) -> Episode | None:
         with contextlib.suppress(Exception), contextlib.ExitStack() as stack:
             stack.enter_context(held_still(played))
-            if task is not None and has_tasks(played):
+            for other in others[:1]:
                 stack.callback(set_task := find_attribute(played, 'set_task'), task)
-                set_task(*sample_tasks(played, 1, seed=1))
+                set_task(other)
             return Prober(played, steps).play(0, **options)
         return None
 

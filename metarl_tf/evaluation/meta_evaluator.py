@@ -111,7 +111,9 @@ class MetaEvaluator(Saveable):
             returns=found.returns.reshape(shape),
             successes=None if found.successes is None else found.successes.reshape(shape),
             n_exploration_eps=explored,
-            latents=infos.get('latent', infos.get('state', nothing))[first_tests],
+            latents=({'state': nothing} | infos)['latent' if 'latent' in infos else 'state'][
+                first_tests
+            ],
             episodes=episodes,
         )
 

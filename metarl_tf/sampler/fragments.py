@@ -111,7 +111,7 @@ def _fragment(rollout: Rollout) -> Collected:
         spaces.clip(batch.env_spec.action_space, batch.actions),
         step_successes(batch),
     )
-    for row in np.flatnonzero(rollout.elapsed):
+    for row in np.flatnonzero(rollout.elapsed).tolist():
         last = slots.searchsorted(plan.slots[row], 'right') - 1
         before, steps = earlier[last], slice(starts[last], starts[last] + batch.lengths[last])
         unfinished[row] = {

@@ -128,6 +128,9 @@ class ViewsItsTask(ToyEnv):
         self.model = np.zeros(2)
         self.view = self.model[1:]
 
+    def sample_tasks(self, n):
+        return [1.0 + i for i in range(n)]
+
     def set_task(self, task):
         self.view[0] = task
 

@@ -46,7 +46,7 @@ def _compare(env: gymnasium.Env, tasks: Sequence[Any], limit: int) -> str | None
             rows = np.flatnonzero(playing & (rng.random(_ROWS) < 0.8))
             actions = np.array([action_space.sample() for _ in rows])
             result = batch.step(rows, actions.copy()) if len(rows) else ()
-            for i, row in enumerate(rows):
+            for i, row in enumerate(rows.tolist()):
                 steps[row].append((actions[[i]], got := trees.take(result, [i])))
                 playing[row] = not (got[2] | got[3]).item() and len(steps[row]) < limit
         for row in range(_ROWS):
