@@ -27,7 +27,7 @@ from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import standardize
-from metarl_tf.optimizers.first_order import read_metrics
+from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
@@ -156,7 +156,8 @@ class PolicyGradient(Algorithm):
         log_episodes(itr, episodes, self.discount)
         sequences = self._sequences(episodes)
         sequences.step_extras.update(self._step_extras(episodes), rewards=episodes.rewards)
-        padded = PaddedRows(sequences, self.capacities)
+        gathered = isinstance(self.optimizer, FirstOrderOptimizer)
+        padded = PaddedRows(sequences, self.capacities, gathered)
         if self._compiled_for != fingerprint(layers_in(self.policy)):
             self._compile()
         with explain_exhaustion('the steps of a batch'):

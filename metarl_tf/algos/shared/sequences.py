@@ -98,6 +98,12 @@ class PaddedRows:
 
     With memory a row is a sequence, and arrays are [rows, T, ...]. Without, a row is one position.
 
+    Args:
+        sequences: The batch.
+        capacities: The sizes of earlier batches.
+        gathered: Whether an update reads only the rows that hold steps. Spare ones then cost
+            little, and save compiling again when episodes begin to end early.
+
     Attributes:
         states: [rows, H], the state before each row.
         trained: The indices of the rows that hold steps.
@@ -105,7 +111,9 @@ class PaddedRows:
         most_trained: How many of those there could be.
     """
 
-    def __init__(self, sequences: Sequences, capacities: Capacities) -> None:
+    def __init__(
+        self, sequences: Sequences, capacities: Capacities, gathered: bool = False
+    ) -> None:
         lengths, longest = sequences.lengths, sequences.max_length
         spans, n = lengths + sequences.bootstraps, len(lengths)
         owners, positions = np.repeat(np.arange(n), spans), np.arange(spans.sum())
@@ -122,7 +130,8 @@ class PaddedRows:
             self.trained = self.owners = np.arange(n)
             self.most_trained = rows
         else:
-            rows = capacities.fit('rows', len(positions), n * max_span if fixed_count else np.inf)
+            tight = is_trial or (fixed_count and not gathered)
+            rows = capacities.fit('rows', len(positions), n * max_span if tight else np.inf)
             self._shape, self._index = (rows,), positions
             self.trained, self.owners = positions[sequences.is_step], owners[sequences.is_step]
             self.most_trained = min(rows, n * longest) if fixed_count else rows
