@@ -42,8 +42,8 @@ def scan(
     @tf.custom_gradient
     def run(*operands: Any) -> tuple[Any, Callable[..., Any]]:
         # A loop that a tape can see records its intermediate values, which is the cost to avoid.
-        operands = nest.map_structure(tf.stop_gradient, operands)
-        loop = functools.partial(_loop, step, *operands, like, reverse)
+        initial, sequences, constants = nest.map_structure(tf.stop_gradient, operands)
+        loop = functools.partial(_loop, step, initial, sequences, constants, like, reverse)
         # Terms come from a gradient, whose many small operations are slow in a plain graph.
         return (compile_function(loop) if like[1] and tf.inside_function() else loop)(), gradient
 
