@@ -159,7 +159,7 @@ def test_the_mirror_loss_makes_a_policy_symmetric_in_raw_units(discrete):
         mirror = MirrorSymmetry([1, 0], [1, 0], weight, **signs)
         train(linear_algo(env, policy, mirror=mirror), env, n_epochs=8, batch_size=100)
         raw = np.array([observations.sample() for _ in range(50)])
-        seen = (env.transform.encode(x, []) for x in (raw, -raw[:, ::-1]))
+        seen = (env.transform.standardize(x) for x in (raw, -raw[:, ::-1]))
         ours, theirs = (policy.distribution(x.astype('f')) for x in seen)
         ours, theirs = (d.probs_parameter() if discrete else d.mean() for d in (ours, theirs))
         errors.append(np.mean((ours - (1 if discrete else -1) * theirs[:, ::-1]) ** 2))
