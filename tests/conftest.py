@@ -1,4 +1,5 @@
 import os
+import re
 import tempfile
 
 import benchmarks.loopback
@@ -26,6 +27,18 @@ from metarl_tf import configure, set_seed
 configure(threads=1, device='cpu')
 hypothesis.settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile('seeded')
+
+
+FAST = re.compile(
+    r'tests/((analysis|benchmarks|envs|ops|optimizers|policies|replay_buffer|saving)/.*|test_data'
+    r'|algos/test_bare_tasks|deploy/test_(one_order|trust)|experiment/test_(files|snapshots|trainer)'
+    r'|sampler/test_(sampling|tasks))\.py'
+)
+
+
+def pytest_itemcollected(item):
+    if FAST.match(item.nodeid):
+        item.add_marker('fast')
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.sampler.env_pool import look_at
+from metarl_tf.sampler.plan import Plan
 from metarl_tf.sampler.sampler import LocalSampler, Sampler
 from metarl_tf.saving import get_state, set_state
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
@@ -55,6 +57,11 @@ class Evaluator:
         try:
             live = self._sampler.probe()
             self._sampler.check(live)
+            # A copy is tried against its original, so that must be before any episode is under way.
+            for update in _one_of_each(training.updates)[1:]:
+                training.worker.pool.first(Plan.of(training.seed, [update]))
+            for update in _one_of_each(self._sampler.updates)[1:]:
+                look_at(update)
         finally:
             self.close()
         n_tasks = math.lcm(len(updates), len(live.routes))
@@ -71,6 +78,10 @@ class Evaluator:
     def close(self) -> None:
         """Close the envs that it built. It builds them again if it is used again."""
         self._sampler.shutdown_worker()
+
+
+def _one_of_each(updates: list[EnvUpdate]) -> list[EnvUpdate]:
+    return list({update.source: update for update in updates}.values())
 
 
 def _core(source: EnvSource) -> int:
