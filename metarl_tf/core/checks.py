@@ -8,6 +8,8 @@ import numbers
 from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 MAX_BATCH_STEPS = 50_000_000
 """The most env steps that one batch may hold."""
 
@@ -16,6 +18,11 @@ MAX_OPEN_EPISODE = 10_000
 
 MAX_TASKS = 1_000_000
 """The most tasks, trials or env slots that one call may ask for."""
+
+
+def all_finite(values: np.ndarray) -> bool:
+    """Return whether an array has no NaN and no infinity, as a rule in one cheap call."""
+    return math.isfinite(np.vdot(values, values)) or bool(np.isfinite(values).all())
 
 
 def count(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:

@@ -87,7 +87,7 @@ class Rollout:
             seen, state = trees.take((self.seen, self.state), index)
             inputs = self._inputs(seen)
             actions, next_state, info = actor.step(inputs, state, self.noise.next(actor, rows))
-            if not np.isfinite(actions).all():
+            if not checks.all_finite(actions):
                 what = 'was about to get an action that is not finite from the policy'
                 raise FloatingPointError(self._describe(what, rows[0]))
             bounded = spaces.clip(self._spec.action_space, actions)
@@ -97,7 +97,7 @@ class Rollout:
                 next_state = actor.observe(next_state, self._steps(rows, inputs, bounded, outcome))
             self.state = trees.put(self.state, index, next_state)
 
-            if tick in cuts or outcome.ended.any():
+            if tick in cuts or np.count_nonzero(outcome.ended):
                 full = plan.steps[rows] <= tick
                 closed = outcome.ended | full if cuts else outcome.ended
                 self._close(storage, rows, closed, outcome, tick - began[rows])
@@ -130,9 +130,14 @@ class Rollout:
 
     def step_envs(self, rows: np.ndarray, actions: np.ndarray) -> Outcome:
         """Give some rows' envs actions that are within bounds."""
-        self.elapsed[rows] = elapsed = self.elapsed[rows] + 1
-        outcome = self._call(self.envs.step, rows, actions, elapsed >= self._last_steps[rows])
-        self.seen = trees.put(self.seen, self._index(rows), outcome.seen)
+        index = self._index(rows)
+        elapsed = trees.take(self.elapsed, index) + 1
+        self.elapsed, last = (
+            trees.put(self.elapsed, index, elapsed),
+            trees.take(self._last_steps, index),
+        )
+        outcome = self._call(self.envs.step, rows, actions, elapsed >= last)
+        self.seen = trees.put(self.seen, index, outcome.seen)
         if self._spec.max_episode_length is None:
             for row in rows[(elapsed >= checks.MAX_OPEN_EPISODE) & ~outcome.ended]:
                 if self._last_steps[row] == math.inf:

@@ -16,7 +16,7 @@ class Storage:
 
     def __init__(self) -> None:
         self._steps: list[tuple[Any, ...]] = []
-        self._env_infos: list[Infos] = []
+        self._env_infos: list[Any] = []
         self._episodes: list[tuple[Any, ...]] = []
 
     def add_steps(
@@ -55,8 +55,11 @@ class Storage:
         _, (last, lengths, whole, terminated, ended, labels, episode_infos) = _by_row(
             self._episodes
         )
-        sizes = [len(step[0]) for step in self._steps]
-        env_infos = trees.take(infos.concatenate(self._env_infos, sizes), order)
+        if isinstance(self._env_infos[0], dict):
+            env_infos = infos.concatenate(self._env_infos, [len(step[0]) for step in self._steps])
+        else:
+            env_infos = infos.stack([info for step in self._env_infos for info in step])
+        env_infos = trees.take(env_infos, order)
         if 'task' in episode_infos:
             env_infos = {'task_id': episode_infos['task'].repeat(lengths)} | env_infos
         if labels.any():

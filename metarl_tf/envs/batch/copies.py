@@ -57,6 +57,11 @@ class Copies:
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> BatchStep:
         """Take a step in each row."""
+        *outcome, step_infos = self.step_each(rows, actions)
+        return *outcome, infos.stack(step_infos)
+
+    def step_each(self, rows: np.ndarray, actions: np.ndarray) -> Any:
+        """Do the same, but leave the infos as a tuple of dicts, to be stacked once."""
         envs, before_call, keep, freeze = self.envs, self.before_call, self._copy, infos.freeze
         results = []
         for row, action in zip(rows.tolist(), actions, strict=True):
@@ -69,7 +74,7 @@ class Copies:
         observations, *outcome, step_infos = zip(*results, strict=True)
         rewards, terminations, truncations = map(np.array, outcome)
         stacked = self._stacked(rows, observations)
-        return stacked, rewards, terminations, truncations, infos.stack(step_infos)
+        return stacked, rewards, terminations, truncations, step_infos
 
     def _stacked(self, rows: np.ndarray, observations: Sequence[Any]) -> Tree:
         try:

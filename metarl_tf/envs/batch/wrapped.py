@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metarl_tf.core import infos, spaces, trees
+from metarl_tf.core import checks, infos, spaces, trees
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy, Route
@@ -32,7 +32,7 @@ class Outcome(NamedTuple):
     raw_rewards: np.ndarray
     terminated: np.ndarray
     ended: np.ndarray
-    infos: Infos
+    infos: Infos | tuple[dict[str, Any], ...]
 
 
 class NotFiniteError(FloatingPointError):
@@ -59,6 +59,7 @@ class WrappedBatch:
         routes = [route for env in envs[: 1 if native else n] for route in env.routes]
         self.base = _base_batch(routes, n, native)
         self.copies = self.base if isinstance(self.base, Copies) else None
+        self._step = self.base.step if self.copies is None else self.copies.step_each
         self.tasks: Sequence[Any] = ()
         self.limits, self.labels = np.zeros(n), infos.objects([{}] * n)
         self._routes = infos.objects([routes[0]] * n)
@@ -131,7 +132,7 @@ class WrappedBatch:
         """Take a step in each row. `last` says where a time limit ends the episode with it."""
         index, levels = self._index(rows), self._pipeline.actions(actions)
         # The envs get a copy of the actions, which they are free to edit.
-        observations, raw, terminated, truncated, info = self.base.step(rows, levels[-1].copy())
+        observations, raw, terminated, truncated, info = self._step(rows, levels[-1].copy())
         _check_finite('reward', rows, raw)
         ended = terminated | truncated | last
         state, rewards = self._pipeline.outcome(trees.take(self._state, index), levels, raw, ended)
@@ -179,6 +180,6 @@ def _base_batch(routes: Sequence[Route], n: int, native: bool) -> Any:
 
 
 def _check_finite(what: str, rows: np.ndarray, values: np.ndarray) -> None:
-    if not (finite := np.isfinite(values)).all():
-        place = finite.reshape(len(rows), -1).all(axis=1).argmin()
+    if not checks.all_finite(values):
+        place = np.isfinite(values).reshape(len(rows), -1).all(axis=1).argmin()
         raise NotFiniteError(f'returned the {what} {values[place]}', int(rows[place]))
