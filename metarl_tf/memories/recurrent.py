@@ -7,8 +7,11 @@ import tensorflow as tf
 
 from metarl_tf.actors.layers import NumpyGRU
 from metarl_tf.core.room import check_weights
-from metarl_tf.ops.gru import gru_sequence, gru_step
+from metarl_tf.ops.gru import gru_few_sequences, gru_sequence, gru_step
 from metarl_tf.ops.initializers import fresh
+
+FEW_ROWS = 16
+"""Up to this many sequences, the cost of a step hardly depends on their number."""
 
 
 class GRU(keras.layers.Layer):
@@ -43,8 +46,10 @@ class GRU(keras.layers.Layer):
         inputs = tf.transpose(tf.concat([inputs, tf.ones_like(inputs[..., :1])], -1), [1, 0, 2])
         projection = tf.concat([self.kernel, self.bias[:1]], 0)
         # Many narrow rows are projected faster step by step, since they then stay in the cache.
-        if (inputs.shape[1] or 0) < inputs.shape[2]:
-            states = gru_sequence(tf.tensordot(inputs, projection, 1), state, kernel, bias)
+        rows = inputs.shape[1] or 0
+        if rows <= FEW_ROWS or rows < inputs.shape[2]:
+            run = gru_few_sequences if rows <= FEW_ROWS else gru_sequence
+            states = run(tf.tensordot(inputs, projection, 1), state, kernel, bias)
         else:
             states = gru_sequence(inputs, state, kernel, bias, projection)
         return tf.transpose(states, [1, 0, 2]), states[-1]

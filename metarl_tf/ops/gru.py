@@ -63,16 +63,64 @@ def gru_sequence(
     return shortcut(initial_state, projected, *weights)
 
 
+def gru_few_sequences(
+    projected: tf.Tensor, initial_state: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
+) -> tf.Tensor:
+    """Do what `gru_sequence` does, for so few rows that each operation in a loop costs the same.
+
+    The loops then hold only what is recurrent. The rest is done for all steps at once.
+    """
+    # Each gate gets an array of its own: XLA does not vectorise a loop that slices a joint one.
+    x_update, x_reset, x_candidate = tf.split(projected, 3, -1)
+    b_update, b_reset, b_candidate = tf.split(bias, 3)
+    inputs = x_update + b_update, x_reset + b_reset, x_candidate
+
+    def forward(state: tf.Tensor, inputs: Any, weights: Any) -> tuple[tf.Tensor, Any, Any]:
+        update, _, _, candidate = _gates(inputs, state @ weights[0], weights[1])
+        return candidate + update * (state - candidate), (), ()
+
+    def back(later: tf.Tensor, varying: Any, weights: Any) -> tuple[tf.Tensor, Any, Any]:
+        direct, update, by_recurrent = varying
+        total = later + direct
+        return total * update + (tf.concat([total] * 3, 1) * by_recurrent) @ weights[0], (), ()
+
+    states = scan(forward, initial_state, inputs, (kernel, b_candidate))[0]
+    before = tf.concat([initial_state[None], states[:-1]], 0)
+    update, reset, gated, candidate = _gates(inputs, tf.tensordot(before, kernel, 1), b_candidate)
+    by_candidate = (1 - update) * (1 - candidate**2)
+    by_gates = (before - candidate) * update * (1 - update), by_candidate * gated * (1 - reset)
+    by_recurrent = tf.concat([*by_gates, by_candidate * reset], -1)
+
+    @tf.custom_gradient
+    def shortcut(*_: Any) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
+        return tf.stop_gradient(states), gradient
+
+    def gradient(d_states: tf.Tensor) -> tuple[tf.Tensor, ...]:
+        zeros, varying = tf.zeros_like(initial_state), (d_states, update, by_recurrent)
+        carried = scan(back, zeros, varying, (tf.transpose(kernel),), reverse=True)[0]
+        totals = tf.concat([d_states + tf.concat([carried[1:], zeros[None]], 0)] * 3, -1)
+        d_recurrent = totals * by_recurrent
+        d_kernel = tf.tensordot(before, d_recurrent, [[0, 1], [0, 1]])
+        d_projected = totals * tf.concat([*by_gates, by_candidate], -1)
+        return d_projected, carried[0], d_kernel, tf.reduce_sum(d_recurrent, [0, 1])
+
+    return shortcut(projected, initial_state, kernel, bias)
+
+
+def _gates(inputs: Any, recurrent: tf.Tensor, candidate_bias: Any) -> tuple[tf.Tensor, ...]:
+    """Return z, r, r c' and c."""
+    x_update, x_reset, x_candidate = inputs
+    h_update, h_reset, h_candidate = tf.split(recurrent, 3, -1)
+    reset = _sigmoid(x_reset + h_reset)
+    gated = reset * (h_candidate + candidate_bias)
+    return _sigmoid(x_update + h_update), reset, gated, tf.tanh(x_candidate + gated)
+
+
 def _step(state: tf.Tensor, inputs: tf.Tensor, weights: Any) -> tuple[tf.Tensor, Any, Any]:
     kernel, bias, *projection = weights
-    x_update, x_reset, x_candidate = tf.split(
-        inputs @ projection[0] if projection else inputs, 3, 1
-    )
-    h_update, h_reset, h_candidate = tf.split(state @ kernel + bias, 3, 1)
-    update, reset = _sigmoid(x_update + h_update), _sigmoid(x_reset + h_reset)
-    gated = reset * h_candidate
-    candidate = tf.tanh(x_candidate + gated)
-    return candidate + update * (state - candidate), (update, reset, gated, candidate), ()
+    projected = tf.split(inputs @ projection[0] if projection else inputs, 3, 1)
+    gates = update, _, _, candidate = _gates(projected, state @ kernel + bias, 0.0)
+    return candidate + update * (state - candidate), gates, ()
 
 
 def _step_back(d_later: tf.Tensor, varying: Any, transposed: Any) -> tuple[tf.Tensor, Any, Any]:

@@ -35,9 +35,12 @@ def derivatives(layer, variables, order, n):
     return gradients(order) if order else [layer(inputs, state)]
 
 
-@pytest.mark.parametrize(('compiled', 'n'), [(False, 2), (False, 4), (True, 4)])
+@pytest.mark.parametrize(
+    ('compiled', 'n'), [(False, 1), (True, 1), (False, 2), (False, 4), (True, 4)]
+)
 @pytest.mark.parametrize('order', [0, 1, 2])
-def test_outputs_and_two_derivatives_equal_those_of_keras(pair, order, compiled, n):
+def test_outputs_and_two_derivatives_equal_those_of_keras(pair, order, compiled, n, monkeypatch):
+    monkeypatch.setattr('metarl_tf.memories.recurrent.FEW_ROWS', 1)
     ours, theirs = pair
     function = lambda: derivatives(*ours, order, n)  # noqa: E731
     got = tf.function(function, jit_compile=True)() if compiled else function()
