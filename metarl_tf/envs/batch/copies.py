@@ -57,8 +57,8 @@ class Copies:
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> BatchStep:
         """Take a step in each row."""
-        *outcome, step_infos = self.step_each(rows, actions)
-        return *outcome, infos.stack(step_infos)
+        observations, rewards, terminated, truncated, step_infos = self.step_each(rows, actions)
+        return observations, rewards, terminated, truncated, infos.stack(step_infos)
 
     def step_each(self, rows: np.ndarray, actions: np.ndarray) -> Any:
         """Do the same, but leave the infos as a tuple of dicts, to be stacked once."""
