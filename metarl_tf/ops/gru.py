@@ -14,7 +14,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from metarl_tf.ops.scan import scan
+from metarl_tf.ops.scan import custom_gradient, scan
 
 
 def gru_step(
@@ -48,7 +48,7 @@ def gru_sequence(
     like = (initial_state[None],) * 4, ()
     states, gates, _ = scan(_step, initial_state, projected, weights, like)
 
-    @tf.custom_gradient
+    @custom_gradient
     def shortcut(*_: Any) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
         return tf.stop_gradient(states), gradient
 
@@ -91,7 +91,7 @@ def gru_few_sequences(
     by_gates = (before - candidate) * update * (1 - update), by_candidate * gated * (1 - reset)
     by_recurrent = tf.concat([*by_gates, by_candidate * reset], -1)
 
-    @tf.custom_gradient
+    @custom_gradient
     def shortcut(*_: Any) -> tuple[tf.Tensor, Callable[[tf.Tensor], Any]]:
         return tf.stop_gradient(states), gradient
 

@@ -15,6 +15,20 @@ from metarl_tf.core.runtime import compile_function
 from metarl_tf.ops.linear import or_zeros
 
 
+def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Be `tf.custom_gradient`, but give each slope the static shape of its result.
+
+    The gradient of a broadcast can lose that, and a loop's state may not.
+    """
+
+    def shaped(*operands: Any) -> tuple[Any, Callable[..., Any]]:
+        results, gradient = function(*operands)
+        shapes = [result.shape for result in nest.flatten(results)]
+        return results, lambda *slopes: gradient(*map(tf.ensure_shape, slopes, shapes))
+
+    return tf.custom_gradient(shaped)
+
+
 def scan(
     step: Callable[[tf.Tensor, Any, Any], tuple[tf.Tensor, Any, Any]],
     initial: tf.Tensor,
@@ -39,7 +53,7 @@ def scan(
         The state after each step, the stacked outputs, and the sums of the terms.
     """
 
-    @tf.custom_gradient
+    @custom_gradient
     def run(*operands: Any) -> tuple[Any, Callable[..., Any]]:
         # A loop that a tape can see records its intermediate values, which is the cost to avoid.
         initial, sequences, constants = nest.map_structure(tf.stop_gradient, operands)
