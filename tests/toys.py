@@ -14,6 +14,7 @@ from gymnasium import spaces
 from metarl_tf import TFTrainer
 from metarl_tf.algos import (
     DIAYN,
+    MTSAC,
     PEARL,
     PPO,
     RL2PPO,
@@ -46,7 +47,7 @@ from metarl_tf.saving import get_state
 ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
 OFF_POLICY = ('td3', 'sac')
-ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'diayn', 'pearl', 'te_ppo', 'novelty_ppo')
+ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'mtsac', 'diayn', 'pearl', 'te_ppo', 'novelty_ppo')
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -149,14 +150,15 @@ def small_algo(name, make_env, **kwargs):
         sizes |= {'meta_batch_size': 3, 'embedding_batch_size': 6, 'encoder_hidden_sizes': (8,)}
         inner = TanhGaussianMLPPolicy(PEARL.augment_env_spec(env, 2), hidden_sizes=(8,))
         return PEARL(**sizes | {'inner_policy': inner} | kwargs), env
-    if name in (*OFF_POLICY, 'diayn'):
-        env = make_env()
+    if name in (*OFF_POLICY, 'mtsac', 'diayn'):
+        env = MultiEnvWrapper([make_env(), make_env()]) if name == 'mtsac' else make_env()
         sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}
         sizes |= {'min_buffer_size': 1, 'num_evaluation_episodes': 2}
         if name == 'diayn':
             inner = TanhGaussianMLPPolicy(DIAYN.augment_env_spec(env, 3), hidden_sizes=(16,))
             return DIAYN(env, 3, inner, discriminator_hidden_sizes=(8,), **sizes | kwargs), env
-        cls, kind = (TD3, ContinuousMLPPolicy) if name == 'td3' else (SAC, TanhGaussianMLPPolicy)
+        cls = {'td3': TD3, 'sac': SAC, 'mtsac': MTSAC}[name]
+        kind = ContinuousMLPPolicy if name == 'td3' else TanhGaussianMLPPolicy
         policy = kwargs.pop('policy', None) or kind(env, hidden_sizes=(8,))
         return cls(env, policy, **sizes | {'start_steps': 10} | kwargs), env
     if name == 'te_ppo':
@@ -211,7 +213,7 @@ def stateful_run(name, folder, **setup):
         return normalize(env, normalize_obs=True, normalize_reward=True)
 
     kwargs = {'baseline': None} if name in ('ppo', 'rl2_ppo', 'rl2_trpo') else {}
-    if name in OFF_POLICY:
+    if name in (*OFF_POLICY, 'mtsac'):
         kwargs = {'n_envs': 3, 'start_steps': 250, 'replay_buffer': PathBuffer(200)}
     if name.endswith('ppo'):
         kwargs['optimizer_args'] = {'decay_epochs': 100, 'max_optimization_epochs': 2}

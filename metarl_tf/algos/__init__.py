@@ -2,6 +2,7 @@
 
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.diayn import DIAYN
+from metarl_tf.algos.mtsac import MTSAC
 from metarl_tf.algos.novel_policies import train_novel_policies
 from metarl_tf.algos.novelty_ppo import NoveltyPPO
 from metarl_tf.algos.pearl import PEARL
@@ -15,6 +16,7 @@ from metarl_tf.algos.trpo import TRPO
 
 __all__ = [
     'DIAYN',
+    'MTSAC',
     'PEARL',
     'PPO',
     'RL2PPO',

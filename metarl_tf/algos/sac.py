@@ -64,14 +64,10 @@ class SAC(OffPolicy):
             -size if target_entropy is None else target_entropy,
             high=size * math.log(2),  # That of the uniform distribution.
         )
-        start = checks.number('initial_log_entropy', initial_log_entropy, -80, 80)
-        self.log_alpha = keras.Variable(start, trainable=fixed_alpha is None, name='log_alpha')
-        self.fixed_alpha, self.alpha_descent = fixed_alpha, None
-        if fixed_alpha is None:
-            rate = self.policy_descent.learning_rate
-            self.alpha_descent = Descent('policy', [self.log_alpha], 'adam', rate)
-        else:
+        self.fixed_alpha = fixed_alpha
+        if fixed_alpha is not None:
             self.fixed_alpha = checks.number('fixed_alpha', fixed_alpha, low=0)
+        self._start_alpha(checks.number('initial_log_entropy', initial_log_entropy, -80, 80))
 
     @property
     def alpha(self) -> tf.Tensor:
@@ -80,34 +76,46 @@ class SAC(OffPolicy):
 
     def policy_loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return minus the soft value of the actor's actions, and scalars to log."""
-        values, entropy = self._soft_values(
-            (self.qf, self.qf2), rows['observations'], rows['noise']
-        )
+        values, entropies = self._soft_values((self.qf, self.qf2), rows, '')
         penalty = activity_penalty(self._network().body.trunk, rows['observations'])
-        return penalty - tf.reduce_mean(values), {'Entropy': entropy, 'Alpha': self.alpha}
+        return penalty - tf.reduce_mean(values), self._entropy_scalars(rows, entropies)
 
-    def _soft_values(
-        self, critics: Any, observations: tf.Tensor, noise: tf.Tensor
-    ) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return [B] estimates of min Q - alpha log pi, and one of the mean entropy."""
+    def _start_alpha(self, log_alpha: Any) -> None:
+        learned, rate = self.fixed_alpha is None, self.policy_descent.learning_rate
+        self.log_alpha = keras.Variable(log_alpha, trainable=learned, name='log_alpha')
+        self.alpha_descent = Descent('policy', [self.log_alpha], 'adam', rate) if learned else None
+
+    def _alphas(self, rows: Rows) -> tf.Tensor:
+        """Return the temperature of the rows: one for all, or [B]."""
+        return self.alpha
+
+    def _entropy_scalars(self, rows: Rows, entropies: tf.Tensor) -> Scalars:
+        return {'Entropy': tf.reduce_mean(entropies), 'Alpha': self.alpha}
+
+    def _entropy(self, scalars: Scalars) -> tf.Tensor:
+        """Return the entropy that each temperature answers for, from the actor's scalars."""
+        return scalars['Entropy']
+
+    def _soft_values(self, critics: Any, rows: Rows, when: str) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return [B] estimates of min Q - alpha log pi and of the entropy, now or 'next_'."""
         policy = self._network()
+        observations, noise = rows[f'{when}observations'], rows[f'{when}noise']
         parameters, _ = policy(observations)
         actions = policy.head.sample(parameters, noise)
         log_probs = policy.head.log_prob(parameters, noise)
         values = tf.minimum(*(critic(observations, actions) for critic in critics))
-        return values - self.alpha * log_probs, -tf.reduce_mean(log_probs)
+        return values - self._alphas(rows) * log_probs, -log_probs
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
         return {name: rng.standard_normal(shape, np.float32) for name in ('noise', 'next_noise')}
 
     def _update(self, rows: Rows) -> Scalars:
-        following = rows['next_observations']
-        next_values, _ = self._soft_values(self.target_qfs, following, rows['next_noise'])
+        next_values, _ = self._soft_values(self.target_qfs, rows, 'next_')
         critics = self.qf_descent.minimize(lambda: self.qf_loss(rows, next_values))
         actor = self.policy_descent.minimize(lambda: self.policy_loss(rows))
         if self.alpha_descent is not None:
-            surplus = actor['Entropy'] - self.target_entropy
-            self.alpha_descent.minimize(lambda: (self.log_alpha * surplus, {}))
+            surplus = self._entropy(actor) - self.target_entropy
+            self.alpha_descent.minimize(lambda: (tf.reduce_sum(self.log_alpha * surplus), {}))
         for target in self.target_qfs:
             target.follow(self.tau)
         return named('QFunction', critics) | named('Policy', actor)

@@ -34,6 +34,10 @@ class SAC(Movable, algos.SAC):
         return arguments
 
 
+class MTSAC(Movable, algos.MTSAC):
+    pass
+
+
 class PEARL(Movable, algos.PEARL):
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:

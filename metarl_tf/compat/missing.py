@@ -2,7 +2,6 @@
 
 _NEAREST = {
     'DDPG': 'TD3, which is DDPG with twin critics and delayed updates',
-    'MTSAC': 'SAC on a MultiEnvWrapper',
     'VPG NPO TNPG ERWR REPS CEM CMAES': 'PPO or TRPO',
     'DQN': 'PPO with a CategoricalMLPPolicy',
     'BC': 'load_policy, which gives a Keras model to fit',

@@ -97,19 +97,28 @@ class PathBuffer(Saveable):
             del self.unfinished[_BY_HAND]
 
     def sample_transitions(
-        self, batch_size: int, rng: np.random.Generator | None = None
+        self, batch_size: int, rng: np.random.Generator | None = None, *, by: str | None = None
     ) -> dict[str, np.ndarray]:
         """Return [B, ...] for each name, drawn uniformly with replacement.
 
         Args:
             batch_size: B.
             rng: By default, one that follows the run seed.
+            by: A column of small whole numbers, such as tasks'. Its values take turns, so that
+                each has an equal share of any run of the rows, however rare it is in the buffer.
         """
         checks.count('batch_size', batch_size, maximum=checks.MAX_BATCH_STEPS)
         if not len(self):
             raise ValueError('The buffer is empty, so there is nothing to sample.')
-        ring = self._ring
-        return ring.take(_or_next(rng).integers(ring.start, ring.stop, batch_size), self._names())
+        ring, rng = self._ring, _or_next(rng)
+        if by is None:
+            return ring.take(rng.integers(ring.start, ring.stop, batch_size), self._names())
+        checks.choice('by', by, self._names())
+        groups = ring.take(np.arange(ring.start, ring.stop), [by])[by]
+        counts = np.bincount(groups)
+        turns = np.resize(rng.permutation(np.flatnonzero(counts)), batch_size)
+        places = counts.cumsum()[turns] - 1 - rng.integers(counts[turns])
+        return ring.take(ring.start + groups.argsort(kind='stable')[places], self._names())
 
     def sample_path(self, rng: np.random.Generator | None = None) -> dict[str, np.ndarray]:
         """Return [T, ...] for each name: one of the episodes that it holds from start to end."""

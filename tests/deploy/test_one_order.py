@@ -49,7 +49,7 @@ def test_every_actor_is_called_in_one_order_with_the_same_inputs(name, monkeypat
         return list(calls)
 
     def deploy():
-        agent.new_task(0 if agent.policy.needs_task else None)
+        agent.new_task(0 if agent.num_tasks else None)
         for _ in range(2):
             observation, _ = bare.reset()
             for _ in range(2):

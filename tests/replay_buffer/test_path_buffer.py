@@ -172,3 +172,17 @@ def test_a_path_that_does_not_fit_is_refused_and_changes_nothing(path, message):
     assert set(draw(buffer)['number']) == {0, 1}
     buffer.clear()
     assert not len(buffer)
+
+
+@given(st.lists(st.integers(0, 5), min_size=1, max_size=30), st.integers(1, 20))
+def test_sampling_by_a_column_gives_its_values_turns_and_is_uniform_within_each(groups, capacity):
+    buffer = PathBuffer(capacity)
+    for number, group in enumerate(groups):
+        buffer.add_transition({'number': number, 'group': group})
+    rows = buffer.sample_transitions(6000, np.random.default_rng(0), by='group')
+    held = np.array(groups[-capacity:])
+    n_groups = len(set(held))
+    assert (np.sort(rows['group'].reshape(-1, n_groups)) == np.unique(held)).all()
+    assert (np.array(groups)[rows['number']] == rows['group']).all()
+    shares = np.bincount(rows['number'] - max(len(groups) - capacity, 0)) / 6000
+    np.testing.assert_allclose(shares, 1 / n_groups / np.bincount(held)[held], atol=0.02)

@@ -19,6 +19,7 @@ from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.snapshot import FORMAT_VERSION
+from metarl_tf.policies import SkillPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
 from tests.toys import ALGORITHMS, OFF_POLICY, batch_size_of, small_algo, small_policy
@@ -43,10 +44,10 @@ def build(name):
         tasks = SetTaskSampler(functools.partial(normalize, env))
         settings = {'test_env_sampler': tasks, 'num_test_tasks': 2, 'use_next_obs_in_context': True}
         return small_algo(name, lambda: env, env=tasks.sample(3), **settings)[0], {}
-    if name in (*OFF_POLICY, 'diayn'):
-        return small_algo(name, lambda: env, n_envs=2, replay_buffer=PathBuffer(100))[0], {
-            'env': env
-        }
+    if name in (*OFF_POLICY, 'mtsac', 'diayn'):
+        sizes = {'n_envs': 2, 'replay_buffer': PathBuffer(100)}
+        algo, env = small_algo(name, lambda: wrapped(PointEnv()), **sizes)
+        return algo, {'env': env}
     tasks = SetTaskSampler(functools.partial(RL2Env, env))
     tests = EnvPoolSampler([RL2Env(wrapped(PointEnv(goal))) for goal in [(1, 0), (0, 1)]])
     algo = (algos.RL2PPO if name == 'rl2_ppo' else algos.RL2TRPO)(
@@ -63,7 +64,7 @@ def build(name):
 
 def actions_of(folder):
     agent, env, actions = load_agent(folder), PointEnv(), []
-    agent.new_task(1 if agent.policy.needs_task else None)
+    agent.new_task(1 if agent.num_tasks and not isinstance(agent.policy, SkillPolicy) else None)
     observation, _ = env.reset(seed=0)
     for _ in range(5):
         actions.append(agent.act(observation))

@@ -260,10 +260,13 @@ class OffPolicy(Algorithm):
     def _store(self, batch: EpisodeBatch) -> None:
         self.replay_buffer.add_episode_batch(batch)
 
+    def _sample(self, size: int, rng: np.random.Generator) -> Arrays:
+        return self.replay_buffer.sample_transitions(size, rng)
+
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:
         """Return the rows of some updates, [K, B, ...], with what `_draw` adds."""
         shape = (n_updates, self.buffer_batch_size)
-        rows = self._feed(self.replay_buffer.sample_transitions(shape[0] * shape[1], rng))
+        rows = self._feed(self._sample(shape[0] * shape[1], rng))
         rows = {name: values.reshape(shape + values.shape[1:]) for name, values in rows.items()}
         rows |= self._draw(rows['actions'].shape, rng)
         self.n_updates += n_updates
