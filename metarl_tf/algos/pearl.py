@@ -88,6 +88,9 @@ class PEARL(Algorithm):
             dynamics need this. True, or False.
         use_reward_change_in_context: Show it how the reward has changed since the step before,
             as the paper does not. Under a dense reward that tells which way the goal lies.
+        critic_reward_key: The critics learn from this entry of each step's `info`, which
+            `normalize` does not scale. The context keeps the env's reward, so the agent needs the
+            entry in training alone.
         num_initial_steps: Env steps on every task before the first update, from the prior.
         num_tasks_sample: The tasks that an epoch collects on. Their context buffers start afresh.
         num_steps_prior: Env steps with latents from the prior.
@@ -149,6 +152,7 @@ class PEARL(Algorithm):
         kl_lambda: float | None = None,
         use_next_obs_in_context: bool | None = None,
         use_reward_change_in_context: bool = False,
+        critic_reward_key: str | None = None,
         num_initial_steps: int = 100,
         num_tasks_sample: int = 10,
         num_steps_prior: int = 100,
@@ -244,7 +248,7 @@ class PEARL(Algorithm):
             soft_target_tau=soft_target_tau,
             kl_lambda=0.1 * use_information_bottleneck if kl_lambda is None else kl_lambda,
         )
-        self.discount = learner.discount
+        self.discount, self.critic_reward_key = learner.discount, critic_reward_key
         record_policy(self, 'inner_policy', inner_policy)
         self.record(sampler=None)
         self.record(qf=learner.qf, qf2=learner.qf2, vf=learner.vf, kl_lambda=learner.kl_lambda)
@@ -386,13 +390,25 @@ class PEARL(Algorithm):
             for slot, task in enumerate(chosen):
                 episodes = batch.select(batch.episode_infos['slot'] == slot)
                 taken[behind[slot]] += len(episodes.rewards)
-                self.replay_buffers[task].add_episode_batch(episodes)
+                self.replay_buffers[task].add_episode_batch(episodes, **self._guidance(episodes))
                 if as_context:
                     changes = np.diff(episodes.raw_rewards, prepend=0)
                     changes[episodes.starts] = 0
                     self.context_buffers[task].add_episode_batch(episodes, reward_changes=changes)
             batches.append(batch)
         return batches
+
+    def _guidance(self, episodes: EpisodeBatch) -> Arrays:
+        """Return the column of rewards that only the critics see, if there is to be one."""
+        if (key := self.critic_reward_key) is None:
+            return {}
+        found = np.asarray(episodes.env_infos.get(key))
+        if found.ndim != 1 or found.dtype.kind not in 'biuf' or not checks.all_finite(found):
+            raise ValueError(
+                f"critic_reward_key is {key!r}, so every step's info needs a finite number under "
+                f'that key. The keys are {sorted(episodes.env_infos)}.'
+            )
+        return {'critic_rewards': found.astype(np.float32)}
 
     def _context(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         rows = sample_by_task(self.context_buffers, tasks, self.context_size, rng, self._feed)
@@ -404,6 +420,7 @@ class PEARL(Algorithm):
             tasks = rng.integers(len(self.replay_buffers), size=(n_updates, self.meta_batch_size))
             rows = sample_by_task(self.replay_buffers, tasks, self.batch_size, rng, self._feed)
             rows = {name: x.reshape(n_updates, -1, *x.shape[3:]) for name, x in rows.items()}
+            rows['rewards'] = rows.pop('critic_rewards', rows['rewards'])
             return rows | {
                 'context': self._context(tasks, rng),
                 'noise': rng.standard_normal(rows['actions'].shape, np.float32),

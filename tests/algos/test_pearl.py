@@ -311,3 +311,20 @@ def test_a_plan_or_an_encoder_that_cannot_work_is_refused():
         trainer.train(10**12, batch_size=algo.batch_size)
     with pytest.raises(ValueError, match='map 4 inputs to 4 outputs, but maps 4 to 2'):
         ContextConditionedPolicy(2, MLPEncoder(4, 2), algo.policy.inner)
+
+
+def test_the_critics_learn_from_an_entry_of_the_info_and_the_context_keeps_the_reward():
+    def make(info=lambda env: {'hint': -7.0}):
+        return normalize(ToyEnv(info=info), scale_reward=3)
+
+    for key, expected in [('hint', -7), (None, 3)]:
+        algo, drawn = small_algo('pearl', make, critic_reward_key=key)[0], {}
+        algo.updates.run = lambda n, size, draw, drawn=drawn: drawn.update(draw(n))
+        train(algo, None, n_epochs=1)
+        assert set(drawn['rewards'].ravel()) == {expected}
+        assert set(drawn['context'][..., -1].ravel()) == {3}
+
+    for info in (lambda env: {'other': 1}, lambda env: {'hint': 1.0} if env.t > 1 else {}):
+        algo, _ = small_algo('pearl', lambda info=info: make(info), critic_reward_key='hint')
+        with pytest.raises(ValueError, match="every step's info"):
+            train(algo, None, n_epochs=1)

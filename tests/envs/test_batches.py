@@ -105,6 +105,7 @@ def standard(env):
 NATIVE = {
     'bandit': BanditEnv,
     'point': lambda: near(done_bonus=3),
+    'random starts': lambda: near(start_range=(-0.2, 0.1)),
     'sparse': lambda: SparsePointEnv(goal_radius=0.95),
     'cross': FourWayMazeEnv,
     'cup': DeceptiveMazeEnv,

@@ -77,12 +77,23 @@ def test_the_point_is_paid_minus_its_distance(never_done):
     assert env.step([9, 0])[1:] == (pytest.approx(4.9), not never_done, False, {'success': True})
 
 
+def test_the_points_start_is_uniform_in_its_range_and_follows_the_seed():
+    env = PointEnv(start_range=(-1, 0.5))
+    starts = np.array([env.reset(seed=seed)[0] for seed in range(1000)])
+    quartiles = np.quantile(starts, [0, 0.25, 0.75, 1], axis=0).T
+    np.testing.assert_allclose(quartiles, [[-1, -0.625, 0.125, 0.5]] * 2, atol=0.06)
+    assert abs(np.corrcoef(starts.T)[0, 1]) < 0.1
+    env.reset(seed=3)
+    assert env.step([0.1, 0])[0] == pytest.approx(starts[3] + (0.1, 0))
+
+
 def test_the_sparse_point_is_paid_only_near_a_goal_on_the_half_circle():
     env = SparsePointEnv((0.45, 0))
     env.reset(seed=0)
     steps = [env.step([0.1, 0]) for _ in range(20)]
     assert [step[1] for step in steps] == [0, 0, 1, 1, 1, 1] + [0] * 14
     assert [step[2] or step[3] for step in steps] == [False] * 19 + [True]
+    assert [step[4]['dense_reward'] for step in steps[:2]] == pytest.approx([-0.35, -0.25])
     goals = np.array([task['goal'] for task in env.sample_tasks(100)])
     np.testing.assert_allclose(np.linalg.norm(goals, axis=1), 1)
     assert (goals[:, 1] >= 0).all()

@@ -86,10 +86,12 @@ class PointEnv(_Seeker):
         done_bonus: Added to the reward of a successful step.
         never_done: Do not end the episode on success.
         goal_range: Each coordinate of a task's goal is drawn uniformly from this range.
+        start_range: The same for each episode's start. By default that is the origin.
         max_episode_length: The time limit.
     """
 
-    batch_parameters = ('goal', 'done_bonus', 'never_done')
+    batch_parameters = ('goal', 'done_bonus', 'never_done', 'start_range')
+    start_range: Any = (0.0, 0.0)
 
     def __init__(
         self,
@@ -98,16 +100,26 @@ class PointEnv(_Seeker):
         never_done: bool = False,
         *,
         goal_range: tuple[float, float] = (-2, 2),
+        start_range: tuple[float, float] = (0, 0),
         max_episode_length: int | None = 100,
     ) -> None:
         super().__init__(goal, max_episode_length)
         self.done_bonus = checks.number('done_bonus', done_bonus)
         self.never_done = bool(never_done)
         self.goal_range = checks.interval('goal_range', goal_range)
+        self.start_range = checks.interval('start_range', start_range)
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
         """Draw tasks."""
         return [{'goal': goal} for goal in self.np_random.uniform(*self.goal_range, (num_tasks, 2))]
+
+    def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
+        super()._start(seeds, generators)
+        bounds = np.asarray(self.start_range)
+        if bounds.any():
+            shares = np.reshape([rng.random(2) for rng in generators], self.position.shape)
+            self.position = bounds[..., :1] + shares * np.diff(bounds)
+        return self.position.astype(np.float32)
 
     def _score(self) -> Score:
         distance = self._distance()
@@ -118,6 +130,8 @@ class PointEnv(_Seeker):
 
 class SparsePointEnv(_Seeker):
     """The goal lies on a half-circle, and the reward is 1 near it and 0 elsewhere.
+
+    `info['dense_reward']` is minus the distance to it, for PEARL's `critic_reward_key`.
 
     Args:
         goal: The goal until `set_task` is called.
@@ -146,5 +160,7 @@ class SparsePointEnv(_Seeker):
         return [{'goal': np.array([math.cos(angle), math.sin(angle)])} for angle in angles]
 
     def _score(self) -> Score:
-        success = self._distance() < self.goal_radius
-        return success.astype(np.float64), np.zeros_like(success), {'success': success}
+        distance = self._distance()
+        success = distance < self.goal_radius
+        info = {'success': success, 'dense_reward': -distance}
+        return success.astype(np.float64), np.zeros_like(success), info
