@@ -5,23 +5,21 @@
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
 
-import math
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
-from gymnasium.wrappers import TransformReward
 
 from benchmarks import learning, runs
 from benchmarks.rotated_point import RotatedPointEnv
+from examples import diayn_pearl as example
 from metarl_tf import set_seed
 from metarl_tf.algos import DIAYN, PEARL, SAC
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.spaces import network_input
 from metarl_tf.envs import DiaynEnvWrapper, GymEnv, HalfCheetahVelEnv, PointEnv, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
-from metarl_tf.policies import TanhGaussianMLPPolicy, UniformRandomPolicy
+from metarl_tf.policies import TanhGaussianMLPPolicy
 from metarl_tf.sampler import LocalSampler
 
 TEST_TASKS = 1000
@@ -43,10 +41,10 @@ def steps_to_90(rows: runs.Rows) -> int | None:
     return next((int(row['TotalEnvSteps']) for row in reached), None)
 
 
-def measure(algo: Any, tasks: Any, n_tasks: int = TEST_TASKS) -> dict[str, Any]:
-    """Measure an episode with no noise: after two exploration episodes, and after none."""
+def measure(algo: Any, tasks: Any, n_tasks: int = TEST_TASKS, episodes: int = 2) -> dict[str, Any]:
+    """Measure an episode with no noise: after some exploration episodes, and after none."""
     figures = {}
-    for name, explored in (('adapted', 2), ('prior', 0)):
+    for name, explored in (('adapted', episodes), ('prior', 0)):
         result = MetaEvaluator(
             test_task_sampler=tasks, n_test_tasks=n_tasks, n_exploration_eps=explored
         ).evaluate(algo)
@@ -80,6 +78,29 @@ def point(seed: int, folder: Path, reward_change: bool = True) -> dict[str, Any]
 def point_plain(seed: int, folder: Path) -> dict[str, Any]:
     """Do the same with the paper's context."""
     return point(seed, folder, reward_change=False)
+
+
+def point_robot(seed: int, folder: Path) -> dict[str, Any]:
+    """Train on the paper's task, with the paper's context, and explore for ten episodes."""
+    square = {'goal_range': (-1, 1), 'start_range': (-1, 1)}
+    tasks = SetTaskSampler(lambda: PointEnv(never_done=True, max_episode_length=20, **square))
+    settings = {
+        'use_next_obs_in_context': False,
+        'latent_dim': 8,
+        'embedding_batch_size': 160,
+        'kl_lambda': 0.003,
+        'num_tasks_sample': 100,
+        'num_steps_prior': 60,
+        'num_steps_posterior': 140,
+        'num_extra_rl_steps_posterior': 0,
+        'num_steps_per_epoch': 300,
+        'discount': 0.8,
+        'reward_scale': 15.0,
+        'soft_target_tau': 0.03,
+        **decaying(40 * 300, 3e-3),
+    }
+    algo, rows = runs.train(lambda: (PEARL(task_sampler=tasks, **settings),), seed, folder, 40)
+    return runs.cost(rows) | measure(algo, tasks, episodes=10)
 
 
 def point_rl2(seed: int, folder: Path) -> dict[str, Any]:
@@ -149,42 +170,38 @@ def diayn(seed: int, folder: Path) -> dict[str, Any]:
     return runs.cost(rows) | figures
 
 
-def diayn_pearl(seed: int, folder: Path) -> dict[str, Any]:
-    # Short episodes keep the skills about as near as the real goals. None ends at a goal.
-    env, n_skills = PointEnv(never_done=True, max_episode_length=20), 48
-    proposer, first = runs.train(
-        lambda: (DIAYN(env, n_skills, discount=0.9, fixed_alpha=0.03), env),
+def diayn_pearl(
+    seed: int, folder: Path, env: str = 'point', discriminator: bool = False
+) -> dict[str, Any]:
+    """Do what the example does. The control is paid by the discriminator, not for nearness."""
+    make = example.ENVS[env]
+    skills, first = runs.train(
+        lambda: (DIAYN(make(), **example.SKILLS[env]), make),
         seed,
         folder / 'skills',
-        n_epochs=16,
+        example.EPOCHS,
     )
-    set_seed(seed)
-    envs = [
-        TransformReward(  # To about the range of the real rewards, which are never positive.
-            DiaynEnvWrapper(proposer, n_skills, skill, PointEnv(never_done=True)),
-            lambda reward: 0.15 * (reward - math.log(n_skills)),
-        )
-        for skill in range(n_skills)
-    ]
-    settings = {'use_reward_change_in_context': True, 'discount': 0.8, 'soft_target_tau': 0.02}
-    algo, rows = runs.train(
-        lambda: (PEARL(EnvPoolSampler(envs), **settings),), seed, folder / 'pearl', 12
-    )
-    tasks = SetTaskSampler(PointEnv)
-    evaluator = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=TEST_TASKS)
-    random = LocalSampler(
-        UniformRandomPolicy(PointEnv()), tasks.fixed(evaluator.evaluate(algo).tasks).updates
-    )
-    found = outcomes(random.obtain_samples())
-    return (
-        runs.cost(rows)
-        | measure(algo, tasks)
-        | {
-            'diayn': runs.cost(first),
-            'random_return': round(float(found.returns.mean()), 1),
-            'random_success': round(float(found.successes.mean()), 3),
-        }
-    )
+
+    def build() -> tuple[Any, ...]:
+        n = skills.skills_num
+        if discriminator:
+            tasks = EnvPoolSampler([DiaynEnvWrapper(skills, n, i, make()) for i in range(n)])
+        else:
+            tasks = skills.skill_tasks(make())
+        return (PEARL(task_sampler=tasks, **example.LEARNER),)
+
+    algo, rows = runs.train(build, seed, folder / 'pearl', example.EPOCHS)
+    real, n_tasks = (PointEnv, TEST_TASKS) if env == 'point' else (make, 30)
+    figures = measure(algo, SetTaskSampler(real), n_tasks)
+    return runs.cost(rows) | figures | {'diayn': runs.cost(first)}
+
+
+def diayn_pearl_control(seed: int, folder: Path) -> dict[str, Any]:
+    return diayn_pearl(seed, folder, discriminator=True)
+
+
+def diayn_pearl_cheetah(seed: int, folder: Path) -> dict[str, Any]:
+    return diayn_pearl(seed, folder, 'half_cheetah')
 
 
 WORKLOADS = {
@@ -192,12 +209,15 @@ WORKLOADS = {
     for run in (
         point,
         point_plain,
+        point_robot,
         point_rl2,
         rotated,
         rotated_sac,
         cheetah_vel,
         diayn,
         diayn_pearl,
+        diayn_pearl_control,
+        diayn_pearl_cheetah,
     )
 }
 

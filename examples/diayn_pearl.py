@@ -1,16 +1,15 @@
 """Learn skills with no rewards, meta-train PEARL on those alone, and test it on the real tasks."""
 
 import argparse
-import math
 from pathlib import Path
-
-from gymnasium.wrappers import TransformReward
+from typing import Any
 
 from metarl_tf import TFTrainer, set_seed, wrap_experiment
 from metarl_tf.algos import DIAYN, PEARL
-from metarl_tf.envs import DiaynEnvWrapper, GymEnv, HalfCheetahVelEnv, PointEnv
-from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler, SnapshotConfig
+from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 
+EPOCHS = 16
 ENVS = {
     'point': lambda: PointEnv(never_done=True),
     'half_cheetah': lambda: GymEnv(HalfCheetahVelEnv(), max_episode_length=200),  # Needs MuJoCo.
@@ -19,6 +18,14 @@ SKILLS = {
     'point': {'skills_num': 48, 'max_episode_length': 20, 'discount': 0.9, 'fixed_alpha': 0.03},
     # The discriminator sees the forward velocity alone, so the skills are speeds.
     'half_cheetah': {'skills_num': 10, 'observation_indices': [8], 'discount': 0.95},
+}
+LEARNER: dict[str, Any] = {
+    'use_reward_change_in_context': True,
+    'use_next_obs_in_context': False,
+    'discount': 0.9,
+    'kl_lambda': 0.02,
+    'soft_target_tau': 0.02,
+    'episodes_per_trial': 3,
 }
 
 
@@ -32,15 +39,7 @@ def diayn_pearl(ctxt: SnapshotConfig, env: str, seed: int, n_epochs: int) -> Non
         trainer.setup(diayn, make_env)
         trainer.train(n_epochs)
 
-    n_skills = diayn.skills_num
-    tasks = [
-        TransformReward(  # To about the range of the real rewards, which are never positive.
-            DiaynEnvWrapper(diayn, n_skills, skill, make_env()),
-            lambda reward: 0.15 * (reward - math.log(n_skills)),
-        )
-        for skill in range(n_skills)
-    ]
-    pearl = PEARL(EnvPoolSampler(tasks), use_reward_change_in_context=True, discount=0.9)
+    pearl = PEARL(task_sampler=diayn.skill_tasks(make_env()), **LEARNER)
     with TFTrainer(Path(ctxt.snapshot_dir, 'pearl')) as trainer:
         trainer.setup(pearl)
         trainer.train(n_epochs)
@@ -53,5 +52,5 @@ if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('--env', choices=ENVS, default='point')
     parser.add_argument('--seed', type=int, default=1)
-    parser.add_argument('--n_epochs', type=int, default=16)
+    parser.add_argument('--n_epochs', type=int, default=EPOCHS)
     diayn_pearl(**vars(parser.parse_args()))

@@ -9,22 +9,27 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.shared.replay import named
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.embeddings import MLPEncoder
+from metarl_tf.envs import ReachGoal
 from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_latent_dim
+from metarl_tf.replay_buffer.transitions import raw_inputs
+from metarl_tf.tasks import FixedTaskSampler
+from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 
 _PAPERS_ALPHA = 0.1
 
@@ -91,6 +96,43 @@ class DIAYN(SAC):
     def augment_env_spec(env_spec: Any, skills_num: int) -> EnvSpec:
         """Return the spec of the networks that take an observation and a skill."""
         return augment(env_spec, check_latent_dim(skills_num, 'skills_num'))
+
+    def skill_goals(self, n_goals: int = 100) -> np.ndarray:
+        """Return [n_goals, I]: where the skills lead, in the entries that the discriminator sees.
+
+        The skills take turns at an episode each, with their noise. A goal is the mean of the last
+        quarter of one's raw observations, so a gait's swings cancel out.
+        """
+        training = self.training_sampler
+        if training is None:
+            raise RuntimeError('The skills have no env yet. Set up and train, or restore, first.')
+        sampler = training.sibling(
+            self.policy,
+            training.envs,
+            n_envs=checks.count('n_goals', n_goals, maximum=checks.MAX_TASKS),
+            max_episode_length=self.max_episode_length,
+            seed=seeding.derive(training.seed, 'skill goals'),
+        )
+        try:
+            episodes = sampler.obtain_samples(states=self._evaluation_states())
+        finally:
+            sampler.shutdown_worker()
+        steps, lasts = raw_inputs(episodes)
+        paths = zip(np.split(steps, episodes.starts[1:]), lasts, strict=True)
+        ends = [np.mean([*path[len(path) * 3 // 4 + 1 :], last], axis=0) for path, last in paths]
+        return np.array(ends)[:, self.policy.observation_indices]
+
+    def skill_tasks(self, env: gymnasium.Env, n_tasks: int = 100) -> FixedTaskSampler:
+        """Return tasks for a meta-learner, each to get near one of `skill_goals`.
+
+        Args:
+            env: A bare env with the observations that the skills were trained on. Its own rewards
+                and tasks are not used.
+            n_tasks: How many.
+        """
+        goals = self.skill_goals(n_tasks)
+        source = EnvSource(ReachGoal(env, goals, self.policy.observation_indices.tolist()))
+        return FixedTaskSampler([EnvUpdate(source, {'goal': goal}) for goal in goals])
 
     def _network(self) -> Policy:
         return self.policy.inner

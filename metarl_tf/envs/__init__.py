@@ -1,7 +1,7 @@
 """Wrappers for Gymnasium envs, and the built-in task families."""
 
 from metarl_tf.core.contracts import EnvBatch
-from metarl_tf.envs.diayn import DiaynEnvWrapper
+from metarl_tf.envs.diayn import DiaynEnvWrapper, ReachGoal
 from metarl_tf.envs.families.bandit import BanditEnv
 from metarl_tf.envs.families.half_cheetah import HalfCheetahDirEnv, HalfCheetahVelEnv
 from metarl_tf.envs.families.mazes import DeceptiveMazeEnv, FourWayMazeEnv
@@ -38,6 +38,7 @@ __all__ = [
     'RL2Env',
     'RL2Inputs',
     'RandomTasks',
+    'ReachGoal',
     'RevealTask',
     'SparsePointEnv',
     'TaskOnehotWrapper',

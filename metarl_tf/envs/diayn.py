@@ -1,6 +1,7 @@
-"""A task made from a skill that DIAYN has learned."""
+"""Tasks made from the skills that DIAYN has learned."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium
@@ -10,7 +11,8 @@ from metarl_tf.actors.layers import NumpyMLP
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.moments import Moments
 from metarl_tf.core.outcomes import SUCCESS_KEYS
-from metarl_tf.envs.transformed import pipeline_of
+from metarl_tf.envs.families.task_dicts import task_values
+from metarl_tf.envs.transformed import pipeline_of, transformed_layers
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
 from metarl_tf.transforms.normalize import standardize
 
@@ -56,8 +58,7 @@ class DiaynEnvWrapper(Wrapper):
         else:
             space, raw = normalizer.inner.observation_space, normalizer.raw_observations
         reward = self._reward(spaces.flat_rows(space, raw).astype(np.float32))
-        info = {key: value for key, value in info.items() if key not in SUCCESS_KEYS}
-        return observation, reward, terminated, truncated, info
+        return observation, reward, terminated, truncated, _without_success(info)
 
     def _reward(self, x: np.ndarray) -> float:
         if moments := self.discriminator['moments']:
@@ -66,3 +67,51 @@ class DiaynEnvWrapper(Wrapper):
         for layers in self.discriminator['layers']:
             x = NumpyMLP(**layers)(x)
         return float(x[0, self.skill] - np.logaddexp.reduce(x[0])) + math.log(self.skills_num)
+
+
+class ReachGoal(Wrapper):
+    """A task family whose reward is minus the distance from the next observation to a goal.
+
+    Up to a constant, that is log p(observation | goal) under a density that falls exponentially
+    with the distance. Unlike a discriminator's reward it is nowhere flat. The env's own reports of
+    success are dropped.
+
+    Args:
+        env: A bare env.
+        goals: [M, I]: what `sample_tasks` draws from. The first applies until `set_task`.
+        observation_indices: The I entries of the flat observation that count. By default, all.
+    """
+
+    def __init__(
+        self, env: gymnasium.Env, goals: Any, observation_indices: Sequence[int] | None = None
+    ) -> None:
+        super().__init__(env, spec_of(env))
+        if any(transformed_layers(env)):
+            raise ValueError('ReachGoal goes inside normalize and RL2Env: its goals are raw.')
+        width = self.env_spec.observation_space.flat_dim
+        self.indices = checks.indices('observation_indices', observation_indices, width)
+        checks.count('The number of goals', len(goals))
+        self.goals = self._goals_of([{'goal': goal} for goal in goals])
+        self.goal = self.goals[0]
+
+    def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
+        """Draw tasks."""
+        return [{'goal': goal} for goal in self.np_random.choice(self.goals, num_tasks)]
+
+    def set_task(self, task: dict[str, Any]) -> None:
+        """Switch to a task, `{'goal': [I]}`. The env beneath is not told."""
+        (self.goal,) = self._goals_of([task])
+
+    def step(self, action: Any) -> Step:
+        """Take a step."""
+        observation, _, terminated, truncated, info = self.env.step(action)
+        reached = self.env_spec.observation_space.flatten(observation)[self.indices]
+        reward = -math.dist(reached, self.goal)
+        return observation, reward, terminated, truncated, _without_success(info)
+
+    def _goals_of(self, tasks: Sequence[Any]) -> np.ndarray:
+        return task_values(tasks, 'goal', (len(self.indices),))
+
+
+def _without_success(info: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in info.items() if key not in SUCCESS_KEYS}

@@ -9,7 +9,8 @@ import scipy.special
 
 from metarl_tf import TFTrainer, load_agent, load_policy, set_seed
 from metarl_tf.algos import DIAYN
-from metarl_tf.envs import DiaynEnvWrapper, PointEnv, RL2Env, normalize
+from metarl_tf.core import seeding
+from metarl_tf.envs import DiaynEnvWrapper, PointEnv, ReachGoal, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler
 from metarl_tf.sampler import LocalSampler
 from tests.toys import ToyEnv, progress, randomize, sample, small_algo, train, weights
@@ -100,6 +101,36 @@ def test_skills_feed_a_meta_learner_whose_agent_runs_on_the_real_env(name):
     assert trainer.algo.task_sampler.updates[2]().get_wrapper_attr('skill') == 2
 
 
+def test_a_skills_goal_is_where_it_ends_up_in_raw_units_and_its_task_pays_for_nearness():
+    algo, env = small_algo(
+        'diayn',
+        lambda: normalize(PointEnv(never_done=True, max_episode_length=8), normalize_obs=True),
+        observation_indices=[1],
+        min_buffer_size=999,
+    )
+    with pytest.raises(RuntimeError, match='Set up'):
+        algo.skill_goals()
+    randomize(algo.policy, 2)
+    train(algo, env, n_epochs=1, folder='run')
+    steps, seed = algo.training_sampler.total_env_steps, algo.training_sampler.seed
+    sampler = LocalSampler(algo.policy, env, n_envs=6, seed=seeding.derive(seed, 'skill goals'))
+    batch = sampler.obtain_samples(states=np.eye(3, dtype='f'))
+    heights = (0.1 * batch.actions[:, 1]).reshape(6, 8).cumsum(axis=1)
+    goals = algo.skill_goals(6)
+    assert np.ptp(goals) > 0.3
+    np.testing.assert_allclose(goals[:, 0], heights[:, -2:].mean(axis=1), atol=1e-5)
+    assert algo.training_sampler.total_env_steps == steps
+
+    trainer = TFTrainer()
+    trainer.restore('run')
+    for real_goal in [(0.1, 0.1), (-2, 1)]:
+        tasks = trainer.algo.skill_tasks(PointEnv(real_goal, never_done=True), 6)
+        task = pickle.loads(pickle.dumps(tasks)).updates[4]()
+        task.reset()
+        _, reward, _, _, info = task.step([0.1, 0.1])
+        assert (reward, info) == (pytest.approx(-abs(0.1 - goals[4, 0])), {})
+
+
 def test_what_cannot_work_is_refused():
     algo = DIAYN(point(), 3, target_entropy=-1.0)
     assert (algo.fixed_alpha, DIAYN(point(), 3).fixed_alpha) == (None, 0.1)
@@ -113,6 +144,9 @@ def test_what_cannot_work_is_refused():
         (lambda: DiaynEnvWrapper(None, 3, 0, point()), 'task_proposer'),
         (lambda: DiaynEnvWrapper(algo, 3, 0, RL2Env(point())), 'RL2Env goes outside'),
         (lambda: DiaynEnvWrapper(algo, 3, 0, normalize(point(), 2)), 'normalize outside'),
+        (lambda: ReachGoal(normalize(point()), [(0, 0)]), 'inside normalize'),
+        (lambda: ReachGoal(point(), [(0, 0)], [1]), 'shape'),
+        (lambda: ReachGoal(point(), []), 'number of goals'),
     ]:
         with pytest.raises((ValueError, TypeError), match=message):
             make()
