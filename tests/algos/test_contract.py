@@ -59,7 +59,7 @@ def test_it_trains_on_mixed_observations_odd_infos_and_ragged_episodes(name):
 
     algo, env = small_algo(name, make, **{'baseline': None} if name in ON_POLICY else {})
     assert_trains(algo, env, folder='run')
-    if algo.task_sampler is None:
+    if algo.task_sampler is None and name != 'mtsac':  # Its task's code flattens the observation.
         observation = LocalSampler(algo.policy, env).obtain_samples().observations[0]
         assert (observation['a'].dtype, observation['t'][1].dtype) == (np.float64, np.uint8)
 
@@ -174,7 +174,7 @@ def test_no_time_limit_is_refused_at_setup(name):
         TFTrainer().setup(*small_algo(name, lambda: ToyEnv(limit=None)))
     trainer = TFTrainer()
     trainer.setup(*small_algo(name, lambda: ToyEnv(limit=None), max_episode_length=3))
-    assert set(trainer.obtain_episodes(0, 3).lengths) == {3}
+    assert set(trainer.obtain_episodes(0, 6).lengths) == {3}
 
 
 @pytest.mark.parametrize(
