@@ -17,6 +17,8 @@ nav:
   - Algorithms:
       - rl2.md
       - rl2_sac.md
+      - varibad.md
+      - maml.md
       - pearl.md
       - task_embedding.md
       - novelty.md

@@ -19,8 +19,9 @@ from metarl_tf import envs
 from metarl_tf.algos import RL2SAC, SAC
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs.wrapper import has_tasks
-from metarl_tf.experiment import ConstructEnvsSampler, MetaEvaluator, SetTaskSampler
+from metarl_tf.experiment import ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.policies import TanhGaussianMLPPolicy
+from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import LocalSampler
 
 
@@ -47,17 +48,55 @@ def pendulum() -> gymnasium.Env:
     )
 
 
-WINDOWS = {'window': 24, 'burn_in': 8}
+DEFAULTS = {'steps_per_epoch': 5, 'n_train_steps': 100, 'discount': 0.95, 'reward_scale': 1.0}
+DEFAULTS |= {'target_update_tau': 0.02}
+WINDOWS = {'window': 12, 'burn_in': 4, 'buffer_batch_size': 32}
+WIDE = {
+    'encoder_sizes': (128,),
+    'head_sizes': (128, 128),
+    'memory': 'GRU(32)',
+    'use_changes': False,
+}
 ONE = {'episodes_per_trial': 1}
 FAMILIES = {
-    'point': Workload(envs.PointEnv, 30, WINDOWS | {'meta_batch_size': 5, 'discount': 0.9}),
-    'cheetah': Workload(cheetah, 80, WINDOWS | {'meta_batch_size': 2, 'discount': 0.95}, 100),
-    'wind': Workload(envs.WindEnv, 30, WINDOWS | ONE | {'meta_batch_size': 20, 'discount': 0.9}),
-    'grid': Workload(envs.GridGoalEnv, 30, {'episodes_per_trial': 4, 'meta_batch_size': 50}),
-    'pendulum': Workload(
-        pendulum, 16, ONE | {'window': 12, 'burn_in': 4, 'meta_batch_size': 3, 'discount': 0.97}
+    'point': Workload(
+        envs.PointEnv,
+        30,
+        WINDOWS | {'meta_batch_size': 5, 'discount': 0.8},
+        rates=(3e-3, 3e-3, 2e-3),
     ),
+    'cheetah': Workload(
+        cheetah,
+        40,
+        {'window': 12, 'burn_in': 2, 'buffer_batch_size': 24, 'policy_args': WIDE}
+        | {'meta_batch_size': 4, 'n_train_steps': 250, 'min_buffer_size': 24_000},
+        n_tests=100,
+        rates=(1e-3, 1.5e-3, 7e-4),
+    ),
+    'wind': Workload(
+        envs.WindEnv,
+        24,
+        WINDOWS
+        | ONE
+        | {'meta_batch_size': 30, 'n_train_steps': 150, 'target_update_tau': 0.05}
+        | {'reward_focus': 0.25, 'reward_scale': 10, 'normalize_args': {'normalize_reward': False}},
+        rates=(2e-3, 3e-3, 2e-3),
+    ),
+    'grid': Workload(
+        envs.GridGoalEnv,
+        33,
+        {'episodes_per_trial': 4, 'meta_batch_size': 50, 'buffer_batch_size': 12},
+    ),
+    'pendulum': Workload(pendulum, 16, WINDOWS | ONE | {'meta_batch_size': 3, 'discount': 0.97}),
 }
+
+
+def settings_of(workload: Workload) -> dict[str, Any]:
+    settings = DEFAULTS | workload.settings
+    updates = workload.n_epochs * settings['steps_per_epoch'] * settings['n_train_steps']
+    for name, rate in zip(('policy_lr', 'qf_lr', 'memory_lr'), workload.rates, strict=True):
+        settings[name] = keras.optimizers.schedules.PolynomialDecay(rate, updates, 0.0)
+    return settings
 
 
 def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
@@ -65,29 +104,37 @@ def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
     tasks = SetTaskSampler(workload.env) if is_family else ConstructEnvsSampler([workload.env])
 
     def build() -> tuple[Any, ...]:
-        settings = {'steps_per_epoch': 5, 'n_train_steps': 100} | workload.settings
-        updates = workload.n_epochs * settings['steps_per_epoch'] * settings['n_train_steps']
-        for name, rate in zip(('policy_lr', 'qf_lr', 'memory_lr'), workload.rates, strict=True):
-            settings[name] = keras.optimizers.schedules.PolynomialDecay(rate, updates, 0.0)
-        return (RL2SAC(task_sampler=tasks, **settings),)
+        return (RL2SAC(task_sampler=tasks, **settings_of(workload)),)
 
     algo, rows = runs.train(build, seed, folder, workload.n_epochs)
-    result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=workload.n_tests).evaluate(algo)
-    figures = runs.cost(rows) | {'return_by_episode': result.returns.mean(axis=0).round(2).tolist()}
-    if result.successes is not None:
-        figures['success_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
-    return figures
+    return runs.cost(rows) | runs.by_episode(algo, tasks, workload.n_tests)
+
+
+class FocusedBuffer(PathBuffer):
+    """Gives SAC the share of rewarded steps that RL2-SAC gets of rewarded windows."""
+
+    def __init__(self, reward_focus: float) -> None:
+        super().__init__(1_000_000)
+        self.reward_focus = reward_focus
+
+    def sample_transitions(self, batch_size: int, rng: Any = None, **_: Any) -> dict[str, Any]:
+        rows = self.sample_windows(batch_size, 1, rng, self.reward_focus)[0]
+        return {name: column[:, 0] for name, column in rows.items()}
 
 
 def control(make: Callable[[], Any], like: Workload, seed: int, folder: Path) -> dict[str, Any]:
-    """Train SAC with no memory, on as many steps and updates, and with the same discount."""
-    env = envs.normalize(make(), normalize_obs=True, normalize_reward=True)
-    cycle = like.settings['meta_batch_size'] * env.spec.max_episode_length
+    """Train SAC with no memory, on as many steps and updates, and with the same settings."""
+    given = {'reward_focus': 0, 'normalize_args': {}} | settings_of(like)
+    scaling = {'normalize_obs': True, 'normalize_reward': True} | given['normalize_args']
+    env = envs.normalize(make(), **scaling)
+    cycle = given['meta_batch_size'] * env.spec.max_episode_length
 
     def build() -> tuple[Any, ...]:
-        policy = TanhGaussianMLPPolicy(env, hidden_sizes=(128, 128))
-        sizes = {'steps_per_epoch': 5, 'n_train_steps': 100, 'buffer_batch_size': 256}
-        return SAC(env, policy, discount=like.settings['discount'], **sizes), env
+        shared = {name: given[name] for name in (*DEFAULTS, 'policy_lr', 'qf_lr')}
+        sizes = {'buffer_batch_size': 256, 'initial_log_entropy': -2}
+        policy = TanhGaussianMLPPolicy(env, hidden_sizes=(64, 64))
+        buffer = FocusedBuffer(given['reward_focus'])
+        return SAC(env, policy, replay_buffer=buffer, **shared, **sizes), env
 
     algo, rows = runs.train(build, seed, folder, like.n_epochs, cycle)
     quiet = {'n_envs': like.n_tests, 'worker_args': {'deterministic': True}, 'seed': 0}

@@ -8,6 +8,7 @@ from typing import Any
 
 from benchmarks import results
 from metarl_tf import TFTrainer, configure, set_seed
+from metarl_tf.experiment import MetaEvaluator
 
 Rows = list[dict[str, str]]
 
@@ -35,6 +36,15 @@ def train(
 def cost(rows: Rows) -> dict[str, Any]:
     seconds = round(float(rows[-1]['Time/Total']))
     return {'env_steps': int(rows[-1]['TotalEnvSteps']), 'training_seconds': seconds}
+
+
+def by_episode(algo: Any, tasks: Any, n_tasks: int) -> dict[str, Any]:
+    """Return the means over a trial on each of some new tasks. Its last episode has no noise."""
+    result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=n_tasks).evaluate(algo)
+    figures = {'return_by_episode': result.returns.mean(axis=0).round(2).tolist()}
+    if result.successes is not None:
+        figures['success_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
+    return figures
 
 
 def main(

@@ -25,6 +25,7 @@ class Algorithm(Saveable):
         n_envs: The number of env slots, if the algorithm fixes it.
         max_episode_length: The algorithm's time limit; after `setup`, the one that applies.
         episodes_per_trial: The episodes through which the policy keeps its memory.
+        episodes_per_step: It adapts only after each run of so many episodes.
         task_sampler: The training tasks of a meta-algorithm.
         wrap_tasks: Adds the transforms that it needs to a task, or to each of a list: in training,
             in `setup` and in meta-testing. By default it adds none.
@@ -47,6 +48,7 @@ class Algorithm(Saveable):
     n_envs: int | None = None
     max_episode_length: int | None = None
     episodes_per_trial = 1
+    episodes_per_step = 1
     task_sampler: Any = None
     wrap_tasks: Callable[[Any], Any] = staticmethod(lambda tasks: tasks)
     meta_evaluator: Any = None

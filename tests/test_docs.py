@@ -42,8 +42,10 @@ def script_of(page, shorten=lambda code: code):
 @pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
 def test_a_pages_snippets_run(page, run):
     def shorten(code):
-        if page.stem in ('novelty', 'task_embedding', 'rl2_sac'):
+        if page.stem in ('novelty', 'task_embedding', 'rl2_sac', 'maml', 'varibad'):
             code = re.sub(r'n_epochs=\d\d\b', 'n_epochs=1', code)
+        code = code.replace('MAMLPPO(', 'MAMLPPO(meta_batch_size=1, max_episode_length=3, ')
+        code = code.replace('VariBAD(', 'VariBAD(n_train_steps=1, ')
         return code.replace('RL2SAC(', 'RL2SAC(n_train_steps=1, ')
 
     run(script_of(page, shorten))
@@ -66,13 +68,13 @@ def test_an_example_trains_and_reports(example, run):
 
 
 @pytest.mark.parametrize(
-    'page', ['README.md', 'docs/own_env.md', 'docs/command.md', 'docs/memory.md', 'docs/rl2_sac.md']
+    'page', ['../README', 'own_env', 'command', 'memory', 'rl2_sac', 'maml', 'varibad']
 )
 def test_a_pages_commands_run(page, run, monkeypatch):
     monkeypatch.setattr(warnings, 'formatwarning', warnings.formatwarning)
     monkeypatch.setattr(sys, 'path', [*sys.path])
     monkeypatch.setenv('SDL_VIDEODRIVER', 'dummy')
-    text = (ROOT / page).read_text('utf-8').replace('\\\n', '')
+    text = (ROOT / f'docs/{page}.md').read_text('utf-8').replace('\\\n', '')
     lines = re.findall(r'^metarl-tf (.*)', text, re.MULTILINE)
     short = {'sac': 'steps_per_epoch=1', 'pearl': 'num_steps_per_epoch=1', 'ppo': 'batch_size=30'}
     assert lines

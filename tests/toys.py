@@ -16,6 +16,8 @@ from gymnasium import spaces
 from metarl_tf import TFTrainer
 from metarl_tf.algos import (
     DIAYN,
+    MAMLPPO,
+    MAMLTRPO,
     MTSAC,
     PEARL,
     PPO,
@@ -28,8 +30,10 @@ from metarl_tf.algos import (
     TRPO,
     MirrorSymmetry,
     NoveltyPPO,
+    VariBAD,
 )
 from metarl_tf.baselines import LinearFeatureBaseline, LinearMultiFeatureBaseline
+from metarl_tf.core.pictures import pictures_in
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.embeddings import GaussianMLPEmbedding, TrajectoryAutoencoder
 from metarl_tf.envs import MultiEnvWrapper, PointEnv, RL2Env, normalize
@@ -45,6 +49,7 @@ from metarl_tf.policies import (
     MLPPolicy,
     RecurrentPolicy,
     TanhGaussianMLPPolicy,
+    VariBADPolicy,
 )
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker, LocalSampler
@@ -54,7 +59,7 @@ ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
 OFF_POLICY = ('td3', 'sac')
 ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'mtsac', 'diayn', 'pearl', 'te_ppo', 'novelty_ppo')
-ALGORITHMS += ('rl2_sac',)
+ALGORITHMS += ('rl2_sac', 'varibad', 'maml_ppo')
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -219,12 +224,25 @@ def small_algo(name, make_env, **kwargs):
         kwargs.setdefault('baseline', LinearFeatureBaseline(env))
         policy = kwargs.pop('policy', None) or small_policy(env)
         return (PPO if name == 'ppo' else TRPO)(env, policy, **kwargs), env
+    if name.startswith('maml'):
+        env, cls = make_env(), MAMLPPO if name == 'maml_ppo' else MAMLTRPO
+        sizes = {'task_sampler': SetTaskSampler(make_env), 'meta_batch_size': 2}
+        parts = {'policy': MLPPolicy(env, hidden_sizes=(8,), trunk=None), 'episodes_per_step': 2}
+        return cls(**sizes | parts | kwargs), env
     tasks = SetTaskSampler(lambda: RL2Env(make_env()))
     env = tasks.sample(1)[0]()
     kwargs = {'meta_batch_size': 4, 'episodes_per_trial': 2} | kwargs
+    if name == 'varibad':
+        policy = VariBADPolicy(env, memory='GRU(8)', encoder_sizes=(8,), hidden_sizes=(8,))
+        sizes = dict.fromkeys(('n_train_steps', 'buffer_batch_size', 'n_beliefs', 'n_decoded'), 2)
+        parts = {'task_sampler': tasks, 'policy': policy, 'decoder_sizes': (8,)}
+        return VariBAD(
+            **parts | sizes | {'baseline': LinearFeatureBaseline(policy.inner.env_spec)} | kwargs
+        ), env
     if name == 'rl2_sac':
         squash = isinstance(env.action_space, spaces.Box)
         shape = {'squash': squash, 'std_share_network': squash, 'embed_apart': True}
+        shape['use_changes'] = not pictures_in(as_env_spec(env).observation_space)
         sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}
         parts = {'task_sampler': tasks, 'policy': small_policy(env, 'GRU(8)', **shape)}
         return RL2SAC(**parts | sizes | {'min_buffer_size': 1} | kwargs), env
@@ -260,8 +278,11 @@ def stateful_run(name, folder, **setup):
         kwargs = {'replay_buffer_size': 30, 'use_reward_change_in_context': True}
     if name == 'rl2_sac':
         kwargs = {'replay_buffer': PathBuffer(200), 'window': 4, 'burn_in': 2}
-    if name in ('rl2_ppo', 'rl2_trpo', 'rl2_sac', 'pearl'):
-        tests = SetTaskSampler(make_env if name == 'pearl' else lambda: RL2Env(make_env()))
+    if name == 'varibad':
+        kwargs = {'replay_buffer': PathBuffer(200), 'decode_state': True}
+    if name in ('rl2_ppo', 'rl2_trpo', 'rl2_sac', 'pearl', 'varibad', 'maml_ppo'):
+        is_bare = name in ('pearl', 'maml_ppo')
+        tests = SetTaskSampler(make_env if is_bare else lambda: RL2Env(make_env()))
         evaluator = MetaEvaluator(test_task_sampler=tests, n_test_tasks=3)
         kwargs |= {'meta_evaluator': evaluator, 'n_epochs_per_eval': 2}
     trainer = TFTrainer(folder, show_progress=False)

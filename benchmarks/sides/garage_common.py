@@ -3,7 +3,7 @@
 import garage.trainer
 import gym
 import numpy as np
-from garage.envs import GymEnv
+from garage.envs import GymEnv, PointEnv
 from garage.experiment import SnapshotConfig
 from garage.np.exploration_policies import AddGaussianNoise
 from garage.sampler import FragmentWorker, LocalSampler
@@ -36,6 +36,11 @@ class OldGym(gym.Env):
 
     def step(self, action):
         return (*self.inner.step(self.scaled(action))[:3], {})
+
+
+class EndlessPoint(PointEnv):
+    def __init__(self):
+        super().__init__(never_done=True, max_episode_length=100)
 
 
 class CheetahVel(gym.Env):

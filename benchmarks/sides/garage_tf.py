@@ -6,7 +6,7 @@ import sys
 import garage.trainer
 import numpy as np
 import tensorflow as tf
-from garage.envs import GymEnv, PointEnv
+from garage.envs import GymEnv
 from garage.experiment import task_sampler
 from garage.experiment.deterministic import set_seed
 from garage.np.baselines import LinearFeatureBaseline
@@ -19,11 +19,6 @@ from garage.tf.q_functions import ContinuousMLPQFunction
 
 from benchmarks.sides import garage_common as common
 from benchmarks.sides import stopwatch, tasks
-
-
-class EndlessPoint(PointEnv):
-    def __init__(self):
-        super().__init__(never_done=True, max_episode_length=100)
 
 
 class Trials(task_sampler.TaskSampler):
@@ -62,7 +57,9 @@ def rl2_tasks(job):
             common.CheetahVel, wrapper=lambda env, _: RL2Env(GymEnv(env, max_episode_length=100))
         )
     else:
-        family = task_sampler.SetTaskSampler(EndlessPoint, wrapper=lambda env, _: RL2Env(env))
+        family = task_sampler.SetTaskSampler(
+            common.EndlessPoint, wrapper=lambda env, _: RL2Env(env)
+        )
     return family, family.sample(1)[0]().spec, job.episodes
 
 

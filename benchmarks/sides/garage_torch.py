@@ -1,4 +1,4 @@
-"""garage's PyTorch side: TD3 and PEARL."""
+"""garage's PyTorch side: TD3, PEARL and MAML."""
 
 import types
 
@@ -8,11 +8,12 @@ from garage.experiment.deterministic import set_seed
 from garage.experiment.task_sampler import SetTaskSampler
 from garage.np.policies import UniformRandomPolicy
 from garage.replay_buffer import PathBuffer
-from garage.sampler import LocalSampler
+from garage.sampler import LocalSampler, VecWorker
 from garage.torch import algos
 from garage.torch.algos.pearl import PEARL, PEARLWorker
-from garage.torch.policies import DeterministicMLPPolicy, TanhGaussianMLPPolicy
+from garage.torch.policies import DeterministicMLPPolicy, GaussianMLPPolicy, TanhGaussianMLPPolicy
 from garage.torch.q_functions import ContinuousMLPQFunction
+from garage.torch.value_functions import GaussianMLPValueFunction
 from garage.trainer import Trainer
 
 from benchmarks.sides import garage_common as common
@@ -89,5 +90,18 @@ def pearl(job, watch):
     trainer.train(n_epochs=common.FOREVER, batch_size=256)
 
 
+def maml(job, watch):
+    """Step a task's episodes side by side, which is garage's fastest way in one process."""
+    trainer = new_trainer(job, watch)
+    env, tasks = common.EndlessPoint(), SetTaskSampler(common.EndlessPoint)
+    policy = GaussianMLPPolicy(env.spec, hidden_sizes=(64, 64))
+    workers = {'n_workers': 1, 'worker_class': VecWorker, 'worker_args': {'n_envs': job.episodes}}
+    sampler = LocalSampler(policy, env, max_episode_length=job.limit, **workers)
+    value = GaussianMLPValueFunction(env.spec, hidden_sizes=(32, 32))
+    algo = algos.MAMLPPO(env, policy, value, sampler, tasks, meta_batch_size=job.trials)
+    trainer.setup(algo, env)
+    trainer.train(n_epochs=common.FOREVER, batch_size=job.episodes * job.limit)
+
+
 if __name__ == '__main__':
-    stopwatch.main({'td3': td3, 'pearl': pearl})
+    stopwatch.main({'td3': td3, 'pearl': pearl, 'maml': maml})

@@ -97,6 +97,17 @@ def rl2_sac(job):
     return Run(algo)
 
 
+def maml(job):
+    """Take one outer step on the whole batch, as garage does."""
+    algo = algos.MAMLPPO(
+        task_sampler=SetTaskSampler(lambda: FAMILIES[job.env](job.limit)),
+        meta_batch_size=job.trials,
+        episodes_per_step=job.episodes,
+        optimizer_args={'max_optimization_epochs': 1, 'n_minibatches': 1},
+    )
+    return Run(algo)
+
+
 def on_policy(job):
     """Use the defaults of Stable-Baselines3's PPO, or of sb3-contrib's TRPO."""
     env = envs.GymEnv(job.env)
@@ -166,6 +177,7 @@ BUILDERS = {
     'rl2_ppo': rl2,
     'rl2_trpo': rl2,
     'rl2_sac': rl2_sac,
+    'maml': maml,
     'ppo': on_policy,
     'trpo': on_policy,
     'te_ppo': te_ppo,

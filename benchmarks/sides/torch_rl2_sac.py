@@ -12,21 +12,24 @@ from torch import nn
 
 from benchmarks.sides import stopwatch, tasks
 
-MEMORY, HIDDEN, DISCOUNT, TAU = 64, 128, 0.95, 0.02
+MEMORY, HIDDEN, DISCOUNT, TAU = 64, 64, 0.95, 0.02
 
 
 class Body(nn.Module):
     def __init__(self, family):
         super().__init__()
-        self.sizes = family.observed, family.acted, 2
+        self.sizes = 2 * family.observed, 2 * family.acted, 4
         self.embeddings = nn.ModuleList(map(nn.Linear, self.sizes, (32, 16, 16)))
         self.memory = nn.GRU(64, MEMORY)
 
     def forward(self, inputs, state=None):
-        pairs = zip(self.embeddings, inputs.split(self.sizes, -1), strict=True)
+        last, state = state or (inputs[:1], None)
+        changes = inputs.diff(dim=0, prepend=last)
+        both = torch.stack([inputs, changes.sign() * (changes.abs() / 0.03).log1p() / 2], -1)
+        pairs = zip(self.embeddings, both.flatten(-2).split(self.sizes, -1), strict=True)
         encoded = torch.cat([layer(part) for layer, part in pairs], -1).relu()
         remembered, state = self.memory(encoded, state)
-        return torch.cat([remembered, encoded], -1), state
+        return torch.cat([remembered, encoded], -1), (inputs[-1:], state)
 
 
 def rest(outputs):

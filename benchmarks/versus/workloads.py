@@ -157,6 +157,13 @@ WORKLOADS = {
     ),
     'rl2_sac': rl2_sac('whole trials', window=None, sequences=5),
     'rl2_sac_windows': rl2_sac('windows', window=32, sequences=32),
+    'maml': Workload(
+        'MAML-PPO, PointEnv',
+        'speed',
+        ('garage_torch',),
+        {'algo': 'maml', 'env': 'endless_point', 'trials': 20, 'episodes': 20, 'limit': 100},
+        'garage fits a value network to each task, and we a linear baseline.',
+    ),
     'two_workers': Workload('Two processes', 'speed', (), rl2('cheetah', workers=2)),
     'more_trials': Workload('Ten times the trials', 'speed', (), rl2('endless_point', trials=100)),
     'longer_trials': Workload('Ten times as long', 'speed', (), rl2('endless_point', limit=1000)),

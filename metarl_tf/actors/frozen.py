@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from metarl_tf.actors import belief, heads, latent, layers, memories, network, pictures
+from metarl_tf.actors import belief, heads, latent, layers, memories, network, pictures, varibad
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
@@ -13,7 +13,7 @@ from metarl_tf.core.specs import EnvSpec
 
 _PARTS: dict[str, Any] = {
     name: kind
-    for module in (belief, heads, latent, layers, memories, network, pictures)
+    for module in (belief, heads, latent, layers, memories, network, pictures, varibad)
     for name, kind in vars(module).items()
     if dataclasses.is_dataclass(kind) and kind.__module__ == module.__name__
 }

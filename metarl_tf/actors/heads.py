@@ -34,7 +34,7 @@ class NumpyGaussianHead:
         mean = self.mean_layer(hidden) * self.scale + self.center
         if self.std_layer is None:
             log_std, std = self._constant_deviation
-            log_std = log_std.repeat(len(mean), axis=0)
+            log_std = log_std.repeat(len(mean) // len(log_std), axis=0)  # It may differ by row.
         else:
             log_std, std = self._deviation(self.std_layer(hidden))
         actions = mean + std * noise
@@ -68,7 +68,7 @@ class NumpyCategoricalHead:
 
     def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
         """Return [steps, A] of Gumbel noise."""
-        return rng.gumbel(size=(steps, len(self.logit_layer.biases[0]))).astype(np.float32)
+        return rng.gumbel(size=(steps, self.logit_layer.biases[0].shape[-1])).astype(np.float32)
 
 
 @dataclass(frozen=True)

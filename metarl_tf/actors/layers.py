@@ -2,11 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import scipy  # It loads `special` at first use.
 
 NORM_EPSILON = 1e-5
+_SMALL_CHANGE = 0.03
 
 
 BodyStep = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
@@ -46,6 +48,25 @@ def normalized(x: np.ndarray) -> np.ndarray:
     """Return each row with a mean of 0 and a variance of 1."""
     x = x - x.mean(axis=1, keepdims=True)
     return x / np.sqrt((x * x).mean(axis=1, keepdims=True) + NORM_EPSILON)
+
+
+def with_changes(inputs: Any, last: Any, xp: Any) -> tuple[Any, Any]:
+    """Put after each input its change since the step before, on a scale that shows small ones.
+
+    Args:
+        inputs: [N, T, O].
+        last: [N, O + 1]: the step before the first and then a 1, or zeros if there was none.
+        xp: `keras.ops` or NumPy.
+
+    Returns:
+        [N, T, 2 O], and [N, T, O + 1]: what each step leaves as `last`.
+    """
+    marked = xp.concatenate([inputs, xp.ones_like(inputs[..., :1])], -1)
+    before = xp.concatenate([last[:, None], marked[:, :-1]], 1)
+    changes = (inputs - before[..., :-1]) * before[..., -1:]
+    changes = xp.sign(changes) * xp.log(1 + xp.abs(changes) / _SMALL_CHANGE) / 2
+    pairs = xp.stack([inputs, changes], -1)
+    return xp.reshape(pairs, (-1, xp.shape(inputs)[1], 2 * inputs.shape[2])), marked
 
 
 @dataclass(frozen=True)
@@ -99,13 +120,18 @@ class NumpyBody:
     encoder: Callable[[np.ndarray], np.ndarray]
     memory: BodyStep | None
     skip: bool
+    use_changes: bool = False
 
     def __call__(
         self, observations: np.ndarray, state: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the features and the next state."""
+        if self.use_changes:
+            last, state = np.split(state, [observations.shape[1] + 1], 1)
+            observations, last = (x[:, 0] for x in with_changes(observations[:, None], last, np))
         encoded = self.encoder(observations)
         if self.memory is None:
             return encoded, state
         remembered, state = self.memory(encoded, state)
+        state = np.concatenate([last, state], 1) if self.use_changes else state
         return np.concatenate([remembered, encoded], 1) if self.skip else remembered, state

@@ -2,6 +2,7 @@
 
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.diayn import DIAYN
+from metarl_tf.algos.maml import MAMLPPO, MAMLTRPO
 from metarl_tf.algos.mtsac import MTSAC
 from metarl_tf.algos.novel_policies import train_novel_policies
 from metarl_tf.algos.novelty_ppo import NoveltyPPO
@@ -14,9 +15,12 @@ from metarl_tf.algos.shared.mirror import MirrorSymmetry
 from metarl_tf.algos.td3 import TD3
 from metarl_tf.algos.te_ppo import TEPPO
 from metarl_tf.algos.trpo import TRPO
+from metarl_tf.algos.varibad import VariBAD
 
 __all__ = [
     'DIAYN',
+    'MAMLPPO',
+    'MAMLTRPO',
     'MTSAC',
     'PEARL',
     'PPO',
@@ -30,5 +34,6 @@ __all__ = [
     'Algorithm',
     'MirrorSymmetry',
     'NoveltyPPO',
+    'VariBAD',
     'train_novel_policies',
 ]

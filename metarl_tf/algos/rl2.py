@@ -13,6 +13,7 @@ from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.experience import Episodes
 from metarl_tf.algos.shared.policy_gradient import check_optimizer
 from metarl_tf.algos.shared.sequences import Sequences
+from metarl_tf.algos.shared.tasks import tasks_of_batch
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
@@ -40,7 +41,7 @@ class Trials(Episodes):
 
     def epoch(self, algo: Any, trainer: TrainerServices, epoch: int) -> None:
         """Sample the trials, have the algorithm update on them, and log how it adapts."""
-        tasks = trials.tasks_of_batch(algo, trainer.seed, epoch)
+        tasks = tasks_of_batch(algo, trainer.seed, epoch)
         # A quota of one step makes each slot do exactly one trial.
         episodes = trainer.obtain_episodes(epoch, algo.meta_batch_size, env_update=tasks)
         algo.train_once(epoch, episodes)

@@ -22,9 +22,10 @@ from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, check_own_weights, take_buffer
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
+from metarl_tf.algos.shared.tasks import tasks_of_batch
 from metarl_tf.algos.shared.temperature import Tempered
-from metarl_tf.algos.shared.trial_replay import TrialReplay, check_end_flag
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
+from metarl_tf.core import checks, pictures, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
@@ -71,6 +72,8 @@ class RL2SAC(Tempered, Algorithm):
         n_train_steps: The updates of a cycle.
         window: The steps of a replayed sequence that are learned from. By default, a whole trial.
         burn_in: More steps before those, which only fill the memory.
+        reward_focus: The share of sequences that are drawn around a reward that is not zero. It is
+            for very rare rewards, and makes the critics optimistic where those come by chance.
         buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps; at
             least 4.
         memory_optimizer: That of both memories, which the other two leave alone.
@@ -105,6 +108,7 @@ class RL2SAC(Tempered, Algorithm):
         n_train_steps: int = 100,
         window: int | None = None,
         burn_in: int = 0,
+        reward_focus: float = 0.0,
         buffer_batch_size: int | None = None,
         min_buffer_size: int | None = None,
         discount: float = 0.95,
@@ -126,6 +130,7 @@ class RL2SAC(Tempered, Algorithm):
         self.burn_in = checks.count('burn_in', burn_in, minimum=0)
         if burn_in and window is None:
             raise ValueError('burn_in has no effect without window: whole trials are replayed.')
+        self.reward_focus = checks.number('reward_focus', reward_focus, 0, 1)
         if task_sampler is None:
             task_sampler, env_spec = _only_task(env_spec), None
         given = policy, policy_args, normalize_args, memory, episodes_per_trial
@@ -162,12 +167,12 @@ class RL2SAC(Tempered, Algorithm):
         """Meet the sampler, whose time limit sets the length of a replayed sequence."""
         trials.check_inputs(self, sampler)
         if self.episodes_per_trial == 1:
-            check_end_flag(sampler.probe())
+            check_inputs_last(sampler.probe(), 'With episodes_per_trial=1')
         check_layers(self)
         super().setup(sampler)
         self._feed = Feed(sampler)
         sizes = self.episodes_per_trial, self.max_episode_length, self.window, self.burn_in
-        self.replay = TrialReplay(self.replay_buffer, self._feed, *sizes)
+        self.replay = TrialReplay(self.replay_buffer, self._feed, *sizes, self.reward_focus)
         length = self.replay.length
         self._n_sequences = self.buffer_batch_size or max(_MINIBATCH_STEPS // length, 4)
         product = 'buffer_batch_size x the steps of a sequence'
@@ -231,7 +236,7 @@ class RL2SAC(Tempered, Algorithm):
         return head.sample(parameters, noise), -head.log_prob(parameters, noise)
 
     def _cycle(self, trainer: TrainerServices, number: int) -> EpisodeBatch:
-        tasks = trials.tasks_of_batch(self, trainer.seed, number)
+        tasks = tasks_of_batch(self, trainer.seed, number)
         episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
         self.replay.add(episodes)
         if len(self.replay_buffer) >= self.min_buffer_size:
@@ -270,8 +275,10 @@ def _only_task(env: Any) -> EnvPoolSampler:
     return EnvPoolSampler([env])
 
 
-def _policy_defaults(spec: EnvSpec) -> dict[str, Any]:
-    shape = {'head_sizes': (128, 128), 'embed_apart': True}
+def _policy_defaults(spec: EnvSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    has_trunk = given.get('trunk') not in (None, 'pictures')
+    is_vector = not (has_trunk or pictures.pictures_in(spec.observation_space))
+    shape = {'head_sizes': (64, 64), 'embed_apart': True, 'use_changes': is_vector}
     squashed = {'squash': True, 'std_share_network': True, 'init_std': 1.0}
     return shape | squashed if spaces.is_float_box(spec.action_space) else shape
 
@@ -289,7 +296,7 @@ def _critics(policy: Any, qf: Any) -> RecurrentQFunction:
     if qf is None:
         if isinstance(policy.body.trunk, Trunk) or given.get('cell') is not None:
             raise ValueError('The critics cannot share a trunk or a cell with the policy: give qf.')
-        names = 'encoder_sizes', 'embed_apart', 'head_sizes', 'trunk'
+        names = 'encoder_sizes', 'embed_apart', 'use_changes', 'head_sizes', 'trunk'
         alike = {name: given[name] for name in names if name in given}
         return RecurrentQFunction(policy.env_spec, memory=another_like(policy.body.memory), **alike)
     if not isinstance(qf, RecurrentQFunction):

@@ -24,6 +24,9 @@ CLASSES: dict[str, Any] = {
     'rl2-trpo': algos.RL2TRPO,
     'rl2-sac': algos.RL2SAC,
     'pearl': algos.PEARL,
+    'varibad': algos.VariBAD,
+    'maml-ppo': algos.MAMLPPO,
+    'maml-trpo': algos.MAMLTRPO,
     'te-ppo': algos.TEPPO,
     'ppo': algos.PPO,
     'trpo': algos.TRPO,
@@ -32,7 +35,7 @@ CLASSES: dict[str, Any] = {
     'sac': algos.SAC,
     'diayn': algos.DIAYN,
 }
-_WITH_MEMORY = ('rl2-ppo', 'rl2-trpo', 'rl2-sac', 'ppo', 'trpo', 'novelty-ppo')
+_WITH_MEMORY = ('rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'ppo', 'trpo', 'novelty-ppo')
 _PEARL_RATE = 3e-3
 _DEFAULT_TASKS = 1000
 
@@ -159,7 +162,7 @@ class Builder:
     def _schedules(self) -> dict[str, Any]:
         """Return learning rates that fall to zero by the last epoch, for the meta-algorithms."""
         settings = self._settings
-        if self._cls is algos.RL2PPO:
+        if self._cls in (algos.RL2PPO, algos.VariBAD, algos.MAMLPPO):
             given = _group('optimizer_args', settings.get('optimizer_args', {}))
             return {'optimizer_args': {'decay_epochs': self._n_epochs} | given}
         if self._cls is not algos.PEARL:

@@ -1,11 +1,15 @@
 """The algorithms, under their old spellings."""
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from metarl_tf import algos
 from metarl_tf.compat.notices import ignore
+from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.translation import Arguments, Movable
+from metarl_tf.core import checks
 from metarl_tf.core.specs import InOutSpec
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
 
@@ -63,6 +67,50 @@ class PEARL(Movable, algos.PEARL):
     def evaluator(self, evaluator: Any) -> None:
         self.meta_evaluator = check_meta_evaluator(evaluator)
         self.record(meta_evaluator=evaluator)
+
+
+class _MAML(Movable):
+    positional = ('env', 'policy', 'value_function', 'sampler', 'task_sampler', 'inner_lr')
+    meaningless: ClassVar[Mapping[str, str]] = {
+        **dict.fromkeys(('value_function', 'baseline'), 'a linear baseline is fitted to each task'),
+        **dict.fromkeys(('center_adv', 'positive_adv'), "each task's advantages are standardised"),
+        **dict.fromkeys(
+            ('entropy_method', 'use_softplus_entropy', 'stop_entropy_gradient'),
+            'policy_ent_coeff weighs the plain entropy in the outer objective',
+        ),
+    }
+
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if 'env' in arguments:
+            arguments['env_spec'] = modern_env(arguments.pop('env'))
+        return arguments
+
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
+        """Take garage's `batch_size`, the steps of one task, for `episodes_per_step`."""
+        this: Any = self
+        if batch_size is not None and this.max_episode_length:
+            this._set_episodes(
+                math.ceil(checks.count('batch_size', batch_size) / this.max_episode_length)
+            )
+            this.training_sampler.n_envs, batch_size = this.n_envs, None
+        super().check_plan(n_epochs, batch_size)  # type: ignore[misc]
+
+
+class MAMLPPO(_MAML, algos.MAMLPPO):
+    @classmethod
+    def adjust(cls, arguments: Arguments) -> Arguments:
+        if 'outer_lr' in arguments:
+            rate = {'learning_rate': arguments.pop('outer_lr')}
+            arguments['optimizer_args'] = rate | dict(arguments.get('optimizer_args') or {})
+        return super().adjust(arguments)
+
+
+class MAMLTRPO(_MAML, algos.MAMLTRPO):
+    meaningless: ClassVar[Mapping[str, str]] = {
+        **_MAML.meaningless,
+        'outer_lr': 'max_kl_step sets the size of the outer step',
+    }
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ _NEAREST = {
     'VPG NPO TNPG ERWR REPS CEM CMAES': 'PPO or TRPO',
     'DQN': 'PPO with a CategoricalMLPPolicy',
     'BC': 'load_policy, which gives a Keras model to fit',
-    'MAML MAMLPPO MAMLTRPO MAMLVPG': 'RL2PPO or PEARL',
+    'MAML MAMLVPG': 'MAMLPPO or MAMLTRPO',
     'TENPO NPOTaskEmbedding': 'TEPPO',
     'CategoricalCNNPolicy DiscreteCNNPolicy': 'CategoricalMLPPolicy with a Keras CNN as its trunk=',
     'GaussianCNNBaseline': "RecurrentBaseline, a value head on the policy's own trunk=",

@@ -22,7 +22,6 @@ class Agent:
     when the env is reset after exactly as many steps as the limit in training.
 
     Attributes:
-        deterministic: Whether it takes the mode of the distribution. This may change at any step.
         max_episode_length: The time limit that it was trained with.
     """
 
@@ -39,12 +38,12 @@ class Agent:
         *,
         keeps_memory: bool,
         max_episode_length: int | None,
-        deterministic: bool,
+        deterministic: bool | None,
         seed: int | None,
         transforms_by_task: Sequence[Sequence[Transform]] = (),
         load_model: Callable[[], Any] | None = None,
     ) -> None:
-        self._policy, self._load_model, self.deterministic = policy, load_model, deterministic
+        self._policy, self._load_model, self._deterministic = policy, load_model, deterministic
         self._pipeline, self._by_task = Pipeline(transforms), [*map(Pipeline, transforms_by_task)]
         self._keeps_memory, self.max_episode_length = keeps_memory, max_episode_length
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
@@ -61,6 +60,20 @@ class Agent:
     @policy.setter
     def policy(self, policy: Any) -> None:
         self._policy, self._load_model = policy, None
+
+    @property
+    def deterministic(self) -> bool:
+        """Whether it takes the mode of the distribution. This may be set at any step.
+
+        Until it is, it is true unless the agent needs noise to adapt, as MAML does at first.
+        """
+        if self._deterministic is None:
+            return not np.any(self._actor.needs_noise(self._state))
+        return self._deterministic
+
+    @deterministic.setter
+    def deterministic(self, deterministic: bool | None) -> None:
+        self._deterministic = deterministic
 
     @property
     def env_spec(self) -> EnvSpec:
@@ -168,7 +181,8 @@ class Agent:
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write one step of the agent, for use without this library. See `docs/deployment.md`.
 
-        It is of the task, skill or latent that `new_task` last chose.
+        It is of the task, skill or latent that `new_task` last chose. MAML's has the weights as
+        they are adapted so far, and adapts no further.
 
         Args:
             path: The folder or file to write.
@@ -177,8 +191,10 @@ class Agent:
         from metarl_tf.deploy.export import Step, export_step  # It imports TensorFlow.
 
         self._check_told()
-        step = Step(self.policy, self._pipeline, self._keeps_memory, self._start[0])
-        export_step(path, format, step, self.deterministic)
+        policy = self.policy.adapted(self.state)
+        start = self._start[0] if policy.state_size else np.zeros(0)
+        step = Step(policy, self._pipeline, self._keeps_memory, start)
+        export_step(path, format, step, self._deterministic is None or self._deterministic)
 
     def _choose(self, task: int | None, latent: Any) -> None:
         """Set the first state and the transforms for a task. A bad choice changes nothing."""

@@ -28,7 +28,7 @@ def load_policy(
 
 def load_agent(
     run_dir: StrPath,
-    deterministic: bool = True,
+    deterministic: bool | None = None,
     *,
     epoch: int | str = 'last',
     seed: int | None = None,
@@ -38,7 +38,8 @@ def load_agent(
 
     Args:
         run_dir: A run folder.
-        deterministic: Take the mode of the policy's distribution, instead of sampling it.
+        deterministic: Take the mode of the policy's distribution, instead of sampling it. By
+            default it does, except that MAML's agent samples until it has taken its gradient steps.
         epoch: A number of completed epochs, 'last' or 'best'.
         seed: Seeds the sampling. By default, the run seed of this process.
         custom_objects: By name, any Keras classes of your own that the policy is made of.

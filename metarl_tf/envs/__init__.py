@@ -2,14 +2,16 @@
 
 from metarl_tf.core.contracts import EnvBatch
 from metarl_tf.envs.diayn import DiaynEnvWrapper, ReachGoal
+from metarl_tf.envs.families.ant import AntDirEnv, AntGoalEnv
 from metarl_tf.envs.families.bandit import BanditEnv
 from metarl_tf.envs.families.grids import GridGoalEnv, KeyDoorEnv
 from metarl_tf.envs.families.half_cheetah import HalfCheetahDirEnv, HalfCheetahVelEnv
 from metarl_tf.envs.families.mazes import DeceptiveMazeEnv, FourWayMazeEnv
 from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
 from metarl_tf.envs.families.metaworld_env import MetaWorldEnv
-from metarl_tf.envs.families.point import PointEnv, SparsePointEnv, WindEnv
+from metarl_tf.envs.families.point import NavigationEnv, PointEnv, SparsePointEnv, WindEnv
 from metarl_tf.envs.families.tabular_mdp import TabularMDPEnv
+from metarl_tf.envs.families.walkers import HopperParamsEnv, WalkerParamsEnv
 from metarl_tf.envs.multi_env import MultiEnvWrapper, round_robin_strategy, uniform_random_strategy
 from metarl_tf.envs.normalized import NormalizedEnv, normalize
 from metarl_tf.envs.onehot import TaskOnehotWrapper
@@ -22,6 +24,8 @@ from metarl_tf.transforms import AddOnehot, DropOnehot, Normalize, NormalizeVect
 
 __all__ = [
     'AddOnehot',
+    'AntDirEnv',
+    'AntGoalEnv',
     'BanditEnv',
     'DeceptiveMazeEnv',
     'DiaynEnvWrapper',
@@ -32,10 +36,12 @@ __all__ = [
     'GymEnv',
     'HalfCheetahDirEnv',
     'HalfCheetahVelEnv',
+    'HopperParamsEnv',
     'KeyDoorEnv',
     'MetaWorldEnv',
     'MetaWorldSetTaskEnv',
     'MultiEnvWrapper',
+    'NavigationEnv',
     'Normalize',
     'NormalizeVectors',
     'NormalizedEnv',
@@ -50,6 +56,7 @@ __all__ = [
     'TaskOnehotWrapper',
     'TransformedEnv',
     'VaryAttributes',
+    'WalkerParamsEnv',
     'WindEnv',
     'normalize',
     'round_robin_strategy',

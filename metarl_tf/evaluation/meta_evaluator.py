@@ -1,6 +1,7 @@
 """Measuring how a trained agent adapts to tasks."""
 
 import functools
+import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -128,6 +129,12 @@ class MetaEvaluator(Saveable):
 
     def _sampler(self, algo: Algorithm, tasks: list[EnvUpdate]) -> Sampler:
         trial, training = algo.episodes_per_trial, algo.training_sampler
+        if unused := (self.n_exploration_eps or 0) % algo.episodes_per_step:
+            warnings.warn(
+                f'The agent adapts after every {algo.episodes_per_step} episodes, so it learns '
+                f'nothing from the last {unused} of n_exploration_eps={self.n_exploration_eps}.',
+                stacklevel=3,
+            )
         sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
             algo.policy,
             algo.wrap_tasks(tasks),

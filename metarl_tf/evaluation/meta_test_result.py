@@ -22,7 +22,7 @@ class MetaTestResult:
         returns: [M, E + K], in raw rewards.
         successes: [M, E + K], or None if the env does not report success.
         n_exploration_eps: E.
-        latents: [M, H]: what exploring each task left in the actor: PEARL's latent, or its state.
+        latents: [M, H]: what exploring each task left in the actor: its latent, or else its state.
         episodes: From `MetaEvaluator`, all of them, task by task. `agent_infos['state']` is the
             actor's state.
     """
@@ -53,6 +53,16 @@ class MetaTestResult:
     def test_successes(self) -> np.ndarray | None:
         """[M, K], or None."""
         return None if self.successes is None else self.successes[:, self.n_exploration_eps :]
+
+    @property
+    def belief_means(self) -> np.ndarray:
+        """[S, Z]: VariBAD's belief at each step of `episodes`, before its action."""
+        return self._belief()['latent']
+
+    @property
+    def belief_stds(self) -> np.ndarray:
+        """[S, Z]: the deviations of the same."""
+        return np.exp(self._belief()['latent_log_std'])
 
     def __repr__(self) -> str:
         lines = [f'Mean of {len(self.tasks)} tasks, with its standard error:']
@@ -91,6 +101,11 @@ class MetaTestResult:
                     arrays[name] = getattr(self, name)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, latents=self.latents, **arrays)
+
+    def _belief(self) -> dict[str, Any]:
+        if self.episodes is None or 'latent_log_std' not in self.episodes.agent_infos:
+            raise AttributeError('This agent records no belief at each step. See latents.')
+        return self.episodes.agent_infos
 
     def _mean_and_error(self) -> tuple[np.ndarray, np.ndarray]:
         error = self.returns.std(axis=0) / np.sqrt(max(len(self.tasks) - 1, 1))

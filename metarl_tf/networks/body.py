@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.actors.layers import BodyStep, NumpyBody
+from metarl_tf.actors.layers import BodyStep, NumpyBody, with_changes
 from metarl_tf.core.pictures import pictures_in
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.spaces import Box
@@ -88,6 +88,8 @@ class Body(keras.layers.Layer):
         encoder: Built-in layers.
         memory: A `FlatMemory`.
         skip: Make the features [memory's output, encoder's output], not the first alone.
+        use_changes: Give the encoder each input's last change too. The state then starts with the
+            inputs of the step before.
     """
 
     saved = ('trunk', 'encoder', 'memory')
@@ -99,11 +101,13 @@ class Body(keras.layers.Layer):
         encoder: MLP | SplitMLP,
         memory: Any = None,
         skip: bool = False,
+        use_changes: bool = False,
     ) -> None:
         super().__init__()
         self.input_size, self.skip = input_size, skip
         self.trunk, self.encoder, self.memory = trunk, encoder, memory
-        self.state_size = 0 if memory is None else memory.state_size
+        self.use_changes, self._last_size = use_changes, use_changes * (input_size + 1)
+        self.state_size = 0 if memory is None else self._last_size + memory.state_size
         self.output_size = (memory or encoder).output_size + skip * encoder.output_size
         self.is_builtin = all(x is None or hasattr(x, 'to_numpy') for x in (trunk, memory))
         self._traced_step: Any = None
@@ -120,6 +124,8 @@ class Body(keras.layers.Layer):
         parts = observations if isinstance(observations, tuple) else (observations,)
         if not isinstance(self.trunk, PictureEncoder):
             parts = (tf.concat(parts, -1),)
+        if self.use_changes:
+            parts, last, state = self._with_changes(parts[0], state)
         encoded = self.encoder(parts[0] if self.trunk is None else self.trunk(*parts))
         if self.memory is None:
             return encoded, state
@@ -128,6 +134,7 @@ class Body(keras.layers.Layer):
             encoded[:, None] if is_step else encoded, None if state.shape[1] == 0 else state
         )
         remembered = remembered[:, 0] if is_step else remembered
+        state = tf.concat([last, state], 1) if self.use_changes else state
         return tf.concat([remembered, encoded], -1) if self.skip else remembered, state
 
     def to_numpy(self) -> BodyStep:
@@ -135,9 +142,8 @@ class Body(keras.layers.Layer):
         if self.is_builtin:
             memory = None if self.memory is None else self.memory.to_numpy()
             encoder = self.encoder.to_numpy()
-            return NumpyBody(
-                self.trunk.to_numpy(encoder) if self.trunk else encoder, memory, self.skip
-            )
+            first = self.trunk.to_numpy(encoder) if self.trunk else encoder
+            return NumpyBody(first, memory, self.skip, self.use_changes)
         key = fingerprint(self._flatten_layers())
         if self._traced_step is None or self._traced_step.key != key:
             specs = [tf.TensorSpec((None, size)) for size in (self.input_size, self.state_size)]
@@ -145,6 +151,13 @@ class Body(keras.layers.Layer):
                 compile_function(self.call, xla=False).get_concrete_function(*specs), key
             )
         return self._traced_step
+
+    def _with_changes(self, inputs: tf.Tensor, state: tf.Tensor) -> tuple[Any, ...]:
+        """Return the encoder's inputs, the state's new start, and the memory's state."""
+        is_step, size = len(inputs.shape) == 2, self._last_size
+        last = state[:, :size] if state.shape[1] else tf.zeros((keras.ops.shape(inputs)[0], size))
+        pairs, marked = with_changes(inputs[:, None] if is_step else inputs, last, keras.ops)
+        return (pairs[:, 0] if is_step else pairs,), marked[:, -1], state[:, size:]
 
 
 def build_body(
@@ -155,6 +168,7 @@ def build_body(
     build_memory: Callable[[int], Any] = lambda size: None,
     skip: bool = False,
     apart: bool = False,
+    use_changes: bool = False,
 ) -> Body:
     """Return a body whose encoder has these `sizes`, and `layers` for its other arguments.
 
@@ -163,12 +177,20 @@ def build_body(
     """
     input_size, wrapped = spec.observation_space.flat_dim, build_trunk(spec, trunk)
     width = input_size if wrapped is None else wrapped.output_size
-    encoder = _split_encoder(spec, width, sizes, layers) if apart else MLP(width, sizes, **layers)
-    return Body(input_size, wrapped, encoder, build_memory(encoder.output_size), skip)
+    if use_changes and wrapped is not None:
+        raise ValueError('use_changes is for observations that have no trunk and no pictures.')
+    times = 2 if use_changes else 1
+    encoder = (
+        _split_encoder(spec, width, times, sizes, layers)
+        if apart
+        else MLP(times * width, sizes, **layers)
+    )
+    memory = build_memory(encoder.output_size)
+    return Body(input_size, wrapped, encoder, memory, skip, bool(use_changes))
 
 
 def _split_encoder(
-    spec: EnvSpec, width: int, sizes: tuple[int, ...], layers: dict[str, Any]
+    spec: EnvSpec, width: int, times: int, sizes: tuple[int, ...], layers: dict[str, Any]
 ) -> SplitMLP:
     acted = spec.action_space.flat_dim
     if width <= acted + 2 or min(sizes, default=0) < 4:
@@ -176,7 +198,8 @@ def _split_encoder(
             'embed_apart needs an env that is wrapped in RL2Env, and encoder_sizes of 4 or more, '
             f'but got {spec.observation_space.flat_dim} inputs and {sizes}.'
         )
-    inputs, quarters = (width - acted - 2, acted, 2), [size // 4 for size in sizes]
+    inputs = [times * size for size in (width - acted - 2, acted, 2)]
+    quarters = [size // 4 for size in sizes]
     shares = [size - size // 4 * 2 for size in sizes], quarters, quarters
     return SplitMLP(inputs, [MLP(*pair, **layers) for pair in zip(inputs, shares, strict=True)])
 

@@ -77,7 +77,8 @@ class MLP(keras.layers.Layer):
         """Map [..., input_size] to [..., output_size]."""
         x = inputs
         for i, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
-            x = tf.tensordot(x, kernel, 1)
+            kernel = tf.convert_to_tensor(kernel)  # Under MAML there is one for each task.
+            x = tf.tensordot(x, kernel, 1) if len(kernel.shape) == 2 else x @ kernel
             if self.gains:
                 mean, variance = tf.nn.moments(x, [-1], keepdims=True)
                 x = (x - mean) * tf.math.rsqrt(variance + NORM_EPSILON) * self.gains[i]

@@ -42,7 +42,8 @@ class Categorical(NamedTuple):
 
     def log_prob(self, choices: tf.Tensor) -> tf.Tensor:
         """Return the log-probability of [...] integers."""
-        codes = tf.one_hot(tf.cast(choices, tf.int32), self.log_probs.shape[-1])
+        size, dtype = self.log_probs.shape[-1], self.log_probs.dtype
+        codes = tf.one_hot(tf.cast(choices, tf.int32), size, dtype=dtype)
         return tf.reduce_sum(codes * self.log_probs, -1)
 
     def entropy(self) -> tf.Tensor:

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+_MAX_LOG_RATIO = 20.0
+
 
 def masked_mean(values: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Average the values where the mask, of the same shape, is 1."""
@@ -16,6 +18,12 @@ def weight_penalty(variables: Iterable[Any]) -> Any:
     """Return the sum of the regularisers that Keras variables have."""
     regularized = (v for v in variables if getattr(v, 'regularizer', None))
     return sum(tf.cast(v.regularizer(v), tf.float32) for v in regularized)
+
+
+def likelihood_ratio(log_probs: tf.Tensor, old_log_probs: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
+    """Return how much likelier each action has become. It is finite, and 1 on padding."""
+    log_ratio = tf.minimum(log_probs - old_log_probs, _MAX_LOG_RATIO)
+    return tf.exp(tf.where(mask > 0, log_ratio, 0.0))
 
 
 def clipped_surrogate(ratio: tf.Tensor, advantages: tf.Tensor, clip_range: float) -> tf.Tensor:

@@ -8,10 +8,12 @@ from metarl_tf.policies.bounded import (
 from metarl_tf.policies.categorical import CategoricalGRUPolicy, CategoricalMLPPolicy
 from metarl_tf.policies.context_conditioned import ContextConditionedPolicy
 from metarl_tf.policies.gaussian import GaussianGRUPolicy, GaussianMLPPolicy
+from metarl_tf.policies.maml import MAMLPolicy
 from metarl_tf.policies.policy import Policy
 from metarl_tf.policies.skill import SkillPolicy
 from metarl_tf.policies.stochastic import MLPPolicy, RecurrentPolicy
 from metarl_tf.policies.task_embedding import GaussianMLPTaskEmbeddingPolicy
+from metarl_tf.policies.varibad import VariBADPolicy
 
 __all__ = [
     'CategoricalGRUPolicy',
@@ -21,10 +23,12 @@ __all__ = [
     'GaussianGRUPolicy',
     'GaussianMLPPolicy',
     'GaussianMLPTaskEmbeddingPolicy',
+    'MAMLPolicy',
     'MLPPolicy',
     'Policy',
     'RecurrentPolicy',
     'SkillPolicy',
     'TanhGaussianMLPPolicy',
     'UniformRandomPolicy',
+    'VariBADPolicy',
 ]

@@ -100,6 +100,10 @@ class Policy(Model):
         """Return the state, [H], in which it acts on a latent."""
         return self.actor().state_at(latent)[0]
 
+    def adapted(self, state: trees.Tree) -> 'Policy':
+        """Return the model that acts in an agent's `state`: itself, unless its weights adapt."""
+        return self
+
     def reset(self, do_resets: Sequence[bool] | None = None) -> None:
         """Clear the memory that `get_action` and `get_actions` keep, for all envs or for some."""
         state = self._by_hand.state

@@ -124,6 +124,8 @@ class RecurrentPolicy(_Stochastic):
         encoder_sizes: The widths of the layers before the memory.
         embed_apart: Under `RL2Env`, give half of each of those to the observation alone, a quarter
             to the previous action, and a quarter to the reward and the end flag.
+        use_changes: Show the encoder how much each input has changed since the step before. A
+            memory is slow to learn that from its inputs, where the changes are small.
         head_sizes: The widths of the layers after the memory.
         squash: Take the tanh of the Gaussian, and stretch that over the Box, as `RL2SAC` needs.
             `max_std` is then e squared by default.
@@ -140,6 +142,7 @@ class RecurrentPolicy(_Stochastic):
         hidden_dim: int | None = None,
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = False,
+        use_changes: bool = False,
         head_sizes: Sequence[int] = (64,),
         squash: bool = False,
         hidden_nonlinearity: Any = 'relu',
@@ -194,6 +197,7 @@ class RecurrentPolicy(_Stochastic):
             lambda size: build_memory(memory, size) if cell is None else KerasCell(size, cell),
             skip=bool(head_sizes),
             apart=embed_apart,
+            use_changes=use_changes,
         )
         hidden = MLP(self.body.output_size, head_sizes, **layers)
         deviation = learn_std, std_share_network, init_std, min_std, max_std

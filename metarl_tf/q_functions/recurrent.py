@@ -37,7 +37,8 @@ class RecurrentQFunction(Model):
         memory: Any = 'gru',
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = True,
-        head_sizes: Sequence[int] = (128, 128),
+        use_changes: bool = False,
+        head_sizes: Sequence[int] = (64, 64),
         hidden_nonlinearity: Any = 'relu',
         hidden_w_init: Any = 'glorot_uniform',
         hidden_b_init: Any = 'zeros',
@@ -67,6 +68,7 @@ class RecurrentQFunction(Model):
             lambda size: build_memory(memory, size),
             skip=True,
             apart=embed_apart,
+            use_changes=use_changes,
         )
         width = self.body.output_size + CLOCK_SIZE
         self.heads = [ValueHead(space, width, sizes, layers) for _ in range(2)]

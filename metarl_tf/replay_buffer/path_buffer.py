@@ -133,7 +133,11 @@ class PathBuffer(Saveable):
         return ring.take(numbers[episodes == _or_next(rng).choice(whole)], self._names())
 
     def sample_windows(
-        self, batch_size: int, length: int, rng: np.random.Generator | None = None
+        self,
+        batch_size: int,
+        length: int,
+        rng: np.random.Generator | None = None,
+        reward_focus: float = 0.0,
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return runs of consecutive steps, each from one episode whose start is still held.
 
@@ -144,6 +148,7 @@ class PathBuffer(Saveable):
             batch_size: B.
             length: T.
             rng: By default, one that follows the run seed.
+            reward_focus: The chance that a run is around a step whose `rewards` is not zero.
 
         Returns:
             [B, T, ...] for each name, and [B, T] places in the episodes, from 0. Past an episode's
@@ -162,9 +167,19 @@ class PathBuffer(Saveable):
         lengths = np.diff(firsts, append=len(order))
         weights = np.maximum(lengths, length)
         drawn = rng.choice(len(firsts), (batch_size, 1), p=weights / weights.sum())
+        centres = firsts[drawn] + rng.integers(lengths[drawn])
+        paid = (
+            np.flatnonzero(ring.take(numbers, ['rewards'])['rewards'][order])
+            if reward_focus
+            else ()
+        )
+        if len(paid):
+            focused = rng.random(centres.shape) < reward_focus
+            centres = np.where(focused, rng.choice(paid, centres.shape), centres)
+            drawn = firsts.searchsorted(centres, 'right') - 1
         firsts, lengths = firsts[drawn], lengths[drawn]
         # A window is centred on a step, and then moved inside its episode.
-        starts = (rng.integers(lengths) - length // 2).clip(0, np.maximum(lengths - length, 0))
+        starts = (centres - firsts - length // 2).clip(0, np.maximum(lengths - length, 0))
         places = starts + np.arange(length)
         rows = numbers[order[firsts + np.minimum(places, lengths - 1)]]
         return ring.take(rows, self._names()), np.where(places < lengths, places, -1)

@@ -17,8 +17,9 @@ _LIBRARY = {
     'metarl_tf.envs': 'AddOnehot DropOnehot Normalize NormalizeVectors RL2Inputs',
     'metarl_tf.policies': """
         CategoricalGRUPolicy CategoricalMLPPolicy ContextConditionedPolicy ContinuousMLPPolicy
-        GaussianGRUPolicy GaussianMLPPolicy GaussianMLPTaskEmbeddingPolicy MLPPolicy Policy
-        RecurrentPolicy SkillPolicy TanhGaussianMLPPolicy UniformRandomPolicy""",
+        GaussianGRUPolicy GaussianMLPPolicy GaussianMLPTaskEmbeddingPolicy MAMLPolicy MLPPolicy
+        Policy RecurrentPolicy SkillPolicy TanhGaussianMLPPolicy UniformRandomPolicy
+        VariBADPolicy""",
     'metarl_tf.q_functions': 'ContinuousMLPQFunction RecurrentQFunction',
     'metarl_tf.spaces': 'Box Dict Discrete MultiBinary MultiDiscrete Tuple',
 }

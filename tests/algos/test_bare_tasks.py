@@ -8,7 +8,7 @@ import pytest
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algorithm import Algorithm
-from metarl_tf.algos import PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO
+from metarl_tf.algos import MAMLPPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO, VariBAD
 from metarl_tf.cli.building import Builder
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.envs import BanditEnv, PointEnv, RL2Env, normalize
@@ -24,6 +24,9 @@ SMALL = {
     | {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}},
     RL2SAC: {'policy_args': {'hidden_dim': 4, 'head_sizes': (4,)}, 'meta_batch_size': 4}
     | dict.fromkeys(('steps_per_epoch', 'n_train_steps', 'min_buffer_size'), 1),
+    VariBAD: {'memory': 'GRU(4)', 'meta_batch_size': 4, 'n_train_steps': 1}
+    | {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}},
+    MAMLPPO: {'policy_args': {'hidden_sizes': (4,)}, 'meta_batch_size': 2, 'episodes_per_trial': 2},
     PEARL: {'policy_args': {'hidden_sizes': (4,)}, 'num_train_tasks': 3, 'num_tasks_sample': 2}
     | dict.fromkeys(('num_initial_steps', 'num_steps_prior', 'num_extra_rl_steps_posterior'), 3)
     | {'num_steps_per_epoch': 1},
@@ -46,7 +49,7 @@ def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
     )
     trainer = train(algo, None, 1, folder='run')
     assert 'normalize_obs=True normalize_reward=True' in algo.wrappers
-    assert ('RL2' in algo.wrappers) == (cls is not PEARL)
+    assert ('RL2' in algo.wrappers) == (cls not in (PEARL, MAMLPPO))
     trainer.save()
     trainer.resume(2)
     trainer = TFTrainer('fork', show_progress=False)
@@ -61,7 +64,7 @@ def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
         2,
     )
     first = MetaEvaluator(**settings, n_test_tasks=1).evaluate(algo).episodes.actions[0]
-    agent = load_agent('run')
+    agent = load_agent('run', deterministic=True)
     np.testing.assert_allclose(agent.act(point().reset()[0]), 0.1 * first, atol=1e-6)
 
 

@@ -7,6 +7,7 @@ from gymnasium import spaces
 
 from benchmarks.left_right import LeftRightEnv
 from metarl_tf import TFTrainer, load_agent
+from metarl_tf.actors.layers import with_changes
 from metarl_tf.algos import RL2PPO, RL2SAC
 from metarl_tf.envs import PointEnv, RL2Env, TaskOnehotWrapper
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
@@ -206,6 +207,21 @@ def test_each_input_has_its_own_share_of_the_encoder():
         np.testing.assert_allclose(outputs, policy.body.encoder(inputs), atol=1e-6)
 
 
+@pytest.mark.parametrize('memory', ['GRU(4)', 'Transformer(4, 1, 1)'])
+def test_changes_are_from_the_step_before_whether_steps_come_singly_or_together(memory):
+    policy = randomize(RecurrentPolicy(wrapped(), memory=memory, use_changes=True))
+    inputs = np.random.default_rng(0).normal(size=(3, 5, 6)).astype('f')
+    whole, last = policy(inputs)
+    actor = policy.actor()
+    state = actor.initial_state(3)
+    for t in range(5):
+        _, state, info = actor.step(inputs[:, t], state, np.zeros((3, 2), 'f'))
+        np.testing.assert_allclose(info['mean'], whole['mean'][:, t], atol=1e-4)
+    np.testing.assert_allclose(policy(inputs[:, 2:], policy(inputs[:, :2])[1])[1], last, atol=1e-4)
+    pairs, _ = with_changes(np.array([[[5.0], [4.97], [4.97]]]), np.zeros((1, 2)), np)
+    np.testing.assert_allclose(pairs[0], [[5, 0], [4.97, -np.log(2) / 2], [4.97, 0]])
+
+
 def wrapped():
     return RL2Env(PointEnv())
 
@@ -219,6 +235,7 @@ def wrapped():
         (lambda: {'policy': RecurrentPolicy(wrapped(), squash=True)}, 'RL2Env'),
         (lambda: {'qf': RecurrentQFunction(RL2Env(ToyEnv()))}, 'qf'),
         (lambda: {'memory_optimizer': 1}, 'memory_optimizer'),
+        (lambda: {'reward_focus': 2}, 'reward_focus'),
         (lambda: {'burn_in': 3}, 'no effect'),
         (lambda: {'fixed_alpha': 0.1, 'initial_log_entropy': 1}, 'no effect'),
         (lambda: {'memory_lr': -1}, 'memory_lr'),

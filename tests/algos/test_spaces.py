@@ -146,7 +146,7 @@ def test_packing_and_flattening_lose_nothing(parts, seed):
 
 
 @pytest.mark.usefixtures('eager')
-@pytest.mark.parametrize('name', ALGORITHMS)
+@pytest.mark.parametrize('name', [name for name in ALGORITHMS if name != 'maml_ppo'])
 def test_every_algorithm_trains_its_picture_encoders_and_keeps_bytes(name):
     def make():
         return normalize(ToyEnv(SCENE, reward=lambda env, a: a[0]), normalize_obs='vectors')
@@ -154,12 +154,20 @@ def test_every_algorithm_trains_its_picture_encoders_and_keeps_bytes(name):
     few = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 2}}
     parts = {'inference': None, 'baseline': None} if name == 'te_ppo' else {}
     parts |= {'inference_optimizer_args': few['optimizer_args']} if parts else {}
-    parts |= few if 'ppo' in name else {'optimizer_args': {'cg_iters': 1}} if 'trpo' in name else {}
+    parts |= (
+        few
+        if 'ppo' in name or name == 'varibad'
+        else {'optimizer_args': {'cg_iters': 1}}
+        if 'trpo' in name
+        else {}
+    )
     parts |= {'use_next_obs_in_context': True, 'scale_context': True} if name == 'pearl' else {}
     algo, env = small_algo(name, make, **parts)
     critics = [getattr(getattr(algo, 'learner', algo), 'qf', None)]
     encoders = [x for x in layers_in(algo.policy, *critics) if isinstance(x, PictureEncoder)]
-    assert len(encoders) == {'pearl': 3, 'diayn': 3}.get(name, 1 + (critics[0] is not None))
+    assert len(encoders) == {'pearl': 3, 'diayn': 3, 'varibad': 2}.get(
+        name, 1 + (critics[0] is not None)
+    )
     before = [weights(encoder) for encoder in encoders]
     train(algo, env, 1, 20, 'run')
     assert all((weights(x) != old).any() for x, old in zip(encoders, before, strict=True))

@@ -48,7 +48,7 @@ def standardize(env):
 
 
 def squashed():
-    return {'squash': True, 'std_share_network': True, 'embed_apart': True}
+    return dict.fromkeys(('squash', 'std_share_network', 'embed_apart', 'use_changes'), True)
 
 
 def own_parts():
@@ -65,6 +65,7 @@ CASES = {
     'own memory': (choices, RL2Env, True, lambda: {'memory': RunningPeak(3)}),
     'pictures': (scene, lambda env: normalize(RL2Env(env), normalize_obs='vectors'), True, dict),
     'rl2_sac': (continuous, lambda env: RL2Env(standardize(env)), 'rl2_sac', squashed),
+    'varibad': (discrete, standardize, 'varibad', None),
     'ppo with memory': (discrete, RL2Env, False, dict),
     'ppo': (continuous, GymEnv, False, None),
     'td3': (continuous, standardize, 'td3', None),
@@ -89,6 +90,7 @@ def save(make, wrap, meta=True, parts=dict):
         flags = dict.fromkeys(('use_next_obs_in_context', 'use_reward_change_in_context'), True)
         algo, env = small_algo(meta, lambda: env, **flags if meta == 'pearl' else {})
         randomize(algo.policy)
+        tasks = algo.task_sampler if meta == 'varibad' else tasks
     else:
         algo = RL2PPO(env_spec=env, policy=policy, **sizes) if meta else PPO(env, policy)
     trainer = TFTrainer('run')

@@ -29,6 +29,7 @@ def saved(name):
     return algo, env
 
 
+@pytest.mark.filterwarnings('ignore:MAML learns from|The agent adapts after')
 @pytest.mark.parametrize('name', ALGORITHMS)
 def test_every_actor_is_called_in_one_order_with_the_same_inputs(name, monkeypatch):
     algo, env = saved(name)
@@ -69,7 +70,7 @@ def test_every_actor_is_called_in_one_order_with_the_same_inputs(name, monkeypat
     )
     sampled, deployed = calls_of(sampler.obtain_samples), calls_of(deploy)
     evaluated = calls_of(lambda: evaluator.evaluate(algo))
-    step = ['step', 'observe'] if name == 'pearl' else ['step']
+    step = ['step', 'observe'] if name in ('pearl', 'maml_ppo') else ['step']
     for found in (sampled, evaluated, deployed):
         assert [method for method, _ in found] == [*step, *step, 'end_episode'] * 2
     if name != 'diayn':  # Its agent keeps a skill, where sampling draws one for each episode.
@@ -90,13 +91,13 @@ print(json.dumps([actions, sorted({'keras', 'tensorflow'} & sys.modules.keys())]
 
 def test_an_agent_loads_neither_tensorflow_nor_keras_and_acts_as_its_keras_model_does():
     expected = {}
-    for name in ALGORITHMS:
+    for name in (name for name in ALGORITHMS if name != 'maml_ppo'):  # Which takes gradients.
         saved(name)
         agent = load_agent(name, deterministic=False, seed=1)
         assert agent.policy.weights
         agent.new_task(1 if agent.num_tasks else None)
         expected[name] = agent.act([0.1, 0.2]).tolist()
-    assert json.loads(python('-c', ACTS, *ALGORITHMS).stdout) == [expected, []]
+    assert json.loads(python('-c', ACTS, *expected).stdout) == [expected, []]
 
 
 def test_an_agent_takes_up_changes_to_its_model_and_outlives_its_stored_actor(monkeypatch):

@@ -14,6 +14,8 @@ from metarl_tf import check_env
 from metarl_tf.core import seeding, trees
 from metarl_tf.core.contracts import Actor
 from metarl_tf.envs import (
+    AntDirEnv,
+    AntGoalEnv,
     BanditEnv,
     DeceptiveMazeEnv,
     FourWayMazeEnv,
@@ -21,10 +23,12 @@ from metarl_tf.envs import (
     HalfCheetahDirEnv,
     HalfCheetahVelEnv,
     MultiEnvWrapper,
+    NavigationEnv,
     PointEnv,
     RL2Env,
     SparsePointEnv,
     VaryAttributes,
+    WalkerParamsEnv,
     normalize,
 )
 from metarl_tf.envs.batch.arrays import ArrayEnv
@@ -111,6 +115,10 @@ NATIVE = {
     'cup': DeceptiveMazeEnv,
     'speed': lambda: short(HalfCheetahVelEnv()),
     'direction': lambda: short(HalfCheetahDirEnv()),
+    'navigation': lambda: short(NavigationEnv()),
+    'heading': lambda: short(AntDirEnv()),
+    'goal': lambda: short(AntGoalEnv()),
+    'walker': lambda: short(WalkerParamsEnv()),
     'varied': lambda: VaryAttributes(normalize(near()), {'done_bonus': (1, 9)}),
     'masses': lambda: VaryAttributes(
         short(HalfCheetahVelEnv()), factors={'model.body_mass': (1, 3)}

@@ -7,21 +7,27 @@ from gymnasium.utils.env_checker import check_env
 
 import metarl_tf
 from metarl_tf.envs import (
+    AntDirEnv,
+    AntGoalEnv,
     BanditEnv,
     GridGoalEnv,
     HalfCheetahDirEnv,
     HalfCheetahVelEnv,
+    HopperParamsEnv,
     KeyDoorEnv,
+    NavigationEnv,
     PointEnv,
     SparsePointEnv,
     TabularMDPEnv,
+    WalkerParamsEnv,
     WindEnv,
 )
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.saving import pickling
 
 FAMILIES = [BanditEnv, PointEnv, SparsePointEnv, HalfCheetahVelEnv, HalfCheetahDirEnv]
-FAMILIES += [GridGoalEnv, KeyDoorEnv, TabularMDPEnv, WindEnv]
+FAMILIES += [GridGoalEnv, KeyDoorEnv, TabularMDPEnv, WindEnv, NavigationEnv]
+FAMILIES += [AntDirEnv, AntGoalEnv, WalkerParamsEnv, HopperParamsEnv]
 
 
 @pytest.mark.filterwarnings('ignore::UserWarning')
@@ -46,6 +52,9 @@ def test_a_family_follows_gymnasiums_api_and_refuses_a_foreign_task(family):
         (HalfCheetahVelEnv(velocity_range=(2, 3)), 2, 3),
         (HalfCheetahDirEnv(), -1, 1),
         (WindEnv(), -0.08, 0.08),
+        (NavigationEnv(), -0.5, 0.5),
+        (AntDirEnv(), 0, 2 * np.pi),
+        (AntDirEnv(directions=(0, 3)), 0, 3),
     ],
 )
 def test_tasks_fill_their_range(env, low, high):
@@ -121,6 +130,69 @@ def test_the_cheetah_moves_as_gymnasiums_does(env, score):
         expected, *_, info = reference.step(action)
         np.testing.assert_allclose(observation, expected, atol=1e-7)
         assert reward == pytest.approx(score(info['x_velocity']) - 0.05 * action @ action)
+
+
+@pytest.mark.parametrize(
+    ('make', 'name', 'settings'),
+    [
+        (HopperParamsEnv, 'Hopper-v5', {}),
+        (WalkerParamsEnv, 'Walker2d-v5', {'xml_file': 'walker2d.xml', 'frame_skip': 5}),
+    ],
+)
+def test_an_unscaled_walker_moves_earns_and_falls_as_gymnasiums_does(make, name, settings):
+    env, reference, fallen = make(), gymnasium.make(name, **settings), False
+    np.testing.assert_array_equal(env.reset(seed=3)[0], reference.reset(seed=3)[0])
+    while not fallen:
+        action = env.np_random.uniform(-1, 1, env.action_space.shape)
+        observation, reward, fallen, *_ = env.step(action)
+        expected, earned, ended, *_ = reference.step(action)
+        np.testing.assert_allclose(observation, expected, atol=1e-7)
+        assert (reward, fallen) == (pytest.approx(earned + ended), ended)
+
+
+def test_a_walkers_factors_fill_their_ranges_and_never_compound():
+    env = WalkerParamsEnv()
+    env.reset(seed=0)
+    tasks, masses = env.sample_tasks(300), env.model.body_mass.copy()
+    for name, base in (('body_inertia', 1.5), ('dof_damping', 1.3)):
+        exponents = np.log([task[name] for task in tasks]) / np.log(base)
+        np.testing.assert_allclose([exponents.min(), exponents.max()], [-3, 3], atol=0.02)
+    env.set_task(tasks[0]), env.set_task(tasks[1])
+    with pytest.raises(ValueError, match='positive'):
+        env.set_task(tasks[0] | {'dof_damping': -tasks[0]['dof_damping']})
+    np.testing.assert_allclose(env.model.body_mass, masses * tasks[1]['body_mass'])
+    assert env.model.body_subtreemass[0] == pytest.approx(env.model.body_mass.sum())
+
+
+def test_the_ants_move_as_gymnasiums_does():
+    heading, seeking = AntDirEnv({'direction': np.pi / 2}), AntGoalEnv({'goal': (1, -2)})
+    reference = gymnasium.make('Ant-v5', exclude_current_positions_from_observation=False)
+    for env in (heading, seeking, reference):
+        env.reset(seed=3)
+    for action in np.random.default_rng(0).uniform(-0.3, 0.3, (30, 8)):
+        before = reference.unwrapped.data.qpos[1]
+        expected, *_, info = reference.step(action)
+        contact, (x, y) = info['reward_contact'], expected[:2]
+        observation, reward, *_ = heading.step(action)
+        np.testing.assert_allclose(observation, expected[2:29], atol=1e-7)
+        assert reward == pytest.approx(1 + (y - before) / 0.05 + info['reward_ctrl'] + contact)
+        observation, reward, *_ = seeking.step(action)
+        np.testing.assert_allclose(np.delete(observation, range(29, 35)), expected, atol=1e-6)
+        assert reward == pytest.approx(contact - abs(x - 1) - abs(y + 2) - 0.1 * action @ action)
+    heading.data.qpos[2] = 3
+    assert heading.step(action)[2]
+    radii = np.array([np.hypot(*task['goal']) for task in seeking.sample_tasks(2000)])
+    assert (radii.max(), (radii < 1.5).mean()) == pytest.approx((3, 0.25), abs=0.03)
+
+
+def test_navigation_ends_near_its_goal_and_draws_it():
+    env = NavigationEnv((0.105, 0), render_mode='rgb_array')
+    env.reset()
+    assert env.step([0.09, 0])[1:3] == (pytest.approx(-0.015), False)
+    assert env.step([0.01, 0])[1:3] == (pytest.approx(-0.005), True)
+    env.set_task({'goal': (-0.4, 0.4)})
+    green = np.argwhere((env.render() == (44, 160, 44)).all(axis=2))
+    np.testing.assert_allclose(green.mean(axis=0), 59.5, atol=1)
 
 
 @pytest.mark.parametrize('duplicate', [copy_env, lambda env: pickle.loads(pickling.dumps(env))])

@@ -204,6 +204,16 @@ def test_a_window_is_a_run_of_one_episode_whose_start_is_held(lengths, size):
     assert seen == {(i, step) for i in held for step in range(lengths[i])}
 
 
+def test_a_focus_on_rewards_draws_its_share_of_windows_around_them():
+    buffer, rng = PathBuffer(1000), np.random.default_rng(0)
+    buffer.add_path({'rewards': np.zeros(400)})
+    assert not buffer.sample_windows(9, 4, rng, 0.5)[0]['rewards'].any()
+    buffer.add_path({'rewards': -1.0 * (np.arange(400) == 77)})
+    for focus in (0, 0.3, 1):
+        rewards = buffer.sample_windows(2000, 4, rng, focus)[0]['rewards']
+        assert rewards.any(axis=1).mean() == pytest.approx(focus, abs=0.03)
+
+
 def test_windows_join_the_fragments_of_an_episode():
     env, buffer = ToyEnv(limit=7, observation=counter), PathBuffer(100)
     with pytest.raises(ValueError, match='no episode'):

@@ -49,6 +49,9 @@ def build(name):
         algo, env = small_algo(name, lambda: wrapped(PointEnv()), **sizes)
         return algo, {'env': env}
     tasks = SetTaskSampler(functools.partial(RL2Env, env))
+    if name in ('varibad', 'maml_ppo'):
+        own = tasks if name == 'varibad' else SetTaskSampler(env)
+        return small_algo(name, lambda: env, task_sampler=own)[0], {}
     if name == 'rl2_sac':
         return small_algo(name, lambda: env, task_sampler=tasks, window=4, burn_in=2)[0], {}
     tests = EnvPoolSampler([RL2Env(wrapped(PointEnv(goal))) for goal in [(1, 0), (0, 1)]])

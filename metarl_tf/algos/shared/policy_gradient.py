@@ -27,15 +27,13 @@ from metarl_tf.networks.heads import Head
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.ops.losses import masked_mean
+from metarl_tf.ops.losses import likelihood_ratio, masked_mean
 from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import standardize
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
 from metarl_tf.policies import Policy
 from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
-
-_MAX_LOG_RATIO = 20.0
 
 LOOK_BYTES = 2**22
 """The pictures that the policy is run on at a time. Its activations take ten times as much."""
@@ -101,11 +99,10 @@ class PolicyGradient(Algorithm):
                 f'GaussianMLPPolicy, without squash, but got {policy!r}.'
             )
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
-        self.body = self._body(policy)
+        self.policy, self.body = policy, self._body(policy)
         self.feature_size = self.body.output_size
-        baseline = self._check_baseline(baseline)
-        self.policy, self.baseline, self.sampler = policy, baseline, sampler
-        self.record(env_spec=spec, baseline=baseline, sampler=None)
+        self.baseline, self.sampler = self._check_baseline(baseline), sampler
+        self.record(env_spec=spec, baseline=self.baseline, sampler=None)
 
         self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
         self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
@@ -118,9 +115,9 @@ class PolicyGradient(Algorithm):
         )
 
         self._value_head: Any = None
-        if isinstance(baseline, RecurrentBaseline):
-            baseline.attach(self.feature_size, joint=self.trains_value_head)
-            self._value_head = baseline if self.trains_value_head else None
+        if isinstance(self.baseline, RecurrentBaseline):
+            self.baseline.attach(self.feature_size, joint=self.trains_value_head)
+            self._value_head = self.baseline if self.trains_value_head else None
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
         self._features_of: list[tuple[Rows, tf.Tensor]] | None = None
         self._compile()
@@ -131,7 +128,8 @@ class PolicyGradient(Algorithm):
         if self._chosen is not None:
             return self._chosen
         own = own_variables(self) if self.trains_value_head else []
-        return trainable_variables(self.policy, self._value_head and self._value_head.model, own)
+        trained = self._acting(self.policy)
+        return trainable_variables(trained, self._value_head and self._value_head.model, own)
 
     @variables.setter
     def variables(self, variables: list[Any]) -> None:
@@ -225,16 +223,21 @@ class PolicyGradient(Algorithm):
         """Return the part of the policy that computes the head's features."""
         if policy.needs_task:
             raise TypeError(f'{type(policy).__name__} is trained by TEPPO.')
-        return policy.body
+        return self._acting(policy).body
+
+    def _acting(self, policy: Any) -> Any:
+        """Return the part of the policy that the loss trains, and whose inputs a baseline sees."""
+        return policy
 
     def _check_baseline(self, baseline: Any) -> Baseline:
         """Return a baseline that fits: the one given, or else the default."""
+        spec = self._acting(self.policy).env_spec
         if baseline is None:
             shares = self.body.state_size or isinstance(self.body.trunk, PictureEncoder)
-            baseline = (RecurrentBaseline if shares else ContinuousMLPBaseline)(self.env_spec)
+            baseline = (RecurrentBaseline if shares else ContinuousMLPBaseline)(spec)
         if not isinstance(baseline, Baseline):
             raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
-        check_same_spaces('the baseline', baseline.env_spec, 'env_spec', self.env_spec)
+        check_same_spaces('the baseline', baseline.env_spec, 'env_spec', spec)
         if missing := [name for name in baseline.inputs if name not in self.baseline_inputs]:
             raise ValueError(
                 f'The baseline takes {missing}, but {type(self).__name__} has only '
@@ -311,9 +314,8 @@ class PolicyGradient(Algorithm):
     def _ratio(self, rows: Rows, features: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """Return how much likelier each action has become, and the present distribution."""
         distribution = self.policy.head.density(self.policy.head(features))
-        log_ratio = distribution.log_prob(rows['actions']) - rows['old_log_probs']
-        log_ratio = tf.where(rows['mask'] > 0, tf.minimum(log_ratio, _MAX_LOG_RATIO), 0.0)
-        return tf.exp(log_ratio), distribution
+        log_probs = distribution.log_prob(rows['actions'])
+        return likelihood_ratio(log_probs, rows['old_log_probs'], rows['mask']), distribution
 
     def _look_in_parts(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Rows]:
         n, row_size = len(rows['mask']), math.prod(rows['observations'].shape[1:])

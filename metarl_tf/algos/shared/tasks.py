@@ -3,8 +3,14 @@
 from typing import Any
 
 from metarl_tf.algorithm import Algorithm
-from metarl_tf.tasks.samplers import check_task_sampler
+from metarl_tf.core import seeding
+from metarl_tf.envs.batch.anatomy import Anatomy
+from metarl_tf.sampler import Sampler
+from metarl_tf.sampler.env_pool import look_at
+from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, peek_task
 from metarl_tf.tasks.wrapping import TaskWrapper
+from metarl_tf.transforms.pipeline import check_same_transforms
 
 
 def take_tasks(
@@ -16,6 +22,25 @@ def take_tasks(
         raise ValueError('policy_args are for the default policy, so leave out one or the other.')
     if normalize_args is not None:
         algo.wrap_tasks = TaskWrapper(normalize_args, rl2)
+
+
+def first_task(algo: Algorithm) -> Anatomy:
+    """Return a training task, wrapped, for its spec and its transforms."""
+    return look_at(algo.wrap_tasks(peek_task(algo.task_sampler)))
+
+
+def check_tasks(algo: Algorithm, sampler: Sampler) -> None:
+    """Refuse tasks that the policy does not fit, or that are wrapped unlike the sampler's env."""
+    given, task = sampler.probe(), first_task(algo)
+    for live in (given, task):
+        sampler.check(live)
+    check_same_transforms("setup's env", given.wrappers, "task_sampler's", task.wrappers)
+
+
+def tasks_of_batch(algo: Any, seed: int, number: int) -> list[EnvUpdate]:
+    """Return the `meta_batch_size` wrapped tasks of a run's batch."""
+    seed = seeding.derive(seed, 'training tasks', number)
+    return algo.wrap_tasks(draw_tasks(algo.task_sampler, algo.meta_batch_size, seed))
 
 
 def record_policy(algo: Algorithm, argument: str, policy: Any) -> None:

@@ -28,6 +28,7 @@ class TrialReplay:
         limit: The most steps of an episode.
         window: The steps of a sequence that are learned from; None for a whole trial.
         burn_in: More steps before those.
+        reward_focus: The share of sequences that are drawn around a reward.
 
     Attributes:
         length: T.
@@ -39,13 +40,15 @@ class TrialReplay:
         feed: Feed,
         episodes: int,
         limit: int | None,
-        window: int | None,
-        burn_in: int,
+        window: int | None = None,
+        burn_in: int = 0,
+        reward_focus: float = 0.0,
     ) -> None:
         if limit is None:
             raise ValueError('Trials are replayed at one length, so give max_episode_length.')
         self._buffer, self._feed, self._episodes = buffer, feed, episodes
         self._limit, self._burn_in, self._longest = limit, burn_in, episodes * limit
+        self._focus = reward_focus
         self.length = min(self._longest, burn_in + (window or self._longest))
         if buffer.capacity < self._longest:
             raise ValueError(
@@ -64,12 +67,12 @@ class TrialReplay:
         """Refuse to add this many more trials if they would not fit in memory."""
         self._feed.check_room(self._buffer, n_trials * self._longest, _CLOCK_BYTES)
 
-    def add(self, batch: EpisodeBatch) -> None:
-        """Store each trial as one path, in which each episode's end leads to the next's start."""
+    def add(self, batch: EpisodeBatch, chained: bool = True) -> None:
+        """Store each trial as one path. If `chained`, each episode leads on to the next."""
         columns, ends = transitions_of(batch), batch.ends[self._episodes - 1 :: self._episodes]
         columns['actions'] = spaces.network_input(batch.env_spec.action_space, columns['actions'])
         clock = np.zeros((len(batch.rewards), CLOCK_SIZE), np.float32)
-        if self._episodes > 1:
+        if chained and self._episodes > 1:
             within = np.setdiff1d(batch.ends, ends)
             columns['next_observations'][within] = columns['observations'][within + 1]
             columns['terminals'] = np.isin(np.arange(len(clock)), ends)
@@ -79,30 +82,37 @@ class TrialReplay:
         for start, end in zip([0, *ends[:-1] + 1], ends + 1, strict=True):
             self._buffer.add_path({name: column[start:end] for name, column in columns.items()})
 
-    def sample(self, n: int, rng: np.random.Generator) -> Arrays:
-        """Return N sequences, normalised as the policy would see them now.
+    def steps(self, n: int, rng: np.random.Generator) -> Arrays:
+        """Return N runs of transitions, each [N, T, ...], as the policy would see them now.
 
-        Returns:
-            `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2], which end with what followed
-            the last step; `actions`, [N, T, A]; and `rewards`, `terminals` and `mask`, [N, T]. The
-            mask is 0 on padding, and on the burn-in of a sequence that starts in mid-trial.
+        `mask` is 0 on padding, and on the burn-in of a run that starts in mid-trial.
         """
-        stored, places = self._buffer.sample_windows(n, self.length, rng)
+        stored, places = self._buffer.sample_windows(n, self.length, rng, self._focus)
         flat = self._feed({name: x.reshape(-1, *x.shape[2:]) for name, x in stored.items()})
         rows = {name: x.reshape(n, self.length, *x.shape[1:]) for name, x in flat.items()}
+        is_warm = (places[:, :1] == 0) | (np.arange(self.length) >= self._burn_in)
+        return rows | {'mask': (is_warm & (places >= 0)).astype(np.float32)}
+
+    def sample(self, n: int, rng: np.random.Generator) -> Arrays:
+        """Return the same of chained trials, as sequences that end with what followed them.
+
+        Returns:
+            `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
+            `rewards`, `terminals` and `mask`, [N, T].
+        """
+        rows = self.steps(n, rng)
         for name in ('observations', 'clock'):
             rows[name] = np.concatenate([rows[name][:, :1], rows.pop(f'next_{name}')], axis=1)
         if self._episodes == 1:  # A value goes on past the time limit, as if no end flag had risen.
             rows['observations'][:, 1:, -1] = rows['observations'][:, :1, -1]
-        is_warm = (places[:, :1] == 0) | (np.arange(self.length) >= self._burn_in)
-        return rows | {'mask': (is_warm & (places >= 0)).astype(np.float32)}
+        return rows
 
 
-def check_end_flag(env: Anatomy) -> None:
-    """Refuse an env whose observations may not end with RL2's end flag, which `sample` lowers."""
+def check_inputs_last(env: Anatomy, when: str) -> None:
+    """Refuse an env whose observations may not end with RL2's inputs."""
     outermost = next(t for t in env.pipeline.transforms if not isinstance(t, Normalize))
     if env.interfering_wrapper or not isinstance(outermost, RL2Inputs):
         raise ValueError(
-            'With episodes_per_trial=1, only normalize may change observations or actions outside '
+            f'{when}, only normalize may change observations or actions outside '
             f'RL2Env, but got {env.env}. Put the other wrappers inside it.'
         )

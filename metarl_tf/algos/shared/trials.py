@@ -5,8 +5,8 @@ import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from metarl_tf.algos.shared.tasks import record_policy, take_tasks
-from metarl_tf.core import checks, seeding
+from metarl_tf.algos.shared.tasks import check_tasks, first_task, record_policy, take_tasks
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import EnvSpec, smallest_limit
@@ -14,10 +14,6 @@ from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator, log_by_epi
 from metarl_tf.memories.choosing import read_memory
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.sampler import Sampler
-from metarl_tf.sampler.env_pool import look_at
-from metarl_tf.tasks.env_update import EnvUpdate
-from metarl_tf.tasks.samplers import draw_tasks, peek_task
-from metarl_tf.transforms.pipeline import check_same_transforms
 
 
 def take_policy(
@@ -30,7 +26,8 @@ def take_policy(
     episodes: Any,
     limit: int | None,
     most_steps: float = math.inf,
-    defaults: Callable[[EnvSpec], Mapping[str, Any]] = lambda spec: {},
+    defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = lambda spec, given: {},
+    cls: Any = RecurrentPolicy,
 ) -> Any:
     """Give the algorithm its tasks, and return the policy that was given, or one that fits them.
 
@@ -42,12 +39,12 @@ def take_policy(
         raise ValueError('memory is for the default policy, so give it there or here, not both.')
     take_tasks(algo, tasks, policy, policy_args, normalize_args, rl2=True)
     if policy is None:
-        spec = look_at(algo.wrap_tasks(peek_task(tasks))).spec
-        settings = checks.keywords('policy_args', policy_args, RecurrentPolicy.__init__)
+        spec = first_task(algo).spec
+        settings = checks.keywords('policy_args', policy_args, cls.__init__)
         limit = smallest_limit(limit, spec.max_episode_length) or 0
         steps = int(min(checks.count('episodes_per_trial', episodes) * limit, most_steps))
         settings['memory'] = read_memory(settings.get('memory', memory), steps)
-        policy = RecurrentPolicy(spec, **{**defaults(spec), **settings})
+        policy = cls(spec, **{**defaults(spec, settings), **settings})
     record_policy(algo, 'policy', policy)
     return policy
 
@@ -80,16 +77,14 @@ def plan_trials(
 
 def check_inputs(algo: Any, sampler: Sampler) -> None:
     """Refuse tasks that lack RL2's inputs."""
-    given, task = sampler.probe(), look_at(algo.wrap_tasks(peek_task(algo.task_sampler)))
-    for live in (given, task):
+    for live in (sampler.probe(), first_task(algo)):
         if not live.pipeline.has_rl2_inputs:
             raise ValueError(
                 f'{type(algo).__name__} needs its tasks wrapped in RL2Env, which shows the '
                 f'policy its last action and reward, but got {live.env}. It adds that itself '
                 'if it is given no policy.'
             )
-        sampler.check(live)
-    check_same_transforms("setup's env", given.wrappers, "task_sampler's", task.wrappers)
+    check_tasks(algo, sampler)
 
 
 def check_batch_size(algo: Any, batch_size: int | None) -> None:
@@ -101,12 +96,6 @@ def check_batch_size(algo: Any, batch_size: int | None) -> None:
             f'batch_size is {batch_size}, but a batch of RL2 is {product} = {steps} steps. '
             'Leave it out.'
         )
-
-
-def tasks_of_batch(algo: Any, seed: int, number: int) -> list[EnvUpdate]:
-    """Return the wrapped tasks of a run's batch, one for each trial."""
-    seed = seeding.derive(seed, 'training tasks', number)
-    return algo.wrap_tasks(draw_tasks(algo.task_sampler, algo.meta_batch_size, seed))
 
 
 def log_trials(episodes: EpisodeBatch, episodes_per_trial: int) -> None:

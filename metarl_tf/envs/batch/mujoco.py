@@ -36,6 +36,13 @@ def restart(env: Any, generators: Iterable[np.random.Generator]) -> Iterator[tup
         mujoco.mj_forward(model, data)
 
 
+def restart_near_rest(env: Any, generators: Iterable[np.random.Generator]) -> None:
+    """Start each simulation as Gymnasium starts its cheetah and its ant."""
+    for data, rng in restart(env, generators):
+        data.qpos += rng.uniform(-0.1, 0.1, len(data.qpos))
+        data.qvel += 0.1 * rng.standard_normal(len(data.qvel))
+
+
 def simulate(env: Any, controls: np.ndarray, n_steps: int) -> np.ndarray:
     """Apply [..., U] controls for some steps of the physics, and return the [...] seconds taken."""
     step, seconds = sys.modules['mujoco'].mj_step, []
@@ -52,6 +59,14 @@ def read(env: Any, name: str) -> np.ndarray:
     if isinstance(env.data, np.ndarray):
         return np.array([getattr(data, name) for data in env.data])
     return getattr(env.data, name).copy()
+
+
+def contact_forces(env: Any) -> np.ndarray:
+    """Return the outside forces on all bodies, flat. MuJoCo works them out only when asked."""
+    for model, data in zip(_each(env.model), _each(env.data), strict=True):
+        sys.modules['mujoco'].mj_rnePostConstraint(model, data)
+    forces = read(env, 'cfrc_ext')
+    return forces.reshape(*forces.shape[:-2], -1)
 
 
 def _each(value: Any) -> Iterable[Any]:

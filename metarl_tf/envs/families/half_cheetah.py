@@ -1,95 +1,43 @@
 """The HalfCheetah task families of Finn et al. (2017), on MuJoCo."""
 
-import importlib.resources
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, spaces
-from metarl_tf.core.extras import require
+from metarl_tf.core import checks
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch import mujoco as physics
-from metarl_tf.envs.batch.arrays import ArrayEnv
+from metarl_tf.envs.families.mujoco_env import MujocoEnv
 from metarl_tf.envs.families.task_dicts import task_values
-from metarl_tf.envs.wrapper import Step
 
-FRAME_SKIP = 5
 CONTROL_COST = 0.05
 
 
-def _load_model(mujoco: Any) -> Any:
-    path = importlib.resources.files('gymnasium') / 'envs/mujoco/assets/half_cheetah.xml'
-    # MuJoCo 4 prints a warning for each model that has this attribute, so it is applied here.
-    xml, total_mass = path.read_text(), 'settotalmass="14"'
-    model = mujoco.MjModel.from_xml_string(xml.replace(total_mass, ''))
-    if total_mass in xml:
-        mujoco.mj_setTotalmass(model, 14)
-        mujoco.mj_setConst(model, mujoco.MjData(model))
-    return model
+class _HalfCheetah(MujocoEnv):
+    """The body, start states and observations of Gymnasium's HalfCheetah-v5.
 
-
-class _HalfCheetah(ArrayEnv):
-    """The body, start states and 17 observations of Gymnasium's HalfCheetah-v5.
-
-    It steps MuJoCo directly, and has no time limit of its own. A copy or a pickle keeps the task,
-    the physics state and any edits to `model`.
+    A step is 0.05 s, and `info['x_velocity']` is the mean forward speed in it.
     """
 
-    metadata = {'render_modes': ['human', 'rgb_array'], 'render_fps': 20}  # noqa: RUF012
-    batch_variables = ('data',)
+    asset, frame_skip, n_observed = 'half_cheetah.xml', 5, 17
 
-    def __init__(self, render_mode: str | None) -> None:
-        mujoco = require('mujoco', type(self).__name__)
-        if render_mode is not None:
-            self.render_mode = checks.choice('render_mode', render_mode, ('human', 'rgb_array'))
-        self.model = _load_model(mujoco)
-        self.data = mujoco.MjData(self.model)
-        self.observation_space = spaces.Box(-np.inf, np.inf, (17,), np.float64)
-        self.action_space = spaces.Box(-1, 1, (6,))
-        self._renderer: Any = None
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {'_renderer': None}
-
-    def batched(self, n: int) -> physics.MujocoBatch:
-        """Return n copies of the env, as an `EnvBatch`. They share its model."""
-        return physics.MujocoBatch(self, n)
-
-    def step(self, action: Any) -> Step:
-        """Apply six torques for 0.05 s. `info['x_velocity']` is the mean forward speed."""
-        result = super().step(action if np.size(action) > 1 else np.full(6, action))
-        if self.render_mode == 'human':
-            self.render()
-        return result
-
-    def render(self) -> Any:
-        """Draw the cheetah. With no screen, set `MUJOCO_GL` to `egl` or `osmesa`."""
-        from gymnasium.envs.mujoco.mujoco_rendering import MujocoRenderer
-
-        if self.render_mode is None:
-            raise ValueError("Build the env with render_mode='human' or 'rgb_array' to render it.")
-        renderer = self._renderer or MujocoRenderer(
-            self.model, self.data, {'distance': 4}, 480, 480
-        )
-        self._renderer = renderer
-        return renderer.render(self.render_mode)
-
-    def close(self) -> None:
-        """Release the renderer."""
-        if self._renderer is not None:
-            self._renderer.close()
-            self._renderer = None
+    def _compile(self, mujoco: Any, xml: str) -> Any:
+        # MuJoCo 4 prints a warning for each model that has this attribute, so it is applied here.
+        total_mass = 'settotalmass="14"'
+        model = super()._compile(mujoco, xml.replace(total_mass, ''))
+        if total_mass in xml:
+            mujoco.mj_setTotalmass(model, 14)
+            mujoco.mj_setConst(model, mujoco.MjData(model))
+        return model
 
     def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
-        for data, rng in physics.restart(self, generators):
-            data.qpos += rng.uniform(-0.1, 0.1, len(data.qpos))
-            data.qvel += 0.1 * rng.standard_normal(len(data.qvel))
+        physics.restart_near_rest(self, generators)
         return self._observe(physics.read(self, 'qpos'))
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
         controls, start = actions.astype(np.float64), physics.read(self, 'qpos')[..., 0]
-        seconds = physics.simulate(self, controls, FRAME_SKIP)
+        seconds = physics.simulate(self, controls, self.frame_skip)
         position = physics.read(self, 'qpos')
         velocity = (position[..., 0] - start) / seconds
         reward = self._task_reward(velocity) - CONTROL_COST * np.vecdot(controls, controls)

@@ -119,6 +119,59 @@ class PointEnv(_Seeker):
         return reward, success & (self.never_done == 0), {'success': success}
 
 
+class NavigationEnv(_Seeker):
+    """MAML's task (Finn et al. 2017). The reward is minus the distance to the goal.
+
+    An episode ends in success within 0.01 of the goal.
+
+    Args:
+        goal: The goal until `set_task` is called.
+        goal_range: Each coordinate of a task's goal is drawn uniformly from this range.
+        max_episode_length: The time limit.
+        render_mode: 'rgb_array' or None.
+    """
+
+    metadata = {'render_modes': ['rgb_array'], 'render_fps': 20}  # noqa: RUF012
+    batch_parameters = ('goal',)
+
+    def __init__(
+        self,
+        goal: Any = (0.5, 0.5),
+        *,
+        goal_range: tuple[float, float] = (-0.5, 0.5),
+        max_episode_length: int | None = 100,
+        render_mode: str | None = None,
+    ) -> None:
+        super().__init__(goal, max_episode_length)
+        self.goal_range = checks.interval('goal_range', goal_range)
+        if render_mode is not None:
+            self.render_mode = checks.choice('render_mode', render_mode, ('rgb_array',))
+
+    def render(self) -> Any:
+        """Draw the start in grey, the goal in green and the point in blue."""
+        if self.render_mode is None:
+            raise ValueError("Build the env with render_mode='rgb_array' to render it.")
+        reach = 1.5 * np.abs([*self.goal_range, *self.goal, MAX_STEP]).max()
+        y, x = np.ogrid[reach:-reach:256j, -reach:reach:256j]
+        image = np.full((256, 256, 3), 255, np.uint8)
+        for place, radius, colour in (
+            ((0, 0), 0.02, (170, 170, 170)),
+            (self.goal, 0.06, (44, 160, 44)),
+            (self.position, 0.04, (31, 119, 180)),
+        ):
+            image[np.hypot(x - place[0], y - place[1]) < radius * reach] = colour
+        return image
+
+    def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
+        """Draw tasks."""
+        return [{'goal': goal} for goal in self.np_random.uniform(*self.goal_range, (num_tasks, 2))]
+
+    def _score(self) -> Score:
+        distance = self._distance()
+        success = distance < 0.01
+        return -distance, success, {'success': success}
+
+
 class SparsePointEnv(_Seeker):
     """The goal lies on a half-circle, and the reward is 1 near it and 0 elsewhere.
 

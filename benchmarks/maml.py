@@ -1,0 +1,67 @@
+"""Train MAML and its control, then measure the final policy on new tasks after each gradient step.
+
+    python -m benchmarks.maml navigation navigation_pretrained --seeds 1 2 3
+
+Each run uses one thread, and carries on from its folder if it was stopped.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import runs
+from benchmarks.rl2_sac import cheetah
+from metarl_tf.algos import MAMLPPO
+from metarl_tf.envs import NavigationEnv
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """`steps` are the numbers of gradient steps after which it is tested.
+
+    With `pretrained`, the inner rate is zero in training, which is PPO on the mix of tasks.
+    """
+
+    env: Callable[[], Any]
+    n_epochs: int
+    settings: dict[str, Any]
+    steps: tuple[int, ...]
+    n_tests: int
+    optimizer_args: dict[str, Any] = dataclasses.field(default_factory=dict)
+    pretrained: bool = False
+
+
+WORKLOADS = {
+    'navigation': Workload(NavigationEnv, 150, {}, (0, 1, 3), 200),
+    'cheetah': Workload(cheetah, 150, {}, (0, 1), 40),
+}
+WORKLOADS['navigation_pretrained'] = dataclasses.replace(WORKLOADS['navigation'], pretrained=True)
+
+
+def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
+    tasks = SetTaskSampler(workload.env)
+
+    def build(**changes: Any) -> MAMLPPO:
+        rates = {'decay_epochs': workload.n_epochs} | workload.optimizer_args
+        return MAMLPPO(task_sampler=tasks, optimizer_args=rates, **workload.settings | changes)
+
+    changes = {'inner_lr': 0.0} if workload.pretrained else {}
+    algo, rows = runs.train(lambda: (build(**changes),), seed, folder, workload.n_epochs)
+    tested = build(
+        policy=algo.policy, policy_args=None, normalize_args=algo.wrap_tasks.normalize_args
+    )
+    returns = {}
+    for steps in workload.steps:
+        evaluator = MetaEvaluator(
+            test_task_sampler=tasks,
+            n_test_tasks=workload.n_tests,
+            n_exploration_eps=steps * algo.episodes_per_step,
+        )
+        returns[str(steps)] = round(float(evaluator.evaluate(tested).test_returns.mean()), 2)
+    return runs.cost(rows) | {'return_by_steps': returns}
+
+
+if __name__ == '__main__':
+    runs.main(__doc__, 'maml', WORKLOADS, run)

@@ -1,0 +1,165 @@
+"""MAML's actors, whose weights differ by row.
+
+Axes: B rows, M tasks, P the trainable weights of one policy, laid end to end.
+"""
+
+import dataclasses
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from metarl_tf.actors.network import NetworkActor
+from metarl_tf.core import infos, trees
+from metarl_tf.core.contracts import Actor, Transitions
+from metarl_tf.core.infos import Infos
+from metarl_tf.core.trees import Tree
+
+
+@dataclass(frozen=True)
+class Template:
+    """An actor, and where its weights lie: a path such as 'head/log_std', and a shape, for each."""
+
+    actor: NetworkActor
+    layout: list[tuple[str, tuple[int, ...]]]
+
+    def __call__(self, weights: np.ndarray) -> NetworkActor:
+        """Return the actor of B rows that have these [B, P] weights. They are not copied."""
+        actor, start = self.actor, 0
+        for path, shape in self.layout:
+            part = weights[:, start : (start := start + math.prod(shape))]
+            actor = _replaced(actor, path.split('/'), part.reshape(-1, *shape))
+        return actor
+
+
+@dataclass(frozen=True)
+class TaskWeightsActor(Actor):
+    """Gives each run of so many env slots one task's row of [M, P] weights."""
+
+    template: Template
+    weights: np.ndarray
+    slots_per_task: int
+    noise_size: int
+    state_size = 0
+
+    def select(self, slots: np.ndarray) -> Any:
+        """Return the actor of these slots."""
+        return self.template(self.weights[slots // self.slots_per_task])
+
+
+class Experience(NamedTuple):
+    """Episodes laid end to end: the actions are as sampled, and `lengths` has one for each."""
+
+    observations: np.ndarray
+    actions: np.ndarray
+    rewards: np.ndarray
+    lengths: np.ndarray
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        """Return several as one."""
+        return trees.concatenate(list(parts))
+
+
+@dataclass(frozen=True)
+class AdaptingActor(Actor):
+    """Takes a gradient step in each row that has explored for `episodes_per_step` more episodes.
+
+    The state has each row's `weights`; its `n_steps` so far; a list of its `episodes` since the
+    last of those; and a list of this episode's `steps`. An episode with no noise in it tells
+    nothing of how to do better, so it is only counted, in `n_idle`.
+
+    Attributes:
+        weights: [P], those that a task starts from.
+        descend: Maps one row's [P] weights, its episodes and its `n_steps` to the next weights.
+    """
+
+    template: Template
+    weights: np.ndarray
+    descend: Callable[[np.ndarray, Experience, int], np.ndarray]
+    episodes_per_step: int
+    n_inner_steps: int
+    noise_size: int
+    state_size = 0
+    observes = True
+
+    def __reduce__(self) -> Any:
+        raise TypeError('Its gradient step is a traced function. Send its model instead.')
+
+    def initial_state(self, n: int, tasks: np.ndarray | None = None) -> Tree:
+        """Return rows that have the meta-learned weights, and have seen nothing."""
+        counts = dict.fromkeys(('n_steps', 'n_idle'), np.zeros(n, np.int64))
+        lists = dict.fromkeys(('episodes', 'steps', 'taken'), _lists([()] * n))
+        return {'weights': np.tile(self.weights, (n, 1)), **counts, **lists}
+
+    def draw_noise(self, source: Any, steps: int) -> np.ndarray:
+        """Return the next [steps, noise_size] of the kind of noise that the head takes."""
+        return self.template.actor.draw_noise(source, steps)
+
+    def needs_noise(self, state: Tree) -> np.ndarray:
+        """Return which rows have yet to take as many steps as in training."""
+        return state['n_steps'] < self.n_inner_steps
+
+    def step(
+        self, observations: np.ndarray, state: Tree, noise: np.ndarray
+    ) -> tuple[np.ndarray, Tree, Infos]:
+        """Act on each row's own weights, and note the actions before they are clipped."""
+        actor = self.template(state['weights'])
+        actions, _, info = actor.step(observations, noise[:, :0], noise)
+        taken = _lists(zip(actions, np.count_nonzero(noise, axis=1), strict=True))
+        return actions, state | {'taken': taken}, info
+
+    def observe(self, state: Tree, steps: Transitions) -> Tree:
+        """Add each row's step to its episode."""
+        rows = zip(steps.observations, steps.rewards, state['taken'], strict=True)
+        latest = _lists([(observation, reward, *taken)] for observation, reward, taken in rows)
+        return state | {'steps': state['steps'] + latest}
+
+    def end_episode(self, state: Tree) -> Tree:
+        """Keep each row's episode, and take a gradient step in those that then have enough."""
+        state = trees.copy(state)
+        for row in np.flatnonzero([*map(len, state['steps'])]):
+            observations, rewards, actions, noisy = map(
+                np.array, zip(*state['steps'][row], strict=True)
+            )
+            episode = Experience(observations, actions, rewards, np.array([len(rewards)]))
+            state['steps'][row], state['n_idle'][row] = [], state['n_idle'][row] + (not noisy.any())
+            episodes = state['episodes'][row] + [episode] * bool(noisy.any())
+            if len(episodes) == self.episodes_per_step:
+                experience, episodes = Experience.join(episodes), []
+                weights, step = state['weights'][row], state['n_steps'][row]
+                state['weights'][row] = self.descend(weights, experience, step)
+                state['n_steps'][row] += 1
+            state['episodes'][row] = episodes
+        if ((state['n_idle'] == max(self.episodes_per_step, 2)) & (state['n_steps'] == 0)).any():
+            warnings.warn(
+                'MAML learns from the noise in its actions, and these episodes had none, so it has '
+                'not adapted. Let it explore with deterministic=False.',
+                stacklevel=2,
+            )
+        return state
+
+    def recorded(self, state: Tree) -> Infos:
+        """Return the number of gradient steps so far."""
+        return {'inner_steps': state['n_steps']}
+
+    def latent(self, state: Tree) -> np.ndarray:
+        """Return [B, P]: how far the weights have moved."""
+        return state['weights'] - self.weights
+
+
+def _lists(rows: Any) -> np.ndarray:
+    """Return an array of lists, which `+` joins row by row."""
+    return infos.objects([list(row) for row in rows])
+
+
+def _replaced(part: Any, path: list[str], value: np.ndarray) -> Any:
+    if not path:
+        return value
+    key, *rest = path
+    if isinstance(part, list):
+        return [_replaced(x, rest, value) if i == int(key) else x for i, x in enumerate(part)]
+    return dataclasses.replace(part, **{key: _replaced(getattr(part, key), rest, value)})

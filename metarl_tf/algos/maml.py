@@ -1,0 +1,320 @@
+"""MAML (Finn et al. 2017): weights from which a few policy-gradient steps learn a new task.
+
+The meta-gradient is ProMP's low-variance curvature estimator (Rothfuss et al. 2019), which gives
+the exploring actions credit for the step that they lead to. Unlike in ProMP, no penalty holds the
+exploring policy near its last self. Each episode is a finite-horizon problem, as in both papers.
+
+Axes: M tasks, S the steps of one task's episodes, P the trainable weights, laid end to end.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+from dowel import tabular
+
+from metarl_tf.actors.adapting import Experience
+from metarl_tf.actors.heads import Parameters
+from metarl_tf.algorithm import Algorithm
+from metarl_tf.algos.shared import tasks
+from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.core.metrics import log_episodes
+from metarl_tf.core.outcomes import outcomes
+from metarl_tf.core.runtime import compile_function, explain_exhaustion
+from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
+from metarl_tf.evaluation.meta_evaluator import MetaEvaluator, check_meta_evaluator
+from metarl_tf.ops.linear import flatten
+from metarl_tf.ops.loops import Rows, Scalars
+from metarl_tf.ops.losses import clipped_surrogate, masked_mean
+from metarl_tf.ops.padding import Capacities
+from metarl_tf.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer
+from metarl_tf.optimizers.conjugate_gradient import Constraint
+from metarl_tf.optimizers.first_order import Plan, read_metrics
+from metarl_tf.policies import MAMLPolicy, MLPPolicy, Policy
+from metarl_tf.sampler import Sampler
+from metarl_tf.saving import trainable_variables
+
+_EPISODES_PER_STEP = 20
+_PPO_STEPS = {
+    'learning_rate': 1e-3,
+    'max_optimization_epochs': 2,
+    'n_minibatches': 5,
+    'max_grad_norm': 0.5,
+}
+
+
+class _MAML(Algorithm):
+    """MAML, short of its outer optimiser. `MAMLPPO` describes the arguments."""
+
+    saved: ClassVar[tuple[str, ...]] = ('policy', 'optimizer', 'capacities')
+    policy: MAMLPolicy
+    optimizer: Any
+
+    def __init__(
+        self,
+        *,
+        task_sampler: Any,
+        env_spec: Any = None,
+        policy: Policy | None = None,
+        policy_args: Mapping[str, Any] | None = None,
+        memory: None = None,
+        sampler: Sampler | None = None,
+        normalize_args: Mapping[str, Any] | None = None,
+        meta_batch_size: int = 20,
+        episodes_per_step: int | None = None,
+        episodes_per_trial: int | None = None,
+        n_inner_steps: int = 1,
+        inner_lr: float | Sequence[float] = 0.1,
+        first_order: bool = False,
+        max_episode_length: int | None = None,
+        discount: float = 0.99,
+        gae_lambda: float = 1.0,
+        policy_ent_coeff: float = 0.0,
+        meta_evaluator: MetaEvaluator | None = None,
+        n_epochs_per_eval: int = 10,
+    ) -> None:
+        if memory is not None:
+            raise ValueError('MAML adapts through its weights, and takes no memory. Use RL2PPO.')
+        policy = policy.inner if isinstance(policy, MAMLPolicy) else policy
+        if policy is None and normalize_args is None:
+            normalize_args = {}
+        tasks.take_tasks(self, task_sampler, policy, policy_args, normalize_args, rl2=False)
+        if policy is None:
+            settings = checks.keywords('policy_args', policy_args, MLPPolicy.__init__)
+            policy = MLPPolicy(tasks.first_task(self).spec, **settings)
+        tasks.record_policy(self, 'policy', policy)
+        steps = checks.count('n_inner_steps', n_inner_steps)
+        self.policy = MAMLPolicy(
+            policy, inner_lr=inner_lr, n_inner_steps=steps, discount=discount, gae_lambda=gae_lambda
+        )
+        self.meta_batch_size = checks.count('meta_batch_size', meta_batch_size)
+        self._set_episodes(_per_step(episodes_per_step, episodes_per_trial, steps))
+        self.exploration_policy, self.sampler, self.discount = policy, sampler, discount
+        self.env_spec = spec = as_env_spec(policy.env_spec if env_spec is None else env_spec)
+        check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
+        self.record(env_spec=spec, sampler=None)
+
+        self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
+        self.first_order = bool(first_order)
+        self.policy_ent_coeff = checks.number('policy_ent_coeff', policy_ent_coeff)
+        self.meta_evaluator = check_meta_evaluator(meta_evaluator)
+        self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
+        self.capacities, self.compiled_update = Capacities(), compile_function(self._update)
+
+    def setup(self, sampler: Sampler) -> None:
+        """Meet the sampler, and refuse tasks that are wrapped otherwise than its env."""
+        tasks.check_tasks(self, sampler)
+        if sampler.worker.unit.fragments or sampler.worker.unit.deterministic:
+            raise ValueError('MAML learns from whole episodes with noise: use the default worker.')
+        super().setup(sampler)
+
+    def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
+        """Refuse a `batch_size` other than the steps that one task's gradient step is taken on."""
+        steps = self.episodes_per_step * (self.max_episode_length or 1)
+        if batch_size not in (None, steps):
+            raise ValueError(
+                f'batch_size is {batch_size}, but MAML takes each gradient step on '
+                f'episodes_per_step x max_episode_length = {steps} steps. Leave it out.'
+            )
+
+    def train(self, trainer: TrainerServices) -> None:
+        """Adapt to `meta_batch_size` new tasks, and then improve the weights that began them."""
+        for epoch in trainer.step_epochs():
+            with explain_exhaustion('meta_batch_size or episodes_per_step'):
+                rows = self._adapt(trainer, epoch)
+                plan = self._plan(seeding.generator(trainer.seed, 'minibatches', epoch))
+                metrics = read_metrics(self.compiled_update(rows, plan), 'policy')
+            for name, value in metrics.items():
+                tabular.record(f'Policy/{name}', value)
+            self.meta_test(trainer, epoch)
+
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
+        """Return the loss of the adapted policies, as a function of the meta-learned weights.
+
+        Args:
+            rows: The episodes after the last gradient step: `observations`, `actions`,
+                `advantages`, `mask` and `old_parameters`, each [M, S, ...]. `inner` is a list of
+                the same for each gradient step.
+        """
+        parameters, head, mask = self._adapted(rows), self.policy.head, rows['mask']
+        ratio = self.policy.ratio(parameters, rows['old_parameters'], rows)
+        entropy = masked_mean(head.entropy(head.density(parameters)), mask)
+        gain = masked_mean(self.surrogate(ratio, rows['advantages']), mask)
+        metrics = {'KL': self._divergence(rows, parameters), 'Entropy': entropy}
+        return -gain - self.policy_ent_coeff * entropy, metrics
+
+    def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        """Return each step's objective, given how much likelier its action has become."""
+        return ratio * advantages
+
+    def _set_episodes(self, per_step: int) -> None:
+        product, slots = 'meta_batch_size x episodes_per_step', self.meta_batch_size * per_step
+        self.n_envs = checks.count(product, slots, maximum=checks.MAX_TASKS)
+        self.episodes_per_step = self.policy.episodes_per_step = per_step
+        self.episodes_per_trial = self.policy.n_inner_steps * per_step + 1
+        for part in (self, self.policy):
+            part.record(episodes_per_step=per_step, episodes_per_trial=self.episodes_per_trial)
+
+    def _adapt(self, trainer: TrainerServices, epoch: int) -> Rows:
+        """Sample before each gradient step and after the last, and return the rows of `loss`."""
+        policy, found = self.policy, list[Rows]()
+        drawn = tasks.tasks_of_batch(self, trainer.seed, epoch)
+        slots = [task for task in drawn for _ in range(self.episodes_per_step)]
+        weights = np.tile(policy.flat_weights(), (len(drawn), 1))
+        for step in range(policy.n_inner_steps + 1):
+            if step:
+                weights = policy.compiled_step(weights, found[-1], policy.rate(step - 1)).numpy()
+            agent = policy.on_tasks(weights) if step else policy.inner
+            # A quota of one step makes each slot do exactly one episode.
+            episodes = trainer.obtain_episodes(epoch, len(slots), agent, slots)
+            found.append(self._rows(episodes, step))
+            tabular.record(
+                f'Evaluation/Step{step}/AverageReturn', outcomes(episodes).returns.mean()
+            )
+        log_episodes(epoch, episodes, self.discount)
+        return found[-1] | {'inner': found[:-1]}
+
+    def _rows(self, episodes: EpisodeBatch, step: int) -> Rows:
+        inputs = spaces.network_input(self.env_spec.observation_space, episodes.observations)
+        experience = Experience(inputs, episodes.actions, episodes.rewards, episodes.lengths)
+        needed = episodes.lengths.reshape(self.meta_batch_size, -1).sum(axis=1).max()
+        most = self.episodes_per_step * (self.max_episode_length or np.inf)
+        old = {name: x for name, x in episodes.agent_infos.items() if name != 'state'}
+        size = self.capacities.fit(f'step {step}', needed, most)
+        return self.policy.rows_of(experience, size, old_parameters=old)
+
+    def _adapted(self, rows: Rows) -> Parameters:
+        """Take the inner steps again, and return the distributions on the last episodes."""
+        start = flatten(trainable_variables(self.policy))
+        weights = tf.tile(start[None], (rows['mask'].shape[0], 1))
+        for step, explored in enumerate(rows['inner']):
+            weights = self.policy.inner_step(
+                weights, explored, self.policy.rate(step), self.first_order
+            )
+        return self.policy.parameters(weights, rows['observations'])
+
+    def _divergence(self, rows: Rows, parameters: Parameters) -> tf.Tensor:
+        old, new = map(self.policy.head.density, (rows['old_parameters'], parameters))
+        return masked_mean(old.kl_divergence(new), rows['mask'])
+
+    def _plan(self, rng: np.random.Generator) -> Any:
+        """Return whatever `_update` needs beside the rows."""
+        return None
+
+    def _update(self, rows: Rows, plan: Any) -> Scalars:
+        """Change the meta-learned weights. This is compiled."""
+        raise NotImplementedError
+
+
+class MAMLPPO(_MAML):
+    """MAML whose outer update is PPO's, which is ProMP. It needs only its tasks.
+
+    Args:
+        task_sampler: The training tasks. With no `policy`, they are wrapped in `normalize`.
+        env_spec: By default, the policy's.
+        policy: An `MLPPolicy` with no trunk. `algo.policy` is a `MAMLPolicy` around it.
+        policy_args: The arguments of the default one.
+        sampler: A sampler of your own making. By default the trainer builds one.
+        normalize_args: Those of `normalize`. By default it scales observations and rewards.
+        meta_batch_size: The tasks of an epoch.
+        episodes_per_step: The episodes that a gradient step is taken on; 20 by default. In
+            training, as many follow the last step.
+        episodes_per_trial: Another way to give that: all the exploring episodes, and one more.
+        n_inner_steps: The gradient steps on each task, in training.
+        inner_lr: Their size, or a size for each in turn. The last serves for all later steps, those
+            that a test takes beyond `n_inner_steps` too.
+        first_order: Take the derivative of an inner step to be 1. It is faster, and learns less.
+        max_episode_length: A time limit. The env's applies instead if it is smaller.
+        discount: The discount factor.
+        gae_lambda: GAE's lambda.
+        policy_ent_coeff: The weight of the adapted policies' entropy in the outer objective.
+        meta_evaluator: Measures adaptation to test tasks while training.
+        n_epochs_per_eval: It does so after every this many epochs.
+        lr_clip_range: The likelihood ratio gains nothing beyond 1 plus or minus this.
+        optimizer_args: Those of `FirstOrderOptimizer`, whose `batch_size` here counts tasks. By
+            default there are 2 passes of 5 minibatches, at a rate of 1e-3.
+    """
+
+    def __init__(
+        self,
+        *,
+        lr_clip_range: float = 0.2,
+        optimizer_args: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.lr_clip_range = checks.positive('lr_clip_range', lr_clip_range)
+        settings = FirstOrderOptimizer.settings(optimizer_args, _PPO_STEPS)
+        self.optimizer = FirstOrderOptimizer(**settings)
+        if self.optimizer.minibatch_steps:
+            raise ValueError(
+                "minibatch_steps would cut up a task's episodes. Use batch_size, which counts "
+                'tasks, or n_minibatches.'
+            )
+        self.optimizer.build([self.policy])
+        self.record(optimizer_args=self.optimizer.arguments)
+
+    def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
+        """Return each step's clipped objective."""
+        return clipped_surrogate(ratio, advantages, self.lr_clip_range)
+
+    def _plan(self, rng: np.random.Generator) -> Plan:
+        numbers = np.arange(self.meta_batch_size)
+        return self.optimizer.plan(numbers, numbers, rng, len(numbers))
+
+    def _update(self, rows: Rows, plan: Plan) -> Scalars:
+        return self.optimizer.minimize(self.loss, rows, plan)
+
+
+class MAMLTRPO(_MAML):
+    """MAML whose outer update is TRPO's, as in the paper.
+
+    Args:
+        max_kl_step: The bound on how far the adapted policies move, in mean KL divergence.
+        optimizer_args: Those of `ConjugateGradientOptimizer`.
+        **kwargs: The other arguments of `MAMLPPO`, but for `lr_clip_range`.
+    """
+
+    def __init__(
+        self,
+        *,
+        max_kl_step: float = 0.01,
+        optimizer_args: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.max_kl_step = checks.positive('max_kl_step', max_kl_step)
+        settings = checks.keywords('optimizer_args', optimizer_args, ConjugateGradientOptimizer)
+        self.optimizer = ConjugateGradientOptimizer(**settings)
+        self.record(optimizer_args=self.optimizer.arguments)
+
+    def _update(self, rows: Rows, plan: None) -> Scalars:
+        def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
+            loss, metrics = self.loss(rows)
+            return loss, metrics['KL']
+
+        def divergence(outputs: list[tf.Tensor]) -> tf.Tensor:
+            return self._divergence(rows, tf.nest.pack_sequence_as(rows['old_parameters'], outputs))
+
+        constraint = Constraint(lambda: tf.nest.flatten(self._adapted(rows)), divergence)
+        step = self.optimizer.minimize(
+            loss_and_divergence, constraint, self.max_kl_step, trainable_variables(self.policy)
+        )
+        return self.loss(rows)[1] | step
+
+
+def _per_step(per_step: int | None, per_trial: int | None, n_steps: int) -> int:
+    """Return `episodes_per_step`, given that, `episodes_per_trial`, both or neither."""
+    if per_trial is not None:
+        explored = checks.count('episodes_per_trial', per_trial, n_steps + 1) - 1
+        per_step = explored // n_steps if per_step is None else per_step
+    per_step = checks.optional_count('episodes_per_step', per_step) or _EPISODES_PER_STEP
+    if per_trial not in (None, whole := n_steps * per_step + 1):
+        raise ValueError(
+            f'episodes_per_trial is {per_trial}, but a trial of MAML is n_inner_steps x '
+            f'episodes_per_step + 1 = {whole} episodes. Leave it out.'
+        )
+    return per_step

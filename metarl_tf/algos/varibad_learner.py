@@ -1,0 +1,139 @@
+"""What teaches VariBAD's encoder: decoders that predict a whole trial from each belief in it.
+
+Axes: N trials, T time, B sampled beliefs, D decoded steps, O flat observation, A flat action,
+Z latent.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf.algos.shared.replay import Updates, named
+from metarl_tf.algos.shared.trial_replay import TrialReplay
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.networks.body import build_body
+from metarl_tf.networks.mlp import MLP
+from metarl_tf.ops.densities import Gaussian
+from metarl_tf.ops.loops import Rows, Scalars
+from metarl_tf.ops.losses import masked_mean
+from metarl_tf.optimizers.descent import Descent
+from metarl_tf.policies import VariBADPolicy
+from metarl_tf.saving.chunks import Arrays
+
+STEP = ('observations', 'actions', 'next_observations')
+"""What a decoder can be shown of a step."""
+
+
+class Decoder(keras.layers.Layer):
+    """Predicts `width` numbers of a step from a latent, and from the `inputs` among `STEP`.
+
+    The first layer is a sum of a part for each, so that a step is encoded once for all latents.
+    """
+
+    saved = ('step_layers', 'latent_layer', 'hidden', 'output_layer')
+
+    def __init__(
+        self, policy: VariBADPolicy, inputs: Sequence[str], sizes: tuple[int, ...], width: int
+    ) -> None:
+        super().__init__()
+        spec, self.input_names = policy.bare_spec, tuple(inputs)
+        acted = EnvSpec(spec.action_space, spec.action_space)
+        self.step_layers = [
+            build_body(acted if name == 'actions' else spec, 'pictures', sizes[:1], {})
+            for name in inputs
+        ]
+        self.latent_layer = MLP(policy.latent_dim, sizes[:1])
+        self.hidden = MLP(sizes[0], sizes[1:], 'relu')
+        self.output_layer = MLP(sizes[-1], [width])
+        self.built = True
+
+    def call(self, steps: Rows, latents: tf.Tensor) -> tf.Tensor:
+        """Map steps, each [N, D, ...], and [N, B, Z] latents to [N, B, D, width]."""
+        pairs = zip(self.step_layers, self.input_names, strict=True)
+        encoded = tf.add_n([layer(steps[name], tf.zeros((1, 0)))[0] for layer, name in pairs])
+        first = tf.nn.relu(self.latent_layer(latents)[:, :, None] + encoded[:, None])
+        return self.output_layer(self.hidden(first))
+
+
+class BeliefLearner:
+    """Raises the evidence lower bound of each prefix of a trial. `VariBAD` has the arguments."""
+
+    saved = ('reward_decoder', 'state_decoder', 'descent')
+
+    def __init__(
+        self,
+        policy: VariBADPolicy,
+        reward_inputs: Sequence[str],
+        decode_state: bool,
+        sizes: tuple[int, ...],
+        kl_weight: float,
+        optimizer: Any,
+        learning_rate: Any,
+    ) -> None:
+        self.policy, self.kl_weight = policy, kl_weight
+        observed = policy.bare_spec.observation_space.flat_dim
+        self.reward_decoder = Decoder(policy, reward_inputs, sizes, 1) if reward_inputs else None
+        self.state_decoder = Decoder(policy, STEP[:2], sizes, observed) if decode_state else None
+        decoders = [x for x in (self.reward_decoder, self.state_decoder) if x is not None]
+        models = [policy.body, policy.belief_layer, *decoders]
+        self.descent = Descent('encoder', models, optimizer, learning_rate)
+        self.updates = Updates(self._update, models)
+
+    def minibatches(
+        self, replay: TrialReplay, shape: tuple[int, ...], rng: np.random.Generator
+    ) -> Arrays:
+        """Return the rows of `loss` for K updates, given (K, N, B, D)."""
+        n_updates, n_trials, n_beliefs, n_decoded = shape
+        trials = replay.steps(n_updates * n_trials, rng)
+        lengths, each = trials['mask'].sum(axis=1, keepdims=True), np.arange(n_updates * n_trials)
+
+        def spread(n: int) -> np.ndarray:
+            """Draw a step from each of n equal parts of every trial."""
+            return ((np.arange(n) + rng.random((len(each), n))) / n * lengths).astype(np.int64)
+
+        decoded, bare = (each[:, None], spread(n_decoded)), self.policy.bare
+        rows = {
+            'trials': trials['observations'],
+            'mask': trials['mask'],
+            'prefixes': spread(n_beliefs),
+            'noise': rng.standard_normal((len(each), n_beliefs, self.policy.latent_dim)),
+            'observations': bare(trials['observations'][decoded]),
+            'actions': trials['actions'][decoded],
+            'rewards': trials['rewards'][decoded],
+            'next_observations': bare(trials['next_observations'][decoded]),
+        }
+        return {name: x.reshape(n_updates, n_trials, *x.shape[1:]) for name, x in rows.items()}
+
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
+        """Return the decoders' mean squared errors plus the weighted mean KL, and each of those.
+
+        Args:
+            rows: The `trials` as the policy saw them, [N, T, O], and `mask`, [N, T]. The steps
+                whose beliefs are sampled, `prefixes`, [N, B], and their `noise`, [N, B, Z]. And of
+                the steps that are decoded, each [N, D, ...]: `rewards`, and those of `STEP`.
+        """
+        beliefs = self.policy.beliefs(rows['trials'])
+        # The first belief follows the prior, whose mean and log deviation are zeros.
+        earlier = Gaussian(*(tf.pad(x[:, :-1], [(0, 0), (1, 0), (0, 0)]) for x in beliefs))
+        scalars = {
+            'KL': masked_mean(beliefs.kl_divergence(earlier), rows['mask']),
+            'Std': masked_mean(tf.reduce_mean(tf.exp(beliefs.log_std), -1), rows['mask']),
+        }
+        chosen = tf.one_hot(tf.cast(rows['prefixes'], tf.int32), rows['mask'].shape[1])
+        latents = chosen @ beliefs.mean + tf.exp(chosen @ beliefs.log_std) * rows['noise']
+        errors = {}
+        if self.reward_decoder is not None:
+            rewards = self.reward_decoder(rows, latents)[..., 0]
+            errors['RewardError'] = tf.reduce_mean((rewards - rows['rewards'][:, None]) ** 2)
+        if self.state_decoder is not None:
+            changes = (rows['next_observations'] - rows['observations'])[:, None]
+            errors['StateError'] = tf.reduce_mean(
+                (self.state_decoder(rows, latents) - changes) ** 2
+            )
+        return sum(errors.values()) + self.kl_weight * scalars['KL'], scalars | errors
+
+    def _update(self, rows: Rows) -> Scalars:
+        return named('Belief', self.descent.minimize(lambda: self.loss(rows)))
