@@ -34,7 +34,7 @@ class Workload:
 
 
 WORKLOADS = {
-    'navigation': Workload(NavigationEnv, 150, {}, (0, 1, 3), 200),
+    'navigation': Workload(NavigationEnv, 130, {'inner_lr': (0.1, 0.03, 0.015)}, (0, 1, 3), 100),
     'cheetah': Workload(cheetah, 150, {}, (0, 1), 40),
 }
 WORKLOADS['navigation_pretrained'] = dataclasses.replace(WORKLOADS['navigation'], pretrained=True)

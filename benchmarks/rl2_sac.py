@@ -89,6 +89,9 @@ FAMILIES = {
     ),
     'pendulum': Workload(pendulum, 16, WINDOWS | ONE | {'meta_batch_size': 3, 'discount': 0.97}),
 }
+FAMILIES['point_no_changes'] = dataclasses.replace(
+    FAMILIES['point'], settings=FAMILIES['point'].settings | {'policy_args': {'use_changes': False}}
+)
 
 
 def settings_of(workload: Workload) -> dict[str, Any]:

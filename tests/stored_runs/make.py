@@ -6,6 +6,7 @@ A stored run is never made again: it stands for what users have on their disks. 
 functions, whose bytecode would tie it to one version of Python.
 """
 
+import copy
 import functools
 import shutil
 import tempfile
@@ -50,7 +51,7 @@ def build(name):
         return algo, {'env': env}
     tasks = SetTaskSampler(functools.partial(RL2Env, env))
     if name in ('varibad', 'maml_ppo'):
-        own = tasks if name == 'varibad' else SetTaskSampler(env)
+        own = tasks if name == 'varibad' else SetTaskSampler(functools.partial(copy.deepcopy, env))
         return small_algo(name, lambda: env, task_sampler=own)[0], {}
     if name == 'rl2_sac':
         return small_algo(name, lambda: env, task_sampler=tasks, window=4, burn_in=2)[0], {}
