@@ -1,6 +1,6 @@
 """Train RL2-SAC and its controls, then measure the final policy on tasks that are new.
 
-    python -m benchmarks.rl2_sac point wind wind_blind --seeds 1 2 3
+    python -m benchmarks.rl2_sac point pendulum pendulum_sac --seeds 1 2 3
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
@@ -27,7 +27,10 @@ from metarl_tf.sampler import LocalSampler
 
 @dataclasses.dataclass(frozen=True)
 class Workload:
-    """`rates` are those of the policy, the critics and the memories. They fall to zero."""
+    """`rates` are those of the policy, the critics and the memories.
+
+    They fall linearly, and would reach zero if every cycle made its updates.
+    """
 
     env: Callable[[], Any]
     n_epochs: int
@@ -75,10 +78,11 @@ FAMILIES = {
     ),
     'wind': Workload(
         envs.WindEnv,
-        24,
+        33,
         WINDOWS
         | ONE
-        | {'meta_batch_size': 30, 'n_train_steps': 150, 'target_update_tau': 0.05}
+        | {'meta_batch_size': 50, 'n_train_steps': 150, 'min_buffer_size': 225_000}
+        | {'target_update_tau': 0.05}
         | {'reward_focus': 0.25, 'reward_scale': 10, 'normalize_args': {'normalize_reward': False}},
         rates=(2e-3, 3e-3, 2e-3),
     ),
@@ -127,15 +131,21 @@ class FocusedBuffer(PathBuffer):
 
 def control(make: Callable[[], Any], like: Workload, seed: int, folder: Path) -> dict[str, Any]:
     """Train SAC with no memory, on as many steps and updates, and with the same settings."""
-    given = {'reward_focus': 0, 'normalize_args': {}} | settings_of(like)
+    given = {'reward_focus': 0, 'normalize_args': {}, 'policy_args': {}} | settings_of(like)
     scaling = {'normalize_obs': True, 'normalize_reward': True} | given['normalize_args']
     env = envs.normalize(make(), **scaling)
     cycle = given['meta_batch_size'] * env.spec.max_episode_length
 
     def build() -> tuple[Any, ...]:
         shared = {name: given[name] for name in (*DEFAULTS, 'policy_lr', 'qf_lr')}
-        sizes = {'buffer_batch_size': 256, 'initial_log_entropy': -2}
-        policy = TanhGaussianMLPPolicy(env, hidden_sizes=(64, 64))
+        sizes = {
+            'min_buffer_size': given.get('min_buffer_size'),
+            'buffer_batch_size': 256,
+            'initial_log_entropy': -2,
+        }
+        policy = TanhGaussianMLPPolicy(
+            env, hidden_sizes=given['policy_args'].get('head_sizes', (64, 64))
+        )
         buffer = FocusedBuffer(given['reward_focus'])
         return SAC(env, policy, replay_buffer=buffer, **shared, **sizes), env
 
@@ -148,6 +158,7 @@ def control(make: Callable[[], Any], like: Workload, seed: int, folder: Path) ->
 CONTROLS = {
     'wind_blind': (lambda: envs.RandomTasks(envs.WindEnv()), FAMILIES['wind']),
     'wind_told': (lambda: envs.RandomTasks(envs.RevealTask(envs.WindEnv())), FAMILIES['wind']),
+    'cheetah_told': (lambda: envs.RandomTasks(envs.RevealTask(cheetah())), FAMILIES['cheetah']),
     'pendulum_sac': (pendulum, FAMILIES['pendulum']),
 }
 WORKLOADS = {name: functools.partial(run, workload) for name, workload in FAMILIES.items()}

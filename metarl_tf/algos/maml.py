@@ -51,6 +51,7 @@ class _MAML(Algorithm):
 
     saved: ClassVar[tuple[str, ...]] = ('policy', 'optimizer', 'capacities')
     policy: MAMLPolicy
+    training_sampler: Sampler
     optimizer: Any
 
     def __init__(
@@ -174,6 +175,7 @@ class _MAML(Algorithm):
             tabular.record(
                 f'Evaluation/Step{step}/AverageReturn', outcomes(episodes).returns.mean()
             )
+        self.training_sampler.worker.update_agent(policy.inner)
         log_episodes(epoch, episodes, self.discount)
         return found[-1] | {'inner': found[:-1]}
 

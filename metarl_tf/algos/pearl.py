@@ -18,7 +18,7 @@ from metarl_tf.algos.pearl_learner import Learner, value_spec
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
-from metarl_tf.algos.shared.tasks import record_policy, take_tasks
+from metarl_tf.algos.shared.tasks import first_task, record_policy, take_tasks
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices, Transitions
@@ -38,10 +38,9 @@ from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
 from metarl_tf.replay_buffer.task_buffers import sample_by_task
 from metarl_tf.sampler import PEARLWorker, Sampler
-from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import FixedTaskSampler
-from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, is_stateless, peek_task
+from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, is_stateless
 from metarl_tf.transforms.pipeline import check_same_transforms
 
 N_TRAIN_TASKS = 100
@@ -224,7 +223,7 @@ class PEARL(Algorithm):
             normalize_args = {}
         take_tasks(self, tasks, inner_policy, policy_args, normalize_args, rl2=False)
         n_tasks = _count_tasks(tasks, num_train_tasks)
-        self.sampler, live = sampler, look_at(self.wrap_tasks(peek_task(tasks)))
+        self.sampler, live = sampler, first_task(self)
         self.env_spec, self._task_wrappers = live.spec, live.wrappers
         self.max_episode_length = smallest_limit(max_episode_length)
         if chosen['discount'] is None:

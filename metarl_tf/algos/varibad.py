@@ -33,8 +33,11 @@ from metarl_tf.sampler import RL2Worker, Sampler
 _BATCH = 4000, 10
 """The env steps of an epoch by default, and the fewest trials."""
 
-_PPO_DEFAULTS = {'discount': 0.97, 'gae_lambda': 0.9}
-_PPO_STEPS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
+_PPO_DEFAULTS = {'discount': 0.95, 'gae_lambda': 0.8}
+_ENTROPY = {'entropy_method': 'regularized', 'policy_ent_coeff': 0.1}
+"""Without it, a choice among discrete actions settles before the belief is worth acting on."""
+
+_PPO_STEPS = {'learning_rate': 2e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
 _BUFFER_STEPS = 200_000
 
 
@@ -60,8 +63,9 @@ class VariBAD(PPO):
         n_decoded: The steps of the trial that it decodes from each.
         encoder_optimizer: That of the encoder and the decoders.
         encoder_lr: Its learning rate.
-        **kwargs: By default `discount=0.97` and `gae_lambda=0.9`, with 5 passes of 8 minibatches
-            at a rate of 1e-3. A `baseline` is built on `policy.inner.env_spec`.
+        **kwargs: By default `discount=0.95` and `gae_lambda=0.8`, with 5 passes of 8 minibatches
+            at a rate of 2e-3, and for Discrete actions an entropy bonus of 0.1. A `baseline`
+            is built on `policy.inner.env_spec`.
     """
 
     saved = (*PPO.saved, 'learner')
@@ -106,6 +110,8 @@ class VariBAD(PPO):
             raise ValueError('A belief has no known mirror image, so leave out mirror.')
         steps = FirstOrderOptimizer.settings(kwargs.pop('optimizer_args', None), _PPO_STEPS)
         defaults: dict[str, Any] = {'env_spec': policy.env_spec, **_PPO_DEFAULTS}
+        if isinstance(policy.action_space, spaces.Discrete) and 'entropy_method' not in kwargs:
+            defaults |= _ENTROPY
         super().__init__(policy=policy, optimizer_args=steps, **defaults | kwargs)
         sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval
         trials.plan_trials(self, *sizes, _BATCH)
@@ -124,7 +130,10 @@ class VariBAD(PPO):
         checks.count(' x '.join(counts), math.prod(self._minibatch), maximum=MAX_MINIBATCH)
         if not (widths := layer_sizes('decoder_sizes', decoder_sizes)):
             raise ValueError('decoder_sizes must have a width, or no latent could favour a step.')
-        inputs = [checks.choice('Each of reward_inputs', name, STEP) for name in reward_inputs]
+        names = [reward_inputs] if isinstance(reward_inputs, str) else reward_inputs
+        inputs = tuple(checks.choice('Each of reward_inputs', name, STEP) for name in names)
+        if not decode_reward and inputs != STEP:
+            raise ValueError('reward_inputs have no effect with decode_reward=False.')
         checks.count('The number of reward_inputs', len(inputs))
         decoders = inputs if decode_reward else (), decode_state, widths
         weight = checks.number('kl_weight', kl_weight, low=0)

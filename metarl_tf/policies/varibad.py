@@ -50,7 +50,7 @@ class VariBADPolicy(Policy):
         self,
         env_spec: Any,
         *,
-        latent_dim: int = 5,
+        latent_dim: int = 8,
         memory: Any = None,
         encoder_sizes: Sequence[int] = (64,),
         use_changes: bool | None = None,

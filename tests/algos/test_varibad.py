@@ -87,13 +87,12 @@ def test_it_adapts_and_its_belief_narrows_at_the_goal_unless_the_decoders_are_of
         memory='GRU(16)',
         policy_args={'latent_dim': 2, 'encoder_sizes': (32,), 'hidden_sizes': (32, 32)},
         meta_batch_size=100,
-        decode_reward=decodes,
-        reward_inputs=['next_observations'],
         decoder_sizes=(32, 16),
         n_beliefs=4,
         n_decoded=12,
         encoder_lr=5e-3,
         optimizer_args={'learning_rate': 3e-3, 'n_minibatches': 4},
+        **{'reward_inputs': 'next_observations'} if decodes else {'decode_reward': False},
     )
     train(algo, None, 40)
     result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=200).evaluate(algo)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from metarl_tf import TFTrainer, load_agent
+from metarl_tf.core import trees
 from metarl_tf.core.contracts import Actor
 from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import FixedTaskSampler, MetaEvaluator
@@ -17,6 +18,11 @@ CALLS = ('step', 'observe', 'end_episode')
 
 def point():
     return PointEnv(never_done=True, max_episode_length=2)
+
+
+def unboxed(value):
+    """MAML's state holds arrays of lists."""
+    return value.tolist() if getattr(value, 'dtype', None) == 'O' else value
 
 
 def saved(name):
@@ -51,6 +57,7 @@ def test_every_actor_is_called_in_one_order_with_the_same_inputs(name, monkeypat
 
     def deploy():
         agent.new_task(0 if agent.num_tasks else None)
+        agent.deterministic = True
         for _ in range(2):
             observation, _ = bare.reset()
             for _ in range(2):
@@ -74,7 +81,7 @@ def test_every_actor_is_called_in_one_order_with_the_same_inputs(name, monkeypat
     for found in (sampled, evaluated, deployed):
         assert [method for method, _ in found] == [*step, *step, 'end_episode'] * 2
     if name != 'diayn':  # Its agent keeps a skill, where sampling draws one for each episode.
-        np.testing.assert_equal(deployed, sampled)
+        np.testing.assert_equal(*(trees.apply(unboxed, calls) for calls in (deployed, sampled)))
 
 
 ACTS = """
