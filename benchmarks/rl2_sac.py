@@ -89,7 +89,8 @@ FAMILIES = {
     'grid': Workload(
         envs.GridGoalEnv,
         33,
-        {'episodes_per_trial': 4, 'meta_batch_size': 50, 'buffer_batch_size': 12},
+        {'episodes_per_trial': 4, 'meta_batch_size': 50, 'buffer_batch_size': 12}
+        | {'n_train_steps': 125, 'target_entropy': 0.3, 'policy_args': {'use_changes': False}},
     ),
     'pendulum': Workload(pendulum, 16, WINDOWS | ONE | {'meta_batch_size': 3, 'discount': 0.97}),
 }
@@ -130,7 +131,7 @@ class FocusedBuffer(PathBuffer):
 
 
 def control(make: Callable[[], Any], like: Workload, seed: int, folder: Path) -> dict[str, Any]:
-    """Train SAC with no memory, on as many steps and updates, and with the same settings."""
+    """Train SAC with no memory, on as many tasks and updates, and with the same settings."""
     given = {'reward_focus': 0, 'normalize_args': {}, 'policy_args': {}} | settings_of(like)
     scaling = {'normalize_obs': True, 'normalize_reward': True} | given['normalize_args']
     env = envs.normalize(make(), **scaling)

@@ -78,7 +78,7 @@ class RL2SAC(Tempered, Algorithm):
             least 4.
         memory_optimizer: That of both memories, which the other two leave alone.
         memory_lr: Its learning rate.
-        target_entropy: For Discrete actions, by default 0.3 of the most that there can be.
+        target_entropy: For Discrete actions, by default 0.2 of the most that there can be.
         initial_log_entropy: The log of alpha at the start; -2 by default.
     """
 

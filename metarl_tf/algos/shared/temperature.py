@@ -9,7 +9,7 @@ import tensorflow as tf
 from metarl_tf.core import checks, spaces
 from metarl_tf.optimizers.descent import Descent
 
-_DISCRETE_SHARE = 0.3
+_DISCRETE_SHARE = 0.2
 """The share of a uniform choice's entropy that Discrete actions keep by default."""
 
 
