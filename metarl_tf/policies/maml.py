@@ -61,6 +61,8 @@ class MAMLPolicy(Policy):
         self.discount = checks.number('discount', discount, 0, 1)
         self.gae_lambda = checks.number('gae_lambda', gae_lambda, 0, 1)
         self.compiled_step = compile_function(self.inner_step)
+        # An actor takes too few steps to repay XLA's compiling.
+        self._traced_step = compile_function(self.inner_step, xla=False)
 
     def flat_weights(self) -> np.ndarray:
         """Return [P]: the meta-learned weights."""
@@ -153,9 +155,9 @@ class MAMLPolicy(Policy):
         return Template(actor, [(path[1:], tuple(x.shape)) for path, x in parts])
 
     def _descend(self, weights: np.ndarray, experience: Experience, step: int) -> np.ndarray:
-        size = 1 << (len(experience.rewards) - 1).bit_length()  # Each new size compiles again.
+        size = 1 << (len(experience.rewards) - 1).bit_length()  # Each new size traces again.
         rows = self.rows_of(experience, size)
-        return self.compiled_step(weights[None], rows, self.rate(step)).numpy()[0]
+        return self._traced_step(weights[None], rows, self.rate(step)).numpy()[0]
 
 
 def _checked(policy: Any) -> Policy:
