@@ -12,6 +12,7 @@ nav:
       - concepts.md
       - choosing.md
       - own_env.md
+      - robot.md
       - command.md
       - migrating.md
   - Algorithms:

@@ -28,6 +28,7 @@ from metarl_tf.experiment.snapshotter import (
     open_snapshot,
     stored_snapshots,
 )
+from metarl_tf.experiment.warm_start import WarmStart
 from metarl_tf.sampler import LocalSampler, Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import set_state
@@ -100,6 +101,11 @@ class TFTrainer:
         return self._run.progress.total_env_steps
 
     @property
+    def training_seconds(self) -> float:
+        """The time that the completed epochs have taken."""
+        return self._run.progress.seconds
+
+    @property
     def batch_size(self) -> int | None:
         """The `batch_size` that `train` was given."""
         return self._run.progress.batch_size
@@ -119,6 +125,7 @@ class TFTrainer:
         n_workers: int | None = None,
         worker_class: type | None = None,
         worker_args: Mapping[str, Any] | None = None,
+        warm_start: StrPath | None = None,
     ) -> None:
         """Choose the algorithm and the env, and refuse them if they do not fit.
 
@@ -131,8 +138,10 @@ class TFTrainer:
             n_workers: A parallel sampler's processes. It never changes the results.
             worker_class: By default the algorithm's own.
             worker_args: More arguments for the worker.
+            warm_start: The folder of another run, whose networks and statistics are loaded into
+                the algorithm. All else starts afresh. Nothing is unpickled.
         """
-        declared = as_algorithm(algo)
+        declared, start = as_algorithm(algo), self._open_warm_start(warm_start)
         if declared.train is Algorithm.train:
             raise TypeError(f'algo must have a policy and a train method, but got {algo!r}.')
         named: dict[str, Any] = {
@@ -161,11 +170,15 @@ class TFTrainer:
         try:
             declared.setup(sampler)
             sampler.check(sampler.probe())
+            if start is not None:
+                start.fill(algo, sampler.probe().wrappers)
         except BaseException:
             sampler.shutdown_worker()
             raise
         parameters = variant.describe(getattr(self._config, 'parameters', {}))
-        self._begin(Run(algo, sampler, seeding.get_seed(), parameters), self._config)
+        run = Run(algo, sampler, seeding.get_seed(), parameters)
+        run.warm_start = None if start is None else start.origin
+        self._begin(run, self._config)
 
     def train(
         self, n_epochs: int, batch_size: int | None = None, *, callbacks: Sequence[Callback] = ()
@@ -355,6 +368,16 @@ class TFTrainer:
         if self._recorder is not None and self._recorder.saves:
             for source in {update.source for update in run.sampler.updates}:
                 source.pickle_fault()  # Asked now, since it steps the env.
+
+    def _open_warm_start(self, run_dir: StrPath | None) -> WarmStart | None:
+        start = None if run_dir is None else WarmStart(run_dir)
+        own = self._config and Path(self._config.snapshot_dir).expanduser()
+        if start and own and own.exists() and own.samefile(start.folder):
+            raise ValueError(
+                f'{start.folder} is the run to start from, so write the new one to another folder. '
+                'To go on with that run itself, use restore and resume.'
+            )
+        return start
 
     def _pick_up(self) -> bool:
         """Load the state of the run in the folder, and return whether there is one."""

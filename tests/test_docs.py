@@ -42,8 +42,8 @@ def script_of(page, shorten=lambda code: code):
 @pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
 def test_a_pages_snippets_run(page, run):
     def shorten(code):
-        if page.stem in ('novelty', 'task_embedding', 'rl2_sac', 'maml', 'varibad'):
-            code = re.sub(r'n_epochs=\d\d\b', 'n_epochs=1', code)
+        if page.stem in ('novelty', 'task_embedding', 'rl2_sac', 'maml', 'varibad', 'robot'):
+            code = re.sub(r'n_epochs=\d\d?\b', 'n_epochs=1', code)
         code = code.replace('MAMLPPO(', 'MAMLPPO(meta_batch_size=1, max_episode_length=3, ')
         code = code.replace('VariBAD(', 'VariBAD(n_train_steps=1, ')
         return code.replace('RL2SAC(', 'RL2SAC(n_train_steps=1, ')
@@ -68,7 +68,7 @@ def test_an_example_trains_and_reports(example, run):
 
 
 @pytest.mark.parametrize(
-    'page', ['../README', 'own_env', 'command', 'memory', 'rl2_sac', 'maml', 'varibad']
+    'page', ['../README', 'own_env', 'robot', 'command', 'memory', 'rl2_sac', 'maml', 'varibad']
 )
 def test_a_pages_commands_run(page, run, monkeypatch):
     monkeypatch.setattr(warnings, 'formatwarning', warnings.formatwarning)

@@ -15,7 +15,7 @@ from metarl_tf.ops import beliefs
 
 @dataclass
 class ContextFormat:
-    """[observation, action, reward], and optionally [next observation] and [reward's change].
+    """[observation, action], and optionally [reward], [next observation] and [reward's change].
 
     Its methods take an array library, `xp`: `keras.ops` or NumPy.
     """
@@ -24,18 +24,22 @@ class ContextFormat:
     use_next_obs: bool
     use_reward_change: bool
     use_zero_rewards: bool = True
+    use_reward: bool = True
 
     def __post_init__(self) -> None:
         spec, use_next_obs, use_reward_change = self.spec, self.use_next_obs, self.use_reward_change
+        if not self.use_reward and (use_reward_change or not self.use_zero_rewards):
+            raise ValueError('use_reward_change and use_zero_rewards=False need use_reward.')
         self.center, self.scale = spaces.center_and_scale(spec.action_space)
-        self._used = (True, True, True, use_next_obs, use_reward_change)
+        self._used = (True, True, self.use_reward, use_next_obs, use_reward_change)
         self._observed = spec.observation_space.flat_dim
-        self.width = self._observed * (1 + use_next_obs) + len(self.center) + 1 + use_reward_change
+        self._next = self._observed + len(self.center) + self.use_reward
+        self.width = self._next + self._observed * use_next_obs + use_reward_change
 
     @property
     def pictures(self) -> list[Picture]:
         """Where the observation's pictures lie, and then those of the next one."""
-        shifts = [0] + [self._observed + len(self.center) + 1] * self.use_next_obs
+        shifts = [0] + [self._next] * self.use_next_obs
         found = pictures_in(self.spec.observation_space)
         return [Picture(start + shift, shape) for shift in shifts for start, shape in found]
 
@@ -49,8 +53,12 @@ class ContextFormat:
         """Return the encoder's inputs: actions in [-1, 1], and next observations as changes."""
         observed, acted = self._observed, self._observed + len(self.center)
         before, actions = context[..., :observed], context[..., observed:acted]
-        parts = [before, (actions - self.center) / self.scale, context[..., acted : acted + 1]]
-        rest = context[..., acted + 1 :]
+        parts = [
+            before,
+            (actions - self.center) / self.scale,
+        ]
+        parts += [context[..., acted : self._next]] if self.use_reward else []
+        rest = context[..., self._next :]
         if self._used[3]:
             parts, rest = [*parts, rest[..., :observed] - before], rest[..., observed:]
         return xp.concatenate([*parts, rest] if self._used[4] else parts, -1)
@@ -74,6 +82,11 @@ class BeliefActor(Actor):
     state_size: int
     noise_size: int
     observes = True
+
+    @property
+    def needs_reward(self) -> bool:
+        """Whether its context holds the reward."""
+        return self.format.use_reward
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray

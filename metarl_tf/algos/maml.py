@@ -62,6 +62,7 @@ class _MAML(Algorithm):
         policy: Policy | None = None,
         policy_args: Mapping[str, Any] | None = None,
         memory: None = None,
+        observe_reward: bool = True,
         sampler: Sampler | None = None,
         normalize_args: Mapping[str, Any] | None = None,
         meta_batch_size: int = 20,
@@ -79,6 +80,11 @@ class _MAML(Algorithm):
     ) -> None:
         if memory is not None:
             raise ValueError('MAML adapts through its weights, and takes no memory. Use RL2PPO.')
+        if not observe_reward:
+            raise ValueError(
+                'MAML adapts by a gradient of the reward, so it must observe that. Use RL2PPO, '
+                'RL2SAC, VariBAD or PEARL.'
+            )
         policy = policy.inner if isinstance(policy, MAMLPolicy) else policy
         if policy is None and normalize_args is None:
             normalize_args = {}

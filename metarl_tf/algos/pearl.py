@@ -65,6 +65,12 @@ DEFAULTS: dict[str, tuple[Any, Any]] = {
 } | dict.fromkeys(RATES, (keras.optimizers.schedules.InverseTimeDecay(3e-3, 2000, 1.0), 1e-3))
 """The arguments that have one default beside `task_sampler`, and another beside `env`."""
 
+_WITHOUT_REWARD = {
+    'use_next_obs_in_context': True,
+    'use_reward_change_in_context': False,
+    'use_zero_rewards_in_context': True,
+}
+
 _HORIZONS = 12
 """How many times the default discount's horizon fits in an episode."""
 
@@ -85,6 +91,8 @@ class PEARL(Algorithm):
         policy_args: The arguments of the default `inner_policy`.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
         episodes_per_trial: The episodes of a meta-test, its last included: 2, or 3.
+        observe_reward: If false, only the critics see the reward. The context then has the next
+            observation in its place, and the agent runs where no reward can be measured.
         inner_policy: A `TanhGaussianMLPPolicy` on the spec from `augment_env_spec`. By default it
             has two layers of 128.
         qf: A `ContinuousMLPQFunction` on the same spec. By default it has the policy's sizes.
@@ -166,6 +174,7 @@ class PEARL(Algorithm):
         policy_args: Mapping[str, Any] | None = None,
         normalize_args: Mapping[str, Any] | None = None,
         episodes_per_trial: int | None = None,
+        observe_reward: bool = True,
         qf2: ContinuousMLPQFunction | None = None,
         num_train_tasks: int | None = None,
         latent_dim: int = 5,
@@ -215,13 +224,18 @@ class PEARL(Algorithm):
             name: defaults[env is not None] if given[name] is None else given[name]
             for name, defaults in DEFAULTS.items()
         }
+        if not checks.flag('observe_reward', observe_reward):
+            for name, needed in _WITHOUT_REWARD.items():
+                if given[name] not in (None, needed):
+                    raise ValueError(f'observe_reward=False needs {name}={needed}. Leave it out.')
+            chosen |= _WITHOUT_REWARD
         if kl_lambda and not use_information_bottleneck:
             raise ValueError('kl_lambda has no effect with use_information_bottleneck=False.')
         chosen |= {} if use_information_bottleneck else {'kl_lambda': 0.0}
         tasks = _training_tasks(env, task_sampler, num_train_tasks)
         if env is None and inner_policy is None and normalize_args is None:
             normalize_args = {}
-        take_tasks(self, tasks, inner_policy, policy_args, normalize_args, rl2=False)
+        take_tasks(self, tasks, inner_policy, policy_args, normalize_args, False, observe_reward)
         n_tasks = _count_tasks(tasks, num_train_tasks)
         self.sampler, live = sampler, first_task(self)
         self.env_spec, self._task_wrappers = live.spec, live.wrappers
@@ -241,7 +255,7 @@ class PEARL(Algorithm):
         check_inner('inner_policy', inner_policy)
         check_fits('inner_policy', inner_policy.env_spec, live.spec, latent_dim)
         flags = [bool(chosen[f'use_{x}_in_context']) for x in ('next_obs', 'reward_change')]
-        context = ContextFormat(live.spec, *flags)
+        context = ContextFormat(live.spec, flags[0], flags[1], use_reward=observe_reward)
         # A subclass of the encoder need know only of the options that are in use.
         options: dict[str, Any] = {
             'scale_inputs': bool(chosen['scale_context']),
@@ -253,9 +267,8 @@ class PEARL(Algorithm):
             layer_sizes('encoder_hidden_sizes', encoder_hidden_sizes),
             **{name: value for name, value in options.items() if value},
         )
-        paid_only: dict[str, Any] = (
-            {} if use_zero_rewards_in_context else {'use_zero_rewards': False}
-        )
+        used = {'use_zero_rewards': use_zero_rewards_in_context, 'use_reward': observe_reward}
+        left_out: dict[str, Any] = {name: False for name in used if not used[name]}
         self.policy = policy_class(
             latent_dim,
             encoder,
@@ -264,7 +277,7 @@ class PEARL(Algorithm):
             use_next_obs=flags[0],
             use_reward_change=flags[1],
             env_spec=live.spec,
-            **paid_only,
+            **left_out,
         )
         self.learner = learner = Learner(
             self.policy,

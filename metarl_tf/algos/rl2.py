@@ -72,6 +72,8 @@ class RL2PPO(PPO):
         meta_batch_size: The trials of an epoch, each on a newly drawn task. By default, as many
             as fill 12,800 steps, from 32 to 1,000.
         episodes_per_trial: The episodes of a trial.
+        observe_reward: If false, the reward trains the policy but is never shown to it. The agent
+            then adapts from its observations alone, and runs where no reward can be measured.
         meta_evaluator: Measures adaptation to test tasks while training.
         n_epochs_per_eval: It does so after every this many epochs.
     """
@@ -90,6 +92,7 @@ class RL2PPO(PPO):
         normalize_args: Mapping[str, Any] | None = None,
         meta_batch_size: int | None = None,
         episodes_per_trial: int = 2,
+        observe_reward: bool = True,
         meta_evaluator: MetaEvaluator | None = None,
         n_epochs_per_eval: int = 10,
         **kwargs: Any,
@@ -97,7 +100,7 @@ class RL2PPO(PPO):
         if policy is None:
             optimizer = check_optimizer(self, kwargs.get('optimizer'), FirstOrderOptimizer)
             kwargs['optimizer_args'] = optimizer.settings(kwargs.get('optimizer_args'), _PPO_STEPS)
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial
+        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
         parts = _take_tasks(self, task_sampler, env_spec, *given, kwargs.get('max_episode_length'))
         super().__init__(**parts | kwargs)
         sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval
@@ -121,11 +124,12 @@ class RL2TRPO(TRPO):
         normalize_args: Mapping[str, Any] | None = None,
         meta_batch_size: int | None = None,
         episodes_per_trial: int = 2,
+        observe_reward: bool = True,
         meta_evaluator: MetaEvaluator | None = None,
         n_epochs_per_eval: int = 10,
         **kwargs: Any,
     ) -> None:
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial
+        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
         parts = _take_tasks(self, task_sampler, env_spec, *given, kwargs.get('max_episode_length'))
         super().__init__(**parts | kwargs)
         sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval

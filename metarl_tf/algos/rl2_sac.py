@@ -102,6 +102,7 @@ class RL2SAC(Tempered, Algorithm):
         sampler: Sampler | None = None,
         normalize_args: Mapping[str, Any] | None = None,
         episodes_per_trial: int = 2,
+        observe_reward: bool = True,
         max_episode_length: int | None = None,
         meta_batch_size: int | None = None,
         steps_per_epoch: int = 5,
@@ -133,7 +134,7 @@ class RL2SAC(Tempered, Algorithm):
         self.reward_focus = checks.number('reward_focus', reward_focus, 0, 1)
         if task_sampler is None:
             task_sampler, env_spec = _only_task(env_spec), None
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial
+        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
         fitting = max_episode_length, burn_in + (window or math.inf), _policy_defaults
         self.policy = policy = trials.take_policy(self, task_sampler, *given, *fitting)
         self.qf, self.sampler = _critics(policy, qf), sampler

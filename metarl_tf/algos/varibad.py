@@ -53,7 +53,8 @@ class VariBAD(PPO):
         meta_batch_size: By default, as many trials as fill 4,000 steps; at least 10.
         decode_reward: Predict each reward.
         reward_inputs: From these parts of its step. Leave out any that no reward depends on.
-        decode_state: Predict each next observation. It is needed where tasks differ in dynamics.
+        decode_state: Predict each next observation. It is needed where tasks differ in dynamics,
+            and is the default with `observe_reward=False`.
         decoder_sizes: The widths of each decoder's hidden layers.
         kl_weight: The weight of each belief's KL divergence from the one before it.
         replay_buffer: Keeps the trials. By default it holds 200,000 steps.
@@ -85,9 +86,10 @@ class VariBAD(PPO):
         normalize_args: Mapping[str, Any] | None = None,
         meta_batch_size: int | None = None,
         episodes_per_trial: int = 2,
+        observe_reward: bool = True,
         decode_reward: bool = True,
         reward_inputs: Sequence[str] = STEP,
-        decode_state: bool = False,
+        decode_state: bool | None = None,
         decoder_sizes: Sequence[int] = (64, 32),
         kl_weight: float = 0.01,
         replay_buffer: PathBuffer | None = None,
@@ -101,7 +103,7 @@ class VariBAD(PPO):
         n_epochs_per_eval: int = 10,
         **kwargs: Any,
     ) -> None:
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial
+        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
         limit = kwargs.get('max_episode_length')
         policy = trials.take_policy(self, task_sampler, *given, limit, cls=VariBADPolicy)
         if not isinstance(policy, VariBADPolicy):
@@ -135,6 +137,8 @@ class VariBAD(PPO):
         if not decode_reward and inputs != STEP:
             raise ValueError('reward_inputs have no effect with decode_reward=False.')
         checks.count('The number of reward_inputs', len(inputs))
+        decode_state = not observe_reward if decode_state is None else decode_state
+        self.record(decode_state=decode_state)
         decoders = inputs if decode_reward else (), decode_state, widths
         weight = checks.number('kl_weight', kl_weight, low=0)
         self.learner = BeliefLearner(policy, *decoders, weight, encoder_optimizer, encoder_lr)

@@ -12,7 +12,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 
 from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
 from metarl_tf.analysis.runs import RunRecord
-from metarl_tf.analysis.tasks import Latents
+from metarl_tf.analysis.tasks import Latents, TaskReturns
 from metarl_tf.core.run_files import SECONDS, STEPS
 
 STYLE: Any = {
@@ -28,7 +28,7 @@ STYLE: Any = {
     'figure.constrained_layout.hspace': 0.06,
     'figure.constrained_layout.use': True,
 }
-MOST_COLOURS, MOST_TASKS, MOST_LATENT_GROUPS = 10, 60, 6
+MOST_COLOURS, MOST_TASKS, MOST_LATENT_GROUPS, MOST_NUMBERS = 10, 60, 6, 12
 GREY = '0.75'
 
 Groups = Mapping[str, Sequence[RunRecord]]
@@ -97,6 +97,37 @@ def adaptation(groups: Groups, colours: Colours) -> Figure | None:
     return figure
 
 
+def returns_by_number(groups: Mapping[str, Sequence[TaskReturns]], colours: Colours) -> Figure:
+    """Draw the return on each task against each of its numbers, over their training ranges.
+
+    Of many numbers, it draws first those whose array is the shortest.
+    """
+    names = pd.Series(
+        [*dict.fromkeys(k for runs in groups.values() for x in runs for k in x.values)]
+    )
+    stems = names.str.partition('[')[0]
+    names = names[stems.map(stems.value_counts()).sort_values(kind='stable').index[:MOST_NUMBERS]]
+    width, height = min(len(names), 3), (len(names) + 2) // 3
+    figure = Figure((1.2 + 2.8 * width, 0.5 + 2.6 * height))
+    panels = figure.subplots(height, width, sharey=True, squeeze=False)
+    for axes, name in zip(panels.flat, names, strict=False):
+        spans = set()
+        for group, runs in groups.items():
+            if found := [run for run in runs if name in run.values]:
+                x, y = np.concatenate([(run.values[name], run.returns) for run in found], axis=1)
+                _draw_trend(axes, x, y, colours.get(group, GREY))
+                spans |= {run.ranges[name] for run in found if name in run.ranges}
+        for low, high in spans:
+            axes.axvspan(low, high, color='0.5', alpha=0.13, linewidth=0, zorder=0)
+        axes.set_xlabel(_short(name))
+    for axes in panels[:, 0]:
+        axes.set_ylabel('Return')
+    for axes in panels.flat[len(names) :]:
+        axes.remove()
+    _legend(figure, {name: len(runs) for name, runs in groups.items()}, colours)
+    return figure
+
+
 def successes(rates: pd.DataFrame, colours: Colours) -> Figure:
     """Draw a table of success rates, with a row for each task and a column for each group."""
     rates = rates.iloc[:MOST_TASKS]
@@ -148,6 +179,21 @@ def _draw_curves(axes: Axes, curves: Sequence[Any], colour: str) -> None:
     x, mean, low, high = band_of(curves)
     axes.plot(x, mean, color=colour, marker='o' * (len(x) == 1), linewidth=1.5, zorder=order + 0.5)
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=order)
+
+
+def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
+    """Draw points, and a line through the means of a few equal groups of them."""
+    points = pd.DataFrame({'x': x, 'y': y}).dropna()
+    n_bins = min(max(len(points) // 8, 2), 12)
+    few = points['x'].nunique() <= n_bins
+    bins = (
+        points['x'].to_numpy()
+        if few
+        else pd.qcut(points['x'], n_bins, False, duplicates='drop').to_numpy()
+    )
+    means = points.groupby(bins).mean()
+    axes.scatter(points['x'], points['y'], s=9, color=colour, alpha=0.35, linewidths=0)
+    axes.plot(means['x'], means['y'], 'o-', color=colour, markersize=3.5)
 
 
 def _legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:

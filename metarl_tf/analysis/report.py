@@ -16,7 +16,7 @@ from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import CONFIDENCE, MOST_POINTS, mean_and_interval
 from metarl_tf.analysis.page import Page
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
-from metarl_tf.analysis.tasks import last_value, latents_of, success_by_task
+from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
 from metarl_tf.core import checks
 from metarl_tf.core.run_files import RETURN, SECONDS, STEPS, check_folder
 from metarl_tf.core.tables import write_csv
@@ -84,6 +84,7 @@ class _Report:
         for metric in metrics:
             self._curves(metric)
         self._adaptation()
+        self._returns_by_number()
         self._successes()
         self._latents()
         self._settings()
@@ -136,6 +137,20 @@ class _Report:
             'filled ones have none. Dashed levels are agents that keep nothing between episodes. '
             f'Bars and bands are the {_INTERVAL} over the runs.',
         )
+
+    def _returns_by_number(self) -> None:
+        found = {
+            name: [*filter(None, map(returns_of, runs))] for name, runs in self._groups.items()
+        }
+        if found := {name: runs for name, runs in found.items() if runs}:
+            self._figure(
+                figures.returns_by_number(found, self._colours),
+                'by_task',
+                "Return against the task's numbers",
+                'One point a test task, and a line through the means of neighbouring points. The '
+                'ranges that attributes were varied over in training are shaded. At most '
+                f'{figures.MOST_NUMBERS} numbers are shown.',
+            )
 
     def _successes(self) -> None:
         by_group = {

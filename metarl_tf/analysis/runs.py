@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis.progress import read_progress
-from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT
+from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT, VARIED
 
 MAX_RUNS = 10_000
 
@@ -23,6 +23,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _INCIDENTAL = re.compile(
     r'(.*\.)?(seed|n_epochs|epochs|n_workers|sampler_args\..*|sampler_cls)|run_id'
+    r'|warm_start\.run_(dir|id)|parameters\.from'
     r'|(runtime|snapshots|versions)\..*'
     r'|sampler\.(class|arguments\.(timeout|start_timeout|max_retries|address|cpus_per_worker))'
 )
@@ -55,6 +56,12 @@ class RunRecord:
     def seed(self) -> Any:
         """The run seed, if it is known."""
         return self.settings.get('seed')
+
+    @property
+    def varied(self) -> dict[str, Any]:
+        """The [low, high] of each attribute that was varied in training."""
+        pairs = ((key.partition('.'), text) for key, text in self.settings.items())
+        return {path: json.loads(text) for (group, _, path), text in pairs if group == VARIED}
 
     @property
     def essentials(self) -> dict[str, Any]:

@@ -1,9 +1,9 @@
-"""What runs have recorded of single tasks: successes and latents."""
+"""What runs have recorded of single tasks: returns, successes and latents."""
 
 import contextlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,6 +21,51 @@ class Latents(NamedTuple):
 
     points: np.ndarray
     values: pd.DataFrame
+
+
+class TaskReturns(NamedTuple):
+    """The [M] returns on M tasks, their numbers by name, and the training ranges of those."""
+
+    returns: np.ndarray
+    values: pd.DataFrame
+    ranges: dict[str, tuple[float, float]]
+
+
+def task_table(tasks: Sequence[Any]) -> pd.DataFrame:
+    """Return the numbers in which JSON tasks differ. An array that moves as one is one."""
+    table = pd.DataFrame([dict(_numbers(task)) for task in tasks], range(len(tasks)))
+    columns: dict[str, pd.Series] = {}
+    for stem, names in table.columns.to_series().groupby(_stem, sort=False):
+        as_one = table[names].eq(table[names.iloc[0]], axis=0).all(axis=None)
+        columns |= {stem: table[names.iloc[0]]} if as_one else dict(table[names].items())
+    return pd.DataFrame({name: x for name, x in columns.items() if x.nunique() > 1}, table.index)
+
+
+def returns_by_task(
+    tasks: Sequence[Any], returns: np.ndarray, varied: Mapping[str, Any]
+) -> TaskReturns:
+    """Gather [M, K] test returns. `varied` has the [low, high] of attributes in training."""
+    values = task_table(tasks)
+    lows, highs = (dict(_numbers({k: x[end] for k, x in varied.items()})) for end in (0, 1))
+
+    def bound(found: dict[str, float], name: str) -> float | None:
+        """Return the bound of the number itself, or else that of its array."""
+        holders = (
+            x for k, x in found.items() if name.startswith(f'{k}[') or k.startswith(f'{name}[')
+        )
+        return found.get(name, next(holders, None))
+
+    pairs = ((name, bound(lows, name), bound(highs, name)) for name in values)
+    ranges = {
+        name: (low, high) for name, low, high in pairs if low is not None and high is not None
+    }
+    return TaskReturns(returns.mean(axis=1), values, ranges)
+
+
+def returns_of(run: RunRecord) -> TaskReturns | None:
+    """Return those of a run's latest evaluation, if its tasks differ in some number."""
+    found = run.tests and returns_by_task(_tasks(run), run.tests['test_returns'], run.varied)
+    return found if found and not found.values.empty else None
 
 
 def last_value(run: RunRecord, column: str) -> float:
@@ -52,8 +97,7 @@ def latents_of(run: RunRecord) -> Latents | None:
         and np.isfinite(points).all()
         and np.ptp(points, axis=0).any()
     ):
-        values = pd.DataFrame([dict(_numbers(task)) for task in _tasks(run)], range(len(points)))
-        return Latents(points, values.loc[:, values.nunique() > 1])
+        return Latents(points, task_table(_tasks(run)))
     matches = filter(None, map(_EMBEDDING.fullmatch, run.progress.columns))
     means = {(int(match[1]), int(match[2])): last_value(run, match[0]) for match in matches}
     table = pd.Series(means).unstack().dropna() if means else pd.DataFrame()
@@ -77,6 +121,10 @@ def _numbers(task: Any, name: str = '') -> Iterator[tuple[str, float]]:
             yield from _numbers(value, f'{name or "task"}[{i}]')
     elif isinstance(task, int | float):
         yield name or 'task', task
+
+
+def _stem(name: str) -> str:
+    return re.sub(r'(\[\d+\])+$', '', name)
 
 
 def _label(task: Any) -> str:

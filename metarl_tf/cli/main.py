@@ -21,6 +21,7 @@ DEBUG = 'METARL_TF_DEBUG'
 _FLAGS = {'n_epochs': '--epochs', 'n_workers': '--workers', 'threads': '--threads'}
 _COUNT, _NUMBER = click.IntRange(min=1), click.IntRange(0, 2**32 - 1)
 _PATH, _FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_type=Path)
+_FILE = click.Path(dir_okay=False, path_type=Path)
 
 
 def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
@@ -36,13 +37,16 @@ def _set(help: str) -> Any:
     return click.option('--set', 'settings', multiple=True, metavar='KEY=VALUE', help=help)
 
 
-_RUN = click.argument('run', type=click.Path(exists=True, file_okay=False, path_type=Path))
+_OLD_RUN = click.Path(exists=True, file_okay=False, path_type=Path)
+_RUN = click.argument('run', type=_OLD_RUN)
 _SET_ENV = _set("env.NAME for an argument of the env's constructor, or max_episode_length.")
 _VARY = click.option(
     '--vary',
     multiple=True,
     metavar='NAME=LOW:HIGH',
-    help='Make tasks by varying an attribute. NAME=A,B,C gives choices, and *= gives factors.',
+    help='Make tasks by varying an attribute of the env, or action_delay, action_gain, '
+    'observation_noise, observation_bias or push_force. NAME=A,B,C gives choices, *= gives '
+    'factors, and LOW:HIGH:shared gives a whole array one draw.',
 )
 _EPOCH = click.option(
     '--epoch',
@@ -106,6 +110,7 @@ commands.command_class = _Command
 @click.option('--epochs', type=_COUNT, help="By default, the preset's.")
 @click.option('--seed', type=_NUMBER, default=1, show_default=True)
 @click.option('--out', type=_FOLDER, help='The run folder. By default, a new one in runs/.')
+@click.option('--from', 'start', type=_OLD_RUN, help='Start from the networks of this run.')
 @click.option('--threads', type=_COUNT, help='For the updates. By default, one for each core.')
 @_WHERE
 def train(
@@ -116,6 +121,8 @@ def train(
     from metarl_tf.cli import training
 
     given['set'] = given.pop('settings')
+    if (start := given.pop('start')) is not None:
+        given = training.starting_from(start, given)
     training.train(
         dict(sorted(given.items())), out, threads, training.sampler_settings(workers, ray)
     )
@@ -141,8 +148,15 @@ def resume(run: Path, epochs: int | None, workers: int | None, ray: str | None) 
 @click.option('--tasks', type=_COUNT, default=50, show_default=True, help='How many trials.')
 @_PLAY
 @click.option('--json', 'as_json', is_flag=True, help='Print one JSON object.')
+@click.option('--plot', type=_FILE, help='Draw return against each varied number, as this file.')
 def evaluate(
-    run: Path, tasks: int, episodes: int | None, seed: int, as_json: bool, **choices: Any
+    run: Path,
+    tasks: int,
+    episodes: int | None,
+    seed: int,
+    as_json: bool,
+    plot: Path | None,
+    **choices: Any,
 ) -> None:
     """Print a run's return by episode, on unseen tasks.
 
@@ -153,13 +167,17 @@ def evaluate(
     from metarl_tf.cli import playing
 
     with contextlib.redirect_stdout(sys.stderr), playing.Player(run, **choices) as player:
+        if plot is not None:
+            player.check_plot(plot)
         result = player.evaluate(tasks, episodes, seed)
     print(playing.result_as_json(result) if as_json else playing.describe_result(result))
+    if plot is not None:
+        player.plot(result, plot)
 
 
 @commands.command()
 @_RUN
-@click.argument('file', type=click.Path(dir_okay=False, path_type=Path))
+@click.argument('file', type=_FILE)
 @click.option('--task', type=click.IntRange(0, 9999), default=0, help='Which test task, or skill.')
 @_PLAY
 def render(
@@ -194,6 +212,11 @@ def export(run: Path, path: Path, task: int | None, stochastic: bool, epoch: int
     agent.new_task(task)
     agent.export(path)
     print(f'Wrote {path}')
+    if agent.needs_reward:
+        print(
+            'It must be given the true reward at each step. Where that cannot be measured, train '
+            'with --set observe_reward=false.'
+        )
 
 
 @commands.command()

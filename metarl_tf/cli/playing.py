@@ -22,7 +22,7 @@ from metarl_tf.cli.problem import (
 from metarl_tf.cli.syntax import merged, parse_settings
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.outcomes import SUCCESS_KEYS
-from metarl_tf.core.run_files import VARIANT
+from metarl_tf.core.run_files import VARIANT, VARIED
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
@@ -57,7 +57,7 @@ class Player:
         **arguments: Any,
     ) -> None:
         self.agent, variant = load_agent(run, epoch=epoch), _variant(run)
-        stored = variant['parameters'] if self.knows_env(run) else {}
+        stored, self._name, self._varied = train_parameters(run), run.name, variant.get(VARIED, {})
         if not (env or stored):
             raise ValueError(f'{run} was not started by `train`, so name its bare env with --env.')
         own = stored if env in (None, stored.get('env')) else {}
@@ -86,7 +86,7 @@ class Player:
     @staticmethod
     def knows_env(run: Path) -> bool:
         """Return whether a run was started by `train`, which notes its env."""
-        return _variant(run).get('parameters', {}).get('command') == 'train'
+        return bool(train_parameters(run))
 
     def tasks(self, n_tasks: int) -> list[Any]:
         """Return what `set_task` is given in each trial; None where the env has no tasks."""
@@ -115,6 +115,27 @@ class Player:
         return MetaTestResult(
             tasks, returns, successes, self.agent.adapts * (n_episodes - 1), latents
         )
+
+    def check_plot(self, path: Path) -> None:
+        """Refuse a plot that could not be drawn, before any episode is played for it."""
+        from metarl_tf.analysis.tasks import task_table  # pandas is slow to import.
+
+        checks.choice("The suffix of --plot's file", path.suffix.lower(), ('.png', '.pdf', '.svg'))
+        if task_table(describe(self.tasks(N_TEST_TASKS))).empty:
+            raise ValueError('--plot needs tasks that differ in some number. Add --vary.')
+
+    def plot(self, result: MetaTestResult, path: Path) -> None:
+        """Draw the test return against each number of the tasks."""
+        import matplotlib
+
+        from metarl_tf.analysis import figures, tasks
+
+        found = tasks.returns_by_task(describe(result.tasks), result.test_returns, self._varied)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with matplotlib.rc_context(figures.STYLE):
+            figures.returns_by_number({self._name: [found]}, {self._name: 'C0'}).savefig(
+                path, dpi=170
+            )
 
     def trial(
         self,
@@ -183,6 +204,12 @@ def result_as_json(result: MetaTestResult) -> str:
         'successes': result.successes,
     }
     return json.dumps(describe(figures))
+
+
+def train_parameters(run: Path) -> dict[str, Any]:
+    """Return the options of the `train` command that started a run: none, if a script did."""
+    parameters = _variant(run).get('parameters', {})
+    return parameters if parameters.get('command') == 'train' else {}
 
 
 def _variant(run: Path) -> dict[str, Any]:

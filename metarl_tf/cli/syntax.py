@@ -4,8 +4,10 @@ import ast
 from collections.abc import Iterable
 from typing import Any
 
+from metarl_tf.envs import Shared
+
 _WORDS = {'true': True, 'false': False, 'none': None, 'null': None}
-_VARY = 'NAME=LOW:HIGH or NAME=A,B,C, with *= in place of = for factors'
+_VARY = 'NAME=LOW:HIGH, NAME=LOW:HIGH:shared or NAME=A,B,C, with *= in place of = for factors'
 
 
 def parse_value(text: str) -> Any:
@@ -48,8 +50,10 @@ def parse_variations(items: Iterable[str]) -> tuple[dict[str, Any], dict[str, An
         path = name.removesuffix('*').strip()
         if path in attributes | factors:
             raise ValueError(f'--vary has {path} twice. Give it once.')
-        source: Any = tuple(map(parse_value, text.split(':')))
-        if len(source) == 1:
+        source: Any = tuple(parse_value(part.strip()) for part in text.split(':'))
+        if source[2:] == ('shared',) and not any(isinstance(bound, str) for bound in source[:2]):
+            source = Shared(*source[:2])
+        elif len(source) == 1:
             value = source[0]
             source = (
                 list(value)

@@ -9,8 +9,8 @@ from typing import Any
 
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
 from metarl_tf.algos import train_novel_policies
-from metarl_tf.cli.building import Builder
-from metarl_tf.cli.playing import Player, describe_result
+from metarl_tf.cli.building import CLASSES, Builder
+from metarl_tf.cli.playing import Player, describe_result, train_parameters
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.cli.syntax import merged, parse_settings
@@ -19,13 +19,33 @@ from metarl_tf.core.run_files import META_TEST
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
 
 _EPISODES_AT_ONCE = {'n_envs', 'num_evaluation_episodes', 'num_tasks_sample'}
+_OF_NETWORKS = re.compile(
+    r'policy|normalize|memory|observe_reward|latent_dim|skills_num|reward_inputs|scale_context'
+    r'|\w+_sizes|decode_\w+|use_\w+_in_context|use_information_bottleneck'
+)
+"""The keys of `--set` that shape a run's networks and wrappers."""
+
+
+def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return a new run's parameters, over those that shaped the networks of an old one."""
+    old, name = train_parameters(run), parameters['algo']
+    known = {'policy', 'normalize', 'memory', *checks.parameters(CLASSES[name]), *PRESETS[name]}
+    kept = [
+        item
+        for item in old.get('set', ())
+        for key in parse_settings([item])
+        # A memory of the user's own would be imported, and the run is read as data.
+        if key in known and _OF_NETWORKS.fullmatch(key) and ':' not in item
+    ]
+    reveal = parameters['reveal'] or bool(old.get('reveal'))
+    return parameters | {'set': (*kept, *parameters['set']), 'reveal': reveal, 'from': str(run)}
 
 
 def train(
     parameters: dict[str, Any], out: Path | None, threads: int | None, where: dict[str, Any]
 ) -> None:
     """Start a run. Its `parameters` are kept in `variant.json`, for the other commands to read."""
-    name = parameters['algo']
+    name, where = parameters['algo'], where | {'warm_start': parameters.get('from')}
     settings = merged(PRESETS[name], parse_settings(parameters['set']))
     bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
     n_epochs = parameters['epochs'] or settings['epochs']

@@ -43,6 +43,13 @@ def optional_count(name: str, value: Any, maximum: float = math.inf) -> int | No
     return None if value is None else count(name, value, maximum=maximum)
 
 
+def flag(name: str, value: Any) -> bool:
+    """Return `value` if it is true or false. Text such as 'no' would count as true."""
+    if not isinstance(value, bool | np.bool_):
+        raise TypeError(f'{name} must be True or False, but got {value!r}.')
+    return bool(value)
+
+
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Return `value` if it is a finite number in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):

@@ -72,6 +72,11 @@ class Actor:
         """How many tasks or skills it can be told to take, by `state_of`."""
         return 0
 
+    @property
+    def needs_reward(self) -> bool:
+        """Whether the rewards that `observe` is given make any difference."""
+        return self.observes
+
     def initial_state(self, n: int, tasks: np.ndarray | None = None) -> Tree:
         """Return the state of n rows that start on a task, which a multi-task env may number."""
         return np.zeros((n, self.state_size), np.float32)

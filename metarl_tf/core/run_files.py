@@ -6,6 +6,8 @@ from pathlib import Path
 PROGRESS, TEXT_LOG, VARIANT = 'progress.csv', 'debug.log', 'variant.json'
 EVENTS = 'events.out.tfevents'
 META_TEST, EARLIER = 'meta_test', 'earlier'
+VARIED = 'varied'
+"""The key in `VARIANT` of the ranges that attributes are varied over."""
 
 STEPS, SECONDS, RETURN = 'TotalEnvSteps', 'Time/Total', 'Evaluation/AverageReturn'
 

@@ -102,6 +102,11 @@ class Agent:
         """Whether what it learns of a task in one episode serves it in the next."""
         return self._keeps_memory and not self._actor.num_tasks
 
+    @property
+    def needs_reward(self) -> bool:
+        """Whether it learns of its task from rewards. If not, `observe` takes None for them."""
+        return self._pipeline.shows_reward or self._actor.needs_reward
+
     def new_task(
         self, task: int | None = None, *, latent: Any = None, seed: int | None = None
     ) -> None:
@@ -151,11 +156,16 @@ class Agent:
         return trees.take(trees.copy(self._actions[-1]), 0)
 
     def observe(
-        self, next_observation: Any, reward: float, terminated: bool, truncated: bool
+        self, next_observation: Any, reward: float | None, terminated: bool, truncated: bool
     ) -> None:
         """Tell the agent what its last action brought: the first four results of `env.step`."""
         if not self._awaits_outcome:
             raise RuntimeError('observe reports on an action, so call act first.')
+        if (reward := reward if self.needs_reward else 0.0) is None:
+            raise ValueError(
+                'This agent learns of its task from the reward, but got None. Zeros in its place '
+                'would mislead it. Where none can be measured, train with observe_reward=False.'
+            )
         reward, done = float(reward), bool(terminated or truncated)
         if not math.isfinite(reward):
             raise ValueError(f'The reward must be finite, but got {reward}.')

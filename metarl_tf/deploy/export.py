@@ -35,7 +35,7 @@ _OTHER_SUFFIX = re.compile(
 def export_step(
     path: str | os.PathLike[str], format: str | None, step: 'Step', deterministic: bool
 ) -> None:
-    """Write (observation, reward, done, state, ...) -> (action, next_state)."""
+    """Write (observation, done, state, ...) -> (action, next_state)."""
     path, suffix = Path(path).expanduser(), Path(path).suffix.lower()
     named = 'litert' if _LITERT_SUFFIX.fullmatch(suffix) else 'saved_model'
     format = named if format is None else _FORMATS[checks.choice('format', format, _FORMATS)]
@@ -83,15 +83,19 @@ class Step:
             self.spec.action_space.flat_dim,
             policy.env_spec.observation_space.flat_dim,
         )
-        self.step_sizes = [1, observed, acted, 1, 1] if policy.actor().observes else []
+        actor = policy.actor()
+        self.step_sizes = [1, observed, acted, 1, 1] if actor.observes else []
+        # A policy that takes in no step at all has the input too, so that one loop serves most.
+        takes_steps = pipeline.has_rl2_inputs or actor.observes
+        self.takes_reward = pipeline.shows_reward or actor.needs_reward or not takes_steps
         self.sizes = [policy.state_size, pipeline.has_rl2_inputs * acted, sum(self.step_sizes)]
 
     def signature(self, deterministic: bool) -> list[tf.TensorSpec]:
         """Return the inputs, by name."""
         space = self.spec.observation_space
         observed = space.shape if isinstance(space, spaces.Box) else (space.flat_dim,)
-        shapes = {'observation': observed, 'reward': (), 'done': ()}
-        shapes['state'] = (max(sum(self.sizes), 1),)
+        shapes = {'observation': observed, **({'reward': ()} if self.takes_reward else {})}
+        shapes |= {'done': (), 'state': (max(sum(self.sizes), 1),)}
         if getattr(self.policy, 'use_next_obs', False):
             shapes['next_observation'] = observed
         if self.policy.noise_size and not deterministic:
@@ -101,7 +105,7 @@ class Step:
     def __call__(self, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
         """Return the `action`, or one for each part such as `action_arm`, and `next_state`."""
         policy, state = self.policy, inputs['state']
-        reward, done = tf.reshape(inputs['reward'], [1]), tf.reshape(inputs['done'], [1])
+        reward, done = tf.reshape(inputs.get('reward', 0.0), [1]), tf.reshape(inputs['done'], [1])
         if not self.keeps_memory:
             state, reward, done = (x * (1 - done) for x in (state, reward, done))
         memory, previous = state[None, : self.sizes[0]], state[self.sizes[0] : sum(self.sizes[:2])]

@@ -16,9 +16,10 @@ from metarl_tf.envs.multi_env import MultiEnvWrapper, round_robin_strategy, unif
 from metarl_tf.envs.normalized import NormalizedEnv, normalize
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.rl2_env import RL2Env
+from metarl_tf.envs.robot_gaps import RobotGaps
 from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transformed import TransformedEnv
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary import Shared, VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv
 from metarl_tf.transforms import AddOnehot, DropOnehot, Normalize, NormalizeVectors, RL2Inputs
 
@@ -51,6 +52,8 @@ __all__ = [
     'RandomTasks',
     'ReachGoal',
     'RevealTask',
+    'RobotGaps',
+    'Shared',
     'SparsePointEnv',
     'TabularMDPEnv',
     'TaskOnehotWrapper',

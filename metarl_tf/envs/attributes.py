@@ -11,11 +11,17 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core.specs import layers
+from metarl_tf.envs.robot_gaps import GAPS
 
 _PATH = re.compile(r'[A-Za-z_]\w*(\.[^.\[\]]+|\[[^\[\]]+\])*')
 _STEP = re.compile(r'([^.\[\]]+)|\[([^\]]+)\]')
 _INDEX = re.compile(r'\s*(-?\d+|(-?\d*)\s*:\s*(-?\d*))\s*')
 _MISSING = object()
+
+
+def first_name(path: Any) -> str:
+    """Return the attribute that a path starts from."""
+    return re.split(r'[.\[]', str(path))[0]
 
 
 class Attribute:
@@ -35,7 +41,7 @@ class Attribute:
         stack = list(layers(env))[::-1]
         owners = [i for i, layer in enumerate(stack) if _has(layer, self.steps[0])]
         if not owners:
-            names = {name for layer in stack for name in _names(layer)}
+            names = {name for layer in stack for name in _names(layer)} | GAPS.keys()
             raise _misspelt(type(env.unwrapped).__name__, self.steps[0], names)
         self._height = owners[0]  # From the bare env upward.
         if callable(self.read(env)):
@@ -56,24 +62,25 @@ class Attribute:
 
     def own_container(self, env: gymnasium.Env) -> None:
         """Give the env its own copy of a class's list, dict or array, which would be edited."""
-        owner, name = self._owner(env), self.steps[0]
+        owner, name = self.owner(env), self.steps[0]
         shared = inspect.getattr_static(type(owner), name, None)
         if isinstance(shared, dict | list | np.ndarray) and name not in vars(owner):
             setattr(owner, name, copy.deepcopy(shared))
 
     def mujoco_model(self, env: gymnasium.Env) -> tuple[Any, list[Any]] | None:
         """Return the MuJoCo model that the path leads into, if it does, and the steps within it."""
-        mujoco, value = sys.modules.get('mujoco'), self._owner(env)
+        mujoco, value = sys.modules.get('mujoco'), self.owner(env)
         for taken, step in enumerate(self.steps[:-1] if mujoco else (), 1):
             if isinstance(value := _enter(value, step), mujoco.MjModel):  # type: ignore[union-attr]
                 return value, self.steps[taken:]
         return None
 
-    def _owner(self, env: gymnasium.Env) -> Any:
+    def owner(self, env: gymnasium.Env) -> Any:
+        """Return the layer that has the attribute."""
         return list(layers(env))[-1 - self._height]
 
     def _parent(self, env: gymnasium.Env) -> Any:
-        value = self._owner(env)
+        value = self.owner(env)
         for step in self.steps[:-1]:
             value = _enter(value, step)
         return value

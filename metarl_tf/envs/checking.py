@@ -3,7 +3,7 @@
 import contextlib
 import time
 import traceback
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -25,6 +25,7 @@ from metarl_tf.envs.probing import (
     task_effect,
     try_a_copy,
 )
+from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
 from metarl_tf.saving import pickling
 
@@ -212,12 +213,36 @@ def _check_tasks(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
             'reset undoes set_task: tasks differ only if they are set after it.',
             'Leave the task as it is in reset.',
         )
+    elif idle := list(_check_attributes(prober, tasks, effect)):
+        yield from idle
     elif effect == 'none':
         yield Finding(
             'set_task',
             f'set_task changes nothing: {len(tasks)} tasks gave the same observations and rewards.',
             'Have it set what step really reads, and whatever the constructor derives from that.',
         )
+
+
+def _check_attributes(prober: Prober, tasks: list[Any], effect: str) -> Iterator[Finding]:
+    """Try each varied attribute alone, since one that has an effect hides those that have none."""
+    varied = (layer for layer in layers(prober.env) if isinstance(layer, VaryAttributes))
+    for path, variation in (pair for layer in varied for pair in layer.variations.items()):
+        if not all(isinstance(task, Mapping) and path in task for task in tasks):
+            continue  # A wrapper above has tasks of its own kind.
+        values = {pickling.dumps(task[path]): task[path] for task in tasks}
+        if len(values) == 1:
+            values[pickling.dumps(variation.neutral)] = variation.neutral
+        alone = [{**tasks[0], path: value} for value in values.values()]
+        if len(alone) > 1 and (effect == 'none' or task_effect(prober, alone) == 'none'):
+            remedy = 'Vary what step really reads, or what the constructor derives from it.'
+            if 'friction' in path and variation.edit:
+                remedy = "A contact takes the larger of its two geoms' frictions, so vary both."
+            yield Finding(
+                'set_task',
+                f'{path} changes nothing: {len(alone)} values of it gave the same observations and '
+                'rewards.',
+                remedy,
+            )
 
 
 def _ever_differs(env: gymnasium.Env) -> bool:

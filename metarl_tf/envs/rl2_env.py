@@ -1,10 +1,13 @@
 """The wrapper that shows a policy its previous step."""
 
+import copy
 import warnings
 from typing import Any
 
 import gymnasium
 
+from metarl_tf.core import checks
+from metarl_tf.envs.multi_env import MultiEnvWrapper
 from metarl_tf.envs.transformed import TransformedEnv, pipeline_of
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.transforms import RL2Inputs, Transform
@@ -15,14 +18,19 @@ class RL2Env(TransformedEnv):
 
     They carry over from one episode to the next, which is how an agent learns what an episode's
     last step paid. Only `set_task` and `reset(options={'new_trial': True})` clear them.
+
+    Args:
+        env: The env to wrap.
+        observe_reward: If false, 0 stands in the reward's place, so the agent needs none.
     """
 
-    def __init__(self, env: gymnasium.Env) -> None:
-        spec = spec_of(env)
+    def __init__(self, env: gymnasium.Env, *, observe_reward: bool = True) -> None:
+        spec, shown = spec_of(env), checks.flag('observe_reward', observe_reward)
         twice = pipeline_of(env).has_rl2_inputs
-        if twice:
+        if twice and shown:
             warnings.warn('This env has an RL2Env already; the second adds nothing.', stacklevel=2)
-        super().__init__(env, Transform(spec) if twice else RL2Inputs(spec))
+        env = env if shown else without_reward(env)
+        super().__init__(env, Transform(spec) if twice else RL2Inputs(spec, shown))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -38,3 +46,16 @@ class RL2Env(TransformedEnv):
         """Switch to another task, and clear what the last one paid."""
         find_attribute(self.env, 'set_task')(task)
         self.memory = None
+
+
+def without_reward(env: Any) -> Any:
+    """Return an env in which no `RL2Env` shows the reward. The given wrappers stay as they are."""
+    if not pipeline_of(env).shows_reward:
+        return env
+    env = copy.copy(env)
+    if isinstance(env, MultiEnvWrapper):
+        raise ValueError('Wrap each env of a MultiEnvWrapper in RL2Env(env, observe_reward=False).')
+    if isinstance(env, RL2Env) and isinstance(env.transform, RL2Inputs):
+        env.transform, env.memory = RL2Inputs(env.transform.inner, observe_reward=False), None
+    env.env = without_reward(env.env)
+    return env

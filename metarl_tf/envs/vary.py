@@ -7,14 +7,16 @@ import inspect
 import numbers
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks
+from metarl_tf.core.specs import layers
 from metarl_tf.envs import mujoco_edits
-from metarl_tf.envs.attributes import Attribute
+from metarl_tf.envs.attributes import Attribute, first_name
+from metarl_tf.envs.robot_gaps import GAPS, RobotGaps, with_gaps
 from metarl_tf.envs.wrapper import Wrapper, find_attribute, has_tasks, spec_of
 
 INNER = 'inner'
@@ -23,13 +25,22 @@ INNER = 'inner'
 _ORIGINALS = '_metarl_tf_originals'
 
 
+class Shared(NamedTuple):
+    """A range from which all the entries of an array get the same draw."""
+
+    low: float
+    high: float
+
+
 class VaryAttributes(Wrapper):
     """Makes each task a setting of some of the env's attributes: `{'g': 7.3, 'm': 1.1}`.
 
     An attribute is named by a path: `'g'`, `'model.opt.gravity[2]'`, `'model.geom_friction[:, 0]'`
-    or `'model.body.torso.mass'`. What it is drawn from is one of these:
+    or `'model.body.torso.mass'`. Any env has those of `RobotGaps` too, such as `'action_delay'`.
+    What it is drawn from is one of these:
 
     - A tuple, `(low, high)`: uniformly. Each entry of an array gets a draw of its own.
+    - `Shared(low, high)`: the same, with one draw for the whole array.
     - A list: one of its items.
     - A function: its result. It is given a NumPy generator if it takes an argument.
 
@@ -54,7 +65,7 @@ class VaryAttributes(Wrapper):
         *,
         factors: Mapping[str, Any] | None = None,
     ) -> None:
-        super().__init__(env, spec_of(env))
+        spec = spec_of(env)
         for name, given in (('attributes', attributes), ('factors', factors)):
             if not isinstance(given, Mapping | None):
                 raise TypeError(f"{name} must be a dict, such as {{'g': (5, 15)}}; got {given!r}.")
@@ -63,6 +74,7 @@ class VaryAttributes(Wrapper):
             raise ValueError("Give an attribute to vary, such as {'g': (5, 15)}.")
         for path in attributes.keys() & factors.keys():
             raise ValueError(f'{path} is in both attributes and factors. Give it once.')
+        super().__init__(env := with_gaps(env, {*map(first_name, attributes | factors)}), spec)
         self.variations = {
             path: _Variation(env, path, source, is_factor=path in factors)
             for path, source in (attributes | factors).items()
@@ -92,7 +104,7 @@ class VaryAttributes(Wrapper):
             (nearest,) = difflib.get_close_matches(str(key), list(self.variations), 1, cutoff=0)
             raise ValueError(f'The task has {key!r}, which is not varied. Is it {nearest!r}?')
         own = {path: task.get(path, each.neutral) for path, each in self.variations.items()}
-        self._values = {path: self.variations[path].value(own[path]) for path in own}
+        self._values = {path: self.variations[path].value(self.env, own[path]) for path in own}
         if rest:
             find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
         self.task = rest | {path: self.variations[path].whole(own[path]) for path in own}
@@ -128,17 +140,32 @@ class VaryAttributes(Wrapper):
         self._applied = self._read()
 
 
+def varied_ranges(env: gymnasium.Env) -> dict[str, tuple[Any, Any]]:
+    """Return the least and the most that each varied attribute is drawn as, where that is known."""
+    return {
+        path: bounds
+        for layer in layers(env)
+        if isinstance(layer, VaryAttributes)
+        for path, variation in layer.variations.items()
+        if (bounds := variation.bounds())
+    }
+
+
 class _Variation:
     """How one attribute is drawn and set."""
 
-    edit: mujoco_edits.Edit | None = None  # Stored runs may hold one that lacks it.
+    # Stored runs may hold one that lacks these.
+    edit: mujoco_edits.Edit | None = None
+    gap: str | None = None
 
     def __init__(self, env: gymnasium.Env, path: str, source: Any, is_factor: bool) -> None:
         self.attribute, self.source, self.is_factor = Attribute(env, path), source, is_factor
         self.attribute.own_container(env)
         self.edit = mujoco_edits.locate(env, self.attribute)
         # Kept on the env, in case it is wrapped again when it is on some task.
-        originals = vars(env.unwrapped).setdefault(_ORIGINALS, {})
+        originals = vars(owner := self.attribute.owner(env)).setdefault(_ORIGINALS, {})
+        if isinstance(owner, RobotGaps) and first_name(path) in GAPS:
+            self.gap = first_name(path)
         self.original = original = originals.setdefault(path, self.attribute.read(env))
         self.is_numeric = _is_numeric(original)
         if not self.is_numeric and (is_factor or isinstance(source, tuple)):
@@ -147,10 +174,14 @@ class _Variation:
         if isinstance(source, tuple):
             if len(source) != 2 or not all(map(_is_numeric, source)):
                 raise TypeError(f'A range for {path} must be (low, high), but got {source!r}.')
+            if isinstance(source, Shared) and any(map(np.ndim, source)):
+                raise TypeError(
+                    f'A shared range for {path} must be two numbers, but got {source!r}.'
+                )
             if np.any(np.greater(*source)):
                 raise ValueError(f'The range for {path} must be (low, high), but got {source!r}.')
             for bound in source:
-                self.value(bound)
+                self.value(env, bound)
             samples = [self.draw(np.random.default_rng(0))]
         elif (
             isinstance(source, Sequence | np.ndarray)
@@ -165,12 +196,23 @@ class _Variation:
                 f'{path} needs a range (low, high), a list or a function, but got {source!r}.'
             )
         for sample in samples:
-            self.value(sample)
+            self.value(env, sample)
+
+    def bounds(self) -> tuple[Any, Any] | None:
+        if isinstance(self.source, tuple):
+            return self.source[0], self.source[1]
+        if callable(self.source) or not self.is_numeric:
+            return None
+        choices = [*map(self.whole, self.source)]
+        return np.min(choices, axis=0), np.max(choices, axis=0)
 
     def draw(self, rng: np.random.Generator) -> Any:
         if isinstance(self.source, tuple):
             low, high = self.source
-            return rng.uniform(low, high, size=np.shape(self.original) or None)
+            if self.gap and GAPS[self.gap].whole and not self.is_factor:
+                return int(rng.integers(low, high, endpoint=True))
+            shape = () if isinstance(self.source, Shared) else np.shape(self.original)
+            return self.whole(rng.uniform(low, high, size=shape or None))
         if not callable(self.source):
             return self.whole(self.source[rng.integers(len(self.source))])
         return self.whole(self.source(rng) if _takes_an_argument(self.source) else self.source())
@@ -180,7 +222,7 @@ class _Variation:
         shape = np.shape(self.original) if self.is_numeric else ()
         return np.full(shape, given) if shape and np.ndim(given) < len(shape) else given
 
-    def value(self, given: Any) -> Any:
+    def value(self, env: gymnasium.Env, given: Any) -> Any:
         """Return what the attribute is set to for an entry of a task, in the form that it has."""
         path, original = self.attribute.path, self.original
         if not self.is_numeric:
@@ -194,6 +236,8 @@ class _Variation:
                 f'{path} has the shape {np.shape(original)}, but got {given!r:.80}.'
             ) from None
         value = value * original if self.is_factor else value
+        if self.gap:
+            GAPS[self.gap].check(self.attribute.owner(env), value)
         if not isinstance(original, np.ndarray):
             return type(original)(value.tolist()) if value.ndim else value.item()
         if original.dtype.kind != 'f' and np.any(value % 1):

@@ -11,6 +11,7 @@ from metarl_tf.experiment.snapshotter import SnapshotConfig, Snapshotter
 if TYPE_CHECKING:
     from metarl_tf.evaluation import MetaEvaluator
     from metarl_tf.experiment import task_sampler
+    from metarl_tf.experiment.budget import Budget
     from metarl_tf.experiment.sweeps import sweep
     from metarl_tf.tasks import (
         ConstructEnvsSampler,
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = [
+    'Budget',
     'ConstructEnvsSampler',
     'EnvPoolSampler',
     'FixedTaskSampler',
@@ -40,6 +42,7 @@ __all__ = [
 __getattr__ = lazy_names(
     __name__,
     {name: 'tasks' for name in __all__ if name.endswith('Sampler')}
+    | {'Budget': 'experiment.budget'}
     | {'MetaEvaluator': 'evaluation', 'sweep': 'experiment.sweeps', 'task_sampler': 'experiment'},
 )
 

@@ -70,10 +70,10 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
     stored_sampler, own = nodes['sampler']['arguments'], run.sampler.arguments
     states: list[tuple[Any, Any]] = []
     differences = [
-        *_match(nodes['run']['seed'], run.seed, 'the seed', states),
-        *_match(nodes['policy'], algo.policy, 'policy', states),
-        *_match(nodes['algo'], algo, 'algo', states),
-        *_match({k: stored_sampler[k] for k in ('seed', 'n_envs')}, own, 'sampler', states),
+        *match_settings(nodes['run']['seed'], run.seed, 'the seed', states),
+        *match_settings(nodes['policy'], algo.policy, 'policy', states),
+        *match_settings(nodes['algo'], algo, 'algo', states),
+        *match_settings({k: stored_sampler[k] for k in ('seed', 'n_envs')}, own, 'sampler', states),
     ]
     if differences:
         raise SnapshotError(
@@ -93,7 +93,7 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
     run.progress = Progress(**entries['progress'])
 
 
-def _match(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> list[str]:
+def match_settings(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> list[str]:
     """Return how a stored value's plain settings differ from a live one's.
 
     Each object within it is added to `states`, with its stored state, after its own arguments.
@@ -103,7 +103,7 @@ def _match(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> li
         name = node['class'].get('name', '').rpartition(':')[2]
         if name != vars(type(live)).get('saved_as', type(live)).__name__:
             return [f'{path} was a {name}, not a {type(live).__name__}']
-        found = _match(node['arguments'], live.arguments, path, states)
+        found = match_settings(node['arguments'], live.arguments, path, states)
         states += [(live, node['state'])] if 'state' in node else []
         return found
     if kind not in (None, 'tuple'):
@@ -116,7 +116,7 @@ def _match(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> li
     else:
         same = isinstance(live, type(None) | str | numbers.Number | np.generic) and node == live
         return [] if same else [f'{path} was {node!r:.60}, not {live!r:.60}']
-    return [each for key, a, b in pairs for each in _match(a, b, f'{path}.{key}', states)]
+    return [each for key, a, b in pairs for each in match_settings(a, b, f'{path}.{key}', states)]
 
 
 def _match_threads(threads: int) -> None:

@@ -7,6 +7,8 @@ from typing import Any
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import runtime, seeding
+from metarl_tf.core.run_files import VARIED
+from metarl_tf.envs.vary import varied_ranges
 from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents
 from metarl_tf.sampler import Sampler
@@ -30,13 +32,19 @@ class Progress:
 
 @dataclass
 class Run:
-    """An algorithm in training. `parameters` are its launcher's, as JSON data."""
+    """An algorithm in training.
+
+    Attributes:
+        parameters: Its launcher's, as JSON data.
+        warm_start: The run that its networks came from, if any.
+    """
 
     algo: Any
     sampler: Sampler
     seed: int
     parameters: dict[str, Any]
     progress: Progress = field(default_factory=Progress)
+    warm_start: dict[str, Any] | None = None
 
     @property
     def declared(self) -> Algorithm:
@@ -60,7 +68,7 @@ class Run:
             'env': envs if algo.task_sampler is None else None,  # Otherwise they are drawn anew.
             'algo': self.algo,
             'sampler': self._sampler_entry() | {'state': get_state(sampler)},
-            'run': {'seed': self.seed, 'parameters': self.parameters},
+            'run': {'seed': self.seed, 'parameters': self.parameters, **self._origin},
             'progress': asdict(self.progress),
             'seeding': get_state(seeding.root),
             'runtime': runtime.settings(),
@@ -76,13 +84,19 @@ class Run:
             'n_epochs': self.progress.n_epochs,
             'batch_size': self.progress.batch_size,
             'algo': self.algo,
-            'env': str(self.sampler.probe().env),
+            'env': str(env := self.sampler.probe().env),
+            **({VARIED: ranges} if (ranges := varied_ranges(env)) else {}),
+            **self._origin,
             'sampler': self._sampler_entry(),
             'snapshots': snapshot_settings,
             'runtime': runtime.settings(),
             'versions': variant.versions(),
         }
         return variant.describe(settings)
+
+    @property
+    def _origin(self) -> dict[str, Any]:
+        return {} if self.warm_start is None else {'warm_start': self.warm_start}
 
     def _agent_entries(self) -> dict[str, Any]:
         env, algo = self.sampler.probe(), self.declared

@@ -75,6 +75,11 @@ class Descent:
             self._built, self._built_for = optimizer, ids
         return self._built
 
+    def scale_rate(self, factor: float) -> None:
+        """Go on at this share of the first learning rate, unless that is a schedule."""
+        if isinstance(self.learning_rate, float):
+            self.keras_optimizer.learning_rate = self.learning_rate * factor
+
     def minimize(self, loss: Callable[[], tuple[tf.Tensor, dict[str, Any]]]) -> dict[str, Any]:
         """Take a step down a loss, and return the loss's own scalars with the `Loss`."""
         (value, scalars), gradients = penalized_gradients(loss, self.variables)

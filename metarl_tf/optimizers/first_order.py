@@ -81,6 +81,10 @@ class FirstOrderOptimizer(Saveable):
         """The Keras optimiser that takes the steps."""
         return self._descent.keras_optimizer
 
+    def scale_rate(self, factor: Any) -> None:
+        """Go on at this share of the first learning rate, unless that falls by itself."""
+        self._descent.scale_rate(factor)
+
     @classmethod
     def settings(
         cls, given: Mapping[str, Any] | None, defaults: Mapping[str, Any]
@@ -147,7 +151,7 @@ class FirstOrderOptimizer(Saveable):
         """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
         if self.decay_epochs:
-            optimizer.learning_rate = self._descent.learning_rate * plan.rate_factor
+            self.scale_rate(plan.rate_factor)
 
         def minibatch(step: Any) -> Rows:
             indices = tf.gather(plan.rows, step)

@@ -39,6 +39,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
         use_next_obs: Whether transitions hold the next observation.
         use_reward_change: Whether they end with the change in the reward since the step before.
         use_zero_rewards: If false, a transition whose reward is zero leaves the belief as it is.
+        use_reward: If false, transitions hold no reward, so neither of the last two can apply.
         env_spec: The env's spec. By default, flat observations of the width that `policy` implies.
         name: The Keras model's name.
     """
@@ -55,6 +56,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
         *,
         use_reward_change: bool = False,
         use_zero_rewards: bool = True,
+        use_reward: bool = True,
         env_spec: Any = None,
         name: str | None = None,
     ) -> None:
@@ -67,7 +69,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
         if not isinstance(context_encoder, MLPEncoder):
             raise TypeError(f'context_encoder must be an MLPEncoder, but got {context_encoder!r}.')
         self.use_zero_rewards = bool(use_zero_rewards)
-        flags = self.use_next_obs, bool(use_reward_change), self.use_zero_rewards
+        flags = self.use_next_obs, bool(use_reward_change), self.use_zero_rewards, bool(use_reward)
         self._format = ContextFormat(self.env_spec, *flags)
         expected = self._format.width, beliefs.encoding_size(latent_dim, self.probabilistic)
         if (given := (context_encoder.input_dim, context_encoder.output_dim)) != expected:

@@ -119,6 +119,8 @@ class Rollout:
         pairs = zip(self.plan.slots[rows].tolist(), self.trials[rows].tolist(), strict=True)
         sequences = (seeding.sequence(self.plan.seed, 'trial', *pair) for pair in pairs)
         self._seeds[rows] = [each.generate_state(1 + self._n_episodes) for each in sequences]
+        # Test episodes take the first seeds, so their starts do not depend on how many came before.
+        self._seeds[rows, 1:] = np.roll(self._seeds[rows, 1:], -self._unit.test_episodes, axis=1)
         if not self._unit.deterministic:
             self.noise.start(self.actor, rows, self._seeds[rows, 0])
         if self.envs.envs[0].multi is not None:

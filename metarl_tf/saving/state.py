@@ -110,7 +110,7 @@ def get_state(target: Any, *, settings: bool = True) -> Any:
 
     With `settings`, each outermost Keras layer's holds what `get_settings` returns too.
     """
-    parts = _parts(target)
+    parts = parts_of(target)
     if parts is not None:
         adds = settings and _is_keras(target, 'Layer')
         state = {k: get_state(part, settings=settings and not adds) for k, part in parts.items()}
@@ -125,7 +125,7 @@ def set_state(target: Any, state: Any) -> None:
     if _is_variable(target):
         target.assign(state)
         return
-    parts, state = _parts(target) or {}, dict(state)
+    parts, state = parts_of(target) or {}, dict(state)
     if _is_keras(target, 'Layer') and SETTINGS in state:
         set_settings(target, state.pop(SETTINGS))
     if _is_keras(target, 'Optimizer'):  # It may have been stored with no slots for a user's layers.
@@ -169,7 +169,7 @@ def set_settings(layer: Any, settings: dict[str, Any]) -> None:
 def named_parts(target: Any, path: str = '') -> Iterator[tuple[str, Any]]:
     """Yield an object and then each part of its state, however deep, with its path."""
     yield path or '/', target
-    for name, part in (_parts(target) or {}).items():
+    for name, part in (parts_of(target) or {}).items():
         yield from named_parts(part, f'{path}/{name}')
 
 
@@ -195,7 +195,7 @@ def _is_variable(target: Any) -> bool:
     return _is_keras(target, 'Variable') or hasattr(target, 'read_value')
 
 
-def _parts(target: Any) -> dict[str, Any] | None:
+def parts_of(target: Any) -> dict[str, Any] | None:
     """Return the named parts of something that is restored in place; None for plain data."""
     if hasattr(target, 'saved') and not isinstance(target, type):
         return {name: getattr(target, name) for name in target.saved}
@@ -209,4 +209,4 @@ def _parts(target: Any) -> dict[str, Any] | None:
 
 
 def _is_live(target: Any) -> bool:
-    return _is_variable(target) or _parts(target) is not None
+    return _is_variable(target) or parts_of(target) is not None

@@ -9,7 +9,7 @@ import gymnasium
 
 from metarl_tf.core import checks
 from metarl_tf.envs.normalized import normalize
-from metarl_tf.envs.rl2_env import RL2Env
+from metarl_tf.envs.rl2_env import RL2Env, without_reward
 from metarl_tf.envs.transformed import pipeline_of
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
 from metarl_tf.transforms import Normalize
@@ -24,11 +24,15 @@ class TaskWrapper:
 
     Attributes:
         normalize_args: Those given, with observations and rewards normalised unless they say not.
+            With None, `normalize` is not added.
     """
 
-    def __init__(self, normalize_args: Mapping[str, Any] | None, rl2: bool) -> None:
-        self.normalize_args = _SCALED | checks.keywords('normalize_args', normalize_args, normalize)
-        self._wrap = functools.partial(_wrap, rl2, self.normalize_args)
+    def __init__(
+        self, normalize_args: Mapping[str, Any] | None, rl2: bool, observe_reward: bool = True
+    ) -> None:
+        given = checks.keywords('normalize_args', normalize_args, normalize)
+        self.normalize_args = None if normalize_args is None else _SCALED | given
+        self._wrap = functools.partial(_wrap, rl2, observe_reward, self.normalize_args)
         self._sources: Any = weakref.WeakKeyDictionary()
         self._wrappers: Any = weakref.WeakValueDictionary()
 
@@ -52,8 +56,13 @@ class TaskWrapper:
         return EnvUpdate(self._sources[source], update.task)
 
 
-def _wrap(rl2: bool, normalize_args: dict[str, Any], env: gymnasium.Env) -> gymnasium.Env:
+def _wrap(
+    rl2: bool, observe_reward: bool, normalize_args: dict[str, Any] | None, env: gymnasium.Env
+) -> gymnasium.Env:
     env = RL2Env(env) if rl2 and not pipeline_of(env).has_rl2_inputs else env
+    env = env if observe_reward else without_reward(env)
+    if normalize_args is None:
+        return env
     present = [t.arguments.items() for t in pipeline_of(env).transforms if isinstance(t, Normalize)]
     asked = normalize_args | {'normalize_obs': bool(normalize_args['normalize_obs'])}
     done = any(all(item in items for item in asked.items()) for items in present)

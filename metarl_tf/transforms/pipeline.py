@@ -20,6 +20,7 @@ class Pipeline:
         reward_normalizer: The innermost that changes rewards, if any.
         normalizes_reward: Whether one keeps statistics of the rewards.
         has_rl2_inputs: Whether one shows the policy its previous step.
+        shows_reward: Whether the reward is part of that.
     """
 
     def __init__(self, transforms: Iterable[Transform] = ()) -> None:
@@ -28,7 +29,8 @@ class Pipeline:
         self.observation_normalizer = next((t for t in found if t.normalize_obs), None)
         self.reward_normalizer = next((t for t in found if t.changes_rewards), None)
         self.normalizes_reward = any(t.normalize_reward for t in found)
-        self.has_rl2_inputs = any(isinstance(t, RL2Inputs) for t in self.transforms)
+        rl2 = [t for t in self.transforms if isinstance(t, RL2Inputs)]
+        self.has_rl2_inputs, self.shows_reward = bool(rl2), any(t.observe_reward for t in rl2)
         self._upward = list(enumerate(self.transforms))[::-1]
 
     def __str__(self) -> str:

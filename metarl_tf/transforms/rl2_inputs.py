@@ -11,12 +11,13 @@ from metarl_tf.transforms.transform import Transform
 
 
 class RL2Inputs(Transform):
-    """The transform of `RL2Env`. Its state is [flat action, reward, end flag]."""
+    """The transform of `RL2Env`. Its state is [flat action, reward or else 0, end flag]."""
 
     formerly_saved = {'memory': None}  # noqa: RUF012
 
-    def __init__(self, inner: EnvSpec) -> None:
+    def __init__(self, inner: EnvSpec, observe_reward: bool = True) -> None:
         super().__init__(inner)
+        self.observe_reward = observe_reward
         observations, actions = inner.observation_space, inner.action_space
         self._dtype, self._width = spaces.flat_dtype(observations), actions.flat_dim + 2
         outer = pictures.appended(observations, self._width, self._dtype)
@@ -34,7 +35,8 @@ class RL2Inputs(Transform):
     def remember(self, state: Tree, actions: Any, rewards: Any, dones: Any, xp: Any = np) -> Any:
         """Return the step, with its action flat, and one-hot where that is discrete."""
         flat = spaces.flat_rows(self.inner.action_space, actions, xp)
-        return spaces.side_by_side([flat, rewards[:, None], dones[:, None]], self._dtype, xp)
+        shown = rewards if self.observe_reward else xp.zeros_like(rewards)
+        return spaces.side_by_side([flat, shown[:, None], dones[:, None]], self._dtype, xp)
 
     def end_episode(self, state: Tree) -> np.ndarray:
         """Return the state with its end flag raised."""

@@ -115,7 +115,7 @@ def test_the_commands_presets_are_these_defaults(name, cls):
     ],
 )
 def test_wrapped_tasks_still_share_their_source_and_wrapper_and_are_wrapped_once(tasks):
-    wrap, tasks = TaskWrapper(None, rl2=True), tasks()
+    wrap, tasks = TaskWrapper({}, rl2=True), tasks()
     first, second = wrap(tasks.sample(2))
     for other in (second, wrap(tasks.sample(1)[0])):
         assert (other.source, other.wrapper) == (first.source, first.wrapper)

@@ -7,6 +7,9 @@ import imageio.v2 as imageio
 import numpy as np
 import pytest
 
+from metarl_tf import load_agent
+from metarl_tf.analysis.runs import read_runs
+from metarl_tf.analysis.tasks import returns_of
 from metarl_tf.cli.main import main
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.syntax import parse_settings, parse_variations
@@ -69,6 +72,32 @@ def test_the_syntax_of_set_and_vary():
         {'g': (-5, 1.5), 'k': ['a', 'b'], 'n': [1, 2], 'one': [3]},
         {'model.f[:, 0]': (0.5, 2)},
     )
+
+
+@pytest.mark.usefixtures('eager')
+def test_from_a_simulator_to_fine_tuning(cli):
+    gaps = ['--vary', 'action_delay=0:2', '--vary', 'observation_bias=-0.1:0.1:shared']
+    small = [*PENDULUM[:1], *PENDULUM[3:], *gaps, *sets(meta_batch_size=2), '--epochs', 1]
+    shape = sets(memory='GRU(4)', observe_reward='false', **{'normalize.scale_reward': 2})
+    cli('train', 'rl2-ppo', *small, '--vary', 'g=5:15', *shape, '--out', 'old')
+    cli('train', 'rl2-trpo', *small, '--vary', 'g=20:30', '--from', 'old', '--out', 'new')
+    variant = json.loads(Path('new/variant.json').read_text())
+    assert variant['warm_start']['epoch'] == 1
+    ranges = {'action_delay': [0, 2], 'observation_bias': [-0.1, 0.1], 'g': [20, 30]}
+    assert variant['varied'] == ranges
+    assert not load_agent('new').needs_reward
+    assert 'scale_reward=2' in cli(
+        'train', 'rl2-ppo', *small, '--from', 'old', '--set', 'normalize.scale_reward=3', status=2
+    )
+
+    found = returns_of(read_runs('new')[0])
+    assert {name: [*pair] for name, pair in found.ranges.items()} == ranges
+    assert [*found.values] == [*ranges]
+    cli('evaluate', 'new', '--vary', 'g=1:40', '--tasks', 9, '--plot', 'plots/g.png')
+    assert imageio.imread('plots/g.png').std() > 0
+    assert 'suffix' in cli('evaluate', 'new', '--plot', 'g.txt', status=2)
+    cli('report', 'old', 'new')
+    assert Path('report/by_task.pdf').exists()
 
 
 def test_from_an_env_to_a_report(cli):

@@ -3,7 +3,7 @@
 from typing import Any
 
 from metarl_tf.algorithm import Algorithm
-from metarl_tf.core import seeding
+from metarl_tf.core import checks, seeding
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.env_pool import look_at
@@ -14,14 +14,20 @@ from metarl_tf.transforms.pipeline import check_same_transforms
 
 
 def take_tasks(
-    algo: Algorithm, tasks: Any, policy: Any, policy_args: Any, normalize_args: Any, rl2: bool
+    algo: Algorithm,
+    tasks: Any,
+    policy: Any,
+    policy_args: Any,
+    normalize_args: Any,
+    rl2: bool,
+    observe_reward: bool = True,
 ) -> None:
-    """Set `task_sampler`, and `wrap_tasks` if there are `normalize_args`."""
+    """Set `task_sampler`, and `wrap_tasks` if there are `normalize_args` or a reward to hide."""
     algo.task_sampler = check_task_sampler('task_sampler', tasks)
     if policy is not None and policy_args:
         raise ValueError('policy_args are for the default policy, so leave out one or the other.')
-    if normalize_args is not None:
-        algo.wrap_tasks = TaskWrapper(normalize_args, rl2)
+    if not checks.flag('observe_reward', observe_reward) or normalize_args is not None:
+        algo.wrap_tasks = TaskWrapper(normalize_args, rl2, observe_reward)
 
 
 def first_task(algo: Algorithm) -> Anatomy:

@@ -24,6 +24,7 @@ def take_policy(
     normalize_args: Any,
     memory: Any,
     episodes: Any,
+    observe_reward: bool,
     limit: int | None,
     most_steps: float = math.inf,
     defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = lambda spec, given: {},
@@ -37,7 +38,9 @@ def take_policy(
         normalize_args = {}
     if memory is not None and (policy is not None or 'memory' in (policy_args or ())):
         raise ValueError('memory is for the default policy, so give it there or here, not both.')
-    take_tasks(algo, tasks, policy, policy_args, normalize_args, rl2=True)
+    take_tasks(
+        algo, tasks, policy, policy_args, normalize_args, rl2=True, observe_reward=observe_reward
+    )
     if policy is None:
         spec = first_task(algo).spec
         settings = checks.keywords('policy_args', policy_args, cls.__init__)

@@ -13,6 +13,7 @@ from metarl_tf.envs.batch.native import has_native_batch
 from metarl_tf.envs.interference import interfering_wrapper, wrappers_with_statistics
 from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_layers_by_task
 from metarl_tf.envs.onehot import TaskOnehotWrapper
+from metarl_tf.envs.robot_gaps import RobotGaps
 from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv, Wrapper, spec_of
@@ -45,6 +46,11 @@ class Route:
         return min(filter(None, (time_limit(self.base), *limits)), default=None)
 
     @functools.cached_property
+    def gaps(self) -> RobotGaps | None:
+        """The skipped wrapper that has a robot's gaps, which the batch applies."""
+        return next((layer for layer in self.skipped if isinstance(layer, RobotGaps)), None)
+
+    @functools.cached_property
     def base_spec(self) -> EnvSpec:
         """The spec of `base`."""
         return as_env_spec(self.base)
@@ -56,6 +62,7 @@ class Route:
         return (
             (observed.shape, observed.dtype) if isinstance(observed, spaces.Box) else observed,
             (acted.low.tolist(), acted.high.tolist()) if isinstance(acted, spaces.Box) else acted,
+            self.gaps and (observed, acted),
             str(self.lifted),
             str(Pipeline(layer.transform for layer in self.stepped)),
         )
@@ -132,13 +139,16 @@ def _has_batch_form(layer: Any) -> bool:
     if isinstance(layer, VaryAttributes):
         # It need not be stepped if all that it sets are parameters, which no reset overwrites.
         core = layer.unwrapped
-        names = {variation.attribute.steps[0] for variation in layer.variations.values()}
-        return (
+        names = {each.attribute.steps[0] for each in layer.variations.values() if not each.gap}
+        return not names or (
             isinstance(core, ArrayEnv)
             and has_native_batch(core)
             and names <= {*core.batch_parameters}
             and _reaches_core(layer.env)
         )
+    if isinstance(layer, RobotGaps):  # A user's batch would not show the simulations to push.
+        core = layer.unwrapped
+        return not (has_native_batch(core) and hasattr(core, 'data')) or is_ours(core.batched)  # type: ignore[attr-defined]
     return isinstance(layer, GymEnv | TransformedEnv | MultiEnvWrapper)
 
 

@@ -18,6 +18,11 @@ class MujocoBatch(ArrayBatch):
         super().__init__(env, n)
         self._twin.data = infos.objects([copy.copy(env.data) for _ in range(n)])  # type: ignore[attr-defined]
 
+    @property
+    def simulations(self) -> np.ndarray:
+        """Each row's `MjData`."""
+        return self._twin.data  # type: ignore[attr-defined]
+
     def fits(self, env: Any) -> bool:
         """Return whether `load` can take an env: its model must have the same sizes."""
         return super().fits(env) and _sizes(env.model) == _sizes(self._single.model)  # type: ignore[attr-defined]

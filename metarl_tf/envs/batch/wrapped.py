@@ -12,6 +12,8 @@ from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy, Route
 from metarl_tf.envs.batch.arrays import ArrayBatch, ArrayEnv
 from metarl_tf.envs.batch.copies import Copies
+from metarl_tf.envs.batch.gaps import Gaps
+from metarl_tf.envs.batch.mujoco import MujocoBatch
 from metarl_tf.envs.batch.native import NativeBatches, has_native_batch
 from metarl_tf.saving.names import is_ours
 from metarl_tf.transforms import Pipeline
@@ -66,6 +68,10 @@ class WrappedBatch:
         self._pipeline, self._space = routes[0].lifted, routes[0].base_spec.observation_space
         self._stepped = Pipeline(layer.transform for layer in routes[0].stepped)
         self._state = self._blank = self._marked = self._pipeline.initial_state(n)
+        self._gaps = Gaps(routes[0].base_spec, n) if routes[0].gaps else None
+        self._simulations: Any = (
+            self.base.simulations if isinstance(self.base, MujocoBatch) else [None] * n
+        )
         self._marked_memories: dict[int, list[Tree]] = {}
 
     @property
@@ -88,6 +94,8 @@ class WrappedBatch:
         for group, choice in groups:
             route = self.envs[group[0]].routes[choice]
             self.base.load(group, route.base)
+            if self._gaps and route.gaps:
+                self._gaps.load(group, route.gaps.gaps)
             self._routes[group], self.labels[group] = route, route.labels(choice)
             self.limits[group] = route.limit or math.inf
             self._blank = trees.put(self._blank, group, route.lifted.initial_state(len(group)))
@@ -126,13 +134,18 @@ class WrappedBatch:
             env, options = self.envs[row], self._routes[row].options
             if options and env.multi and env.multi.active_task_index != options['task']:
                 raise ValueError(f'A wrapper of {env.env} must pass the options of reset on.')
+        if self._gaps:
+            self._gaps.start(rows, seeds)
+            for row in rows.tolist() if self.copies else ():
+                self._simulations[row] = getattr(self.base.envs[row].unwrapped, 'data', None)
         return self._see(rows, observations, trees.take(self._state, self._index(rows)))
 
     def step(self, rows: np.ndarray, actions: Tree, last: np.ndarray) -> Outcome:
         """Take a step in each row. `last` says where a time limit ends the episode with it."""
         index, levels = self._index(rows), self._pipeline.actions(actions)
-        # The envs get a copy of the actions, which they are free to edit.
-        observations, raw, terminated, truncated, info = self._step(rows, trees.copy(levels[-1]))
+        sent = trees.copy(levels[-1])  # The envs are free to edit theirs.
+        sent = self._gaps.actions(rows, sent, self._simulations) if self._gaps else sent
+        observations, raw, terminated, truncated, info = self._step(rows, sent)
         _check_finite('reward', rows, raw)
         ended = terminated | truncated | last
         state, rewards = self._pipeline.outcome(trees.take(self._state, index), levels, raw, ended)
@@ -144,6 +157,7 @@ class WrappedBatch:
     def _see(self, rows: np.ndarray, observations: Tree, state: Tree) -> Seen:
         if self._space.dtype is None or self._space.dtype.kind == 'f':
             _check_observations(self._space, rows, observations)
+        observations = self._gaps.observations(rows, observations) if self._gaps else observations
         observations, raw = self._pipeline.observations(observations, state)
         if (normalizer := self._stepped.observation_normalizer) is not None:
             raw = trees.concatenate(

@@ -1,0 +1,134 @@
+"""Starting a new run from the networks and statistics of another, which is read as data."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import keras
+
+from metarl_tf.core.specs import check_same_spaces
+from metarl_tf.experiment.restoring import match_settings
+from metarl_tf.experiment.run_folder import RunFolder
+from metarl_tf.experiment.snapshot import SnapshotError
+from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
+from metarl_tf.networks.target import Target
+from metarl_tf.replay_buffer import PathBuffer
+from metarl_tf.saving import Saveable, get_state, set_state
+from metarl_tf.saving.state import SETTINGS, named_parts, parts_of
+from metarl_tf.transforms import Pipeline
+
+_HARMLESS = re.compile(r'\S*(init|\.(name|trunk|inner_lr|episodes_per_step|discount))\S* was ')
+"""Differences in settings that have no bearing on what weights mean, if their shapes agree."""
+
+Path = tuple[str, ...]
+
+
+class WarmStart:
+    """The last snapshot of a run that another starts from.
+
+    Attributes:
+        folder: That run's folder.
+        origin: What the new run records of it.
+    """
+
+    def __init__(self, run_dir: StrPath) -> None:
+        snapshot = open_snapshot(run_dir)
+        self.folder = snapshot.folder.parent.parent.absolute()
+        self.origin = {
+            'run_dir': str(self.folder),
+            'run_id': RunFolder(self.folder).run_id,
+            'epoch': snapshot.manifest['epoch'],
+        }
+        self._nodes, self._decode = (
+            snapshot.manifest['entries'],
+            snapshot.entries(trusted=False).decode,
+        )
+
+    def fill(self, algo: Any, wrappers: str) -> None:
+        """Load all of an algorithm's networks or, if one does not fit, none."""
+        self._check_env(algo.policy, wrappers)
+        learned = dict(_learned(algo))
+        nodes = {
+            path: self._find(path) for path in learned if not isinstance(learned[path], Target)
+        }
+        found = {path: node for path, node in nodes.items() if node is not None}
+        if ('policy', 'state') not in found:
+            raise SnapshotError(f'The policy of {self.folder} is stored only as a pickle.')
+        differences = self._differences(algo)
+        before = {path: get_state(learned[path], settings=False) for path in found}
+        try:
+            for path, node in found.items():
+                state = self._decode(node)
+                if isinstance(state, dict):
+                    state.pop(SETTINGS, None)  # Which layers are frozen is for the new run to say.
+                set_state(learned[path], state)
+        except (ValueError, TypeError) as error:
+            for each, state in before.items():
+                set_state(learned[each], state)
+            reason = '; '.join(differences[:5]) or 'its weights have other shapes'
+            raise SnapshotError(
+                f'The {_name(path)} of {self.folder} does not fit this one: {reason}. Build it as '
+                'that run did.'
+            ) from error
+        for part in learned.values():
+            if isinstance(part, Target):
+                part.follow(1.0)
+        lacking = [f'it has no {_name(path)}, which starts afresh' for path in nodes.keys() - found]
+        if notes := differences[:5] + sorted(lacking):
+            warnings.warn(f'The run in {self.folder} differs: {"; ".join(notes)}.', stacklevel=3)
+
+    def _check_env(self, policy: Any, wrappers: str) -> None:
+        before = str(Pipeline(self._decode(self._nodes['agent']['transforms'])))
+        if before != wrappers:
+            raise SnapshotError(
+                f'The run in {self.folder} was wrapped in [{before}], but this one is in '
+                f'[{wrappers}], so its inputs and actions mean something else. Wrap it as before.'
+            )
+        if spec := self._find(('policy', 'arguments', 'env_spec')):
+            check_same_spaces(
+                f'the policy of {self.folder}', self._decode(spec), 'this one', policy.env_spec
+            )
+
+    def _differences(self, algo: Any) -> list[str]:
+        found = match_settings(self._nodes['policy'], algo.policy, 'policy', [])
+        for name, part in _networks_given(algo):
+            if node := self._find(('algo', 'arguments', name)):
+                found += match_settings(node, part, name, [])
+        return [each for each in found if not _HARMLESS.match(each)]
+
+    def _find(self, path: Path) -> Any:
+        node = self._nodes
+        for key in path:
+            node = node.get(key) if isinstance(node, dict) else None
+        return node
+
+
+def _learned(algo: Any) -> Iterator[tuple[Path, Any]]:
+    """Yield each network, temperature and target, with the place of its state in a snapshot."""
+    yield ('policy', 'state'), algo.policy
+    in_state = dict(_networks_in(algo, ('algo', 'state')))
+    yield from ((path, part) for path, part in in_state.items() if part is not algo.policy)
+    for name, part in _networks_given(algo):
+        if not any(part is other for other in in_state.values()):
+            yield ('algo', 'arguments', name, 'state'), part
+
+
+def _networks_given(algo: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the networks among an algorithm's arguments, but for the policy and its parts."""
+    of_policy = {id(part) for _, part in named_parts(algo.policy)}
+    for name, value in (algo.arguments if isinstance(algo, Saveable) else {}).items():
+        if isinstance(value, keras.Layer) and id(value) not in of_policy:
+            yield name, value
+
+
+def _networks_in(part: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+    if isinstance(part, keras.Layer | keras.Variable | Target):
+        yield path, part
+    elif not isinstance(part, keras.Optimizer | PathBuffer):
+        for name, inner in (parts_of(part) or {}).items():
+            yield from _networks_in(inner, (*path, name))
+
+
+def _name(path: Path) -> str:
+    return '.'.join(key for key in path if key not in ('algo', 'arguments', 'state'))

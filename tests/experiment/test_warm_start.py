@@ -1,0 +1,126 @@
+import json
+import pickle
+from pathlib import Path
+
+import keras
+import numpy as np
+import pytest
+
+from metarl_tf import TFTrainer, load_policy, set_seed
+from metarl_tf.algos import PPO, RL2PPO
+from metarl_tf.envs import PointEnv, normalize
+from metarl_tf.experiment import Budget, SetTaskSampler, SnapshotError, Snapshotter
+from metarl_tf.networks.target import Target
+from metarl_tf.saving.state import named_parts
+from tests.stored_runs.make import build
+from tests.toys import progress, small_algo, small_policy, train, weights
+
+STORED = Path(__file__).parents[1] / 'stored_runs'
+pytestmark = pytest.mark.usefixtures('eager')
+
+
+def point(**kwargs):
+    return PointEnv(max_episode_length=3, **kwargs)
+
+
+def parts(algo, kind):
+    roots = algo, *(x for x in algo.arguments.values() if isinstance(x, keras.Layer))
+    return [x for root in roots for _, x in named_parts(root) if isinstance(x, kind)]
+
+
+@pytest.mark.parametrize('name', sorted(path.name for path in STORED.glob('format_2/*')))
+def test_every_network_is_taken_and_no_optimiser_and_nothing_is_unpickled(name, monkeypatch):
+    old = Snapshotter(run := STORED / 'format_2' / name).load()['algo']
+    monkeypatch.setattr(pickle, 'Unpickler', None)
+    set_seed(5)
+    new, setup = build(name)
+    TFTrainer().setup(new, **setup, warm_start=run)
+    networks = [parts(algo, keras.Layer) for algo in (old, new)]
+    for before, after in zip(*networks, strict=True):
+        for x, y in zip(before.get_weights(), after.get_weights(), strict=True):
+            np.testing.assert_array_equal(x, y)
+    np.testing.assert_equal(new.policy.statistics.moments, old.policy.statistics.moments)
+    assert np.all(getattr(new, 'log_alpha', 0) == getattr(old, 'log_alpha', 0))
+    assert not any(int(each.iterations) for each in parts(new, keras.Optimizer))
+    assert not len(getattr(new, 'replay_buffer', ()))
+    for target in parts(new, Target):
+        for source, copy in target._pairs():
+            np.testing.assert_allclose(copy, source, atol=1e-6)
+
+
+@pytest.mark.parametrize('name', ['rl2_ppo', 'pearl', 'sac'])
+def test_a_run_of_format_1_can_be_started_from(name):
+    run = STORED / 'format_1' / name
+    algo, setup = build(name)
+    TFTrainer().setup(algo, **setup, warm_start=run)
+    np.testing.assert_array_equal(weights(algo.policy), weights(load_policy(run)))
+
+
+def rl2(goal_range=(-1, 1), **changes):
+    steps = {'max_optimization_epochs': 1, 'n_minibatches': 1}
+    settings = {'memory': 'GRU(4)', 'meta_batch_size': 2, 'optimizer_args': steps} | changes
+    return RL2PPO(task_sampler=SetTaskSampler(lambda: point(goal_range=goal_range)), **settings)
+
+
+def files(folder):
+    return {path: path.read_bytes() for path in Path(folder).rglob('*') if path.is_file()}
+
+
+def test_the_new_run_has_its_own_history_and_settings_and_records_its_origin():
+    train(rl2(), None, folder='old')
+    before, algo = files('old'), rl2((2, 3), discount=0.5)
+    algo.policy.body.trainable = False
+    train(algo, None, 1, folder='new', warm_start='old')
+    np.testing.assert_array_equal(weights(algo.policy.body), weights(load_policy('old').body))
+    trainer = TFTrainer(show_progress=False)
+    trainer.restore('new')
+    trainer.resume(2)
+    assert [dict(row)['TotalEnvSteps'] for row in progress('new')] == ['12', '24']
+    old, new = (json.loads(Path(x, 'variant.json').read_text()) for x in ('old', 'new'))
+    origin = {'run_dir': str(Path('old').absolute()), 'run_id': old['run_id'], 'epoch': 2}
+    assert new['warm_start'] == origin
+    assert files('old') == before
+
+
+def test_a_difference_is_named_and_leaves_the_algorithm_as_it_was():
+    train(rl2(), None, 1, folder='old')
+    for changes, message in [
+        ({'observe_reward': False}, 'observe_reward=True.*observe_reward=False'),
+        ({'normalize_args': {'normalize_obs': False}}, 'normalize_obs=True.*normalize_obs=False'),
+        ({'memory': 'GRU(5)'}, 'policy.memory'),
+    ]:
+        before = weights((algo := rl2(**changes)).policy)
+        with pytest.raises(SnapshotError, match=message):
+            TFTrainer().setup(algo, warm_start='old')
+        np.testing.assert_array_equal(weights(algo.policy), before)
+    with pytest.raises(ValueError, match='another folder'):
+        TFTrainer('old').setup(rl2(), warm_start='./old')
+
+    train(*small_algo('ppo', point), 1, folder='plain')
+    env = point()
+    with pytest.warns(UserWarning, match="hidden_nonlinearity was 'tanh'.*no baseline.model"):
+        TFTrainer().setup(
+            PPO(env, small_policy(env, hidden_nonlinearity='relu')), env, warm_start='plain'
+        )
+
+
+def test_a_budget_lowers_the_rates_to_zero_and_resumes_exactly():
+    def spend(folder, stop_at=None):
+        set_seed(0)
+        trainer, rates = TFTrainer(folder, show_progress=False), []
+
+        def watch(trainer, metrics):
+            rates.append(float(trainer.algo.policy_descent.keras_optimizer.learning_rate))
+            return trainer.epochs_done == stop_at
+
+        if Path(folder).exists():
+            trainer.restore(folder)
+        else:
+            sizes = {'steps_per_epoch': 1, 'n_train_steps': 1, 'policy_lr': 0.1}
+            trainer.setup(*small_algo('sac', lambda: normalize(point()), **sizes))
+        Budget(steps=40).train(trainer, 10, callbacks=[watch])
+        return rates
+
+    assert spend('whole') == pytest.approx([0.1, 0.075, 0.05, 0.025])
+    assert [len(spend('broken', 2)), len(spend('broken')), len(spend('broken'))] == [2, 2, 0]
+    assert progress('broken') == progress('whole')
