@@ -8,6 +8,7 @@ from metarl_tf.core.imports import lazy_names
 from metarl_tf.core.moved import MovedModules
 
 if TYPE_CHECKING:
+    from metarl_tf.cli.comparing import compare as compare
     from metarl_tf.core.batches import EpisodeBatch as EpisodeBatch
     from metarl_tf.core.batches import StepType as StepType
     from metarl_tf.core.batches import TimeStep as TimeStep
@@ -41,6 +42,7 @@ _HOMES = {
     'TimeStep': 'core.batches',
     'Trainer': 'trainer',
     'check_env': 'envs.checking',
+    'compare': 'cli.comparing',
     'configure': 'core.runtime',
     'load_agent': 'deploy',
     'load_policy': 'deploy',

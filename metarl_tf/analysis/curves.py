@@ -11,6 +11,7 @@ MOST_POINTS = 200
 """A longer curve is drawn as the means of this many runs of successive epochs."""
 
 CONFIDENCE = 0.95
+INTERVAL = f'{CONFIDENCE:.0%} bootstrap interval'
 _RESAMPLES = 2000
 
 
@@ -28,6 +29,28 @@ class Band(NamedTuple):
     mean: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+
+class Estimate(NamedTuple):
+    """A mean with its interval, which is over seeds or, if there is only one, over its tasks."""
+
+    mean: float
+    low: float
+    high: float
+    over_tasks: bool = False
+
+    def __str__(self) -> str:
+        mean, low, high = (f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in self[:3])
+        interval = f' [{low}, {high}]' + ' over tasks' * self.over_tasks
+        return mean if np.isnan(self.low) else mean + interval
+
+
+def estimate(runs: Sequence[np.ndarray]) -> Estimate:
+    """Return the mean of each run's values: one, or else a row for each of its test tasks."""
+    over_tasks = len(runs) == 1 and np.ndim(runs[0]) > 0
+    samples = np.array([np.mean(x) for x in (runs[0] if over_tasks else runs)])
+    mean, low, high = map(float, mean_and_interval(samples))
+    return Estimate(mean, low, high, over_tasks)
 
 
 def curve_of(progress: pd.DataFrame, x: str, y: str) -> Curve | None:

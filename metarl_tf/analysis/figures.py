@@ -1,8 +1,11 @@
-"""The report's figures. Build and save them under `STYLE`."""
+"""The figures of reports and comparisons. Build and save them within `styled`."""
 
-from collections.abc import Mapping, Sequence
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
+from metarl_tf.analysis.curves import Estimate, band_of, curve_of, mean_and_interval
 from metarl_tf.analysis.runs import RunRecord
 from metarl_tf.analysis.tasks import Latents, TaskReturns
 from metarl_tf.core.run_files import SECONDS, STEPS
@@ -36,12 +39,34 @@ Colours = Mapping[str, str]
 """Those of the groups that are named in legends. The others are grey."""
 
 
-def learning_curves(groups: Groups, colours: Colours, metric: str) -> Figure | None:
-    """Draw a metric against env steps and against time, where the runs have those."""
+@contextlib.contextmanager
+def styled() -> Iterator[None]:
+    """Apply `STYLE`, and let a font lack a letter, since a page's tables show any name in full."""
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
+        warnings.filterwarnings('ignore', 'Glyph')
+        yield
+
+
+def intervals(estimates: Mapping[str, Estimate], colours: Colours) -> Figure:
+    """Draw each return with its interval, in a row of its own."""
+    figure = Figure((4.6, 0.7 + 0.27 * len(estimates)))
+    axes = figure.subplots()
+    for row, (name, (mean, low, high, _)) in enumerate(estimates.items()):
+        axes.hlines(row, low, high, color=colours.get(name, GREY), linewidth=2)
+        axes.plot(mean, row, 'o', color=colours.get(name, GREY))
+    axes.set_yticks(range(len(estimates)), [_short(name, 24) for name in estimates])
+    axes.set(xlabel='Return', ylim=(len(estimates) - 0.5, -0.5))
+    return figure
+
+
+def learning_curves(
+    groups: Groups, colours: Colours, metric: str, against: Sequence[str] = (STEPS, SECONDS)
+) -> Figure | None:
+    """Draw a metric against env steps, time or both, where the runs have those."""
     runs = [run for members in groups.values() for run in members]
     labels = {STEPS: 'Env steps', SECONDS: 'Seconds of training'}
     has = {x: any(curve_of(run.progress, x, metric) for run in runs) for x in (*labels, 'Epoch')}
-    shown = [x for x in labels if has[x]] or ['Epoch'] * has['Epoch']
+    shown = [x for x in against if has[x]] or ['Epoch'] * has['Epoch']
     if not shown:
         return None
     figure = Figure((4.6 * len(shown), 3.7))
@@ -73,7 +98,7 @@ def adaptation(groups: Groups, colours: Colours) -> Figure | None:
     tested = {name: tests for name, tests in tested.items() if tests}
     if not tested:
         return None
-    figure = Figure((6.4, 3.9))
+    figure = Figure((4.6, 3.7))
     axes = figure.subplots()
     longest = max(each['returns'].shape[1] for tests in tested.values() for each in tests)
     for name, tests in tested.items():
@@ -97,7 +122,9 @@ def adaptation(groups: Groups, colours: Colours) -> Figure | None:
     return figure
 
 
-def returns_by_number(groups: Mapping[str, Sequence[TaskReturns]], colours: Colours) -> Figure:
+def returns_by_number(
+    groups: Mapping[str, Sequence[TaskReturns]], colours: Colours, points: bool = True
+) -> Figure:
     """Draw the return on each task against each of its numbers, over their training ranges.
 
     Of many numbers, it draws first those whose array is the shortest.
@@ -115,7 +142,9 @@ def returns_by_number(groups: Mapping[str, Sequence[TaskReturns]], colours: Colo
         for group, runs in groups.items():
             if found := [run for run in runs if name in run.values]:
                 x, y = np.concatenate([(run.values[name], run.returns) for run in found], axis=1)
-                _draw_trend(axes, x, y, colours.get(group, GREY))
+                _draw_trend(axes, x, y, colour := colours.get(group, GREY))
+                if points:
+                    axes.scatter(x, y, s=9, color=colour, alpha=0.35, linewidths=0)
                 spans |= {run.ranges[name] for run in found if name in run.ranges}
         for low, high in spans:
             axes.axvspan(low, high, color='0.5', alpha=0.13, linewidth=0, zorder=0)
@@ -124,7 +153,7 @@ def returns_by_number(groups: Mapping[str, Sequence[TaskReturns]], colours: Colo
         axes.set_ylabel('Return')
     for axes in panels.flat[len(names) :]:
         axes.remove()
-    _legend(figure, {name: len(runs) for name, runs in groups.items()}, colours)
+    _legend(figure, dict.fromkeys(groups, 0), colours)
     return figure
 
 
@@ -182,7 +211,7 @@ def _draw_curves(axes: Axes, curves: Sequence[Any], colour: str) -> None:
 
 
 def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
-    """Draw points, and a line through the means of a few equal groups of them."""
+    """Draw a line through the means of a few equal groups of neighbouring points."""
     points = pd.DataFrame({'x': x, 'y': y}).dropna()
     n_bins = min(max(len(points) // 8, 2), 12)
     few = points['x'].nunique() <= n_bins
@@ -192,7 +221,6 @@ def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
         else pd.qcut(points['x'], n_bins, False, duplicates='drop').to_numpy()
     )
     means = points.groupby(bins).mean()
-    axes.scatter(points['x'], points['y'], s=9, color=colour, alpha=0.35, linewidths=0)
     axes.plot(means['x'], means['y'], 'o-', color=colour, markersize=3.5)
 
 

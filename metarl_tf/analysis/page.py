@@ -3,10 +3,17 @@
 import base64
 import html
 import math
+import re
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from matplotlib.figure import Figure
+
+from metarl_tf.core.tables import write_csv
+
+PAGE, DPI = 'index.html', 170
 
 _MOST_CELL, _MOST_CELLS = 200, 20_000
 _HEAD = """<!doctype html>
@@ -25,16 +32,18 @@ div { overflow: auto; max-height: 42rem; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: left; vertical-align: top;
          border-bottom: 1px solid #e6eaee; max-width: 17rem; overflow-wrap: break-word; }
+td.short { white-space: nowrap; }
 th { position: sticky; top: 0; background: #f3f5f7; }
 </style>
 """
 
 
 class Page:
-    """Is built from top to bottom."""
+    """Is built from top to bottom. Its tables and figures are also written to a folder."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, folder: Path) -> None:
         self._parts = [_HEAD, _element('title', title), _element('h1', title)]
+        self._folder, self._figures = folder, set[str]()
 
     def section(self, heading: str, text: str) -> None:
         """Add a heading, with a paragraph."""
@@ -44,28 +53,56 @@ class Page:
         """Add a list."""
         self._parts += ['<ul>', *(_element('li', item) for item in items), '</ul>']
 
-    def image(self, png: bytes, description: str, width: int) -> None:
-        """Add a picture, so many CSS pixels wide."""
-        source = f'data:image/png;base64,{base64.b64encode(png).decode()}'
+    def text(self, text: str) -> None:
+        """Add a paragraph."""
+        self._parts.append(_element('p', text))
+
+    def figure(self, figure: Figure | None, name: str, description: str) -> None:
+        """Add a figure, if there is one, and write it as PNG and PDF."""
+        if figure is None:
+            return
+        stem = re.sub(r'\W+', '_', name, flags=re.ASCII).strip('_').lower()[:80] or 'metric'
+        while stem in self._figures:
+            stem += '_'
+        self._figures.add(stem)
+        figure.savefig(png := self._folder / f'{stem}.png', dpi=DPI)
+        figure.savefig(png.with_suffix('.pdf'), metadata={'CreationDate': None})
+        source = f'data:image/png;base64,{base64.b64encode(png.read_bytes()).decode()}'
+        width = round(100 * figure.get_figwidth())
         self._parts.append(f'<img alt="{html.escape(description)}" width="{width}" src="{source}">')
 
-    def table(self, table: pd.DataFrame, file: str) -> None:
-        """Add a table, or as many of its rows as a page can bear. `file` holds all of it."""
+    def table(self, table: pd.DataFrame, stem: str, exact: pd.DataFrame | None = None) -> None:
+        """Add as many rows of a table as a page can bear, and write it, or `exact`, as CSV."""
+        write_csv(table if exact is None else exact, self._folder / (file := f'{stem}.csv'))
         shown = table.iloc[: max(_MOST_CELLS // table.shape[1], 1)]
         rows = [''.join(_element('th', _cell(name)) for name in table.columns)]
-        rows += [''.join(_element('td', _cell(x)) for x in row) for row in shown.to_numpy(object)]
+        rows += [''.join(_data(_cell(x)) for x in row) for row in shown.to_numpy(object)]
         self._parts += ['<div><table>', *(f'<tr>{row}</tr>' for row in rows), '</table></div>']
         if len(shown) < len(table):
             self._parts.append(
                 _element('p', f'{len(table) - len(shown):,} more rows are in {file}.')
             )
 
-    def __str__(self) -> str:
-        return '\n'.join([*self._parts, '</html>\n'])
+    def write(self, path: Path) -> None:
+        """Write the page."""
+        path.write_text('\n'.join([*self._parts, '</html>\n']), 'utf-8', errors='replace')
+
+
+def check_page(path: Path, title: str) -> None:
+    """Refuse to replace a page unless its title starts with these words."""
+    if path.exists() and (old := path.read_bytes()) and f'<title>{title} '.encode() not in old:
+        raise ValueError(f'{path} is not a report of this kind, so it is kept. Write elsewhere.')
 
 
 def _element(tag: str, text: str) -> str:
     return f'<{tag}>{html.escape(text)}</{tag}>'
+
+
+def _data(text: str) -> str:
+    """Return a cell. A short one stays on one line, and a narrow screen scrolls the table."""
+    return (
+        f'<td class="short">{html.escape(text)}</td>' if len(text) <= 40 else _element('td', text)
+    )
 
 
 def _cell(value: Any) -> str:

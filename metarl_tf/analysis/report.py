@@ -1,35 +1,28 @@
 """A comparison of runs: one page, with its figures and tables as files beside it."""
 
 import os
-import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import matplotlib
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
 from metarl_tf.analysis import figures
-from metarl_tf.analysis.curves import CONFIDENCE, MOST_POINTS, mean_and_interval
-from metarl_tf.analysis.page import Page
+from metarl_tf.analysis.curves import INTERVAL, MOST_POINTS, estimate
+from metarl_tf.analysis.page import PAGE, Page, check_page
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
 from metarl_tf.core import checks
 from metarl_tf.core.run_files import RETURN, SECONDS, STEPS, check_folder
-from metarl_tf.core.tables import write_csv
 
-PAGE = 'index.html'
 METRICS = {
     RETURN: 'Return in training',
     'Evaluation/SuccessRate': 'Success in training',
     'MetaTest/AverageReturn': 'Return on test tasks, after adapting',
     'MetaTest/SuccessRate': 'Success on test tasks, after adapting',
 }
-_INTERVAL = f'{CONFIDENCE:.0%} bootstrap interval'
-_DPI = 170
 _TABLES = ('summary', 'success', 'settings', 'runs')
 
 
@@ -41,7 +34,7 @@ def write_report(
     Args:
         runs: What `load_runs` takes.
         out: The folder to write to. A path that ends in `.html` names the page too.
-        metrics: The columns to draw learning curves of. By default, returns and success rates.
+        metrics: More columns to draw learning curves of, beside the returns and success rates.
     """
     records, out = read_runs(runs), Path(out).expanduser()
     columns = list(dict.fromkeys(name for run in records for name in run.progress))
@@ -52,10 +45,9 @@ def write_report(
     path = out if out.suffix == '.html' else out / PAGE
     _check_out(path, records)
     path.parent.mkdir(parents=True, exist_ok=True)
-    with matplotlib.rc_context(figures.STYLE), warnings.catch_warnings():
-        warnings.filterwarnings('ignore', 'Glyph')  # The page's tables show any name in full.
-        page = _Report(records, path.parent, metrics or [m for m in METRICS if m in columns]).page
-    path.write_text(str(page), 'utf-8', errors='replace')
+    shown = dict.fromkeys([*(name for name in METRICS if name in columns), *(metrics or ())])
+    with figures.styled():
+        _Report(records, path.parent, [*shown]).page.write(path)
     return path
 
 
@@ -65,15 +57,13 @@ def _check_out(page: Path, runs: Sequence[RunRecord]) -> None:
     for table in (page.with_name(f'{stem}.csv') for stem in _TABLES):
         if table.exists() and any(table.samefile(run.file) for run in runs):
             raise ValueError(f'The report would replace its input, {table}. Write it elsewhere.')
-    if page.exists() and (old := page.read_bytes()) and b'<title>Report on ' not in old:
-        raise ValueError(f'{page} is not a report, so it is not replaced. Write it elsewhere.')
+    check_page(page, 'Report on')
 
 
 class _Report:
     def __init__(self, runs: list[RunRecord], folder: Path, metrics: Sequence[str]) -> None:
-        self._groups, self._folder = groups_of(runs), folder
-        self._stems: set[str] = set()
-        self.page = Page(f'Report on {len(runs):,} run{"s" * (len(runs) > 1)}')
+        self._groups = groups_of(runs)
+        self.page = Page(f'Report on {len(runs):,} run{"s" * (len(runs) > 1)}', folder)
         table = pd.DataFrame([_row(run, metrics) for run in runs]).dropna(axis=1, how='all')
         scores = table.groupby('Group', sort=False)[[m for m in metrics[:1] if m in table]].mean()
         best = scores.sum(axis=1, min_count=1).sort_values(ascending=False, kind='stable').index
@@ -89,7 +79,7 @@ class _Report:
         self._latents()
         self._settings()
         self.page.section('Runs', 'Each figure is the last that the run has logged.')
-        self._table(table, 'runs')
+        self.page.table(table, 'runs')
 
     def _summary(self, table: pd.DataFrame, metrics: Sequence[str]) -> None:
         shown, exact = [], []
@@ -101,29 +91,32 @@ class _Report:
                 numbers[column] = members[column].mean()
             for column in table.columns.intersection([*metrics, 'Last test']):
                 if len(values := members[column][np.isfinite(members[column])].to_numpy()):
-                    found = mean_and_interval(values)
-                    words[column] = _in_words(found, len(values), len(members))
-                    numbers |= zip((column, f'{column} low', f'{column} high'), found, strict=True)
+                    tests = [x.tests['test_returns'] for x in self._groups[name] if x.tests]
+                    found = estimate(tests if column == 'Last test' and len(tests) == 1 else values)
+                    partly = f' ({len(values)} of the runs)' * (len(values) < len(members))
+                    words[column] = f'{found}{partly}'
+                    numbers |= zip((column, f'{column} low', f'{column} high'), found, strict=False)
             shown.append(words)
             exact.append(numbers)
         self.page.section(
             'Summary',
             'A group is the runs that differ only by their seed. Figures are the mean of their '
-            f'last values, with its {_INTERVAL}, which with few runs is too narrow. "Last test" is '
-            'the return of the latest evaluation on test tasks, with no noise.',
+            f'last values, with its {INTERVAL}, which with few runs is too narrow. "Last test" is '
+            'the return of the latest evaluation on test tasks, with no noise. For one run its '
+            'interval is over those tasks, and says nothing of other seeds. Where intervals '
+            'overlap, neither group is shown to be the better.',
         )
-        write_csv(pd.DataFrame(exact), self._folder / 'summary.csv')
         order = ['Group', 'Runs', *table.columns.drop(['Run', 'Group', 'Seed'], errors='ignore')]
-        self.page.table(pd.DataFrame(shown).filter(order), 'summary.csv')
+        self.page.table(pd.DataFrame(shown).filter(order), 'summary', pd.DataFrame(exact))
         notes = [note for members in self._groups.values() for note in _notes(members, metrics)]
         self.page.items(notes[:50] + [f'And {len(notes) - 50:,} more.'] * (len(notes) > 50))
 
     def _curves(self, metric: str) -> None:
         self._figure(
             figures.learning_curves(self._groups, self._colours, metric),
-            re.sub(r'\W+', '_', metric, flags=re.ASCII).strip('_').lower()[:80] or 'metric',
+            metric,
             METRICS.get(metric, metric),
-            f'Thin lines are single runs. The mean and its {_INTERVAL} cover only the stretch that '
+            f'Thin lines are single runs. The mean and its {INTERVAL} cover only the stretch that '
             f'every run of the group has reached. Past {MOST_POINTS} epochs, a point is the mean '
             'of several.',
         )
@@ -135,7 +128,7 @@ class _Report:
             'Return by episode on test tasks',
             "From each run's latest evaluation. Hollow points explore, with the policy's noise; "
             'filled ones have none. Dashed levels are agents that keep nothing between episodes. '
-            f'Bars and bands are the {_INTERVAL} over the runs.',
+            f'Bars and bands are the {INTERVAL} over the runs.',
         )
 
     def _returns_by_number(self) -> None:
@@ -167,7 +160,7 @@ class _Report:
             self._figure(
                 figures.successes(rates, self._colours), 'success', 'Success by task', text
             )
-            self._table(rates.rename_axis('Task').reset_index(allow_duplicates=True), 'success')
+            self.page.table(rates.rename_axis('Task').reset_index(allow_duplicates=True), 'success')
 
     def _latents(self) -> None:
         found: dict[str, Any] = {}
@@ -199,23 +192,13 @@ class _Report:
             table = table.iloc[
                 np.argsort(~table.index.str.startswith('parameters.'), kind='stable')
             ]
-            self._table(table.reset_index(allow_duplicates=True), 'settings')
+            self.page.table(table.reset_index(allow_duplicates=True), 'settings')
 
     def _figure(self, figure: Figure | None, stem: str, heading: str, text: str) -> None:
         if figure is None:
             return
-        while stem in self._stems:
-            stem += '_'
-        self._stems.add(stem)
-        png = self._folder / f'{stem}.png'
-        figure.savefig(png, dpi=_DPI)
-        figure.savefig(png.with_suffix('.pdf'), metadata={'CreationDate': None})
         self.page.section(heading, text)
-        self.page.image(png.read_bytes(), heading, round(100 * figure.get_figwidth()))
-
-    def _table(self, table: pd.DataFrame, stem: str) -> None:
-        write_csv(table, self._folder / f'{stem}.csv')
-        self.page.table(table, f'{stem}.csv')
+        self.page.figure(figure, stem, heading)
 
 
 def _row(run: RunRecord, metrics: Sequence[str]) -> dict[str, object]:
@@ -230,12 +213,6 @@ def _row(run: RunRecord, metrics: Sequence[str]) -> dict[str, object]:
         **{metric: last_value(run, metric) for metric in metrics},
         'Last test': tests,
     }
-
-
-def _in_words(interval: Sequence[Any], n_values: int, n_runs: int) -> str:
-    mean, low, high = (f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in interval)
-    text = f'{mean} [{low}, {high}]' if n_values > 1 else mean
-    return text + f' ({n_values} of the runs)' * (n_values < n_runs)
 
 
 def _notes(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[str]:

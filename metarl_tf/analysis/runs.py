@@ -114,6 +114,17 @@ def groups_of(runs: Iterable[RunRecord]) -> dict[str, list[RunRecord]]:
     return dict(groups)
 
 
+def read_test(path: Path) -> dict[str, np.ndarray] | None:
+    """Return the arrays that `MetaTestResult.save` wrote, and all `returns` as one."""
+    try:
+        with np.load(path, allow_pickle=False) as arrays:
+            returns = [arrays[f'{kind}_returns'] for kind in ('exploration', 'test')]
+            return dict(arrays) | {'returns': np.concatenate(returns, axis=1)}
+    except (ValueError, KeyError, OSError, EOFError, zipfile.BadZipFile):
+        warnings.warn(f'{path} is left out: it is damaged or half written.', stacklevel=2)
+        return None
+
+
 def _find(folder: Path) -> Iterator[Path]:
     seen = set(folder.resolve().parents)  # A link that leads back up is a loop.
     for place, folders, names in os.walk(folder, followlinks=True):
@@ -165,14 +176,8 @@ def _flatten(settings: Mapping[str, Any], prefix: str = '') -> Iterator[tuple[st
 
 
 def _read_tests(folder: Path) -> dict[str, np.ndarray] | None:
-    for path in sorted(folder.glob('epoch_*.npz'), key=lambda path: path.stem, reverse=True):
-        try:
-            with np.load(path, allow_pickle=False) as arrays:
-                returns = [arrays[f'{kind}_returns'] for kind in ('exploration', 'test')]
-                return dict(arrays) | {'returns': np.concatenate(returns, axis=1)}
-        except (ValueError, KeyError, OSError, EOFError, zipfile.BadZipFile):
-            warnings.warn(f'{path} is left out: it is damaged or half written.', stacklevel=2)
-    return None
+    paths = sorted(folder.glob('epoch_*.npz'), key=lambda path: path.stem, reverse=True)
+    return next(filter(None, map(read_test, paths)), None)
 
 
 def _group(runs: list[RunRecord], root: str) -> None:

@@ -47,14 +47,17 @@ class Builder:
         name: The algorithm's, as in `PRESETS`.
         bare: The env.
         settings: A preset with the user's changes, less its `epochs`.
-        n_epochs: What learning rates fall to zero over, where they do.
+        n_epochs: What learning rates fall to zero over, where they do. With None the run is left
+            to a `Budget`, so rates have no schedule, and there is no meta-evaluator.
 
     Attributes:
         env: What the trainer is set up with.
         batch_size: That of `TFTrainer.train`.
     """
 
-    def __init__(self, name: str, bare: EnvRecipe, settings: dict[str, Any], n_epochs: int) -> None:
+    def __init__(
+        self, name: str, bare: EnvRecipe, settings: dict[str, Any], n_epochs: int | None
+    ) -> None:
         self._cls, self._n_epochs, self._settings = CLASSES[name], n_epochs, dict(settings)
         own, is_meta = self._settings, 'task_sampler' in checks.parameters(self._cls)
         self._policy_args = _group('policy', own.pop('policy', {}))
@@ -79,7 +82,7 @@ class Builder:
                     own_episode_length(env)
                 except ValueError:
                     raise ValueError(
-                        f'{bare.name} has no time limit, and is not seen to end its own episodes. '
+                        f'{bare.label} has no time limit, and is not seen to end its own episodes. '
                         'Add --set max_episode_length=N.'
                     ) from None
             if (needs_tasks and not is_recurrent_sac) or 'n_train_tasks' in own:
@@ -140,10 +143,9 @@ class Builder:
         if not self._tasks:
             return parts | {'task_sampler': ConstructEnvsSampler([self._recipe])}
         family = SetTaskSampler(self._recipe)
-        return parts | {
-            'task_sampler': family.fixed(self._tasks),
-            'meta_evaluator': MetaEvaluator(test_task_sampler=family.fixed(self._tests)),
-        }
+        evaluator = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
+        tested = {} if self._n_epochs is None else {'meta_evaluator': evaluator}
+        return parts | tested | {'task_sampler': family.fixed(self._tasks)}
 
     def _diayn(self) -> dict[str, Any]:
         spec = self._cls.augment_env_spec(self._spec, self._settings['skills_num'])
@@ -162,6 +164,10 @@ class Builder:
     def _schedules(self) -> dict[str, Any]:
         """Return learning rates that fall to zero by the last epoch, for the meta-algorithms."""
         settings = self._settings
+        if self._n_epochs is None:
+            return {
+                name: settings.get(name, _PEARL_RATE) for name in RATES if self._cls is algos.PEARL
+            }
         if self._cls in (algos.RL2PPO, algos.VariBAD, algos.MAMLPPO):
             given = _group('optimizer_args', settings.get('optimizer_args', {}))
             return {'optimizer_args': {'decay_epochs': self._n_epochs} | given}

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Sequence
@@ -54,6 +55,7 @@ _EPOCH = click.option(
     callback=lambda context, option, text: int(text) if text.isdecimal() else text,
     help="The snapshot: 'last', 'best' or a number of epochs.",
 )
+_METRIC = click.option('--metric', multiple=True, help='A column of progress.csv to plot too.')
 _WHERE = _options(
     click.option('--workers', type=_NUMBER, help='Sample in this many processes; 0 for none.'),
     click.option('--ray', metavar='ADDRESS', help="Sample on Ray: 'host:port', 'auto' or 'local'."),
@@ -126,6 +128,68 @@ def train(
     training.train(
         dict(sorted(given.items())), out, threads, training.sampler_settings(workers, ray)
     )
+
+
+def _words(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> list[str]:
+    """Return the items of an option that may be repeated, and may list them with commas."""
+    return [
+        word.strip() for text in texts for word in re.split(r',(?![^(]*\))', text) if word.strip()
+    ]
+
+
+def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequence[int]:
+    if ',' not in text:
+        return range(1, _COUNT.convert(text, option, context) + 1)
+    return [_NUMBER.convert(word, option, context) for word in _words(context, option, [text])]
+
+
+@commands.command()
+@click.argument('env')
+@_VARY
+@_set('As for train, in each method that takes it. METHOD.KEY=VALUE is for one alone.')
+@click.option(
+    '--methods',
+    multiple=True,
+    callback=_words,
+    metavar='A,B,C',
+    help='By default every meta-learner that fits, blind and oracle. rl2-ppo:lstm names a memory.',
+)
+@click.option(
+    '--seeds', callback=_seeds, default='3', metavar='N|A,B,C', help='How many (3), or which.'
+)
+@click.option('--minutes', type=float, help='The budget of each run. By default, 2.')
+@click.option('--steps', type=_COUNT, help='Or else its env steps.')
+@click.option(
+    '--test-vary', multiple=True, metavar='NAME=LOW:HIGH', help='Test on these tasks too.'
+)
+@_METRIC
+@click.option(
+    '--out', type=_FOLDER, default='comparison', show_default=True, help='The folder to write.'
+)
+@click.option('--workers', type=_COUNT, help='The runs at a time. By default, one for each core.')
+@click.option('--ray', metavar='ADDRESS', help="Run on Ray: 'host:port', 'auto' or 'local'.")
+def compare(
+    methods: list[str],
+    metric: Sequence[str],
+    workers: int | None,
+    ray: str | None,
+    **given: Any,
+) -> int:
+    """Find which method suits ENV, and whether it needs adapting at all.
+
+    Repeat the command to resume it. The exit status is 1 if a run has failed.
+    """
+    terminal.import_tensorflow_quietly()
+    import pandas as pd
+
+    from metarl_tf.cli import comparing
+
+    given |= {'metrics': metric, 'n_workers': workers, 'address': ray}
+    found = comparing.compare(methods=methods or None, **given).attrs
+    if found['ranking']:
+        print(f'\n{pd.DataFrame(found["ranking"]).to_string(index=False)}\n')
+    print(f'{found["verdict"]}\nWrote {given["out"] / "index.html"}')
+    return int(bool(found['failed']))
 
 
 @commands.command()
@@ -222,7 +286,7 @@ def export(run: Path, path: Path, task: int | None, stochastic: bool, epoch: int
 @commands.command()
 @click.argument('runs', nargs=-1, required=True, type=_PATH)
 @click.option('--out', type=_PATH, default='report', show_default=True, help='The folder to write.')
-@click.option('--metric', multiple=True, help='A column to plot, in place of the usual ones.')
+@_METRIC
 def report(runs: Sequence[Path], out: Path, metric: Sequence[str]) -> None:
     """Compare RUNS in one HTML page, with its figures as PDF and PNG.
 

@@ -1,10 +1,11 @@
 """The env that a command line describes, and its tasks."""
 
 import dataclasses
+import functools
 import importlib
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -31,7 +32,7 @@ class EnvRecipe:
     """Builds an env when it is called.
 
     Attributes:
-        name: A Gymnasium id, `module:Class`, or the name of a built-in env.
+        name: A Gymnasium id, `module:Class`, the name of a built-in env, or a constructor.
         vary: The items of `--vary`.
         reveal: Whether observations end with the task.
         arguments: For the constructor.
@@ -41,7 +42,7 @@ class EnvRecipe:
         random_tasks: If given, each reset draws one of these.
     """
 
-    name: str
+    name: Any
     vary: Sequence[str] = ()
     reveal: bool = False
     arguments: dict[str, Any] = field(default_factory=dict)
@@ -52,13 +53,20 @@ class EnvRecipe:
 
     @classmethod
     def take(
-        cls, name: str, vary: Sequence[str], reveal: bool, settings: dict[str, Any]
+        cls, name: Any, vary: Sequence[str], reveal: bool, settings: dict[str, Any]
     ) -> 'EnvRecipe':
         """Return the recipe of a bare env, and remove what it uses from the settings."""
         arguments = settings.pop('env', {})
         if not isinstance(arguments, dict):
             raise ValueError("Set an argument of the env's constructor as env.NAME=VALUE.")
         return cls(name, tuple(vary), reveal, arguments, settings.pop('max_episode_length', None))
+
+    @property
+    def label(self) -> str:
+        """What to call the env."""
+        return (
+            self.name if isinstance(self.name, str) else getattr(self.name, '__name__', 'the env')
+        )
 
     def but(self, **changes: Any) -> 'EnvRecipe':
         """Return a recipe with some changes."""
@@ -127,7 +135,16 @@ def _readable(env: gymnasium.Env) -> gymnasium.Env:
     return gymnasium.wrappers.FilterObservation(env, [key for key in parts if key not in unread])
 
 
-def _construct(name: str, arguments: dict[str, Any]) -> gymnasium.Env:
+def _construct(name: str | Callable[..., Any], arguments: dict[str, Any]) -> gymnasium.Env:
+    if not (isinstance(name, str) or callable(name)):
+        raise TypeError(f'env must be a name, or a function that builds an env, but got {name!r}.')
+    env = _maker(name)(**arguments) if isinstance(name, str) else name(**arguments)
+    if not isinstance(env, gymnasium.Env):
+        raise TypeError(f'{name} must build a gymnasium.Env, but gave {env!r}.')
+    return env
+
+
+def _maker(name: str) -> Callable[..., Any]:
     module, _, attribute = name.rpartition(':')
     if not module and attribute in envs.__all__ and attribute.endswith('Env'):
         module = envs.__name__
@@ -136,8 +153,5 @@ def _construct(name: str, arguments: dict[str, Any]) -> gymnasium.Env:
     module = module or _PACKAGES.get(attribute.partition('-')[0], '')
     home = importlib.import_module(module) if module else None
     if home is None or not attribute.isidentifier() or attribute in gymnasium.registry:
-        return gymnasium.make(attribute, **{'disable_env_checker': True} | arguments)
-    env = getattr(home, attribute)(**arguments)
-    if not isinstance(env, gymnasium.Env):
-        raise TypeError(f'{name} must build a gymnasium.Env, but gave {env!r}.')
-    return env
+        return functools.partial(gymnasium.make, attribute, disable_env_checker=True)
+    return getattr(home, attribute)

@@ -41,13 +41,17 @@ def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     return first | second | {key: merged(first[key], second[key]) for key in both}
 
 
+def varied_path(item: str) -> str:
+    """Return the attribute that an item of `--vary` is about."""
+    return item.partition('=')[0].strip().removesuffix('*').strip()
+
+
 def parse_variations(items: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the `attributes` and the `factors` of `VaryAttributes`."""
     attributes: dict[str, Any] = {}
     factors: dict[str, Any] = {}
     for item in items:
-        name, _, text = (part.strip() for part in item.partition('='))
-        path = name.removesuffix('*').strip()
+        (name, _, text), path = (part.strip() for part in item.partition('=')), varied_path(item)
         if path in attributes | factors:
             raise ValueError(f'--vary has {path} twice. Give it once.')
         source: Any = tuple(parse_value(part.strip()) for part in text.split(':'))

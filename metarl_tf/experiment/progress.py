@@ -1,11 +1,19 @@
 """What a run shows on the screen."""
 
 import sys
+import threading
 from collections.abc import Mapping
 from typing import Any
 
 import dowel
 from tqdm import tqdm
+
+
+class _Bar(tqdm):
+    """Its lock is for threads alone. tqdm's own is a semaphore, which a killed process leaks."""
+
+
+_Bar.set_lock(threading.RLock())
 
 
 class Screen(dowel.LogOutput):
@@ -21,7 +29,7 @@ class Screen(dowel.LogOutput):
         self._total, self._silent = total, silent
         self._seconds: float | None = None
         self._first = done + 1
-        self._bar = tqdm(
+        self._bar = _Bar(
             initial=done,
             total=total,
             file=sys.stdout,
@@ -40,7 +48,7 @@ class Screen(dowel.LogOutput):
         if isinstance(data, str) and not (
             self._silent or dowel.logger.has_output_type(dowel.StdOutput)
         ):
-            tqdm.write(prefix + data, file=sys.stdout)
+            _Bar.write(prefix + data, file=sys.stdout)
             sys.stdout.flush()
 
     def show(self, done: int, metrics: Mapping[str, Any]) -> str:

@@ -179,6 +179,7 @@ def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
         contextlib.redirect_stdout(output),
         contextlib.redirect_stderr(output),
     ):
+        os.dup2(output.fileno(), 2)  # TensorFlow's C++ writes there.
         try:
             runtime.configure(threads=threads, device='cpu')
             launcher, (arguments, seed) = map(pickling.loads, call)

@@ -166,7 +166,7 @@ def test_a_report_has_every_part_tells_what_is_missing_and_keeps_names_as_text()
         page = Page(write_report('runs', 'out'))
 
     assert not page.tags & {'script', 'b', 'link'}
-    assert len(page.sources) == 4
+    assert len(page.sources) == 5
     assert all(source.startswith('data:image/png') for source in page.sources)
     assert {*names, '<img src=x>', 'algo.note', 'new has not finished an epoch.'} <= {*page.texts}
     assert 'The runs of plain have 2 to 9 epochs.' in page.texts

@@ -1,0 +1,192 @@
+"""The page and the table of `compare`: methods on a scale from task-blind to told the task."""
+
+import dataclasses
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from metarl_tf.analysis import figures
+from metarl_tf.analysis.curves import INTERVAL, Estimate, estimate
+from metarl_tf.analysis.page import PAGE, Page, check_page
+from metarl_tf.analysis.runs import RunRecord, groups_of, read_runs, read_test
+from metarl_tf.analysis.tasks import TaskReturns, last_value, returns_of
+from metarl_tf.core.run_files import META_TEST, SECONDS, STEPS
+
+BLIND, ORACLE = 'blind', 'oracle'
+SCORES, OUTSIDE = 'scores.csv', 'outside.npz'
+COLUMNS = ['method', 'seed', 'env_steps', 'seconds', 'return', 'score']
+
+_TITLE, _TESTED = 'Methods on', 'Return on test tasks'
+
+
+def check_out(folder: Path) -> None:
+    """Refuse to replace a page or a table that is not a comparison's."""
+    check_page(folder / PAGE, _TITLE)
+    if (table := folder / SCORES).exists() and not (folder / PAGE).exists():
+        raise ValueError(f'{table} is not the table of a comparison. Move it, or write elsewhere.')
+
+
+def ranks(estimates: Mapping[str, Estimate]) -> dict[str, str]:
+    """Return the places that each could have, such as '1 to 3', since intervals may overlap."""
+
+    def places(own: Estimate) -> str:
+        best = 1 + sum(other.low > own.high for other in estimates.values())
+        worst = len(estimates) - sum(other.high < own.low for other in estimates.values())
+        return str(best) if best == worst else f'{best} to {worst}'
+
+    return {name: places(own) for name, own in estimates.items()}
+
+
+def scale_of(estimates: Mapping[str, Estimate]) -> tuple[tuple[float, float] | None, str]:
+    """Return the returns that score 0 and 100, if there are such, and a sentence about them."""
+    if not {BLIND, ORACLE} <= estimates.keys():
+        return None, f'There are no scores, since those need runs of both {BLIND} and {ORACLE}.'
+    blind, oracle = estimates[BLIND], estimates[ORACLE]
+    if not oracle.low > blind.high:
+        return None, (
+            'The oracle is no better than the blind learner, so this family needs no adaptation, '
+            'and there are no scores. If their curves still rise, try a larger budget.'
+        )
+    return (blind.mean, oracle.mean), (
+        f'Knowing the task is worth {oracle.mean - blind.mean:.4g} of return. A learner that is '
+        'blind to it scores 0, and one that is told it 100.'
+    )
+
+
+def write_comparison(
+    folder: Path, family: str, runs: pd.DataFrame, facts: Sequence[str], metrics: Sequence[str]
+) -> pd.DataFrame:
+    """Write the page and the scores, given the table of the sweep, and return the scores.
+
+    Its `attrs` have the page's `verdict` and `ranking`, and how many runs have `failed`.
+    """
+    failed, records = runs[runs['status'] != 'finished'], []
+    for run in runs.drop(failed.index).itertuples():
+        records.append(dataclasses.replace(read_runs(run.folder)[0], group=run.method))
+    found = {name: _estimate(members) for name, members in groups_of(records).items()}
+    estimates = dict(sorted(found.items(), key=lambda pair: -pair[1].mean))
+    scale, verdict = scale_of(estimates)
+    zero, hundred = scale or (np.nan, np.nan)
+    rows = [
+        (x.group, x.seed, int(last_value(x, STEPS)), last_value(x, SECONDS), _estimate([x]).mean)
+        for x in records
+    ]
+    scores = pd.DataFrame(rows, columns=COLUMNS[:-1])
+    scores['score'] = 100 * (scores['return'] - zero) / (hundred - zero)
+
+    page, groups = Page(f'{_TITLE} {family}', folder), groups_of(records)
+    groups = {name: groups[name] for name in estimates}
+    ranking = _ranking(groups, estimates, scale)
+    page.section('Ranking', verdict)
+    if records:
+        page.table(ranking, 'ranking')
+        with figures.styled():
+            _draw(page, groups, estimates, metrics)
+    failures = [f'{x.method}, seed {x.seed}, failed: {x.error}' for x in failed.itertuples()]
+    page.section('Runs', 'Each has a folder beside this page.')
+    page.items([*failures, *facts])
+    page.table(scores, SCORES.removesuffix('.csv'))
+    page.write(folder / PAGE)
+    scores.attrs = {'verdict': verdict, 'ranking': ranking.to_dict('list'), 'failed': len(failed)}
+    return scores
+
+
+def _estimate(runs: Sequence[RunRecord]) -> Estimate:
+    return estimate([run.tests['test_returns'] for run in runs if run.tests])
+
+
+def _ranking(
+    groups: figures.Groups, estimates: Mapping[str, Estimate], scale: tuple[float, float] | None
+) -> pd.DataFrame:
+    places, rows = ranks(estimates), []
+    for name, own in estimates.items():
+        row = {'Place': places[name], 'Method': name}
+        if scale is not None:
+            score = (100 * (x - scale[0]) / (scale[1] - scale[0]) for x in own[:3])
+            row['Score'] = '{} [{}, {}]'.format(*map(round, score))
+        tests = groups[name][0].tests or {}
+        explored = tests['exploration_returns'].shape[1]
+        rows.append(row | {'Episodes explored': str(explored), 'Return': str(own)})
+    return pd.DataFrame(rows)
+
+
+def _draw(
+    page: Page, groups: figures.Groups, estimates: Mapping[str, Estimate], metrics: Sequence[str]
+) -> None:
+    learners = (name for name in sorted(groups) if name not in (BLIND, ORACLE))
+    colours = {
+        name: f'C{i}' for i, name in zip(range(figures.MOST_COLOURS), learners, strict=False)
+    }
+    colours |= {BLIND: '0.55', ORACLE: 'black'}
+    page.text(
+        "The return is that of one episode with no noise, after the method's exploring episodes on "
+        f'that task. Brackets hold its {INTERVAL} over the seeds, which with few is too narrow. '
+        'That of a single seed is over its tasks, and says nothing of other seeds. Methods whose '
+        'intervals overlap are not ranked against each other.'
+    )
+    page.figure(figures.intervals(estimates, colours), 'ranking', 'Returns, with their intervals')
+    page.section(
+        'Learning',
+        'The same test on a quarter of the tasks, during training. Thin lines are single seeds.',
+    )
+    tested = {name: [*map(_with_tests, runs)] for name, runs in groups.items()}
+    for x, stem in ((STEPS, 'steps'), (SECONDS, 'time')):
+        curves = figures.learning_curves(tested, colours, _TESTED, (x,))
+        page.figure(curves, stem, f'Return against {stem}')
+    for metric in metrics:
+        if not (curves := figures.learning_curves(groups, colours, metric, (STEPS,))):
+            warnings.warn(f'No run has logged {metric}, so it is not plotted.', stacklevel=4)
+        page.figure(curves, metric, metric)
+    page.section(
+        'Return by episode',
+        "Hollow points explore, with the policy's noise, and filled ones have none. Dashed levels "
+        'keep nothing between episodes.',
+    )
+    page.figure(figures.adaptation(groups, colours), 'adaptation', 'Return by episode')
+
+    outside = {name: [*filter(None, map(_outside, runs))] for name, runs in groups.items()}
+    if outside := {name: runs for name, runs in outside.items() if runs}:
+        page.section(
+            'Outside the training range',
+            'The same test on other tasks. In the figure, the ranges of training are shaded.',
+        )
+        found = {name: _estimate(runs) for name, runs in outside.items()}
+        found = dict(sorted(found.items(), key=lambda pair: -pair[1].mean))
+        columns = {
+            'Place': ranks(found).values(),
+            'Method': [*found],
+            'Return': map(str, found.values()),
+        }
+        page.table(pd.DataFrame({name: [*cells] for name, cells in columns.items()}), 'outside')
+        both = {
+            x: [*_trained_on(groups[x]), *filter(None, map(returns_of, outside[x]))]
+            for x in outside
+        }
+        if any(both.values()):
+            by_number = figures.returns_by_number(both, colours, points=False)
+            page.figure(by_number, 'by_task', "Return against the task's numbers")
+
+
+def _with_tests(run: RunRecord) -> RunRecord:
+    """Return a run with a column of its tests, all on the tasks of the smallest."""
+    paths = run.file.with_name(META_TEST).glob('epoch_*[0-9].npz')
+    tests = {int(path.stem.removeprefix('epoch_')) - 1: read_test(path) for path in paths}
+    returns = {epoch: test['test_returns'] for epoch, test in tests.items() if test}
+    size = max(map(len, returns.values())) // 4
+    column = pd.Series({epoch: each[:size].mean() for epoch, each in returns.items()})
+    return dataclasses.replace(run, progress=run.progress.assign(**{_TESTED: column}))
+
+
+def _trained_on(runs: Sequence[RunRecord]) -> Iterator[TaskReturns]:
+    """Yield the usual tests. Their tasks show the ranges that `--vary` did not set."""
+    for found in filter(None, map(returns_of, runs)):
+        seen = {name: (x.min(), x.max()) for name, x in found.values.items()}
+        yield found._replace(ranges=seen | found.ranges)
+
+
+def _outside(run: RunRecord) -> RunRecord | None:
+    path = run.file.with_name(OUTSIDE)
+    return dataclasses.replace(run, tests=read_test(path)) if path.exists() else None

@@ -1,0 +1,242 @@
+"""Training every method on one family with one budget, and testing all on the same tasks."""
+
+import dataclasses
+import json
+import math
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import pandas as pd
+
+from metarl_tf import TFTrainer
+from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
+from metarl_tf.cli.building import Builder
+from metarl_tf.cli.methods import choose_methods, shared_settings, train_options
+from metarl_tf.cli.presets import PRESETS
+from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks
+from metarl_tf.cli.syntax import merged, parse_settings, varied_path
+from metarl_tf.core.engines.local import LocalEngine
+from metarl_tf.core.run_files import META_TEST, check_folder
+from metarl_tf.envs.probing import Prober
+from metarl_tf.envs.wrapper import find_attribute, spec_of
+from metarl_tf.evaluation import MetaEvaluator, MetaTestResult
+from metarl_tf.experiment import Budget, sweep
+from metarl_tf.experiment.files import replace_synced
+from metarl_tf.experiment.grid import grid_points
+from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
+from metarl_tf.experiment.variant import describe
+from metarl_tf.tasks import SetTaskSampler
+
+TERMS = 'comparison.json'
+MINUTES = 2.0
+"""The budget of a run by default."""
+
+_CHECKPOINTS = 6
+_TEST_STEPS, _FEWEST_TESTS, _MOST_TESTS = 10_000, 50, 1000
+"""There are as many test tasks as have this many steps in an episode each, within these bounds."""
+
+_MINUTES_TO_START_AND_TEST = 0.5
+_SECONDS_A_STEP = {'rl2-sac': 2.5e-3, 'sac': 1.5e-3, 'pearl': 1e-3, 'varibad': 3e-4}
+_OTHERS_SECONDS_A_STEP = 5e-5
+"""About what each method's updates cost for an env step, on one core."""
+
+
+@dataclasses.dataclass(frozen=True)
+class _Terms:
+    """What all the runs of a comparison have in common."""
+
+    env: str | Callable[..., gymnasium.Env]
+    vary: list[str]
+    test_vary: list[str]
+    steps: int | None
+    minutes: float | None
+    n_tests: int
+
+    def builder(self, options: dict[str, Any]) -> Builder:
+        settings = merged(PRESETS[options['algo']], parse_settings(options['set']))
+        del settings['epochs']
+        if options['algo'] == 'rl2-sac':  # Short epochs end closer to the budget.
+            settings.setdefault('steps_per_epoch', 1)
+        bare = EnvRecipe.take(self.env, self.vary, options['reveal'], settings)
+        return Builder(options['algo'], bare, settings, None)
+
+    def outside(self, recipe: EnvRecipe) -> EnvRecipe:
+        items = {varied_path(item): item for item in (*self.vary, *self.test_vary)}
+        return recipe.but(vary=tuple(items.values()))
+
+
+def compare(
+    env: str | Callable[..., gymnasium.Env],
+    *,
+    vary: Sequence[str] = (),
+    settings: Sequence[str] = (),
+    methods: Sequence[str] | None = None,
+    seeds: Sequence[int] = (1, 2, 3),
+    minutes: float | None = None,
+    steps: int | None = None,
+    test_vary: Sequence[str] = (),
+    metrics: Sequence[str] = (),
+    out: StrPath = 'comparison',
+    n_workers: int | None = None,
+    address: str | None = None,
+    show_progress: bool = True,
+) -> pd.DataFrame:
+    """Train and test several methods on a family of tasks, and write `index.html` and `scores.csv`.
+
+    Called again, it keeps the runs that finished and resumes the others. It may then be given more
+    methods or seeds. A run that fails does not stop the rest.
+
+    Args:
+        env: A Gymnasium id, a built-in env's name, `module:Class`, or a function that builds one.
+        vary: Items such as 'g=5:15', as for the command's `--vary`.
+        settings: Items such as 'episodes_per_trial=4', as for `--set`. Each goes to the methods
+            that take it, or, as in 'pearl.latent_dim=8', to one.
+        methods: By default every meta-learner that fits, 'blind' and 'oracle'. One with a memory
+            may name it: 'rl2-ppo:transformer'.
+        seeds: Each method's.
+        minutes: The budget of each run; 2 by default.
+        steps: Or else its env steps.
+        test_vary: Replaces or adds to items of `vary`, for a second test outside their ranges.
+        metrics: More columns of `progress.csv` to plot.
+        out: The folder for the page and the runs.
+        n_workers: The runs at a time. By default, one for each core.
+        address: A Ray cluster to run on, as for `sweep`.
+        show_progress: Say how long it will take, and print a line as each run ends.
+
+    Returns:
+        What `scores.csv` holds, with a row for each run that finished.
+    """
+    lists = {'vary': vary, 'settings': settings, 'test_vary': test_vary, 'metrics': metrics}
+    for name, items in (lists | {'methods': methods or ()}).items():
+        if isinstance(items, str | dict) or not all(isinstance(item, str) for item in items):
+            raise TypeError(f"{name} must be a list of text, such as ['g=5:15']; got {items!r}.")
+    budget = Budget(steps=steps, minutes=MINUTES if steps is minutes is None else minutes)
+    check_out(root := check_folder('out', out))
+    bare = EnvRecipe.take(env, vary, False, parse_settings(shared_settings(settings)))
+    with bare() as family:
+        require_tasks(family, 'compare')
+        chosen, notes = choose_methods(methods, family, settings)
+        options = train_options(chosen, family, settings, budget.steps)
+        fitting = _TEST_STEPS // (spec_of(family).max_episode_length or _TEST_STEPS)
+        n_tests = min(max(fitting, _FEWEST_TESTS), _MOST_TESTS)
+        terms = _Terms(env, [*vary], [*test_vary], budget.steps, budget.minutes, n_tests)
+        points = grid_points({'method': chosen}, seeds)
+        for method in chosen:
+            _check_method(terms, method, options[method])
+        _claim(root, terms, options)
+        left = [p['method'] for name, p in points.items() if not _is_done(root / name)]
+        if show_progress:
+            waiting = [options[method]['algo'] for method in left]
+            at_once = n_workers or (None if address else LocalEngine(1).capacity)
+            print(*notes, _forecast(family, budget, waiting, at_once), sep='\n', flush=True)
+
+    def launcher(ctxt: Any, method: str, seed: int) -> None:
+        _run(ctxt, terms, options[method] | {'seed': seed})
+
+    where: dict[str, Any] = {'n_workers': n_workers, 'address': address}
+    runs = sweep(
+        launcher, {'method': chosen}, seeds, log_dir=root, show_progress=show_progress, **where
+    )
+    each = f'{steps:,} env steps' if steps else f'{budget.minutes:g} minutes'
+    facts = [f'Each run trained for {each}, and was tested on the same {n_tests:,} tasks.', *notes]
+    for flag, items in (('Varied', vary), ('Set', settings), ('Varied outside', test_vary)):
+        facts += [f'{flag}: {", ".join(items)}.'] * bool(items)
+    return write_comparison(root, bare.label, runs, facts, metrics)
+
+
+def _check_method(terms: _Terms, method: str, options: dict[str, Any]) -> None:
+    """Refuse now what would otherwise fail in each of a method's runs."""
+    try:
+        builder = terms.builder(options)
+        builder.algo()
+        if terms.test_vary:
+            with builder.env() as inside, terms.outside(builder.env)() as outside:
+                if inside.observation_space != outside.observation_space:
+                    raise ValueError(
+                        '--test-vary adds a number to the tasks. Give it to --vary too.'
+                    )
+    except (TypeError, ValueError) as error:
+        error.add_note(f'That is for {method}.')
+        raise
+
+
+def _claim(root: Path, terms: _Terms, options: dict[str, dict[str, Any]]) -> None:
+    """Write down the terms, and refuse a folder whose runs had others."""
+    now, path = describe(vars(terms) | options), root / TERMS
+    before = json.loads(path.read_bytes()) if path.exists() else {}
+    for key in (key for key in now if before.get(key, now[key]) != now[key]):
+        raise ValueError(
+            f'{root} holds a comparison in which {key} was {before[key]!r}, not {now[key]!r}. '
+            'Put that back, or write this one to another folder.'
+        )
+    root.mkdir(parents=True, exist_ok=True)
+    replace_synced(path, json.dumps(before | now, indent=2).encode())
+
+
+def _is_done(folder: Path) -> bool:
+    return (folder / 'result.json').exists()
+
+
+def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once: int | None) -> str:
+    """Say how long some runs will take, `at_once` at a time."""
+    if not algos:
+        return 'Every run has finished already.'
+    minutes = [budget.minutes or 0.0] * len(algos)
+    if budget.steps:
+        find_attribute(env, 'set_task')(held_out_tasks(env, 1)[0])
+        start = time.monotonic()
+        played = len(Prober(env, 200).play(0, deadline=start + 1).rewards)
+        stepping = (time.monotonic() - start) / played
+        updating = (_SECONDS_A_STEP.get(algo, _OTHERS_SECONDS_A_STEP) for algo in algos)
+        minutes = [budget.steps * (stepping + each) / 60 for each in updating]
+    total = sum(minutes) + _MINUTES_TO_START_AND_TEST * len(algos)
+    wall = math.ceil(max(total / (at_once or 1), max(minutes) + _MINUTES_TO_START_AND_TEST))
+    runs, about = (
+        f'{len(algos):,} run{"s" * (len(algos) > 1)}',
+        'roughly' if budget.steps else 'about',
+    )
+    if at_once is None:
+        return f"{runs}: {about} {wall:,} minutes, divided among the cluster's cores."
+    return (
+        f'{runs}, {min(at_once, len(algos))} at a time: {about} {wall:,} minute{"s" * (wall > 1)}.'
+    )
+
+
+def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
+    """Spend one run's budget, with a snapshot and a smaller test at each checkpoint on the way."""
+    builder, budget = terms.builder(options), Budget(steps=terms.steps, minutes=terms.minutes)
+    # With these, the commands `evaluate` and `render` can build the run's env again.
+    named = {'command': 'train', 'env': terms.env} if isinstance(terms.env, str) else {}
+    parameters = options | named | {'vary': terms.vary}
+    ctxt = dataclasses.replace(ctxt, snapshot_mode='none', parameters=parameters)
+    folder, passed = Path(ctxt.snapshot_dir), 0
+
+    def test(recipe: EnvRecipe, n_tasks: int) -> MetaTestResult:
+        with recipe() as env:
+            tasks = SetTaskSampler(recipe).fixed(held_out_tasks(env, terms.n_tests)[:n_tasks])
+        return MetaEvaluator(test_task_sampler=tasks, seed=0).evaluate(trainer.algo)
+
+    def record(n_tasks: int) -> None:
+        test(builder.env, n_tasks).save(folder / META_TEST / f'epoch_{trainer.epochs_done:06}.npz')
+
+    def checkpoint(*_: Any) -> None:
+        nonlocal passed
+        if (reached := int(_CHECKPOINTS * budget.spent(trainer))) > passed:
+            passed = reached
+            if reached < _CHECKPOINTS:
+                record(terms.n_tests // 4)
+            trainer.save()
+
+    with TFTrainer(ctxt, show_progress=False) as trainer:
+        if stored_snapshots(folder, 'epoch'):
+            trainer.restore(folder)
+        else:
+            trainer.setup(builder.algo(), builder.env)
+        passed = int(_CHECKPOINTS * budget.spent(trainer))
+        budget.train(trainer, builder.batch_size, callbacks=[checkpoint])
+        record(terms.n_tests)
+        if terms.test_vary:
+            test(terms.outside(builder.env), terms.n_tests).save(folder / OUTSIDE)

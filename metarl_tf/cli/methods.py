@@ -1,0 +1,107 @@
+"""The methods that `compare` can run on a family, and the `train` command that each stands for."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import gymnasium
+
+from metarl_tf.analysis.scores import BLIND, ORACLE
+from metarl_tf.cli.building import CLASSES
+from metarl_tf.cli.presets import PRESETS
+from metarl_tf.cli.syntax import parse_settings
+from metarl_tf.core import checks, pictures, spaces
+from metarl_tf.envs.task_wrappers import task_numbers
+from metarl_tf.envs.wrapper import sample_tasks, spec_of
+
+META_LEARNERS = tuple(
+    name for name in CLASSES if 'task_sampler' in checks.parameters(CLASSES[name])
+)
+FEW_STEPS = 200_000
+"""With a budget of fewer steps than this, the two baselines are SAC, if the actions allow."""
+
+_FOR_ALL = {'env', 'max_episode_length', 'n_train_tasks', 'normalize', 'policy'}
+_WITHOUT_MEMORY = ('pearl', 'maml-ppo', 'maml-trpo', BLIND, ORACLE)
+
+
+def choose_methods(
+    names: Sequence[str] | None, env: gymnasium.Env, items: Sequence[str]
+) -> tuple[list[str], list[str]]:
+    """Return the methods to run, and a sentence on each default one that is left out."""
+    every = (*META_LEARNERS, BLIND, ORACLE)
+    hides_reward = any(_split(item)[1].get('observe_reward') is False for item in items)
+    methods, notes = [], []
+    for method in dict.fromkeys(every if names is None else names):
+        name, _, memory = str(method).partition(':')
+        checks.choice('Each method', name, every)
+        if memory and name in _WITHOUT_MEMORY:
+            raise ValueError(f'{name} has no memory, but got {method!r}.')
+        if not (reason := _misfit(name, env, hides_reward)):
+            methods.append(method)
+        elif names is None:
+            notes.append(f'{name} is left out: {reason}.')
+        else:
+            raise ValueError(f'{name} cannot be run: {reason}.')
+    checks.count('The number of methods', len(methods))
+    return methods, notes
+
+
+def train_options(
+    methods: Sequence[str], env: gymnasium.Env, items: Sequence[str], steps: int | None
+) -> dict[str, dict[str, Any]]:
+    """Return each method's `algo`, `reveal` and `set`: those items that it takes.
+
+    An item that starts with a method's name and a dot is for that method alone.
+    """
+    is_short = (steps or FEW_STEPS) < FEW_STEPS and spaces.is_float_box(spec_of(env).action_space)
+    options: dict[str, dict[str, Any]] = {}
+    unused = set(items)
+    for method in methods:
+        name, _, memory = method.partition(':')
+        algo = name if name in META_LEARNERS else 'sac' if is_short else 'ppo'
+        known = {*checks.parameters(CLASSES[algo]), *PRESETS[algo], *_FOR_ALL}
+        known -= {'memory'} if name in _WITHOUT_MEMORY else set()
+        known -= {'episodes_per_trial'} if name.startswith('maml') else set()  # It needs tens.
+        taken = []
+        for item in items:
+            owner, setting = _split(item)
+            if owner == name or (owner is None and setting.keys() <= known):
+                taken.append(item if owner is None else item.partition('.')[2])
+                unused.discard(item)
+        taken += [f'memory={memory}'] * bool(memory)
+        options[method] = {'algo': algo, 'reveal': name == ORACLE, 'set': taken}
+    for item in sorted(unused):
+        raise ValueError(f'None of {", ".join(methods)} takes --set {item}.')
+    return options
+
+
+def shared_settings(items: Sequence[str]) -> list[str]:
+    """Return the items that are for no one method."""
+    return [item for item in items if _split(item)[0] is None]
+
+
+def _split(item: str) -> tuple[str | None, dict[str, Any]]:
+    owner, _, rest = item.partition('.')
+    if (owner := owner.strip()) not in (*META_LEARNERS, BLIND, ORACLE):
+        return None, parse_settings([item])
+    if (setting := parse_settings([rest])).keys() & {'env', 'max_episode_length'}:
+        raise ValueError(f'Every method meets the same env, so leave {owner} out of --set {item}.')
+    return owner, setting
+
+
+def _misfit(name: str, env: gymnasium.Env, hides_reward: bool) -> str | None:
+    spec = spec_of(env)
+    actions, is_box = spec.action_space, spaces.is_float_box(spec.action_space)
+    if name == 'pearl' and not is_box:
+        return 'it needs a float Box of actions'
+    if name == 'rl2-sac' and not (is_box or isinstance(actions, spaces.Discrete)):
+        return 'it needs Discrete actions, or a float Box'
+    if name.startswith('maml'):
+        if actions.shape is None or pictures.pictures_in(spec.observation_space):
+            return 'it takes no pictures, and no Dict or Tuple of actions'
+        return 'it must observe the reward' if hides_reward else None
+    if name == ORACLE:
+        try:
+            task_numbers(sample_tasks(env, 1, seed=0))
+        except TypeError:
+            return 'the tasks are not all numbers, so it cannot be told them'
+    return None

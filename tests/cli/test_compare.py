@@ -1,0 +1,155 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metarl_tf import compare
+from metarl_tf.analysis.curves import Estimate, estimate
+from metarl_tf.analysis.scores import ranks, scale_of
+from metarl_tf.cli import comparing
+from metarl_tf.cli.methods import choose_methods, train_options
+from metarl_tf.envs import BanditEnv, PointEnv
+from metarl_tf.experiment import MetaEvaluator, sweeps
+from tests.cli.test_cli import cli  # noqa: F401
+from tests.toys import ToyEnv, small_algo
+
+
+@pytest.fixture
+def in_process(monkeypatch, no_xla):
+    """Do a sweep's runs here, on few tasks. Its processes have tests of their own."""
+
+    def run_all(engine, calls, *_):
+        yield from ((name, sweeps._run(*call)) for name, call in calls.items())
+
+    monkeypatch.setattr(sweeps, '_run_all', run_all)
+    monkeypatch.setattr(sweeps.os, 'dup2', lambda *_: None)
+    monkeypatch.setattr(sweeps.runtime, 'configure', lambda **_: None)
+    monkeypatch.setattr(comparing, '_MOST_TESTS', 200)
+
+
+@pytest.mark.usefixtures('in_process')
+def test_it_scores_from_blind_to_oracle_survives_a_failure_and_resumes(cli, monkeypatch):  # noqa: F811
+    command = ['compare', 'BanditEnv', '--steps', 2400, '--seeds', '7,', '--set', 'batch_size=200']
+    command += ['--set', 'meta_batch_size=100']
+    command += ['--set', 'optimizer_args.learning_rate=0.005', '--metric', 'Policy/KL']
+    command += ['--methods', 'rl2-ppo:GRU(4), blind', '--methods', 'oracle']
+    with monkeypatch.context() as patch:
+        patch.setattr('metarl_tf.algos.shared.trials.log_trials', fail_at(9))
+        with pytest.warns(UserWarning, match='1 of 3 runs failed'):
+            assert cli(*command, status=1).startswith('3 runs, ')
+    assert 'failed: OSError: &lt;b&gt;' in Path('comparison/index.html').read_text()
+    assert cli(*command).startswith('1 run, ')
+
+    scores = pd.read_csv('comparison/scores.csv', index_col='method')
+    assert [*scores] == ['seed', 'env_steps', 'seconds', 'return', 'score']
+    assert scores[['seed', 'env_steps']].to_numpy().tolist() == [[7, 2400]] * 3
+    assert scores['score'][['blind', 'oracle']].tolist() == [0, 100]
+    low, high = scores['return'][['blind', 'oracle']]
+    np.testing.assert_allclose(low + scores['score'] / 100 * (high - low), scores['return'])
+    assert not list(Path('comparison').glob('*/*/earlier'))
+    tasks = {np.load(x)['tasks'].tobytes() for x in Path('comparison').rglob('epoch_000012.npz')}
+    assert len(tasks) == 1
+    assert 'over tasks' in Path('comparison/index.html').read_text()
+    assert all(Path(f'comparison/{x}.pdf').exists() for x in ('steps', 'time', 'policy_kl'))
+    assert 'Mean of 50' in cli('evaluate', 'comparison/method=oracle/seed=7')
+    assert 'steps was 2400, not 9' in cli(*command, '--steps', 9, status=2)
+
+
+def fail_at(call):
+    calls = []
+
+    def log(*_):
+        calls.append(None)
+        if len(calls) == call:
+            raise OSError('<b>')
+
+    return log
+
+
+@pytest.mark.usefixtures('in_process', 'eager')
+def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its_range():
+    def family():
+        return ToyEnv(None, spaces.Discrete(2), 1, lambda env, action: env.size)
+
+    ToyEnv.size, small = 1.0, ['optimizer_args.max_optimization_epochs=1', 'batch_size=4']
+    try:
+        ranges = {'vary': ['size=0:1'], 'test_vary': ['size=5:6'], 'settings': small}
+        scores = compare(family, methods=['blind', 'oracle'], seeds=[1], minutes=1e-4, **ranges)
+    finally:
+        del ToyEnv.size
+    assert scores['score'].isna().all()
+    assert 'needs no adaptation' in scores.attrs['verdict']
+    assert scores.attrs['ranking']['Place'] == ['1 to 2'] * 2
+    assert all(x.startswith('5.') for x in pd.read_csv('comparison/outside.csv')['Return'])
+    assert json.loads(Path('comparison/comparison.json').read_text())['test_vary'] == ['size=5:6']
+
+
+def test_methods_and_settings_go_where_they_fit():
+    methods, notes = choose_methods(None, BanditEnv(), ['observe_reward=false'])
+    assert methods == ['rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'blind', 'oracle']
+    assert [note.split()[0] for note in notes] == ['pearl', 'maml-ppo', 'maml-trpo']
+    items = ['episodes_per_trial=4', 'pearl.latent_dim=2', 'env.never_done=true']
+    options = train_options(['pearl', 'maml-ppo', 'varibad:lstm', 'oracle'], PointEnv(), items, 999)
+    assert [each['set'] for each in options.values()] == [
+        [items[0], 'latent_dim=2', items[2]],
+        [items[2]],
+        [items[0], items[2], 'memory=lstm'],
+        [items[2]],
+    ]
+    assert (options['oracle']['algo'], options['oracle']['reveal']) == ('sac', True)
+
+
+@pytest.mark.parametrize(
+    ('env', 'given', 'message'),
+    [
+        ('Pendulum-v1', {}, 'needs a family'),
+        ('BanditEnv', {'methods': ['pearl']}, 'float Box'),
+        ('BanditEnv', {'methods': ['blind:gru']}, 'no memory'),
+        ('BanditEnv', {'settings': ['discuont=1']}, 'takes --set discuont'),
+        ('BanditEnv', {'settings': ['discount=2']}, 'That is for rl2-ppo'),
+        ('BanditEnv', {'steps': 9, 'minutes': 1}, 'one of them'),
+        ('BanditEnv', {'vary': 'g=1:2'}, 'list of text'),
+        ('BanditEnv', {'seeds': range(10**9)}, 'number of runs'),
+        ('PointEnv', {'methods': ['oracle'], 'test_vary': ['action_delay=0:1']}, '--vary too'),
+    ],
+)
+def test_a_mistake_is_refused_before_anything_is_written(env, given, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        compare(env, **given)
+    assert not Path('comparison').exists()
+
+
+@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), min_size=2, max_size=6))
+def test_a_place_is_certain_only_where_no_intervals_overlap(pairs):
+    found = {i: Estimate(x, x - width, x + width) for i, (x, width) in enumerate(pairs)}
+    for i, places in ranks(found).items():
+        overlaps = sum(abs(x - pairs[i][0]) <= width + pairs[i][1] for x, width in pairs)
+        best, *_, worst = (places.split(' to ') * 2)[:2]
+        assert int(worst) - int(best) + 1 == overlaps
+    scale, _ = scale_of({'blind': found[0], 'oracle': found[1]})
+    assert (scale is not None) == (pairs[1][0] - pairs[0][0] > pairs[0][1] + pairs[1][1])
+
+
+def test_an_interval_is_over_seeds_or_else_over_tasks():
+    returns = np.random.default_rng(0).normal(3, 1, (400, 1))
+    alone, both = estimate([returns]), estimate([returns, returns + 1])
+    assert alone.high - alone.low == pytest.approx(2 * 1.96 / 20, rel=0.1)
+    assert (str(alone).endswith('over tasks'), both.over_tasks) == (True, False)
+    assert (both.low, both.high) == pytest.approx((alone.mean, alone.mean + 1))
+
+
+def test_a_test_episode_starts_alike_however_many_came_before():
+    algo, _ = small_algo('rl2_ppo', ToyEnv)
+
+    def starts(n):
+        tasks = {'test_task_sampler': algo.task_sampler, 'n_test_tasks': 3}
+        result = MetaEvaluator(**tasks, n_exploration_eps=n).evaluate(algo)
+        return result.episodes.episode_infos['seed'].reshape(3, -1)
+
+    np.testing.assert_array_equal(starts(0)[:, -1], starts(3)[:, -1])
+    assert len(np.unique(starts(3))) == 12
