@@ -12,7 +12,8 @@ import pytest
 import tensorflow as tf
 
 from metarl_tf import TFTrainer, set_seed
-from metarl_tf.envs import PointEnv
+from metarl_tf.envs import BanditEnv, PointEnv
+from metarl_tf.experiment import MetaEvaluator
 from metarl_tf.sampler import MultiprocessingSampler
 from tests.toys import ROOT, progress, small_policy, train
 
@@ -101,6 +102,34 @@ def test_the_manuals_algorithm_resumes_exactly_under_another_sampler(run):
     trainer.resume(4)
     assert progress('moved') == progress('whole')
     assert len({dict(row)['Evaluation/AverageReturn'] for row in progress('moved')}) == 4
+
+
+def test_the_manuals_meta_learner_adapts_resumes_and_deploys():
+    code = CODE.findall((ROOT / 'docs/extending.md').read_text('utf-8'))[-1][0]
+    assert len(code.splitlines()) < 100
+    assert not re.search(r'metarl_tf\.\w+\.|\b_[a-z]', code)
+    Path('page.py').write_text(code, 'utf-8')
+    set_seed(1)
+    names = runpy.run_path('page.py')
+    whole, tasks = progress('runs/tally'), names['tasks']
+    result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=1000).evaluate(names['algo'])
+    assert result.returns[:, 0].mean() < 0.55 < 0.65 < result.test_returns.mean()
+
+    set_seed(1)
+    train(
+        names['Tally'](tasks, names['TallyPolicy'](env_spec=BanditEnv())), None, 2, folder='broken'
+    )
+    trainer = TFTrainer(show_progress=False)
+    trainer.restore('broken', sampler_cls=MultiprocessingSampler, n_workers=1)
+    trainer.resume(4)
+    assert progress('broken') == whole[:4]
+
+    agent, env, pulls = names['agent'], BanditEnv(), []
+    env.set_task({'odds': [1.0] * 5})
+    for _ in range(3):
+        pulls.append(agent.act(env.reset()[0]))
+        agent.observe(*env.step(pulls[-1])[:4])
+    assert agent.state[pulls[0]] == 3
 
 
 def test_links_from_the_readme_lead_somewhere():

@@ -1,5 +1,6 @@
 """Policies: Keras models that learn, each with an actor that acts."""
 
+from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.policies.bounded import (
     ContinuousMLPPolicy,
     TanhGaussianMLPPolicy,
@@ -16,6 +17,7 @@ from metarl_tf.policies.task_embedding import GaussianMLPTaskEmbeddingPolicy
 from metarl_tf.policies.varibad import VariBADPolicy
 
 __all__ = [
+    'Actor',
     'CategoricalGRUPolicy',
     'CategoricalMLPPolicy',
     'ContextConditionedPolicy',
@@ -29,6 +31,7 @@ __all__ = [
     'RecurrentPolicy',
     'SkillPolicy',
     'TanhGaussianMLPPolicy',
+    'Transitions',
     'UniformRandomPolicy',
     'VariBADPolicy',
 ]

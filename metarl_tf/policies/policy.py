@@ -47,7 +47,7 @@ class Policy(Model):
     observation_space = property(lambda self: self.env_spec.observation_space)
     action_space = property(lambda self: self.env_spec.action_space)
 
-    def __init__(self, env_spec: Any, name: str | None) -> None:
+    def __init__(self, env_spec: Any, name: str | None = None) -> None:
         super().__init__(name)
         self.env_spec = as_env_spec(env_spec)
         self.record(env_spec=self.env_spec)
