@@ -113,7 +113,7 @@ class _MAML(Algorithm):
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse tasks that are wrapped otherwise than its env."""
-        tasks.check_tasks(self, sampler)
+        tasks.check_tasks(sampler, tasks.first_task(self))
         if sampler.worker.unit.fragments or sampler.worker.unit.deterministic:
             raise ValueError('MAML learns from whole episodes with noise: use the default worker.')
         super().setup(sampler)

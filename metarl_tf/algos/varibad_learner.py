@@ -53,7 +53,7 @@ class Decoder(keras.layers.Layer):
     def call(self, steps: Rows, latents: tf.Tensor) -> tf.Tensor:
         """Map steps, each [N, D, ...], and [N, B, Z] latents to [N, B, D, width]."""
         pairs = zip(self.step_layers, self.input_names, strict=True)
-        encoded = tf.add_n([layer(steps[name], tf.zeros((1, 0)))[0] for layer, name in pairs])
+        encoded = tf.add_n([layer(steps[name])[0] for layer, name in pairs])
         first = tf.nn.relu(self.latent_layer(latents)[:, :, None] + encoded[:, None])
         return self.output_layer(self.hidden(first))
 

@@ -113,14 +113,15 @@ class Body(keras.layers.Layer):
         self._traced_step: Any = None
         self.built = True
 
-    def call(self, observations: Any, state: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    def call(self, observations: Any, state: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the features and last state.
 
         Args:
             observations: One step, [B, O], or sequences, [N, T, O]. Or a tuple of their first
                 entries, which may be packed pictures, and the rest.
-            state: [B, H] or [N, H]. One of no width stands for a blank one.
+            state: [B, H] or [N, H]. None, or one of no width, stands for a blank one.
         """
+        state = tf.zeros((1, 0)) if state is None else state
         parts = observations if isinstance(observations, tuple) else (observations,)
         if not isinstance(self.trunk, PictureEncoder):
             parts = (tf.concat(parts, -1),)

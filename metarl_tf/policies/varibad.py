@@ -91,12 +91,12 @@ class VariBADPolicy(Policy):
 
     def beliefs(self, observations: tf.Tensor) -> densities.Gaussian:
         """Return the [N, T, Z] beliefs at each step of [N, T, O] trials."""
-        outputs = self.belief_layer(self.body(observations, tf.zeros((1, 0)))[0])
+        outputs = self.belief_layer(self.body(observations)[0])
         return densities.Gaussian(*mean_and_log_std(outputs, keras.ops))
 
     def call(self, observations: tf.Tensor, state: Any = None) -> tuple[Parameters, tf.Tensor]:
         """Return the distribution's parameters and the last state, as any policy with memory."""
-        state = tf.zeros((1, 0)) if state is None else state[:, 2 * self.latent_dim :]
+        state = None if state is None else state[:, 2 * self.latent_dim :]
         features, memory = self.body(observations, state)
         outputs = self.belief_layer(features)
         mean, log_std = mean_and_log_std(outputs, keras.ops)

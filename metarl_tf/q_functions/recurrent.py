@@ -85,7 +85,7 @@ class RecurrentQFunction(Model):
 
     def situations(self, observations: tf.Tensor, clock: tf.Tensor) -> list[tf.Tensor]:
         """Do the part of `call` that needs no action, and return [N, T, W] for each critic."""
-        features, _ = self.body(observations, tf.zeros((1, 0)))
+        features, _ = self.body(observations)
         features = tf.concat([features, clock], -1)
         return [head.situation_layer(features) for head in self.heads]
 

@@ -35,9 +35,9 @@ def first_task(algo: Algorithm) -> Anatomy:
     return look_at(algo.wrap_tasks(peek_task(algo.task_sampler)))
 
 
-def check_tasks(algo: Algorithm, sampler: Sampler) -> None:
-    """Refuse tasks that the policy does not fit, or that are wrapped unlike the sampler's env."""
-    given, task = sampler.probe(), first_task(algo)
+def check_tasks(sampler: Sampler, task: Anatomy) -> None:
+    """Refuse a task that the policy does not fit, or that is wrapped unlike the sampler's env."""
+    given = sampler.probe()
     for live in (given, task):
         sampler.check(live)
     check_same_transforms("setup's env", given.wrappers, "task_sampler's", task.wrappers)

@@ -80,14 +80,15 @@ def plan_trials(
 
 def check_inputs(algo: Any, sampler: Sampler) -> None:
     """Refuse tasks that lack RL2's inputs."""
-    for live in (sampler.probe(), first_task(algo)):
+    task = first_task(algo)
+    for live in (sampler.probe(), task):
         if not live.pipeline.has_rl2_inputs:
             raise ValueError(
                 f'{type(algo).__name__} needs its tasks wrapped in RL2Env, which shows the '
                 f'policy its last action and reward, but got {live.env}. It adds that itself '
                 'if it is given no policy.'
             )
-    check_tasks(algo, sampler)
+    check_tasks(sampler, task)
 
 
 def check_batch_size(algo: Any, batch_size: int | None) -> None:
