@@ -15,6 +15,7 @@ from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.experiment import variant
+from metarl_tf.experiment.budget import Budget, optimizers_of
 from metarl_tf.experiment.epoch import Epoch, clear_table
 from metarl_tf.experiment.logs import attached, scalars
 from metarl_tf.experiment.progress import Screen
@@ -181,7 +182,11 @@ class TFTrainer:
         self._begin(run, self._config)
 
     def train(
-        self, n_epochs: int, batch_size: int | None = None, *, callbacks: Sequence[Callback] = ()
+        self,
+        n_epochs: int | Budget,
+        batch_size: int | None = None,
+        *,
+        callbacks: Sequence[Callback] = (),
     ) -> float:
         """Start a run. If the run folder holds an earlier one, that is first moved aside.
 
@@ -189,7 +194,7 @@ class TFTrainer:
         loaded into the very objects that `setup` was given.
 
         Args:
-            n_epochs: The number of epochs.
+            n_epochs: The number of epochs, or a `Budget` of env steps or minutes.
             batch_size: The env steps of each batch, or of an off-policy cycle. RL2 needs none.
             callbacks: Each is called as `f(trainer, metrics)` after every epoch has been logged and
                 saved. A true result stops the run.
@@ -199,14 +204,17 @@ class TFTrainer:
         """
         self._check_plan(0, n_epochs, batch_size, callbacks)
         if self.epochs_done:
-            self._begin(dataclasses.replace(self._run, progress=Progress()), self._config)
+            self._begin(
+                dataclasses.replace(self._run, progress=Progress(budget=self._run.progress.budget)),
+                self._config,
+            )
         elif self._config is not None and self._config.resume and self._pick_up():
-            n_epochs = max(n_epochs, self.epochs_done)
+            n_epochs = n_epochs if isinstance(n_epochs, Budget) else max(n_epochs, self.epochs_done)
         return self.resume(n_epochs, batch_size, callbacks=callbacks)
 
     def resume(
         self,
-        n_epochs: int | None = None,
+        n_epochs: int | Budget | None = None,
         batch_size: int | None = None,
         *,
         callbacks: Sequence[Callback] = (),
@@ -214,7 +222,8 @@ class TFTrainer:
         """Carry on with the run that was restored, or that this trainer has trained so far.
 
         Args:
-            n_epochs: The total to reach, not an addition. By default, the run's own.
+            n_epochs: The total to reach, not an addition, in epochs or as a `Budget`. By default,
+                the run's own.
             batch_size: By default, the run's own.
             callbacks: As for `train`.
 
@@ -222,16 +231,17 @@ class TFTrainer:
             The last epoch's average return.
         """
         progress = self._run.progress
-        n_epochs = progress.n_epochs if n_epochs is None else n_epochs
+        n_epochs = (self._budget or progress.n_epochs) if n_epochs is None else n_epochs
         batch_size = progress.batch_size if batch_size is None else batch_size
         self._check_plan(progress.epoch, n_epochs, batch_size, callbacks)
-        progress.n_epochs, progress.batch_size, self._callbacks = n_epochs, batch_size, callbacks
+        self._set_length(n_epochs)
+        progress.batch_size, self._callbacks = batch_size, callbacks
         self._warn_if_interrupted()
         with contextlib.ExitStack() as stack:
             stack.callback(self._release_sampler)
             stack.callback(setattr, self, '_screen', None)
             stack.enter_context(_exit_on_sigterm())
-            screen = Screen(progress.epoch, n_epochs, silent=not self._show_progress)
+            screen = Screen(progress.epoch, progress.n_epochs, silent=not self._show_progress)
             self._screen = stack.enter_context(attached(screen))
             if self._recorder is not None:
                 stack.enter_context(self._recorder.open())
@@ -318,13 +328,20 @@ class TFTrainer:
             raise RuntimeError(
                 "step_epochs is for an algorithm's train method. Call trainer.train."
             )
-        progress = self._run.progress
-        while progress.epoch < progress.n_epochs:
+        progress, budget = self._run.progress, self._budget
+        optimizers = optimizers_of(self.algo) if budget else ()
+        while (
+            left := 1 - budget.spent(self) if budget else progress.n_epochs - progress.epoch
+        ) > 0:
+            for optimizer in optimizers:
+                optimizer.scale_rate(left)
             self.step_itr = progress.epoch
             self._epoch = epoch = Epoch()
             yield self.step_itr
             row, self._epoch = epoch.finish(progress), None
-            summary = self._screen.show(progress.epoch, scalars(row))
+            summary = self._screen.show(
+                progress.epoch, scalars(row), budget.spent(self) if budget else None
+            )
             if self._recorder is not None:
                 self._recorder.end_epoch(row, summary, epoch.agent)
             stops = [callback(self, scalars(row)) for callback in self._callbacks]
@@ -359,6 +376,20 @@ class TFTrainer:
         if self._current is None:
             raise RuntimeError('The trainer has no algorithm yet. Call setup or restore first.')
         return self._current
+
+    @property
+    def _budget(self) -> Budget | None:
+        stored = self._run.progress.budget
+        return None if stored is None else Budget(**stored)
+
+    def _set_length(self, length: int | Budget) -> None:
+        progress = self._run.progress
+        if isinstance(length, Budget):
+            progress.n_epochs, progress.budget = 0, dataclasses.asdict(length)
+            return
+        for optimizer in optimizers_of(self.algo) if progress.budget else ():
+            optimizer.scale_rate(1.0)
+        progress.n_epochs, progress.budget = length, None
 
     def _begin(
         self, run: Run, config: SnapshotConfig | None, origin: RunFolder | None = None
@@ -397,10 +428,16 @@ class TFTrainer:
             )
 
     def _check_plan(
-        self, done: int, n_epochs: int, batch_size: int | None, callbacks: Sequence[Callback]
+        self,
+        done: int,
+        n_epochs: int | Budget,
+        batch_size: int | None,
+        callbacks: Sequence[Callback],
     ) -> None:
         if self._screen is not None:
             raise RuntimeError('This trainer is already training.')
+        if isinstance(n_epochs, Budget):
+            n_epochs = done + 1  # No more are known of.
         if checks.count('n_epochs', n_epochs) < done:
             raise ValueError(
                 f'n_epochs is the total to reach, but it is {n_epochs} and the run has already '

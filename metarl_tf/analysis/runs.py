@@ -23,7 +23,7 @@ Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _INCIDENTAL = re.compile(
     r'(.*\.)?(seed|n_epochs|epochs|n_workers|sampler_args\..*|sampler_cls)|run_id'
-    r'|warm_start\.run_(dir|id)|parameters\.from'
+    r'|warm_start\.run_(dir|id)|parameters\.from|budget\..*'
     r'|(runtime|snapshots|versions)\..*'
     r'|sampler\.(class|arguments\.(timeout|start_timeout|max_retries|address|cpus_per_worker))'
 )

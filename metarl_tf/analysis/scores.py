@@ -171,12 +171,10 @@ def _draw(
 
 
 def _with_tests(run: RunRecord) -> RunRecord:
-    """Return a run with a column of its tests, all on the tasks of the smallest."""
+    """Return a run with a column of the tests at its checkpoints."""
     paths = run.file.with_name(META_TEST).glob('epoch_*[0-9].npz')
     tests = {int(path.stem.removeprefix('epoch_')) - 1: read_test(path) for path in paths}
-    returns = {epoch: test['test_returns'] for epoch, test in tests.items() if test}
-    size = max(map(len, returns.values())) // 4
-    column = pd.Series({epoch: each[:size].mean() for epoch, each in returns.items()})
+    column = pd.Series({epoch: x['test_returns'].mean() for epoch, x in tests.items() if x})
     return dataclasses.replace(run, progress=run.progress.assign(**{_TESTED: column}))
 
 

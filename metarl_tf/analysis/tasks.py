@@ -36,7 +36,7 @@ def task_table(tasks: Sequence[Any]) -> pd.DataFrame:
     table = pd.DataFrame([dict(_numbers(task)) for task in tasks], range(len(tasks)))
     columns: dict[str, pd.Series] = {}
     for stem, names in table.columns.to_series().groupby(_stem, sort=False):
-        as_one = table[names].eq(table[names.iloc[0]], axis=0).all(axis=None)
+        as_one = len(names) > 1 and table[names].eq(table[names.iloc[0]], axis=0).all(axis=None)
         columns |= {stem: table[names.iloc[0]]} if as_one else dict(table[names].items())
     return pd.DataFrame({name: x for name, x in columns.items() if x.nunique() > 1}, table.index)
 

@@ -10,7 +10,13 @@ import keras
 from metarl_tf import algos, envs, policies
 from metarl_tf.algos.pearl import DEFAULTS, N_TRAIN_TASKS, RATES
 from metarl_tf.cli.presets import PRESETS
-from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks, training_tasks
+from metarl_tf.cli.problem import (
+    N_TEST_TASKS,
+    EnvRecipe,
+    held_out_tasks,
+    require_tasks,
+    training_tasks,
+)
 from metarl_tf.core import checks
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs.probing import own_episode_length
@@ -49,14 +55,23 @@ class Builder:
         settings: A preset with the user's changes, less its `epochs`.
         n_epochs: What learning rates fall to zero over, where they do. With None the run is left
             to a `Budget`, so rates have no schedule, and there is no meta-evaluator.
+        n_tests: How many test tasks are kept out of training.
 
     Attributes:
         env: What the trainer is set up with.
         batch_size: That of `TFTrainer.train`.
+        tests_are_unseen: Whether the family has enough tasks for that.
     """
 
+    tests_are_unseen = True
+
     def __init__(
-        self, name: str, bare: EnvRecipe, settings: dict[str, Any], n_epochs: int | None
+        self,
+        name: str,
+        bare: EnvRecipe,
+        settings: dict[str, Any],
+        n_epochs: int | None,
+        n_tests: int = N_TEST_TASKS,
     ) -> None:
         self._cls, self._n_epochs, self._settings = CLASSES[name], n_epochs, dict(settings)
         own, is_meta = self._settings, 'task_sampler' in checks.parameters(self._cls)
@@ -89,7 +104,7 @@ class Builder:
                 require_tasks(env, name)
             if has_tasks(env):
                 usual = N_TRAIN_TASKS if name == 'pearl' else _DEFAULT_TASKS
-                self._draw_tasks(env, own.pop('n_train_tasks', usual))
+                self._draw_tasks(env, own.pop('n_train_tasks', usual), n_tests)
         self._latent_dim: Any = own.pop('latent_dim') if name == 'te-ppo' else None
         for key in own:
             checks.choice('Each key of --set', key, checks.parameters(self._cls) | PRESETS[name])
@@ -102,10 +117,11 @@ class Builder:
         """Return a new algorithm."""
         return self._cls(**self._parts() | self._settings | self._schedules() | more)
 
-    def _draw_tasks(self, env: gymnasium.Env, n_tasks: int) -> None:
+    def _draw_tasks(self, env: gymnasium.Env, n_tasks: int, n_tests: int) -> None:
         checks.count('n_train_tasks', n_tasks, maximum=100_000)
-        self._tests, (self._tasks, disjoint) = held_out_tasks(env), training_tasks(env, n_tasks)
-        if not disjoint:
+        self._tests = held_out_tasks(env, n_tests)
+        self._tasks, self.tests_are_unseen = training_tasks(env, n_tasks, n_tests)
+        if not self.tests_are_unseen:
             warnings.warn(
                 'The family has few tasks, so its test tasks are not unseen.', stacklevel=2
             )

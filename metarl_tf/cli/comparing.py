@@ -1,6 +1,7 @@
 """Training every method on one family with one budget, and testing all on the same tasks."""
 
 import dataclasses
+import hashlib
 import json
 import math
 import time
@@ -9,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
+import numpy as np
 import pandas as pd
 
 from metarl_tf import TFTrainer
@@ -20,10 +22,11 @@ from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks
 from metarl_tf.cli.syntax import merged, parse_settings, varied_path
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.run_files import META_TEST, check_folder
-from metarl_tf.envs.probing import Prober
+from metarl_tf.envs.probing import Prober, held_still
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.evaluation import MetaEvaluator, MetaTestResult
 from metarl_tf.experiment import Budget, sweep
+from metarl_tf.experiment.epoch import clear_table
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
@@ -61,7 +64,7 @@ class _Terms:
         if options['algo'] == 'rl2-sac':  # Short epochs end closer to the budget.
             settings.setdefault('steps_per_epoch', 1)
         bare = EnvRecipe.take(self.env, self.vary, options['reveal'], settings)
-        return Builder(options['algo'], bare, settings, None)
+        return Builder(options['algo'], bare, settings, None, self.n_tests)
 
     def outside(self, recipe: EnvRecipe) -> EnvRecipe:
         items = {varied_path(item): item for item in (*self.vary, *self.test_vary)}
@@ -124,9 +127,10 @@ def compare(
         n_tests = min(max(fitting, _FEWEST_TESTS), _MOST_TESTS)
         terms = _Terms(env, [*vary], [*test_vary], budget.steps, budget.minutes, n_tests)
         points = grid_points({'method': chosen}, seeds)
-        for method in chosen:
-            _check_method(terms, method, options[method])
-        _claim(root, terms, options)
+        unseen = [_check_method(terms, method, options[method]) for method in chosen]
+        if not all(unseen):
+            notes.append('The family has few tasks, so training meets the test tasks too.')
+        _claim(root, vars(terms) | {"the env's fingerprint": _fingerprint(family)} | options)
         left = [p['method'] for name, p in points.items() if not _is_done(root / name)]
         if show_progress:
             waiting = [options[method]['algo'] for method in left]
@@ -147,8 +151,8 @@ def compare(
     return write_comparison(root, bare.label, runs, facts, metrics)
 
 
-def _check_method(terms: _Terms, method: str, options: dict[str, Any]) -> None:
-    """Refuse now what would otherwise fail in each of a method's runs."""
+def _check_method(terms: _Terms, method: str, options: dict[str, Any]) -> bool:
+    """Refuse what would fail in each of a method's runs. Return whether its tests are unseen."""
     try:
         builder = terms.builder(options)
         builder.algo()
@@ -161,11 +165,25 @@ def _check_method(terms: _Terms, method: str, options: dict[str, Any]) -> None:
     except (TypeError, ValueError) as error:
         error.add_note(f'That is for {method}.')
         raise
+    return builder.tests_are_unseen
 
 
-def _claim(root: Path, terms: _Terms, options: dict[str, dict[str, Any]]) -> None:
+def _fingerprint(env: gymnasium.Env) -> str:
+    """Return a digest of a few tasks and steps, which tells envs of one name apart."""
+    prober, tasks = Prober(env, 5), held_out_tasks(env, 3)
+    facts = [describe(spec_of(env)), describe(tasks)]
+    with held_still(env), np.printoptions(precision=3):
+        for task in tasks:
+            find_attribute(env, 'set_task')(task)
+            episode = prober.play(0)
+            if episode.first_difference(prober.play(0)) is None:  # Not every env repeats itself.
+                facts.append(str((episode.observations, np.array(episode.rewards))))
+    return hashlib.sha256(str(facts).encode()).hexdigest()[:12]
+
+
+def _claim(root: Path, terms: dict[str, Any]) -> None:
     """Write down the terms, and refuse a folder whose runs had others."""
-    now, path = describe(vars(terms) | options), root / TERMS
+    now, path = describe(terms), root / TERMS
     before = json.loads(path.read_bytes()) if path.exists() else {}
     for key in (key for key in now if before.get(key, now[key]) != now[key]):
         raise ValueError(
@@ -217,18 +235,19 @@ def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
     def test(recipe: EnvRecipe, n_tasks: int) -> MetaTestResult:
         with recipe() as env:
             tasks = SetTaskSampler(recipe).fixed(held_out_tasks(env, terms.n_tests)[:n_tasks])
-        return MetaEvaluator(test_task_sampler=tasks, seed=0).evaluate(trainer.algo)
-
-    def record(n_tasks: int) -> None:
-        test(builder.env, n_tasks).save(folder / META_TEST / f'epoch_{trainer.epochs_done:06}.npz')
+        result = MetaEvaluator(test_task_sampler=tasks, seed=0).evaluate(trainer.algo)
+        clear_table()  # Its figures would go into the next epoch's row.
+        return result
 
     def checkpoint(*_: Any) -> None:
         nonlocal passed
         if (reached := int(_CHECKPOINTS * budget.spent(trainer))) > passed:
             passed = reached
-            if reached < _CHECKPOINTS:
-                record(terms.n_tests // 4)
+            test(builder.env, terms.n_tests // 4).save(f'{place()}.npz')
             trainer.save()
+
+    def place() -> Path:
+        return folder / META_TEST / f'epoch_{trainer.epochs_done:06}'
 
     with TFTrainer(ctxt, show_progress=False) as trainer:
         if stored_snapshots(folder, 'epoch'):
@@ -236,7 +255,7 @@ def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
         else:
             trainer.setup(builder.algo(), builder.env)
         passed = int(_CHECKPOINTS * budget.spent(trainer))
-        budget.train(trainer, builder.batch_size, callbacks=[checkpoint])
-        record(terms.n_tests)
+        trainer.resume(budget, builder.batch_size, callbacks=[checkpoint])
+        test(builder.env, terms.n_tests).save(f'{place()}_agent.npz')
         if terms.test_vary:
             test(terms.outside(builder.env), terms.n_tests).save(folder / OUTSIDE)

@@ -139,8 +139,8 @@ def _words(context: click.Context, option: click.Parameter, texts: Sequence[str]
 
 def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequence[int]:
     if ',' not in text:
-        return range(1, _COUNT.convert(text, option, context) + 1)
-    return [_NUMBER.convert(word, option, context) for word in _words(context, option, [text])]
+        return range(1, _COUNT(text, option, context) + 1)
+    return [_NUMBER(word, option, context) for word in _words(context, option, [text])]
 
 
 @commands.command()
@@ -232,7 +232,7 @@ def evaluate(
 
     with contextlib.redirect_stdout(sys.stderr), playing.Player(run, **choices) as player:
         if plot is not None:
-            player.check_plot(plot)
+            player.check_plot(plot, tasks)
         result = player.evaluate(tasks, episodes, seed)
     print(playing.result_as_json(result) if as_json else playing.describe_result(result))
     if plot is not None:

@@ -28,7 +28,7 @@ def choose_methods(
 ) -> tuple[list[str], list[str]]:
     """Return the methods to run, and a sentence on each default one that is left out."""
     every = (*META_LEARNERS, BLIND, ORACLE)
-    hides_reward = any(_split(item)[1].get('observe_reward') is False for item in items)
+    hides_reward = parse_settings(shared_settings(items)).get('observe_reward') is False
     methods, notes = [], []
     for method in dict.fromkeys(every if names is None else names):
         name, _, memory = str(method).partition(':')
@@ -58,7 +58,7 @@ def train_options(
     for method in methods:
         name, _, memory = method.partition(':')
         algo = name if name in META_LEARNERS else 'sac' if is_short else 'ppo'
-        known = {*checks.parameters(CLASSES[algo]), *PRESETS[algo], *_FOR_ALL}
+        known = {*checks.parameters(CLASSES[algo]), *PRESETS[algo], *_FOR_ALL} - {'epochs'}
         known -= {'memory'} if name in _WITHOUT_MEMORY else set()
         known -= {'episodes_per_trial'} if name.startswith('maml') else set()  # It needs tens.
         taken = []
@@ -83,6 +83,8 @@ def _split(item: str) -> tuple[str | None, dict[str, Any]]:
     owner, _, rest = item.partition('.')
     if (owner := owner.strip()) not in (*META_LEARNERS, BLIND, ORACLE):
         return None, parse_settings([item])
+    if 'epochs' in parse_settings([rest]):
+        raise ValueError(f'The budget sets how long a run is, so leave out --set {item}.')
     if (setting := parse_settings([rest])).keys() & {'env', 'max_episode_length'}:
         raise ValueError(f'Every method meets the same env, so leave {owner} out of --set {item}.')
     return owner, setting

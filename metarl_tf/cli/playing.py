@@ -56,7 +56,7 @@ class Player:
         epoch: int | str = 'last',
         **arguments: Any,
     ) -> None:
-        self.agent, variant = load_agent(run, epoch=epoch), _variant(run)
+        self.agent, variant = load_agent(run, epoch=epoch), read_variant(run)
         stored, self._name, self._varied = train_parameters(run), run.name, variant.get(VARIED, {})
         if not (env or stored):
             raise ValueError(f'{run} was not started by `train`, so name its bare env with --env.')
@@ -116,13 +116,15 @@ class Player:
             tasks, returns, successes, self.agent.adapts * (n_episodes - 1), latents
         )
 
-    def check_plot(self, path: Path) -> None:
+    def check_plot(self, path: Path, n_tasks: int) -> None:
         """Refuse a plot that could not be drawn, before any episode is played for it."""
         from metarl_tf.analysis.tasks import task_table  # pandas is slow to import.
 
         checks.choice("The suffix of --plot's file", path.suffix.lower(), ('.png', '.pdf', '.svg'))
-        if task_table(describe(self.tasks(N_TEST_TASKS))).empty:
-            raise ValueError('--plot needs tasks that differ in some number. Add --vary.')
+        if task_table(describe(self.tasks(min(n_tasks, N_TEST_TASKS)))).empty:
+            raise ValueError(
+                '--plot needs several tasks that differ in some number, as --vary makes.'
+            )
 
     def plot(self, result: MetaTestResult, path: Path) -> None:
         """Draw the test return against each number of the tasks."""
@@ -206,11 +208,12 @@ def result_as_json(result: MetaTestResult) -> str:
 
 def train_parameters(run: Path) -> dict[str, Any]:
     """Return the options of the `train` command that started a run: none, if a script did."""
-    parameters = _variant(run).get('parameters', {})
+    parameters = read_variant(run).get('parameters', {})
     return parameters if parameters.get('command') == 'train' else {}
 
 
-def _variant(run: Path) -> dict[str, Any]:
+def read_variant(run: Path) -> dict[str, Any]:
+    """Return a run's settings: none, if they cannot be read."""
     try:
         variant = json.loads((run / VARIANT).read_bytes())
     except (OSError, ValueError):

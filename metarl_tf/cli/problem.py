@@ -111,9 +111,11 @@ def held_out_tasks(env: gymnasium.Env, n_tasks: int = N_TEST_TASKS) -> list[Any]
     return sample_tasks(env, n_tasks, _TEST_SEED)
 
 
-def training_tasks(env: gymnasium.Env, n_tasks: int) -> tuple[list[Any], bool]:
+def training_tasks(
+    env: gymnasium.Env, n_tasks: int, n_tests: int = N_TEST_TASKS
+) -> tuple[list[Any], bool]:
     """Return training tasks, and whether the family is large enough to keep its test tasks out."""
-    tests = {pickling.dumps(task) for task in held_out_tasks(env)}
+    tests = {pickling.dumps(task) for task in held_out_tasks(env, n_tests)}
     drawn = sample_tasks(env, max(2 * n_tasks, 100), _TRAINING_SEED, singly=True)
     others = [task for task in drawn if pickling.dumps(task) not in tests]
     disjoint = 2 * len(others) >= len(drawn)

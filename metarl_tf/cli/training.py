@@ -10,7 +10,7 @@ from typing import Any
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
 from metarl_tf.algos import train_novel_policies
 from metarl_tf.cli.building import CLASSES, Builder
-from metarl_tf.cli.playing import Player, describe_result, train_parameters
+from metarl_tf.cli.playing import Player, describe_result, read_variant, train_parameters
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.cli.syntax import merged, parse_settings
@@ -30,15 +30,17 @@ def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     """Return a new run's parameters, over those that shaped the networks of an old one."""
     old, name = train_parameters(run), parameters['algo']
     known = {'policy', 'normalize', 'memory', *checks.parameters(CLASSES[name]), *PRESETS[name]}
-    kept = [
-        item
-        for item in old.get('set', ())
-        for key in parse_settings([item])
-        # A memory of the user's own would be imported, and the run is read as data.
-        if key in known and _OF_NETWORKS.fullmatch(key) and ':' not in item
-    ]
+    settings = parse_settings(old.get('set', ()))
+    kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
+    policy = kept.get('policy', {})
+    # A transformer's window was fitted to that run's trials. A memory of the user's own is not
+    # text there, and is left out, since it would be imported.
+    if [group.pop('memory') for group in (kept, policy) if 'memory' in group]:
+        memory = read_variant(run).get('algo', {}).get('policy', {}).get('memory')
+        kept |= {'memory': memory} if isinstance(memory, str) and ':' not in memory else {}
+    items = [f'{key}={value!r}' for key, value in kept.items()]
     reveal = parameters['reveal'] or bool(old.get('reveal'))
-    return parameters | {'set': (*kept, *parameters['set']), 'reveal': reveal, 'from': str(run)}
+    return parameters | {'set': (*items, *parameters['set']), 'reveal': reveal, 'from': str(run)}
 
 
 def train(

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -232,17 +232,24 @@ def _check_attributes(prober: Prober, tasks: list[Any], effect: str) -> Iterator
         values = {pickling.dumps(task[path]): task[path] for task in tasks}
         if len(values) == 1:
             values[pickling.dumps(variation.neutral)] = variation.neutral
-        alone = [{**tasks[0], path: value} for value in values.values()]
-        if len(alone) > 1 and (effect == 'none' or task_effect(prober, alone) == 'none'):
+        if len(values) > 1 and (effect == 'none' or _is_idle(prober, tasks, path, values.values())):
             remedy = 'Vary what step really reads, or what the constructor derives from it.'
             if 'friction' in path and variation.edit:
                 remedy = "A contact takes the larger of its two geoms' frictions, so vary both."
             yield Finding(
                 'set_task',
-                f'{path} changes nothing: {len(alone)} values of it gave the same observations and '
-                'rewards.',
+                f'{path} changes nothing: {len(values)} values of it gave the same observations '
+                'and rewards.',
                 remedy,
             )
+
+
+def _is_idle(prober: Prober, tasks: list[Any], path: str, values: Iterable[Any]) -> bool:
+    """Try it closely in one task, and briefly in the others, where the rest may let it act."""
+    return all(
+        task_effect(prober, [{**task, path: value} for value in values], briefly=i > 0) == 'none'
+        for i, task in enumerate(tasks)
+    )
 
 
 def _ever_differs(env: gymnasium.Env) -> bool:

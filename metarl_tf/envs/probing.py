@@ -5,6 +5,7 @@ import contextlib
 import copy
 import itertools
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -14,6 +15,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.envs import attributes
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.transformed import TransformedEnv
@@ -203,11 +205,11 @@ def own_episode_length(env: gymnasium.Env) -> int:
     return max(lengths)
 
 
-def task_effect(prober: Prober, tasks: list[Any]) -> str:
+def task_effect(prober: Prober, tasks: list[Any], briefly: bool = False) -> str:
     """Return 'some', 'undone' if tasks have an effect only when set after reset, or 'none'."""
     set_task, deadline = find_attribute(prober.env, 'set_task'), time.monotonic() + _SECONDS
     rewards: collections.Counter[float] = collections.Counter()
-    for seed in range(_ROUNDS):
+    for seed in range(1 if briefly else _ROUNDS):
         early = []
         for task in tasks:
             set_task(task)
@@ -243,12 +245,13 @@ def _reads_its_task(prober: Prober, tasks: list[Any]) -> bool:
 
 @contextlib.contextmanager
 def _recording(target: Any) -> Iterator[set[str]]:
-    """Collect the names of the attributes that are read from an object."""
+    """Collect the names of the attributes that are read from an object, but by `VaryAttributes`."""
     kind: Any = type(target)
     read: set[str] = set()
 
     def look_up(self: Any, name: str) -> Any:
-        read.add(name)
+        if sys._getframe(1).f_globals.get('__name__') != attributes.__name__:
+            read.add(name)
         return kind.__getattribute__(self, name)
 
     target.__class__ = type(kind)(kind.__name__, (kind,), {'__getattribute__': look_up})

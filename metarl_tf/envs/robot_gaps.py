@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import checks, seeding, spaces, trees
+from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.specs import layers
 from metarl_tf.envs.batch.gaps import MAX_DELAY, Gaps
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
@@ -105,7 +105,7 @@ class RobotGaps(Wrapper):
                     "A robot's gaps belong to the simulator, so they go inside normalize, RL2Env "
                     f'and task codes, but got {env}. Add those last.'
                 )
-        self.gaps, self._seed = Gaps(self.env_spec, 1), seeding.get_seed()
+        self.gaps = Gaps(self.env_spec, 1)
         for name in (name for name in GAPS if given[name] is not None):
             setattr(self, name, given[name])
         if push_body is not None:
@@ -129,8 +129,7 @@ class RobotGaps(Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode."""
         observation, info = self.env.reset(seed=seed, options=options)
-        self._seed = seeding.derive(self._seed, 'robot gaps') if seed is None else int(seed)
-        self.gaps.start(_ROW, self._seed % 2**64)
+        self.gaps.start(_ROW, self.np_random.integers(2**63) if seed is None else int(seed) % 2**64)
         return self._sensed(observation), info
 
     def step(self, action: Any) -> Step:

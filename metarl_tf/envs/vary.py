@@ -23,6 +23,8 @@ INNER = 'inner'
 """The key under which a task holds one of the family beneath, if that is not a dict."""
 
 _ORIGINALS = '_metarl_tf_originals'
+_MOST_READ = 1000
+"""No more choices than this are looked through."""
 
 
 class Shared(NamedTuple):
@@ -188,7 +190,7 @@ class _Variation:
             and not isinstance(source, str)
             and len(source)
         ):
-            samples = list(source[:1000])
+            samples = list(source[:_MOST_READ])
         elif callable(source):
             samples = []
         else:
@@ -203,7 +205,11 @@ class _Variation:
             return self.source[0], self.source[1]
         if callable(self.source) or not self.is_numeric:
             return None
-        choices = [*map(self.whole, self.source)]
+        is_range = isinstance(self.source, range)
+        if not is_range and len(self.source) > _MOST_READ:
+            return None
+        ends = (self.source[0], self.source[-1]) if is_range else self.source
+        choices = [*map(self.whole, ends)]
         return np.min(choices, axis=0), np.max(choices, axis=0)
 
     def draw(self, rng: np.random.Generator) -> Any:

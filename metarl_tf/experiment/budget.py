@@ -1,5 +1,6 @@
-"""Training for so many env steps or minutes, whatever an epoch holds."""
+"""The length of a run in env steps or in minutes, whatever an epoch holds."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from metarl_tf.core import checks
@@ -7,25 +8,28 @@ from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.saving.state import named_parts
 
-_MOST_EPOCHS = 999_999
 
-
+@dataclass(frozen=True, kw_only=True)
 class Budget:
-    """The length of a run, over which its learning rates fall in a straight line to zero.
+    """What `train` takes in place of `n_epochs`. The run ends with the epoch that spends it.
 
-    A rate that has a schedule or a `decay_epochs` of its own keeps that. The run ends with the
-    epoch in which the budget is spent.
+    Learning rates fall in a straight line as it is spent, to zero. One that has a schedule or a
+    `decay_epochs` of its own keeps that.
 
-    Args:
+    Attributes:
         steps: The env steps of training.
         minutes: Or else its minutes. Such a run does not repeat itself.
     """
 
-    def __init__(self, *, steps: int | None = None, minutes: float | None = None) -> None:
-        if (steps is None) == (minutes is None):
+    steps: int | None = None
+    minutes: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.steps is None) == (self.minutes is None):
             raise ValueError('A budget is either steps or minutes, so give one of them.')
-        self.steps = checks.optional_count('steps', steps)
-        self.minutes = None if minutes is None else checks.positive('minutes', minutes)
+        checks.optional_count('steps', self.steps)
+        if self.minutes is not None:
+            checks.positive('minutes', self.minutes)
 
     def spent(self, trainer: Any) -> float:
         """Return the share of it that a trainer's run has used."""
@@ -33,16 +37,7 @@ class Budget:
             return trainer.total_env_steps / self.steps
         return trainer.training_seconds / (60 * self.minutes)
 
-    def train(self, trainer: Any, batch_size: int | None = None, *, callbacks: Any = ()) -> None:
-        """Spend what is left, after `setup` or `restore`. The arguments are those of `train`."""
-        parts = (part for _, part in named_parts(trainer.algo))
-        optimizers = [x for x in parts if isinstance(x, Descent | FirstOrderOptimizer)]
 
-        def is_spent(*_: Any) -> bool:
-            left = max(1 - self.spent(trainer), 0)
-            for optimizer in optimizers:
-                optimizer.scale_rate(left)
-            return not left
-
-        if not is_spent():
-            trainer.resume(_MOST_EPOCHS, batch_size, callbacks=[*callbacks, is_spent])
+def optimizers_of(algo: Any) -> list[Descent | FirstOrderOptimizer]:
+    """Return the library's optimisers in an algorithm's state, whose rates a budget lowers."""
+    return [x for _, x in named_parts(algo) if isinstance(x, Descent | FirstOrderOptimizer)]

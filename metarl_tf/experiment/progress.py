@@ -21,7 +21,7 @@ class Screen(dowel.LogOutput):
 
     Args:
         done: The epochs that are already done.
-        total: The epochs of the whole run.
+        total: The epochs of the whole run, or 0 if it has a budget instead.
         silent: Show nothing.
     """
 
@@ -30,12 +30,12 @@ class Screen(dowel.LogOutput):
         self._seconds: float | None = None
         self._first = done + 1
         self._bar = _Bar(
-            initial=done,
-            total=total,
+            initial=done if total else 0,
+            total=total or 1,
             file=sys.stdout,
             disable=silent or not sys.stdout.isatty(),
             dynamic_ncols=True,
-            bar_format='epoch {n}/{total} |{bar}| {desc}',
+            bar_format=('epoch {n}/{total}' if total else '{percentage:.0f}%') + ' |{bar}| {desc}',
         )
 
     @property
@@ -51,22 +51,25 @@ class Screen(dowel.LogOutput):
             _Bar.write(prefix + data, file=sys.stdout)
             sys.stdout.flush()
 
-    def show(self, done: int, metrics: Mapping[str, Any]) -> str:
-        """Show the end of an epoch, and return the same as one line."""
+    def show(self, done: int, metrics: Mapping[str, Any], spent: float | None) -> str:
+        """Show the end of an epoch and any share of a budget, and return the same as one line."""
         # A running mean, which starts again after the first epoch, since that one compiles.
         seconds = metrics['Time/Epoch']
         if self._seconds is not None and done > self._first + 1:
             seconds = 0.9 * self._seconds + 0.1 * seconds
         self._seconds = seconds
+        left = seconds * (self._total - done)
+        if spent is not None:
+            left = metrics['Time/Total'] * max(1 / spent - 1, 0) if spent else 0
         summary = (
             f'return {metrics["Evaluation/AverageReturn"]:.4g}, '
             f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s, '
-            f'{tqdm.format_interval(seconds * (self._total - done))} left'
+            f'{tqdm.format_interval(left)} left'
         )
-        line = f'epoch {done}/{self._total}: {summary}'
+        line = f'epoch {done}{f"/{self._total}" * (spent is None)}: {summary}'
         if not self._bar.disable:
             self._bar.set_description_str(summary, refresh=False)
-            self._bar.update()
+            self._bar.update(1 if spent is None else min(spent, 1) - self._bar.n)
         elif not self._silent:
             print(line, flush=True)
         return line

@@ -20,7 +20,7 @@ REPLACEABLE = ('task_sampler', 'meta_evaluator', 'eval_env', 'env')
 
 @dataclass
 class Progress:
-    """How far a run has got, and how far it is to go."""
+    """How far a run has got, and how far it is to go: `n_epochs`, or a `Budget`'s fields."""
 
     epoch: int = 0
     n_epochs: int = 0
@@ -28,6 +28,7 @@ class Progress:
     total_env_steps: int = 0
     seconds: float = 0.0
     last_return: float = float('nan')
+    budget: dict[str, Any] | None = None
 
 
 @dataclass
@@ -78,10 +79,11 @@ class Run:
 
     def variant(self, snapshot_settings: dict[str, Any]) -> dict[str, Any]:
         """Return the settings in force, for people to read."""
+        budget = self.progress.budget
         settings = {
             'seed': self.seed,
             'parameters': self.parameters,
-            'n_epochs': self.progress.n_epochs,
+            **({'budget': budget} if budget else {'n_epochs': self.progress.n_epochs}),
             'batch_size': self.progress.batch_size,
             'algo': self.algo,
             'env': str(env := self.sampler.probe().env),

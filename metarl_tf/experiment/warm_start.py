@@ -49,6 +49,8 @@ class WarmStart:
         """Load all of an algorithm's networks or, if one does not fit, none."""
         self._check_env(algo.policy, wrappers)
         learned = dict(_learned(algo))
+        if self._find(('algo', 'arguments', 'fixed_alpha')) is not None:  # It was never used.
+            learned.pop(('algo', 'state', 'log_alpha'), None)
         nodes = {
             path: self._find(path) for path in learned if not isinstance(learned[path], Target)
         }

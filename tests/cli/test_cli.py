@@ -78,7 +78,8 @@ def test_the_syntax_of_set_and_vary():
 def test_from_a_simulator_to_fine_tuning(cli):
     gaps = ['--vary', 'action_delay=0:2', '--vary', 'observation_bias=-0.1:0.1:shared']
     small = [*PENDULUM[:1], *PENDULUM[3:], *gaps, *sets(meta_batch_size=2), '--epochs', 1]
-    shape = sets(memory='GRU(4)', observe_reward='false', **{'normalize.scale_reward': 2})
+    shape = sets(memory='Transformer(4, 1, 1)', observe_reward='false', episodes_per_trial=3)
+    shape += sets(normalize={'scale_reward': 2})
     cli('train', 'rl2-ppo', *small, '--vary', 'g=5:15', *shape, '--out', 'old')
     cli('train', 'rl2-trpo', *small, '--vary', 'g=20:30', '--from', 'old', '--out', 'new')
     variant = json.loads(Path('new/variant.json').read_text())

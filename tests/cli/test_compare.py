@@ -52,7 +52,7 @@ def test_it_scores_from_blind_to_oracle_survives_a_failure_and_resumes(cli, monk
     low, high = scores['return'][['blind', 'oracle']]
     np.testing.assert_allclose(low + scores['score'] / 100 * (high - low), scores['return'])
     assert not list(Path('comparison').glob('*/*/earlier'))
-    tasks = {np.load(x)['tasks'].tobytes() for x in Path('comparison').rglob('epoch_000012.npz')}
+    tasks = {np.load(x)['tasks'].tobytes() for x in Path('comparison').rglob('*_agent.npz')}
     assert len(tasks) == 1
     assert 'over tasks' in Path('comparison/index.html').read_text()
     assert all(Path(f'comparison/{x}.pdf').exists() for x in ('steps', 'time', 'policy_kl'))
@@ -80,6 +80,10 @@ def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its
     try:
         ranges = {'vary': ['size=0:1'], 'test_vary': ['size=5:6'], 'settings': small}
         scores = compare(family, methods=['blind', 'oracle'], seeds=[1], minutes=1e-4, **ranges)
+        other = lambda: ToyEnv(None, spaces.Discrete(2), 1, lambda env, action: -env.size)  # noqa: E731
+        other.__qualname__ = family.__qualname__
+        with pytest.raises(ValueError, match='fingerprint'):
+            compare(other, methods=['blind'], minutes=1e-4, **ranges)
     finally:
         del ToyEnv.size
     assert scores['score'].isna().all()
@@ -93,6 +97,7 @@ def test_methods_and_settings_go_where_they_fit():
     methods, notes = choose_methods(None, BanditEnv(), ['observe_reward=false'])
     assert methods == ['rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'blind', 'oracle']
     assert [note.split()[0] for note in notes] == ['pearl', 'maml-ppo', 'maml-trpo']
+    assert choose_methods(['maml-ppo'], PointEnv(), ['pearl.observe_reward=false'])[0]
     items = ['episodes_per_trial=4', 'pearl.latent_dim=2', 'env.never_done=true']
     options = train_options(['pearl', 'maml-ppo', 'varibad:lstm', 'oracle'], PointEnv(), items, 999)
     assert [each['set'] for each in options.values()] == [
@@ -112,6 +117,7 @@ def test_methods_and_settings_go_where_they_fit():
         ('BanditEnv', {'methods': ['blind:gru']}, 'no memory'),
         ('BanditEnv', {'settings': ['discuont=1']}, 'takes --set discuont'),
         ('BanditEnv', {'settings': ['discount=2']}, 'That is for rl2-ppo'),
+        ('BanditEnv', {'settings': ['epochs=3']}, 'takes --set epochs'),
         ('BanditEnv', {'steps': 9, 'minutes': 1}, 'one of them'),
         ('BanditEnv', {'vary': 'g=1:2'}, 'list of text'),
         ('BanditEnv', {'seeds': range(10**9)}, 'number of runs'),

@@ -164,6 +164,21 @@ def test_a_gap_that_cannot_be_is_refused_at_once(env, varied, message):
         VaryAttributes(env(), varied)
 
 
+def test_a_gap_hides_no_observation_that_is_out_of_bounds():
+    env = ToyEnv(observation=lambda env: np.full(2, 5.0, 'f'))
+    assert RobotGaps(env, action_delay=1, observation_bias=[0, 1]).reset()[0].tolist() == [5, 5]
+
+
+def test_check_is_misled_neither_by_another_attribute_nor_by_a_constant_reward():
+    def findings(name, varied):
+        env = VaryAttributes(GymEnv(name, max_episode_length=5), varied)
+        return [finding.problem.split()[0] for finding in check_env(env)]
+
+    assert findings('Pendulum-v1', {'action_gain': [1, 0], 'm': (0.5, 1.5)}) == []
+    varied = {'length': (0.3, 1), 'screen_width': range(2**40)}
+    assert findings('CartPole-v1', varied) == ['screen_width']
+
+
 def test_check_names_the_one_attribute_that_changes_nothing():
     def hopper(friction):
         factors = {'model.body_mass': Shared(0.7, 1.3), friction: (0.5, 1.5)}

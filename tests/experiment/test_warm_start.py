@@ -9,7 +9,7 @@ import pytest
 from metarl_tf import TFTrainer, load_policy, set_seed
 from metarl_tf.algos import PPO, RL2PPO
 from metarl_tf.envs import PointEnv, normalize
-from metarl_tf.experiment import Budget, SetTaskSampler, SnapshotError, Snapshotter
+from metarl_tf.experiment import Budget, SetTaskSampler, SnapshotConfig, SnapshotError, Snapshotter
 from metarl_tf.networks.target import Target
 from metarl_tf.saving.state import named_parts
 from tests.stored_runs.make import build
@@ -105,22 +105,33 @@ def test_a_difference_is_named_and_leaves_the_algorithm_as_it_was():
 
 
 def test_a_budget_lowers_the_rates_to_zero_and_resumes_exactly():
-    def spend(folder, stop_at=None):
+    budget = Budget(steps=40)
+
+    def spend(folder, stop_at=None, length=budget):
         set_seed(0)
-        trainer, rates = TFTrainer(folder, show_progress=False), []
+        trainer, rates = TFTrainer(SnapshotConfig(folder, resume=True)), []
 
         def watch(trainer, metrics):
             rates.append(float(trainer.algo.policy_descent.keras_optimizer.learning_rate))
             return trainer.epochs_done == stop_at
 
-        if Path(folder).exists():
-            trainer.restore(folder)
-        else:
-            sizes = {'steps_per_epoch': 1, 'n_train_steps': 1, 'policy_lr': 0.1}
-            trainer.setup(*small_algo('sac', lambda: normalize(point()), **sizes))
-        Budget(steps=40).train(trainer, 10, callbacks=[watch])
+        sizes = {'steps_per_epoch': 1, 'n_train_steps': 1, 'policy_lr': 0.1}
+        trainer.setup(*small_algo('sac', lambda: normalize(point()), **sizes))
+        trainer.train(length, 10, callbacks=[watch])
         return rates
 
     assert spend('whole') == pytest.approx([0.1, 0.075, 0.05, 0.025])
     assert [len(spend('broken', 2)), len(spend('broken')), len(spend('broken'))] == [2, 2, 0]
+    (trainer := TFTrainer()).restore('broken')
+    trainer.resume()
     assert progress('broken') == progress('whole')
+    assert spend('whole', length=5) == pytest.approx([0.1])
+
+
+def test_a_temperature_that_was_fixed_is_not_taken():
+    trainer = TFTrainer('old')
+    trainer.setup(*small_algo('sac', point, fixed_alpha=0.01))
+    trainer.save()
+    algo, env = small_algo('sac', point, initial_log_entropy=-3)
+    TFTrainer().setup(algo, env, warm_start='old')
+    assert float(algo.log_alpha.numpy()) == -3

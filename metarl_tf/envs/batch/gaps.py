@@ -111,16 +111,16 @@ class _Floats:
         self.shape = space.shape if spaces.is_float_box(space) else (sum(self._sizes),)
 
     def combine(self, operation: Callable[..., Any], rows: Tree, values: np.ndarray) -> Tree:
-        """Return rows with the operation applied to those entries, which stay within bounds."""
+        """Return rows with the operation applied to those entries. It takes none out of bounds."""
         flat, parts, end = values.reshape(len(values), -1), [], 0
         for leaf, size, part in zip(
             self._leaves, self._sizes, spaces.leaf_rows(self._space, rows), strict=True
         ):
             end += size
             if size:
-                part = spaces.clip(
-                    leaf, operation(part, flat[:, end - size : end].reshape(part.shape))
-                )
+                changed = operation(part, flat[:, end - size : end].reshape(part.shape))
+                low, high = np.minimum(leaf.low, part), np.maximum(leaf.high, part)
+                part = np.minimum(np.maximum(changed, low), high).astype(leaf.dtype)
             parts.append(part)
         return spaces.from_leaves(self._space, iter(parts))
 
