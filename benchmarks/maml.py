@@ -35,7 +35,14 @@ class Workload:
 
 WORKLOADS = {
     'navigation': Workload(NavigationEnv, 130, {'inner_lr': (0.1, 0.03, 0.015)}, (0, 1, 3), 100),
-    'cheetah': Workload(cheetah, 150, {}, (0, 1), 40),
+    'cheetah': Workload(
+        cheetah,
+        160,
+        {'episodes_per_step': 5, 'inner_lr': 0.3, 'discount': 0.9},
+        (0, 1),
+        100,
+        {'learning_rate': 3e-3, 'max_optimization_epochs': 4},
+    ),
 }
 WORKLOADS['navigation_pretrained'] = dataclasses.replace(WORKLOADS['navigation'], pretrained=True)
 

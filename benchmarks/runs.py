@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import results
-from metarl_tf import TFTrainer, configure, set_seed
-from metarl_tf.experiment import MetaEvaluator
+from metarl_tf import TFTrainer, configure, envs, set_seed
+from metarl_tf.algos import PPO, SAC
+from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
+from metarl_tf.policies import MLPPolicy, TanhGaussianMLPPolicy
 
 Rows = list[dict[str, str]]
 
@@ -17,18 +19,22 @@ def train(
     build: Callable[[], tuple[Any, ...]],
     seed: int,
     folder: Path,
-    n_epochs: int,
+    length: int | Budget,
     batch_size: int | None = None,
     callbacks: Sequence[Any] = (),
+    warm_start: Path | None = None,
 ) -> tuple[Any, Rows]:
-    """Finish the run in a folder, or start one on what `build` returns for `setup`."""
+    """Finish the run in a folder, or start one on what `build` returns for `setup`.
+
+    `length` is a number of epochs, or a budget.
+    """
     set_seed(seed)
     with TFTrainer(folder, show_progress=False) as trainer:
         if (folder / 'snapshots').exists():
             trainer.restore(folder)
         else:
-            trainer.setup(*build())
-        trainer.resume(n_epochs, batch_size, callbacks=callbacks)
+            trainer.setup(*build(), warm_start=warm_start)
+        trainer.resume(length, batch_size, callbacks=callbacks)
     with (folder / 'progress.csv').open() as file:
         return trainer.algo, list(csv.DictReader(file))
 
@@ -45,6 +51,33 @@ def by_episode(algo: Any, tasks: Any, n_tasks: int) -> dict[str, Any]:
     if result.successes is not None:
         figures['success_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
     return figures
+
+
+def memoryless(
+    family: Callable[[], Any],
+    cls: type[PPO | SAC],
+    settings: Mapping[str, Any],
+    batch_size: int,
+    budget: Budget,
+    n_tests: int,
+    seed: int,
+    folder: Path,
+) -> dict[str, Any]:
+    """Train a policy with no memory on a new task each episode, and test it on others."""
+
+    def wrapped() -> Any:
+        env = envs.RandomTasks(family())
+        return envs.normalize(env, normalize_obs=True, normalize_reward=True)
+
+    def build() -> tuple[Any, ...]:
+        env, given = wrapped(), dict(settings)
+        policy = (MLPPolicy if cls is PPO else TanhGaussianMLPPolicy)(
+            env, **given.pop('policy_args', {})
+        )
+        return cls(env, policy, **given), env
+
+    algo, rows = train(build, seed, folder, budget, batch_size)
+    return cost(rows) | by_episode(algo, SetTaskSampler(wrapped), n_tests)
 
 
 def main(

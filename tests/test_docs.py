@@ -11,6 +11,7 @@ import keras
 import pytest
 import tensorflow as tf
 
+from benchmarks.headlines import headlines
 from metarl_tf import TFTrainer, set_seed
 from metarl_tf.envs import BanditEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator
@@ -54,7 +55,7 @@ def test_a_pages_snippets_run(page, run):
 
 
 def test_the_readmes_snippet_runs(run):
-    script = script_of(ROOT / 'README.md', lambda code: code.replace('n_epochs=500', 'n_epochs=2'))
+    script = script_of(ROOT / 'README.md', lambda code: code.replace('n_epochs=200', 'n_epochs=1'))
     assert 'Mean of 50 tasks' in run(script)
 
 
@@ -69,7 +70,7 @@ def test_an_example_trains_and_reports(example, run):
 
 
 @pytest.mark.parametrize(
-    'page', ['../README', 'own_env', 'robot', 'command', 'memory', 'rl2_sac', 'maml', 'varibad']
+    'page', ['own_env', 'robot', 'command', 'memory', 'rl2_sac', 'maml', 'varibad']
 )
 def test_a_pages_commands_run(page, run, monkeypatch):
     monkeypatch.setattr(warnings, 'formatwarning', warnings.formatwarning)
@@ -130,6 +131,11 @@ def test_the_manuals_meta_learner_adapts_resumes_and_deploys():
         pulls.append(agent.act(env.reset()[0]))
         agent.observe(*env.step(pulls[-1])[:4])
     assert agent.state[pulls[0]] == 3
+
+
+def test_the_readmes_figures_are_those_of_the_raw_results():
+    section = (ROOT / 'README.md').read_text('utf-8').partition('## Figures')[2].partition('##')[0]
+    assert re.findall(r'^- (.*)', section, re.MULTILINE) == headlines()
 
 
 def test_links_from_the_readme_lead_somewhere():

@@ -90,15 +90,23 @@ def pearl(job, watch):
     trainer.train(n_epochs=common.FOREVER, batch_size=256)
 
 
+class QuietPoint(common.EndlessPoint):
+    """Gives no info at a reset, which `VecWorker` would put in a batch of the wrong shape."""
+
+    def reset(self):
+        return super().reset()[0], {}
+
+
 def maml(job, watch):
     """Step a task's episodes side by side, which is garage's fastest way in one process."""
     trainer = new_trainer(job, watch)
-    env, tasks = common.EndlessPoint(), SetTaskSampler(common.EndlessPoint)
+    env, tasks = QuietPoint(), SetTaskSampler(QuietPoint)
     policy = GaussianMLPPolicy(env.spec, hidden_sizes=(64, 64))
     workers = {'n_workers': 1, 'worker_class': VecWorker, 'worker_args': {'n_envs': job.episodes}}
     sampler = LocalSampler(policy, env, max_episode_length=job.limit, **workers)
     value = GaussianMLPValueFunction(env.spec, hidden_sizes=(32, 32))
-    algo = algos.MAMLPPO(env, policy, value, sampler, tasks, meta_batch_size=job.trials)
+    # Its default inner_lr is a placeholder that Adam refuses.
+    algo = algos.MAMLPPO(env, policy, value, sampler, tasks, 0.1, meta_batch_size=job.trials)
     trainer.setup(algo, env)
     trainer.train(n_epochs=common.FOREVER, batch_size=job.episodes * job.limit)
 

@@ -1,0 +1,38 @@
+"""Print the README's figures, from the raw results.
+
+python -m benchmarks.headlines
+"""
+
+from statistics import mean
+
+from benchmarks import results
+from benchmarks.page import comparison, seeds
+from benchmarks.versus import running, tables
+from benchmarks.versus.workloads import AGAINST_A_REVISION
+
+
+def last(benchmark: str, workload: str, figure: str = 'return_by_episode') -> float:
+    return mean(seeds(benchmark, workload, figure, -1))
+
+
+def headlines() -> list[str]:
+    recent = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
+    agent, blind, told = (last('robot', f'pendulum{x}') for x in ('', '_blind', '_oracle'))
+    return [
+        f'An RL2-PPO epoch is {recent.ratio("rl2_ppo_point", "garage_tf"):.0f} times as fast as '
+        "garage's, on `PointEnv`.",
+        f'A MAML epoch is {comparison().ratio("maml", "garage_torch"):.0f} times as fast as '
+        "garage's, on the same.",
+        f'On five-armed bandits, RL2 earns {mean(seeds("learning", "bandit", "trial_return")):.2f} '
+        'in ten pulls, where the optimum is 6.66.',
+        f'RL2-SAC reaches {last("rl2_sac", "point", "success_by_episode"):.0%} of the goals of '
+        '`PointEnv` after under 80,000 steps of training.',
+        f'VariBAD gets {seeds("varibad", "cheetah", "return_by_episode", 0)[0]:.0f} in its first '
+        'episode at a target speed of the cheetah, where the best constant speed gets -100.',
+        f'With no reward to go by, a pendulum whose motor may be reversed gets '
+        f'{(agent - blind) / (told - blind):.0%} of the way from blind to told.',
+    ]
+
+
+if __name__ == '__main__':
+    print(*(f'- {line}' for line in headlines()), sep='\n')

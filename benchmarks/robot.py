@@ -1,0 +1,99 @@
+"""Train agents that are given no reward and their controls, and fine-tune one; test on new tasks.
+
+    python -m benchmarks.robot pendulum pendulum_blind pendulum_oracle --seeds 1 2 3
+    python -m benchmarks.robot heavy_fresh heavy_tuned --seeds 1 2 3
+
+`heavy_tuned` starts from the `pendulum` of its seed. Each run uses one thread, and carries on from
+its folder if it was stopped.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from benchmarks import runs
+from metarl_tf import TFTrainer, envs
+from metarl_tf.algos import PPO, RL2SAC, SAC, VariBAD
+from metarl_tf.experiment import Budget, SetTaskSampler
+
+
+def pendulum(**more: Any) -> Any:
+    """Return a pendulum whose motor is wired either way round, and is 0.7 to 1.3 as strong."""
+
+    def gain(rng: np.random.Generator) -> float:
+        return rng.choice([-1, 1]) * rng.uniform(0.7, 1.3)
+
+    return envs.VaryAttributes(envs.GymEnv('Pendulum-v1'), {'action_gain': gain} | more)
+
+
+def hopper() -> Any:
+    return envs.VaryAttributes(
+        envs.GymEnv('Hopper-v5', max_episode_length=300),
+        {'action_gain': (0.5, 1.5), 'action_delay': (0, 3)},
+        factors={'model.body_mass': envs.Shared(0.7, 1.3)},
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """`start` is the workload that it fine-tunes."""
+
+    env: Callable[[], Any]
+    steps: int
+    settings: dict[str, Any]
+    algo: Any
+    n_tests: int = 500
+    start: str | None = None
+
+
+def told(family: Callable[[], Any]) -> Any:
+    return envs.RevealTask(family())
+
+
+SWING = {'discount': 0.97, 'steps_per_epoch': 5, 'n_train_steps': 100, 'target_update_tau': 0.02}
+SWING |= {'policy_lr': 2e-3, 'qf_lr': 3e-3, 'initial_log_entropy': -2, 'min_buffer_size': 1000}
+SWING_SAC = SWING | {'buffer_batch_size': 256, 'policy_args': {'hidden_sizes': (64, 64)}}
+SWING_RL2 = SWING | {'window': 12, 'burn_in': 4, 'buffer_batch_size': 32, 'memory_lr': 1e-3}
+SWING_RL2 |= {'observe_reward': False, 'meta_batch_size': 3, 'episodes_per_trial': 1}
+HOP = {'discount': 0.99, 'gae_lambda': 0.95}
+HOP_VARIBAD = HOP | {'decode_state': True, 'meta_batch_size': 16, 'episodes_per_trial': 1}
+BATCH_SIZES = {PPO: 4000, SAC: 600}
+HEAVY = functools.partial(pendulum, m=(1.3, 1.7))
+WORKLOADS = {
+    'pendulum': Workload(pendulum, 60_000, SWING_RL2, RL2SAC),
+    'pendulum_blind': Workload(pendulum, 60_000, SWING_SAC, SAC),
+    'pendulum_oracle': Workload(functools.partial(told, pendulum), 60_000, SWING_SAC, SAC),
+    'heavy_fresh': Workload(HEAVY, 120_000, SWING_RL2, RL2SAC),
+    'heavy_tuned': Workload(HEAVY, 24_000, SWING_RL2, RL2SAC, start='pendulum'),
+    'hopper': Workload(hopper, 500_000, HOP_VARIBAD | {'observe_reward': False}, VariBAD, 200),
+    'hopper_reward': Workload(hopper, 500_000, HOP_VARIBAD, VariBAD, 200),
+    'hopper_blind': Workload(hopper, 500_000, HOP, PPO, 200),
+    'hopper_oracle': Workload(functools.partial(told, hopper), 500_000, HOP, PPO, 200),
+}
+
+
+def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
+    budget, n_tests = Budget(steps=workload.steps), workload.n_tests
+    if size := BATCH_SIZES.get(workload.algo):
+        given = workload.env, workload.algo, workload.settings
+        return runs.memoryless(*given, size, budget, n_tests, seed, folder)
+    tasks = SetTaskSampler(workload.env)
+    start = workload.start and folder.with_name(f'robot_{workload.start}_{seed}')
+
+    def build() -> tuple[Any, ...]:
+        return (workload.algo(task_sampler=tasks, **workload.settings),)
+
+    algo, rows = runs.train(build, seed, folder, budget, warm_start=start or None)
+    figures = runs.cost(rows) | runs.by_episode(algo, tasks, n_tests)
+    if start:
+        TFTrainer().setup(untuned := build()[0], warm_start=start)
+        figures['before'] = runs.by_episode(untuned, tasks, n_tests)['return_by_episode']
+    return figures
+
+
+if __name__ == '__main__':
+    runs.main(__doc__, 'robot', WORKLOADS, run)
