@@ -28,7 +28,8 @@ def headlines() -> list[str]:
         f'RL2-SAC reaches {last("rl2_sac", "point", "success_by_episode"):.0%} of the goals of '
         '`PointEnv` after under 80,000 steps of training.',
         f'VariBAD gets {seeds("varibad", "cheetah", "return_by_episode", 0)[0]:.0f} in its first '
-        'episode at a target speed of the cheetah, where the best constant speed gets -100.',
+        'episode at a target speed of the cheetah, on one seed, where the best constant speed gets '
+        '-100.',
         f'With no reward to go by, a pendulum whose motor may be reversed gets '
         f'{(agent - blind) / (told - blind):.0%} of the way from blind to told.',
     ]
