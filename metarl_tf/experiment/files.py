@@ -1,4 +1,4 @@
-"""Writes that survive a kill or a power cut."""
+"""Writes that survive a kill or a power cut, and a file for a process's errors."""
 
 import errno
 import os
@@ -43,3 +43,10 @@ def _sync(descriptor: int) -> None:
     except OSError as error:
         if error.errno not in _CANNOT_SYNC:
             raise
+
+
+def send_stderr_to(path: Path) -> None:
+    """Append all that this process writes to its standard error, from any language, to a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open('a') as file:
+        os.dup2(file.fileno(), 2)

@@ -4,7 +4,6 @@ import concurrent.futures
 import contextlib
 import inspect
 import json
-import os
 import traceback
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -18,7 +17,7 @@ from metarl_tf.core.engines.engine import Engine, Process
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS, check_folder
 from metarl_tf.core.tables import decode, write_csv
-from metarl_tf.experiment.files import replace_synced
+from metarl_tf.experiment.files import replace_synced, send_stderr_to
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
 from metarl_tf.experiment.snapshotter import StrPath
@@ -151,7 +150,9 @@ def _run_all(
         while waiting or running:
             while waiting and len(running) < n_workers:
                 name, process = waiting.pop(), engine.spawn()
-                attempt = _Attempt(name, process, process.submit(os.getpid))
+                # Before `_run` is sent, which imports TensorFlow, whose C++ writes banners.
+                greeting = process.submit(send_stderr_to, calls[name][1] / OUTPUT)
+                attempt = _Attempt(name, process, greeting)
                 running[process.submit(_run, *calls[name])] = attempt
             greetings = [attempt.greeting for attempt in running.values()]
             if not concurrent.futures.wait(greetings, start_timeout, 'FIRST_COMPLETED').done:
@@ -179,7 +180,6 @@ def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
         contextlib.redirect_stdout(output),
         contextlib.redirect_stderr(output),
     ):
-        os.dup2(output.fileno(), 2)  # TensorFlow's C++ writes there.
         try:
             runtime.configure(threads=threads, device='cpu')
             launcher, (arguments, seed) = map(pickling.loads, call)

@@ -27,7 +27,6 @@ def in_process(monkeypatch, no_xla):
         yield from ((name, sweeps._run(*call)) for name, call in calls.items())
 
     monkeypatch.setattr(sweeps, '_run_all', run_all)
-    monkeypatch.setattr(sweeps.os, 'dup2', lambda *_: None)
     monkeypatch.setattr(sweeps.runtime, 'configure', lambda **_: None)
     monkeypatch.setattr(comparing, '_MOST_TESTS', 200)
 
