@@ -155,13 +155,16 @@ class Builder:
         }
 
     def _meta(self) -> dict[str, Any]:
-        parts = {'policy_args': self._policy_settings(), 'normalize_args': self._scaling}
+        parts: dict[str, Any] = {
+            'policy_args': self._policy_settings(),
+            'normalize_args': self._scaling,
+        }
         if not self._tasks:
             return parts | {'task_sampler': ConstructEnvsSampler([self._recipe])}
         family = SetTaskSampler(self._recipe)
-        evaluator = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
-        tested = {} if self._n_epochs is None else {'meta_evaluator': evaluator}
-        return parts | tested | {'task_sampler': family.fixed(self._tasks)}
+        if self._n_epochs is not None:
+            parts['meta_evaluator'] = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
+        return parts | {'task_sampler': family.fixed(self._tasks)}
 
     def _diayn(self) -> dict[str, Any]:
         spec = self._cls.augment_env_spec(self._spec, self._settings['skills_num'])

@@ -30,6 +30,7 @@ from metarl_tf.experiment.epoch import clear_table
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
+from metarl_tf.experiment.sweeps import stored_outcome
 from metarl_tf.experiment.variant import describe
 from metarl_tf.tasks import SetTaskSampler
 
@@ -131,7 +132,7 @@ def compare(
         if not all(unseen):
             notes.append('The family has few tasks, so training meets the test tasks too.')
         _claim(root, vars(terms) | {"the env's fingerprint": _fingerprint(family)} | options)
-        left = [p['method'] for name, p in points.items() if not _is_done(root / name)]
+        left = [p['method'] for name, p in points.items() if not stored_outcome(root / name)]
         if show_progress:
             waiting = [options[method]['algo'] for method in left]
             at_once = n_workers or (None if address else LocalEngine(1).capacity)
@@ -192,10 +193,6 @@ def _claim(root: Path, terms: dict[str, Any]) -> None:
         )
     root.mkdir(parents=True, exist_ok=True)
     replace_synced(path, json.dumps(before | now, indent=2).encode())
-
-
-def _is_done(folder: Path) -> bool:
-    return (folder / 'result.json').exists()
 
 
 def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once: int | None) -> str:

@@ -128,13 +128,13 @@ class Player:
 
     def plot(self, result: MetaTestResult, path: Path) -> None:
         """Draw the test return against each number of the tasks."""
-        from metarl_tf.analysis import figures, tasks
+        from metarl_tf.analysis import figures, page, tasks
 
         found = tasks.returns_by_task(describe(result.tasks), result.test_returns, self._varied)
         path.parent.mkdir(parents=True, exist_ok=True)
         with figures.styled():
             figures.returns_by_number({self._name: [found]}, {self._name: 'C0'}).savefig(
-                path, dpi=170
+                path, dpi=page.DPI
             )
 
     def trial(

@@ -80,7 +80,7 @@ def sweep(
     root = Path('data', 'local', 'sweep', _name(launcher)) if log_dir is None else Path(log_dir)
     root = check_folder('log_dir', root)
     _check_table_is_ours(root / TABLE)
-    outcomes = {name: found for name in points if (found := _stored_outcome(root / name))}
+    outcomes = {name: found for name in points if (found := stored_outcome(root / name))}
     calls = {name: (call[name], root / name, threads) for name in points if name not in outcomes}
     with contextlib.ExitStack() as stack:
         place = _open_engine(engine, address, checks.count('threads', threads))
@@ -217,7 +217,8 @@ def _as_cells(returned: Any) -> Outcome:
     }
 
 
-def _stored_outcome(folder: Path) -> Outcome | None:
+def stored_outcome(folder: Path) -> Outcome | None:
+    """Return the outcome of the run in a folder, if it has finished."""
     for name in reversed(RESULTS):
         with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):
             if (outcome := json.loads((folder / name).read_bytes()))['status'] == 'finished':
