@@ -131,15 +131,16 @@ def test_padding_is_invisible(name):
     np.testing.assert_allclose(measure(10), measure(1), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl'])
+@pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl', 'maml_ppo', 'varibad'])
 @pytest.mark.usefixtures('no_xla')
 def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
 
     def note(trainer, metrics):
-        if name in ON_POLICY:
-            functions = (algo.compiled_look, algo.compiled_update)
+        if name in (*ON_POLICY, 'maml_ppo', 'varibad'):
+            first = algo.policy.compiled_step if name == 'maml_ppo' else algo.compiled_look
+            functions = (first, algo.compiled_update)
             traces.append(sum(f.experimental_get_tracing_count() for f in functions))
         else:
             traces.append(len(algo.updates.steps.compiled))
@@ -151,6 +152,7 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
 
     traces, sizes, objects = [], [], []
     buffer = {'replay_buffer': PathBuffer(2000)} if name in OFF_POLICY else {}
+    buffer = {'replay_buffer': PathBuffer(500)} if name == 'varibad' else buffer
     buffer = {'replay_buffer_size': 100} if name == 'pearl' else buffer
     algo, env = small_algo(name, make, **buffer)
     train(algo, env, n_epochs=200, batch_size=100, folder='run', callbacks=[note])
