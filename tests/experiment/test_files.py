@@ -110,7 +110,7 @@ def test_a_sweep_replaces_neither_a_users_table_nor_a_launchers_result():
         Path(ctxt.snapshot_dir, 'result.json').write_text('{"score": 3}')
 
     (call,) = sweeps._pack(launcher, {'a': {'seed': 1}}).values()
-    assert sweeps._run(call, Path('a'), 1) == sweeps._stored_outcome(Path('a'))
+    assert sweeps._run(call, Path('a'), 1) == sweeps.stored_outcome(Path('a'))
     assert json.loads(Path('a/result.json').read_text()) == {'score': 3}
 
 
