@@ -46,6 +46,9 @@ def no_xla(monkeypatch):
     """Run updates as plain graphs, which start twice as fast. For tests that are not about them."""
     function = tf.function
     monkeypatch.setattr(tf, 'function', lambda *a, **k: function(*a, **k | {'jit_compile': False}))
+    tf.config.optimizer.set_experimental_options({'disable_meta_optimizer': True})
+    yield
+    tf.config.optimizer.set_experimental_options({'disable_meta_optimizer': False})
 
 
 @pytest.fixture

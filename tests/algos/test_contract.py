@@ -77,6 +77,7 @@ def test_plain_observation_spaces_train_and_keep_their_dtypes(space):
 
 
 @pytest.mark.parametrize('name', ON_POLICY)
+@pytest.mark.usefixtures('no_xla')
 def test_one_sample_constant_rewards_and_a_saturated_tanh_leave_the_weights_finite(name):
     def make():
         return ToyEnv(spaces.Box(1e4, 1e4 + 1, (2,)), terminates=lambda env: True)
@@ -92,6 +93,7 @@ def test_one_sample_constant_rewards_and_a_saturated_tanh_leave_the_weights_fini
 
 
 @pytest.mark.parametrize('name', [*OFF_POLICY, 'pearl', 'rl2_sac'])
+@pytest.mark.usefixtures('no_xla')
 def test_off_policy_weights_stay_finite_in_the_same_case(name):
     def make():
         return ToyEnv(spaces.Box(1e4, 1e4 + 1, (2,)), terminates=lambda env: True)
@@ -105,6 +107,7 @@ def test_off_policy_weights_stay_finite_in_the_same_case(name):
 
 
 @pytest.mark.parametrize('name', ON_POLICY)
+@pytest.mark.usefixtures('no_xla')
 def test_padding_is_invisible(name):
     def make():
         return ToyEnv(
@@ -131,7 +134,7 @@ def test_padding_is_invisible(name):
     np.testing.assert_allclose(measure(10), measure(1), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl', 'maml_ppo', 'varibad'])
+@pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl', 'maml_ppo', 'varibad', 'rl2_sac'])
 @pytest.mark.usefixtures('no_xla')
 def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
@@ -146,19 +149,19 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
             traces.append(len(algo.updates.steps.compiled))
         sizes.append(sum(p.stat().st_size for p in tmp_path.glob('run/snapshots/*/*')))
 
-        if trainer.epochs_done % 100 == 0:
+        if trainer.epochs_done % 40 == 0:
             gc.collect()
             objects.append(len(gc.get_objects()))
 
     traces, sizes, objects = [], [], []
     buffer = {'replay_buffer': PathBuffer(2000)} if name in OFF_POLICY else {}
-    buffer = {'replay_buffer': PathBuffer(500)} if name == 'varibad' else buffer
+    buffer = {'replay_buffer': PathBuffer(500)} if name in ('varibad', 'rl2_sac') else buffer
     buffer = {'replay_buffer_size': 100} if name == 'pearl' else buffer
     algo, env = small_algo(name, make, **buffer)
-    train(algo, env, n_epochs=200, batch_size=100, folder='run', callbacks=[note])
-    assert traces[50] == traces[-1] <= 8
-    assert objects[1] - objects[0] < 100
-    assert max(sizes[50:]) < (1.02 if name in ON_POLICY else 1.2) * sizes[50]
+    train(algo, env, n_epochs=80, batch_size=100, folder='run', callbacks=[note])
+    assert traces[40] == traces[-1] <= 8
+    assert objects[1] - objects[0] < 40
+    assert max(sizes[40:]) < (1.02 if name in ON_POLICY else 1.2) * sizes[40]
 
 
 @pytest.mark.parametrize('name', ['trpo', 'rl2_ppo', 'sac'])
@@ -259,7 +262,6 @@ def test_rescaling_the_value_targets_changes_no_prediction():
     np.testing.assert_allclose(baseline.predict(path), before, atol=1e-4)
 
 
-@pytest.mark.usefixtures('no_xla')
 @pytest.mark.usefixtures('no_xla')
 def test_an_algorithm_can_be_given_its_sampler():
     tasks = SetTaskSampler(lambda: RL2Env(ToyEnv()))

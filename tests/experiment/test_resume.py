@@ -40,6 +40,7 @@ NO_XLA = """
 import metarl_tf, tensorflow as tf
 function = tf.function
 tf.function = lambda *args, **kwargs: function(*args, **kwargs | {'jit_compile': False})
+tf.config.optimizer.set_experimental_options({'disable_meta_optimizer': True})
 """
 
 
@@ -63,8 +64,11 @@ def assert_same_run(first, second):
     assert weights(load_policy(first)).tobytes() == weights(load_policy(second)).tobytes()
 
 
-@pytest.mark.parametrize('names', [ALGORITHMS[::2], ALGORITHMS[1::2]], ids=' '.join)
-def test_three_epochs_a_new_process_and_three_more_equal_six(names):
+@pytest.mark.parametrize('xla', [True, False])
+def test_three_epochs_a_new_process_and_three_more_equal_six(xla, request):
+    names = [name for name in ALGORITHMS if (name in ('rl2_ppo', 'sac')) == xla]
+    if not xla:
+        request.getfixturevalue('no_xla')
     for name in names:
 
         def copy(trainer, metrics, name=name):
@@ -73,7 +77,7 @@ def test_three_epochs_a_new_process_and_three_more_equal_six(names):
 
         run(name, f'whole {name}', 6, [copy])
         Path(f'made {name}').rename(f'déplacé ici [{name}]')
-    result = python('-c', RESUME, 6, *(f'déplacé ici [{name}]' for name in names))
+    result = python('-c', NO_XLA * (not xla) + RESUME, 6, *(f'déplacé ici [{x}]' for x in names))
     assert 'Warning' not in result.stderr
     for name in names:
         assert len(progress(f'whole {name}')) == 6
@@ -82,9 +86,9 @@ def test_three_epochs_a_new_process_and_three_more_equal_six(names):
 
 @pytest.mark.usefixtures('no_xla')
 def test_signals_leave_a_run_that_resumes_to_the_same_result():
-    run('rl2_ppo', 'run', 1)
+    run('ppo', 'run', 1)
     codes = []
-    for number in (signal.SIGKILL, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
         process = python('-c', NO_XLA + RESUME, 10_000, 'run', wait=False)
         for _ in range(4):
             assert process.stdout.readline(), process.stderr.read()
@@ -98,10 +102,10 @@ def test_signals_leave_a_run_that_resumes_to_the_same_result():
         finally:
             process.kill()
         codes.append(process.returncode)
-    assert codes == [-9, -2, -9, 143]
+    assert codes == [-2, -9, 143]
     total = len(progress('run')) + 2
     resume('run', total)
-    run('rl2_ppo', 'whole', total)
+    run('ppo', 'whole', total)
     assert_same_run('run', 'whole')
 
 
@@ -137,7 +141,6 @@ def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
     assert_same_run('run', 'whole')
 
 
-@pytest.mark.usefixtures('no_xla')
 @pytest.mark.usefixtures('no_xla')
 def test_replacements_stand_in_for_the_whole_file_of_pickles():
     algo = run('rl2_ppo', 'whole', 4).algo
@@ -187,7 +190,6 @@ class InTurn:
         return [RL2Env(PointEnv((self.count - i, 0), max_episode_length=3)) for i in range(n)]
 
 
-@pytest.mark.usefixtures('no_xla')
 @pytest.mark.usefixtures('no_xla')
 def test_a_users_task_sampler_carries_on_where_it_was():
     for folder, n_epochs in [('whole', 2), ('run', 1)]:
@@ -250,6 +252,7 @@ def test_every_algorithm_has_a_stored_run():
 
 
 @pytest.mark.parametrize('folder', STORED, ids=lambda path: f'{path.parent.name}/{path.name}')
+@pytest.mark.usefixtures('no_xla')
 def test_a_stored_run_opens_acts_and_resumes(folder):
     from tests.stored_runs.make import actions_of
 

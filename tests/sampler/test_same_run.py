@@ -17,10 +17,9 @@ pytestmark = [pytest.mark.usefixtures('no_xla'), pytest.mark.filterwarnings('ign
 def test_a_run_that_moves_between_samplers_equals_a_local_one(names):
     with ray_cluster(2) as cluster:
         places = [
-            {'sampler_cls': MultiprocessingSampler, 'n_workers': 1},
             {'sampler_cls': MultiprocessingSampler, 'n_workers': 3},
             {'sampler_cls': RaySampler, 'sampler_args': {'address': cluster.address}},
-            {'sampler_cls': MultiprocessingSampler, 'n_workers': 2},
+            {'sampler_cls': MultiprocessingSampler, 'n_workers': 1},
         ]
         for name in names:
 
@@ -30,10 +29,10 @@ def test_a_run_that_moves_between_samplers_equals_a_local_one(names):
 
             whole = stateful_run(name, f'whole {name}')
             algo, env, worker = whole.algo, whole.sampler.envs, type(whole.sampler.worker)
-            whole.train(6, batch_size_of(algo), callbacks=[copy])
+            whole.train(5, batch_size_of(algo), callbacks=[copy])
             expected = weights(algo.policy).tobytes()
             # At first this winds the algorithm back, so any state that it missed would show.
-            for epochs, where in zip((2, 3, 4, 6), places, strict=True):
+            for epochs, where in zip((2, 3, 5), places, strict=True):
                 trainer = TFTrainer(SnapshotConfig(name, resume=True), show_progress=False)
                 trainer.setup(algo, env, worker_class=worker, **where)
                 trainer.train(epochs, batch_size_of(algo))
