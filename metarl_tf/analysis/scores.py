@@ -46,6 +46,12 @@ def scale_of(estimates: Mapping[str, Estimate]) -> tuple[tuple[float, float] | N
         return None, f'There are no scores, since those need runs of both {BLIND} and {ORACLE}.'
     blind, oracle = estimates[BLIND], estimates[ORACLE]
     if not oracle.low > blind.high:
+        if better := [name for name, own in estimates.items() if own.low > blind.high]:
+            return None, (
+                'The oracle is no better than the blind learner, so there are no scores. Either '
+                'this family needs no adaptation, or the oracle has not learned to use what it is '
+                f'told, since {", ".join(better)} did better. Try a larger budget.'
+            )
         return None, (
             'The oracle is no better than the blind learner, so this family needs no adaptation, '
             'and there are no scores. If their curves still rise, try a larger budget.'

@@ -140,6 +140,14 @@ def test_a_place_is_certain_only_where_no_intervals_overlap(pairs):
     assert (scale is not None) == (pairs[1][0] - pairs[0][0] > pairs[0][1] + pairs[1][1])
 
 
+def test_an_oracle_that_failed_is_not_taken_for_a_family_that_needs_no_adaptation():
+    level = dict.fromkeys(('blind', 'oracle', 'pearl'), Estimate(10, 9, 11))
+    assert 'did better' not in scale_of(level)[1]
+    scale, verdict = scale_of(level | {'maml-ppo': Estimate(15, 14, 16)})
+    assert scale is None
+    assert 'since maml-ppo did better' in verdict
+
+
 def test_an_interval_is_over_seeds_or_else_over_tasks():
     returns = np.random.default_rng(0).normal(3, 1, (400, 1))
     alone, both = estimate([returns]), estimate([returns, returns + 1])
