@@ -330,11 +330,10 @@ class TFTrainer:
             )
         progress, budget = self._run.progress, self._budget
         optimizers = optimizers_of(self.algo) if budget else ()
-        while (
-            left := 1 - budget.spent(self) if budget else progress.n_epochs - progress.epoch
-        ) > 0:
-            for optimizer in optimizers:
-                optimizer.scale_rate(left)
+        while budget.spent(self) < 1 if budget else progress.epoch < progress.n_epochs:
+            if budget:
+                for optimizer in optimizers:
+                    optimizer.scale_rate(1 - budget.spent(self))
             self.step_itr = progress.epoch
             self._epoch = epoch = Epoch()
             yield self.step_itr
