@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import runs
+from benchmarks.varibad import ENCODER
 from metarl_tf import envs
 from metarl_tf.algos import PEARL, PPO, VariBAD
 from metarl_tf.algos.pearl import RATES
@@ -35,7 +36,7 @@ def meta(body: str, cls: Any, settings: Any, budget: Budget, seed: int, folder: 
 
 def workloads(body: str) -> dict[str, Any]:
     ppo, env = PPO_SETTINGS[body], functools.partial(family, body)
-    varibad = ppo | {'decode_state': body == 'walker', 'meta_batch_size': 16}
+    varibad = ppo | ENCODER | {'decode_state': body == 'walker', 'meta_batch_size': 16}
     alone = varibad | {'episodes_per_trial': 1}
     pearl = dict.fromkeys(RATES, 1e-3) | {'discount': ppo['discount']}
     return {

@@ -34,7 +34,9 @@ class Workload:
 
 
 WORKLOADS = {
-    'navigation': Workload(NavigationEnv, 130, {'inner_lr': (0.1, 0.03, 0.015)}, (0, 1, 3), 100),
+    'navigation': Workload(
+        NavigationEnv, 130, {'inner_lr': (0.1, 0.03, 0.015), 'discount': 0.99}, (0, 1, 3), 100
+    ),
     'cheetah': Workload(
         cheetah,
         160,

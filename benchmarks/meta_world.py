@@ -109,7 +109,7 @@ def ml1_rl2_hand(seed: int, folder: Path) -> dict[str, Any]:
     (train, test), n_epochs = reach(seed, hand_alone), 300
     algo = RL2PPO(
         task_sampler=train,
-        policy_args={'init_std': 0.8, 'learn_std': False},
+        policy_args={'init_std': 0.8, 'learn_std': False, 'use_changes': False},
         meta_batch_size=24,
         episodes_per_trial=1,
         max_episode_length=150,
@@ -130,7 +130,7 @@ def ml10_rl2(seed: int, folder: Path, n_epochs: int = 700, n_goals: int = 5) -> 
     sizes = {'hidden_dim': 128, 'encoder_sizes': (128,), 'head_sizes': (128,)}
     algo = RL2PPO(
         task_sampler=tasks['train'],
-        policy_args=sizes | {'init_std': 0.6, 'learn_std': False},
+        policy_args=sizes | {'init_std': 0.6, 'learn_std': False, 'use_changes': False},
         meta_batch_size=20,
         max_episode_length=200,
         discount=0.98,

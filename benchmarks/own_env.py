@@ -18,7 +18,7 @@ from metarl_tf.cli.playing import Player
 
 FAMILY = ['Pendulum-v1', '--vary', 'g=5:15', '--vary', 'm=0.5:1.5']
 WORKLOADS = {
-    'rl2': ['rl2-ppo', *FAMILY],
+    'rl2': ['rl2-ppo', *FAMILY, '--set', 'policy.use_changes=False'],
     'pearl': ['pearl', *FAMILY, '--set', 'episodes_per_trial=3'],
     'blind': ['sac', *FAMILY],
     'oracle': ['sac', *FAMILY, '--reveal'],

@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks import runs
+from benchmarks.varibad import ENCODER
 from metarl_tf import TFTrainer, envs
 from metarl_tf.algos import PPO, RL2SAC, SAC, VariBAD
 from metarl_tf.experiment import Budget, SetTaskSampler
@@ -61,6 +62,7 @@ SWING_RL2 = SWING | {'window': 12, 'burn_in': 4, 'buffer_batch_size': 32, 'memor
 SWING_RL2 |= {'observe_reward': False, 'meta_batch_size': 3, 'episodes_per_trial': 1}
 HOP = {'discount': 0.99, 'gae_lambda': 0.95}
 HOP_VARIBAD = HOP | {'decode_state': True, 'meta_batch_size': 16, 'episodes_per_trial': 1}
+HOP_VARIBAD |= ENCODER
 BATCH_SIZES = {PPO: 4000, SAC: 600}
 HEAVY = functools.partial(pendulum, m=(1.3, 1.7))
 WORKLOADS = {

@@ -29,14 +29,15 @@ class Workload:
     algo: Any = VariBAD
 
 
+ENCODER = {'encoder_lr': 2e-3, 'n_train_steps': 20, 'buffer_batch_size': 16, 'n_decoded': 32}
 GRID = {'episodes_per_trial': 4, 'meta_batch_size': 64}
-BELIEF = {'reward_inputs': ['next_observations'], 'n_train_steps': 30, 'discount': 0.97}
+BELIEF = ENCODER | {'reward_inputs': ['next_observations'], 'n_train_steps': 30, 'discount': 0.97}
 BELIEF |= {'entropy_method': 'regularized', 'policy_ent_coeff': 0.07}
 WORKLOADS = {
     'grid': Workload(GridGoalEnv, 260, GRID | BELIEF, optimizer_args={'learning_rate': 3e-3}),
     'grid_rl2': Workload(GridGoalEnv, 260, GRID, algo=RL2PPO),
-    'cheetah': Workload(cheetah, 150, {'policy_args': {'init_std': 0.3}}, 100),
-    'cheetah_defaults': Workload(cheetah, 150, {}, 100),
+    'cheetah': Workload(cheetah, 150, ENCODER | {'policy_args': {'init_std': 0.3}}, 100),
+    'cheetah_noisy': Workload(cheetah, 150, ENCODER | {'policy_args': {'init_std': 0.6}}, 100),
 }
 
 

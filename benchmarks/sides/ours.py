@@ -90,7 +90,7 @@ def rl2_sac(job):
         episodes_per_trial=job.episodes,
         steps_per_epoch=1,
         n_train_steps=job.updates,
-        window=job.window,
+        window=job.window or 'trial',
         buffer_batch_size=job.sequences,
         min_buffer_size=0,
     )

@@ -38,6 +38,11 @@ from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
 
 _EPISODES_PER_STEP = 20
+_PAPERS = {'inner_lr': 0.1, 'discount': 0.99}
+_CONTINUOUS = {'inner_lr': 0.15, 'discount': 0.95}
+_DISCRETE = {'inner_lr': 3.0, 'discount': 0.95}
+"""The defaults with a policy of the user's, and else by the actions. Logits need long steps."""
+
 _PPO_STEPS = {
     'learning_rate': 1e-3,
     'max_optimization_epochs': 2,
@@ -69,10 +74,10 @@ class _MAML(Algorithm):
         episodes_per_step: int | None = None,
         episodes_per_trial: int | None = None,
         n_inner_steps: int = 1,
-        inner_lr: float | Sequence[float] = 0.1,
+        inner_lr: float | Sequence[float] | None = None,
         first_order: bool = False,
         max_episode_length: int | None = None,
-        discount: float = 0.99,
+        discount: float | None = None,
         gae_lambda: float = 1.0,
         policy_ent_coeff: float = 0.0,
         meta_evaluator: MetaEvaluator | None = None,
@@ -86,12 +91,15 @@ class _MAML(Algorithm):
                 'RL2SAC, VariBAD or PEARL.'
             )
         policy = policy.inner if isinstance(policy, MAMLPolicy) else policy
-        if policy is None and normalize_args is None:
-            normalize_args = {}
         tasks.take_tasks(self, task_sampler, policy, policy_args, normalize_args, rl2=False)
+        usual = _PAPERS
         if policy is None:
             settings = checks.keywords('policy_args', policy_args, MLPPolicy.__init__)
             policy = MLPPolicy(tasks.first_task(self).spec, **settings)
+            usual = _CONTINUOUS if spaces.is_float_box(policy.action_space) else _DISCRETE
+        inner_lr = usual['inner_lr'] if inner_lr is None else inner_lr
+        discount = usual['discount'] if discount is None else discount
+        self.record(inner_lr=inner_lr, discount=discount)
         tasks.record_policy(self, 'policy', policy)
         steps = checks.count('n_inner_steps', n_inner_steps)
         self.policy = MAMLPolicy(
@@ -233,10 +241,11 @@ class MAMLPPO(_MAML):
         episodes_per_trial: Another way to give that: all the exploring episodes, and one more.
         n_inner_steps: The gradient steps on each task, in training.
         inner_lr: Their size, or a size for each in turn. The last serves for all later steps, those
-            that a test takes beyond `n_inner_steps` too.
+            that a test takes beyond `n_inner_steps` too. By default 0.15 for a float Box of
+            actions and 3 for others; with a `policy`, 0.1.
         first_order: Take the derivative of an inner step to be 1. It is faster, and learns less.
         max_episode_length: A time limit. The env's applies instead if it is smaller.
-        discount: The discount factor.
+        discount: The discount factor: by default 0.95, or with a `policy`, 0.99.
         gae_lambda: GAE's lambda.
         policy_ent_coeff: The weight of the adapted policies' entropy in the outer objective.
         meta_evaluator: Measures adaptation to test tasks while training.

@@ -233,9 +233,8 @@ class PEARL(Algorithm):
             raise ValueError('kl_lambda has no effect with use_information_bottleneck=False.')
         chosen |= {} if use_information_bottleneck else {'kl_lambda': 0.0}
         tasks = _training_tasks(env, task_sampler, num_train_tasks)
-        if env is None and inner_policy is None and normalize_args is None:
-            normalize_args = {}
-        take_tasks(self, tasks, inner_policy, policy_args, normalize_args, False, observe_reward)
+        wrapping = normalize_args, False, observe_reward
+        take_tasks(self, tasks, inner_policy, policy_args, *wrapping, as_they_are=env is not None)
         n_tasks = _count_tasks(tasks, num_train_tasks)
         self.sampler, live = sampler, first_task(self)
         self.env_spec, self._task_wrappers = live.spec, live.wrappers

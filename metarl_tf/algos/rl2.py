@@ -59,7 +59,7 @@ class RL2PPO(PPO):
 
     It needs only its tasks. With no `policy` it builds one, wraps the tasks in `RL2Env`
     and `normalize`, and has other defaults: `discount=0.97`, `gae_lambda=0.9`, and 4 minibatches at
-    a rate of 3e-3.
+    a rate of 3e-3. With a float Box of actions, that policy has `use_changes=True`.
 
     Args:
         task_sampler: The training tasks. With a `policy` and no `normalize_args`, they are taken

@@ -10,7 +10,7 @@ Axes: K updates, N sequences, T steps, O flat observation, A flat action.
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import gymnasium
 import numpy as np
@@ -25,7 +25,7 @@ from metarl_tf.algos.shared.replay import Feed, Updates, named
 from metarl_tf.algos.shared.tasks import tasks_of_batch
 from metarl_tf.algos.shared.temperature import Tempered
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
-from metarl_tf.core import checks, pictures, seeding, spaces
+from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
@@ -44,14 +44,21 @@ from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.q_functions import RecurrentQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import RL2Worker, Sampler
+from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import EnvPoolSampler
+from metarl_tf.tasks.samplers import check_task_sampler, peek_task
 
 _CYCLE = 600, 2
 """The env steps of a cycle by default, and the fewest trials."""
 
-_MINIBATCH_STEPS = 1024
+_WINDOW, _BURN_IN, _LONG_TRIAL = 12, 4, 100
+"""The default windows, for a Box of actions in trials of more than so many steps."""
+
+_MINIBATCH_STEPS = 1024, 512
+"""The steps of an update by default: in whole trials, and in windows."""
+
 _INITIAL_LOG_ALPHA = -2.0
 
 
@@ -70,12 +77,14 @@ class RL2SAC(Tempered, Algorithm):
         qf: The twin critics. By default they have the policy's kind of memory, and its sizes.
         meta_batch_size: The trials of a cycle. By default, as many as fill 600 steps; at least 2.
         n_train_steps: The updates of a cycle.
-        window: The steps of a replayed sequence that are learned from. By default, a whole trial.
-        burn_in: More steps before those, which only fill the memory.
+        window: The steps of a replayed sequence that are learned from, or 'trial' for all. By
+            default it is 12 for a Box of actions in trials of over 100 steps, and else 'trial'.
+        burn_in: More steps before those, which only fill the memory: 4 with the default window,
+            and else 0.
         reward_focus: The share of sequences that are drawn around a reward that is not zero. It is
             for very rare rewards, and makes the critics optimistic where those come by chance.
-        buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps; at
-            least 4.
+        buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps, or
+            512 with windows; at least 4.
         memory_optimizer: That of both memories, which the other two leave alone.
         memory_lr: Its learning rate.
         target_entropy: For Discrete actions, by default 0.2 of the most that there can be.
@@ -107,8 +116,8 @@ class RL2SAC(Tempered, Algorithm):
         meta_batch_size: int | None = None,
         steps_per_epoch: int = 5,
         n_train_steps: int = 100,
-        window: int | None = None,
-        burn_in: int = 0,
+        window: int | Literal['trial'] | None = None,
+        burn_in: int | None = None,
         reward_focus: float = 0.0,
         buffer_batch_size: int | None = None,
         min_buffer_size: int | None = None,
@@ -118,24 +127,27 @@ class RL2SAC(Tempered, Algorithm):
         policy_optimizer: Any = 'adam',
         qf_optimizer: Any = 'adam',
         memory_optimizer: Any = 'adam',
-        policy_lr: Any = 1e-3,
-        qf_lr: Any = 2e-3,
-        memory_lr: Any = 6e-4,
+        policy_lr: Any = 2e-3,
+        qf_lr: Any = 3e-3,
+        memory_lr: Any = 1e-3,
         target_entropy: float | None = None,
         initial_log_entropy: float | None = None,
         fixed_alpha: float | None = None,
         meta_evaluator: MetaEvaluator | None = None,
         n_epochs_per_eval: int = 10,
     ) -> None:
-        self.window = checks.optional_count('window', window)
-        self.burn_in = checks.count('burn_in', burn_in, minimum=0)
-        if burn_in and window is None:
-            raise ValueError('burn_in has no effect without window: whole trials are replayed.')
         self.reward_focus = checks.number('reward_focus', reward_focus, 0, 1)
         if task_sampler is None:
             task_sampler, env_spec = _only_task(env_spec), None
+        if window is None and _suits_windows(task_sampler, episodes_per_trial, max_episode_length):
+            window, burn_in = _WINDOW, _BURN_IN if burn_in is None else burn_in
+        self.window = None if window == 'trial' else checks.optional_count('window', window)
+        self.burn_in = checks.count('burn_in', burn_in or 0, minimum=0)
+        if self.burn_in and self.window is None:
+            raise ValueError('burn_in has no effect without window: whole trials are replayed.')
+        self.record(window=self.window or 'trial', burn_in=self.burn_in)
         given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
-        fitting = max_episode_length, burn_in + (window or math.inf), _policy_defaults
+        fitting = max_episode_length, self.burn_in + (self.window or math.inf), _policy_defaults
         self.policy = policy = trials.take_policy(self, task_sampler, *given, *fitting)
         self.qf, self.sampler = _critics(policy, qf), sampler
         self.env_spec = spec = as_env_spec(policy.env_spec if env_spec is None else env_spec)
@@ -174,8 +186,8 @@ class RL2SAC(Tempered, Algorithm):
         self._feed = Feed(sampler)
         sizes = self.episodes_per_trial, self.max_episode_length, self.window, self.burn_in
         self.replay = TrialReplay(self.replay_buffer, self._feed, *sizes, self.reward_focus)
-        length = self.replay.length
-        self._n_sequences = self.buffer_batch_size or max(_MINIBATCH_STEPS // length, 4)
+        length, steps = self.replay.length, _MINIBATCH_STEPS[self.window is not None]
+        self._n_sequences = self.buffer_batch_size or max(steps // length, 4)
         product = 'buffer_batch_size x the steps of a sequence'
         checks.count(product, self._n_sequences * length, maximum=MAX_MINIBATCH)
 
@@ -276,10 +288,16 @@ def _only_task(env: Any) -> EnvPoolSampler:
     return EnvPoolSampler([env])
 
 
+def _suits_windows(tasks: Any, episodes: int, limit: int | None) -> bool:
+    """Return whether the actions steer a body, through trials that are slow to replay whole."""
+    spec = look_at(peek_task(check_task_sampler('task_sampler', tasks))).spec
+    limit = smallest_limit(limit, spec.max_episode_length) or 0
+    steps = checks.count('episodes_per_trial', episodes) * limit
+    return steps > _LONG_TRIAL and spaces.is_float_box(spec.action_space)
+
+
 def _policy_defaults(spec: EnvSpec, given: Mapping[str, Any]) -> dict[str, Any]:
-    has_trunk = given.get('trunk') not in (None, 'pictures')
-    is_vector = not (has_trunk or pictures.pictures_in(spec.observation_space))
-    shape = {'head_sizes': (64, 64), 'embed_apart': True, 'use_changes': is_vector}
+    shape = trials.policy_defaults(spec, given) | {'head_sizes': (64, 64), 'embed_apart': True}
     squashed = {'squash': True, 'std_share_network': True, 'init_std': 1.0}
     return shape | squashed if spaces.is_float_box(spec.action_space) else shape
 

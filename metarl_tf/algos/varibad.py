@@ -93,19 +93,20 @@ class VariBAD(PPO):
         decoder_sizes: Sequence[int] = (64, 32),
         kl_weight: float = 0.01,
         replay_buffer: PathBuffer | None = None,
-        n_train_steps: int = 20,
-        buffer_batch_size: int = 16,
+        n_train_steps: int = 40,
+        buffer_batch_size: int = 8,
         n_beliefs: int = 8,
-        n_decoded: int = 32,
+        n_decoded: int = 16,
         encoder_optimizer: Any = 'adam',
-        encoder_lr: Any = 2e-3,
+        encoder_lr: Any = 6e-3,
         meta_evaluator: MetaEvaluator | None = None,
         n_epochs_per_eval: int = 10,
         **kwargs: Any,
     ) -> None:
         given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
         limit = kwargs.get('max_episode_length')
-        policy = trials.take_policy(self, task_sampler, *given, limit, cls=VariBADPolicy)
+        own: dict[str, Any] = {'cls': VariBADPolicy, 'defaults': lambda *_: {}}
+        policy = trials.take_policy(self, task_sampler, *given, limit, **own)
         if not isinstance(policy, VariBADPolicy):
             raise TypeError(f"VariBAD's policy must be a VariBADPolicy, but got {policy!r}.")
         if kwargs.get('mirror') is not None:

@@ -1,5 +1,7 @@
 """From a preset's settings to an algorithm and the env to train it on."""
 
+import inspect
+import math
 import pkgutil
 import warnings
 from typing import Any
@@ -182,23 +184,24 @@ class Builder:
 
     def _schedules(self) -> dict[str, Any]:
         """Return learning rates that fall to zero by the last epoch, for the meta-algorithms."""
-        settings = self._settings
-        if self._n_epochs is None:
-            return {
-                name: settings.get(name, _PEARL_RATE) for name in RATES if self._cls is algos.PEARL
-            }
-        if self._cls in (algos.RL2PPO, algos.VariBAD, algos.MAMLPPO):
-            given = _group('optimizer_args', settings.get('optimizer_args', {}))
+        if self._cls is algos.PEARL:
+            rates = dict.fromkeys(RATES, _PEARL_RATE)
+            counts = {'num_steps_per_epoch': DEFAULTS['num_steps_per_epoch'][0]}
+        elif self._cls is algos.RL2SAC:
+            usual = inspect.signature(self._cls).parameters
+            rates = {key: usual[key].default for key in usual if key.endswith('_lr')}
+            counts = {key: usual[key].default for key in ('steps_per_epoch', 'n_train_steps')}
+        elif self._n_epochs and self._cls in (algos.RL2PPO, algos.VariBAD, algos.MAMLPPO):
+            given = _group('optimizer_args', self._settings.get('optimizer_args', {}))
             return {'optimizer_args': {'decay_epochs': self._n_epochs} | given}
-        if self._cls is not algos.PEARL:
+        else:
             return {}
-        key = 'num_steps_per_epoch'
-        updates = self._n_epochs * checks.count(key, settings.get(key, DEFAULTS[key][0]))
+        rates = {key: checks.positive(key, self._settings.get(key, x)) for key, x in rates.items()}
+        if self._n_epochs is None:
+            return rates
+        each = math.prod(checks.count(key, self._settings.get(key, n)) for key, n in counts.items())
         decay = keras.optimizers.schedules.PolynomialDecay
-        return {
-            name: decay(checks.positive(name, settings.get(name, _PEARL_RATE)), updates, 0.0)
-            for name in RATES
-        }
+        return {key: decay(rate, self._n_epochs * each, 0.0) for key, rate in rates.items()}
 
 
 def _group(name: str, value: Any) -> dict[str, Any]:

@@ -32,11 +32,13 @@ def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     known = {'policy', 'normalize', 'memory', *checks.parameters(CLASSES[name]), *PRESETS[name]}
     settings = parse_settings(old.get('set', ()))
     kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
-    policy = kept.get('policy', {})
+    policy, built = kept.get('policy', {}), read_variant(run).get('algo', {}).get('policy', {})
+    if name.startswith('rl2'):  # Its default depends on the algorithm and on the release.
+        kept['policy'] = policy = policy | {'use_changes': bool(built.get('use_changes'))}
     # A transformer's window was fitted to that run's trials. A memory of the user's own is not
     # text there, and is left out, since it would be imported.
     if [group.pop('memory') for group in (kept, policy) if 'memory' in group]:
-        memory = read_variant(run).get('algo', {}).get('policy', {}).get('memory')
+        memory = built.get('memory')
         kept |= {'memory': memory} if isinstance(memory, str) and ':' not in memory else {}
     items = [f'{key}={value!r}' for key, value in kept.items()]
     reveal = parameters['reveal'] or bool(old.get('reveal'))

@@ -87,6 +87,31 @@ def test_calls_that_bring_their_own_parts_keep_their_defaults_and_their_tasks():
     assert rl2.wrap_tasks is pearl.wrap_tasks is Algorithm.wrap_tasks
 
 
+@pytest.mark.parametrize(
+    ('family', 'given', 'replay', 'changes'),
+    [
+        (PointEnv, {}, (12, 4), True),
+        (PointEnv, {'burn_in': 0}, (12, 0), True),
+        (PointEnv, {'window': 30}, (30, 0), True),
+        (PointEnv, {'window': 'trial'}, (None, 0), True),
+        (PointEnv, {'max_episode_length': 50}, (None, 0), True),
+        (BanditEnv, {'episodes_per_trial': 200}, (None, 0), False),
+    ],
+)
+def test_long_trials_of_a_body_are_replayed_in_windows(family, given, replay, changes):
+    algo = RL2SAC(task_sampler=SetTaskSampler(family), **given)
+    for each in (algo, copy.deepcopy(algo)):
+        assert (each.window, each.burn_in) == replay
+    rl2 = RL2TRPO(task_sampler=SetTaskSampler(family))
+    assert algo.policy.body.use_changes == rl2.policy.body.use_changes == changes
+
+
+@pytest.mark.parametrize(('family', 'rate'), [(PointEnv, 0.15), (BanditEnv, 3)])
+def test_mamls_step_is_longer_for_discrete_actions(family, rate):
+    algo = MAMLPPO(task_sampler=SetTaskSampler(family))
+    assert algo.policy.rate(0) == algo.arguments['inner_lr'] == rate
+
+
 @pytest.mark.parametrize(('limit', 'discount'), [(3, 0.8), (200, 0.94), (None, 0.99)])
 def test_pearls_default_horizon_grows_with_the_episode(limit, discount):
     tasks = SetTaskSampler(lambda: PointEnv(max_episode_length=limit))

@@ -177,7 +177,6 @@ def test_random_steps_come_first_and_updates_wait_for_the_buffer():
 
 
 @pytest.mark.usefixtures('no_xla')
-@pytest.mark.usefixtures('no_xla')
 def test_episodes_carry_on_across_cycles_and_a_resume_that_forks(monkeypatch):
     monkeypatch.setattr(ring, 'CHUNK_BYTES', 500)
     make = lambda: PointEnv(never_done=True, max_episode_length=11)  # noqa: E731

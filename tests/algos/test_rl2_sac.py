@@ -238,7 +238,7 @@ def wrapped():
         (lambda: {'qf': RecurrentQFunction(RL2Env(ToyEnv()))}, 'qf'),
         (lambda: {'memory_optimizer': 1}, 'memory_optimizer'),
         (lambda: {'reward_focus': 2}, 'reward_focus'),
-        (lambda: {'burn_in': 3}, 'no effect'),
+        (lambda: {'burn_in': 3, 'window': 'trial'}, 'no effect'),
         (lambda: {'fixed_alpha': 0.1, 'initial_log_entropy': 1}, 'no effect'),
         (lambda: {'memory_lr': -1}, 'memory_lr'),
         (lambda: {'buffer_batch_size': 10**5}, 'at most'),

@@ -6,6 +6,7 @@ from pathlib import Path
 import imageio.v2 as imageio
 import numpy as np
 import pytest
+from PIL import Image, ImageSequence
 
 from metarl_tf import load_agent
 from metarl_tf.analysis.runs import read_runs
@@ -80,7 +81,13 @@ def test_from_a_simulator_to_fine_tuning(cli):
     small = [*PENDULUM[:1], *PENDULUM[3:], *gaps, *sets(meta_batch_size=2), '--epochs', 1]
     shape = sets(memory='Transformer(4, 1, 1)', observe_reward='false', episodes_per_trial=3)
     shape += sets(normalize={'scale_reward': 2})
+    shape += sets(policy={'use_changes': False})
     cli('train', 'rl2-ppo', *small, '--vary', 'g=5:15', *shape, '--out', 'old')
+    # As format 1 stored it: the policy does not see its inputs' changes, and nothing says so.
+    variant = json.loads(Path('old/variant.json').read_text())
+    variant['parameters']['set'] = [x for x in variant['parameters']['set'] if 'use_ch' not in x]
+    del variant['algo']['policy']['use_changes']
+    Path('old/variant.json').write_text(json.dumps(variant))
     cli('train', 'rl2-trpo', *small, '--vary', 'g=20:30', '--from', 'old', '--out', 'new')
     variant = json.loads(Path('new/variant.json').read_text())
     assert variant['warm_start']['epoch'] == 1
@@ -124,7 +131,9 @@ def test_from_an_env_to_a_report(cli):
     assert Path('agent.tflite').read_bytes()[4:8] == b'TFL3'
     for name in ('film.gif', 'film.mp4'):
         cli('render', 'runs/b', name)
-        assert len(imageio.mimread(name)) == 10
+    assert len(imageio.mimread('film.mp4')) == 10
+    with Image.open('film.gif') as film:  # Equal frames are stored as one that lasts longer.
+        assert sum(frame.info['duration'] for frame in ImageSequence.Iterator(film)) // 30 == 10
     cli('report', 'runs')
     assert 'Latents' in Path('report/index.html').read_text('utf-8')
     assert 'observation_space' in cli('evaluate', 'runs/b', '--env', 'CartPole-v1', status=2)

@@ -21,8 +21,14 @@ def take_tasks(
     normalize_args: Any,
     rl2: bool,
     observe_reward: bool = True,
+    as_they_are: bool = False,
 ) -> None:
-    """Set `task_sampler`, and `wrap_tasks` if there are `normalize_args` or a reward to hide."""
+    """Set `task_sampler`, and `wrap_tasks` if there is something to normalise or a reward to hide.
+
+    Tasks are normalised by default where there is no `policy`, unless `as_they_are`.
+    """
+    if policy is None and normalize_args is None and not as_they_are:
+        normalize_args = {}
     algo.task_sampler = check_task_sampler('task_sampler', tasks)
     if policy is not None and policy_args:
         raise ValueError('policy_args are for the default policy, so leave out one or the other.')

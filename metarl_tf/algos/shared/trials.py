@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from metarl_tf.algos.shared.tasks import check_tasks, first_task, record_policy, take_tasks
-from metarl_tf.core import checks
+from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import EnvSpec, smallest_limit
@@ -14,6 +14,13 @@ from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator, log_by_epi
 from metarl_tf.memories.choosing import read_memory
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.sampler import Sampler
+
+
+def policy_defaults(spec: EnvSpec, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the default policy's arguments: it sees its inputs' changes where it steers a body."""
+    has_trunk = given.get('trunk') not in (None, 'pictures')
+    is_vector = not (has_trunk or pictures.pictures_in(spec.observation_space))
+    return {'use_changes': is_vector and spaces.is_float_box(spec.action_space)}
 
 
 def take_policy(
@@ -27,15 +34,13 @@ def take_policy(
     observe_reward: bool,
     limit: int | None,
     most_steps: float = math.inf,
-    defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = lambda spec, given: {},
+    defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = policy_defaults,
     cls: Any = RecurrentPolicy,
 ) -> Any:
     """Give the algorithm its tasks, and return the policy that was given, or one that fits them.
 
     A transformer's window is fitted to a trial under this time `limit`, or to `most_steps`.
     """
-    if policy is None and normalize_args is None:
-        normalize_args = {}
     if memory is not None and (policy is not None or 'memory' in (policy_args or ())):
         raise ValueError('memory is for the default policy, so give it there or here, not both.')
     take_tasks(
