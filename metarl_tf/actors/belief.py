@@ -53,15 +53,12 @@ class ContextFormat:
         """Return the encoder's inputs: actions in [-1, 1], and next observations as changes."""
         observed, acted = self._observed, self._observed + len(self.center)
         before, actions = context[..., :observed], context[..., observed:acted]
-        parts = [
-            before,
-            (actions - self.center) / self.scale,
-        ]
+        parts = [before, (actions - self.center) / self.scale]
         parts += [context[..., acted : self._next]] if self.use_reward else []
         rest = context[..., self._next :]
-        if self._used[3]:
+        if self.use_next_obs:
             parts, rest = [*parts, rest[..., :observed] - before], rest[..., observed:]
-        return xp.concatenate([*parts, rest] if self._used[4] else parts, -1)
+        return xp.concatenate([*parts, rest] if self.use_reward_change else parts, -1)
 
     def counted(self, context: Any, evidence: Any, xp: Any) -> Any:
         """Return each transition's evidence, or zeros for one that is to have no effect."""
