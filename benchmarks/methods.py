@@ -65,7 +65,9 @@ def table() -> str:
     rows += [['---'] * len(rows[0])]
     rows += [[f'`{FAMILIES[x].env}`', *_cells(runs[x])] for x in measured()]
     steps = ([x['env_steps'] / x['minutes'] for f in runs.values() for x in f[m]] for m in METHODS)
-    rows += [['Env steps a minute', *(f'{round(np.median(x), -3):,.0f}' for x in steps), '', '']]
+    rows += [
+        ['Steps a minute, median', *(f'{round(np.median(x), -3):,.0f}' for x in steps), '', '']
+    ]
     return '\n'.join(f'| {" | ".join(row)} |' for row in rows)
 
 
