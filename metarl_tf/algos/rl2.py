@@ -139,6 +139,6 @@ class RL2TRPO(TRPO):
 def _take_tasks(algo: Any, tasks: Any, env_spec: Any, policy: Any, *given: Any) -> dict[str, Any]:
     """Give the algorithm its tasks, and return the arguments that follow from them."""
     defaults = _HORIZON if policy is None else {}
-    policy = trials.take_policy(algo, tasks, policy, *given)
+    policy = trials.take_policy(algo, tasks, policy, *given, defaults=trials.policy_defaults)
     env_spec = getattr(policy, 'env_spec', None) if env_spec is None else env_spec
     return defaults | {'env_spec': env_spec, 'policy': policy}

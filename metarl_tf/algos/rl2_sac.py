@@ -147,8 +147,10 @@ class RL2SAC(Tempered, Algorithm):
             raise ValueError('burn_in has no effect without window: whole trials are replayed.')
         self.record(window=self.window or 'trial', burn_in=self.burn_in)
         given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
-        fitting = max_episode_length, self.burn_in + (self.window or math.inf), _policy_defaults
-        self.policy = policy = trials.take_policy(self, task_sampler, *given, *fitting)
+        fitting = max_episode_length, self.burn_in + (self.window or math.inf)
+        self.policy = policy = trials.take_policy(
+            self, task_sampler, *given, *fitting, defaults=_policy_defaults
+        )
         self.qf, self.sampler = _critics(policy, qf), sampler
         self.env_spec = spec = as_env_spec(policy.env_spec if env_spec is None else env_spec)
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)

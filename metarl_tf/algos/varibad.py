@@ -105,8 +105,7 @@ class VariBAD(PPO):
     ) -> None:
         given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
         limit = kwargs.get('max_episode_length')
-        own: dict[str, Any] = {'cls': VariBADPolicy, 'defaults': lambda *_: {}}
-        policy = trials.take_policy(self, task_sampler, *given, limit, **own)
+        policy = trials.take_policy(self, task_sampler, *given, limit, cls=VariBADPolicy)
         if not isinstance(policy, VariBADPolicy):
             raise TypeError(f"VariBAD's policy must be a VariBADPolicy, but got {policy!r}.")
         if kwargs.get('mirror') is not None:

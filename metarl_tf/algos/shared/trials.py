@@ -34,7 +34,8 @@ def take_policy(
     observe_reward: bool,
     limit: int | None,
     most_steps: float = math.inf,
-    defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = policy_defaults,
+    *,
+    defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = lambda spec, given: {},
     cls: Any = RecurrentPolicy,
 ) -> Any:
     """Give the algorithm its tasks, and return the policy that was given, or one that fits them.
