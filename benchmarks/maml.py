@@ -40,7 +40,7 @@ WORKLOADS = {
     'cheetah': Workload(
         cheetah,
         160,
-        {'episodes_per_step': 5, 'inner_lr': 0.3, 'discount': 0.9},
+        {'meta_batch_size': 20, 'episodes_per_step': 5, 'inner_lr': 0.3, 'discount': 0.9},
         (0, 1),
         100,
         {'learning_rate': 3e-3, 'max_optimization_epochs': 4},

@@ -94,12 +94,15 @@ def _cells(runs: dict[str, list[dict]]) -> list[str]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument('families', nargs='+', choices=FAMILIES)
+    parser.add_argument('--methods', nargs='+', help='by default, all that fit')
     parser.add_argument('--runs', type=Path, default=Path('data/benchmarks'), help='run folders')
     args = parser.parse_args()
     for name in args.families:
         env, settings, minutes = FAMILIES[name]
         out = args.runs / f'methods_{name}'
-        scores = metarl_tf.compare(env, settings=settings, minutes=minutes, out=out)
+        scores = metarl_tf.compare(
+            env, settings=settings, methods=args.methods, minutes=minutes, out=out
+        )
         for row in json.loads(scores.drop(columns='score').round(4).to_json(orient='records')):
             key = f'{name} {row.pop("method")}, seed {row.pop("seed")}'
             results.store('methods', key, row | {'minutes': minutes})

@@ -43,6 +43,9 @@ _CONTINUOUS = {'inner_lr': 0.15, 'discount': 0.95}
 _DISCRETE = {'inner_lr': 3.0, 'discount': 0.95}
 """The defaults with a policy of the user's, and else by the actions. Logits need long steps."""
 
+_SHORT_EPISODE = 100
+"""Longer ones leave time for few outer updates, so the defaults make those cheaper and larger."""
+
 _PPO_STEPS = {
     'learning_rate': 1e-3,
     'max_optimization_epochs': 2,
@@ -70,7 +73,7 @@ class _MAML(Algorithm):
         observe_reward: bool = True,
         sampler: Sampler | None = None,
         normalize_args: Mapping[str, Any] | None = None,
-        meta_batch_size: int = 20,
+        meta_batch_size: int | None = None,
         episodes_per_step: int | None = None,
         episodes_per_trial: int | None = None,
         n_inner_steps: int = 1,
@@ -105,14 +108,19 @@ class _MAML(Algorithm):
         self.policy = MAMLPolicy(
             policy, inner_lr=inner_lr, n_inner_steps=steps, discount=discount, gae_lambda=gae_lambda
         )
-        self.meta_batch_size = checks.count('meta_batch_size', meta_batch_size)
-        self._set_episodes(_per_step(episodes_per_step, episodes_per_trial, steps))
         self.exploration_policy, self.sampler, self.discount = policy, sampler, discount
         self.env_spec = spec = as_env_spec(policy.env_spec if env_spec is None else env_spec)
         check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
         self.record(env_spec=spec, sampler=None)
 
         self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
+        is_long = (self.max_episode_length or 0) > _SHORT_EPISODE
+        self._hurries = is_long and usual is not _PAPERS
+        if meta_batch_size is None:
+            meta_batch_size = 5 if self._hurries else 20
+        self.meta_batch_size = checks.count('meta_batch_size', meta_batch_size)
+        self.record(meta_batch_size=self.meta_batch_size)
+        self._set_episodes(_per_step(episodes_per_step, episodes_per_trial, steps))
         self.first_order = bool(first_order)
         self.policy_ent_coeff = checks.number('policy_ent_coeff', policy_ent_coeff)
         self.meta_evaluator = check_meta_evaluator(meta_evaluator)
@@ -235,7 +243,8 @@ class MAMLPPO(_MAML):
         policy_args: The arguments of the default one.
         sampler: A sampler of your own making. By default the trainer builds one.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
-        meta_batch_size: The tasks of an epoch.
+        meta_batch_size: The tasks of an epoch: by default 20, or 5 if the time limit is over 100
+            steps and there is no `policy`.
         episodes_per_step: The episodes that a gradient step is taken on; 20 by default. In
             training, as many follow the last step.
         episodes_per_trial: Another way to give that: all the exploring episodes, and one more.
@@ -252,7 +261,8 @@ class MAMLPPO(_MAML):
         n_epochs_per_eval: It does so after every this many epochs.
         lr_clip_range: The likelihood ratio gains nothing beyond 1 plus or minus this.
         optimizer_args: Those of `FirstOrderOptimizer`, whose `batch_size` here counts tasks. By
-            default there are 2 passes of 5 minibatches, at a rate of 1e-3.
+            default there are 2 passes of 5 minibatches, at a rate of 1e-3, or of 3e-3 where
+            `meta_batch_size` is 5 by default.
     """
 
     def __init__(
@@ -264,8 +274,8 @@ class MAMLPPO(_MAML):
     ) -> None:
         super().__init__(**kwargs)
         self.lr_clip_range = checks.positive('lr_clip_range', lr_clip_range)
-        settings = FirstOrderOptimizer.settings(optimizer_args, _PPO_STEPS)
-        self.optimizer = FirstOrderOptimizer(**settings)
+        usual = _PPO_STEPS | ({'learning_rate': 3e-3} if self._hurries else {})
+        self.optimizer = FirstOrderOptimizer(**FirstOrderOptimizer.settings(optimizer_args, usual))
         if self.optimizer.minibatch_steps:
             raise ValueError(
                 "minibatch_steps would cut up a task's episodes. Use batch_size, which counts "

@@ -248,12 +248,12 @@ class EpisodeBatch:
     @property
     def padded_agent_infos(self) -> Infos:
         """[N, T, ...] for each key."""
-        return self._pad_infos(self.agent_infos)
+        return trees.apply(self.pad, self.agent_infos)
 
     @property
     def padded_env_infos(self) -> Infos:
         """[N, T, ...] for each key."""
-        return self._pad_infos(self.env_infos)
+        return trees.apply(self.pad, self.env_infos)
 
     @property
     def observations_list(self) -> list[np.ndarray]:
@@ -269,11 +269,6 @@ class EpisodeBatch:
     def episode_infos_by_episode(self) -> Infos:
         """`episode_infos`, under garage's name."""
         return self.episode_infos
-
-    def _pad_infos(self, tree: Infos) -> Infos:
-        return {
-            k: (self._pad_infos if isinstance(x, dict) else self.pad)(x) for k, x in tree.items()
-        }
 
 
 def pad(values: np.ndarray, lengths: np.ndarray) -> np.ndarray:

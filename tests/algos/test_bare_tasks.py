@@ -120,6 +120,17 @@ def test_pearls_default_horizon_grows_with_the_episode(limit, discount):
 
 
 @pytest.mark.parametrize(
+    ('limit', 'own_policy', 'expected'),
+    [(100, False, (20, 1e-3)), (101, False, (5, 3e-3)), (101, True, (20, 1e-3))],
+)
+def test_mamls_outer_updates_are_cheaper_and_larger_on_long_episodes(limit, own_policy, expected):
+    tasks = SetTaskSampler(lambda: PointEnv(max_episode_length=limit))
+    policy = small_policy(PointEnv(max_episode_length=limit)) if own_policy else None
+    algo = copy.deepcopy(MAMLPPO(task_sampler=tasks, policy=policy))
+    assert (algo.meta_batch_size, algo.arguments['optimizer_args']['learning_rate']) == expected
+
+
+@pytest.mark.parametrize(
     ('name', 'cls'), [('rl2-trpo', RL2TRPO), ('rl2-sac', RL2SAC), ('pearl', PEARL)]
 )
 def test_the_commands_presets_are_these_defaults(name, cls):
