@@ -86,7 +86,8 @@ def _cells(runs: dict[str, list[dict]]) -> list[str]:
             values, form = 100 * (values - scale[0]) / (scale[1] - scale[0]), 'z.0f'
         mark = '**' * (places[method].split()[0] == '1') + '_' * (scale is None)
         mean, low, high = (format(x, form) for x in (values.mean(), values.min(), values.max()))
-        return f'{mark}{mean}{mark[::-1]} ({low} to {high})'
+        elsewhere = '†' * (runs[method][0]['machine'] != runs[BLIND][0]['machine'])
+        return f'{mark}{mean}{mark[::-1]} ({low} to {high}){elsewhere}'
 
     return [*map(cell, METHODS), *(f'{estimates[method].mean:.3g}' for method in (BLIND, ORACLE))]
 
