@@ -261,8 +261,8 @@ class MAMLPPO(_MAML):
         n_epochs_per_eval: It does so after every this many epochs.
         lr_clip_range: The likelihood ratio gains nothing beyond 1 plus or minus this.
         optimizer_args: Those of `FirstOrderOptimizer`, whose `batch_size` here counts tasks. By
-            default there are 2 passes of 5 minibatches, at a rate of 1e-3, or of 3e-3 where
-            `meta_batch_size` is 5 by default.
+            default there are 2 passes of 5 minibatches, at a rate of 1e-3, or of 3e-3 if the time
+            limit is over 100 steps and there is no `policy`.
     """
 
     def __init__(

@@ -8,7 +8,7 @@ import numpy as np
 from metarl_tf.core import checks, seeding, spaces
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch.arrays import ArrayEnv
-from metarl_tf.envs.families.task_dicts import chosen, task_values
+from metarl_tf.envs.families.task_dicts import task_values
 
 
 class BanditEnv(ArrayEnv):
@@ -55,7 +55,11 @@ class BanditEnv(ArrayEnv):
         return np.zeros((*np.shape(seeds), 1), np.float32)
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
-        pulled = chosen(actions, self.n_arms)[..., None] == np.arange(self.n_arms)
+        pulled = actions[..., None] == np.arange(self.n_arms)
+        if np.count_nonzero(pulled) != actions.size:
+            raise ValueError(
+                f'The action must be an arm from 0 to {self.n_arms - 1}; got {actions}.'
+            )
         # A subclass's `reset` may seed `np_random` and leave out ours.
         key = self.np_random.integers(2**63) if self._pull_key is None else self._pull_key
         paid = seeding.uniform(key, self._pull_count) < (self.odds * pulled).sum(axis=-1)
