@@ -1,23 +1,73 @@
-"""Refusing what would outgrow the machine's memory."""
+"""Refusing what would outgrow the memory of the machine, the container or the job."""
 
 import contextlib
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 import psutil
 
-_CGROUP_LIMITS = ('/sys/fs/cgroup/memory.max', '/sys/fs/cgroup/memory/memory.limit_in_bytes')
+_OWN_CGROUPS, _CGROUPS = Path('/proc/self/cgroup'), Path('/sys/fs/cgroup')
+
+
+class _CgroupFiles(NamedTuple):
+    """A version's folder in `_CGROUPS`, its files, and the entries of cache in `memory.stat`."""
+
+    mount: str
+    limit: str
+    usage: str
+    cache: tuple[str, str]
+
+
+_V2 = _CgroupFiles('', 'memory.max', 'memory.current', ('active_file', 'inactive_file'))
+_V1 = _CgroupFiles(
+    mount='memory',
+    limit='memory.limit_in_bytes',
+    usage='memory.usage_in_bytes',
+    cache=('total_active_file', 'total_inactive_file'),
+)
 
 
 def available_bytes() -> int:
-    """Return how much more memory this process can take, within its container's and its ulimit."""
-    available, process = psutil.virtual_memory().available, psutil.Process()
+    """Return how much more memory this process can take, within its cgroups and its ulimits."""
+    rooms = [psutil.virtual_memory().available]
+    if psutil.LINUX:
+        rooms += [*_room_in_cgroups(), *_room_in_ulimits()]
+    return max(min(rooms), 0)
+
+
+def _room_in_ulimits() -> Iterator[int]:
+    process = psutil.Process()
     used = process.memory_info()
-    for path in _CGROUP_LIMITS:
-        with contextlib.suppress(OSError, ValueError):  # There is no such file, or it says 'max'.
-            available = min(available, int(Path(path).read_text()) - used.rss)
-    if psutil.LINUX and (limit := process.rlimit(psutil.RLIMIT_AS)[0]) != psutil.RLIM_INFINITY:
-        available = min(available, limit - used.vms)
-    return available
+    for resource, taken in ((psutil.RLIMIT_AS, used.vms), (psutil.RLIMIT_DATA, used.data)):
+        limit, _ = process.rlimit(resource)
+        if limit != psutil.RLIM_INFINITY:
+            yield limit - taken
+
+
+def _room_in_cgroups() -> Iterator[int]:
+    """Yield what is left of each limit. Slurm sets a job's on an ancestor of our own group."""
+    lines = _OWN_CGROUPS.read_text().splitlines() if _OWN_CGROUPS.exists() else []
+    for line in lines:
+        _, controllers, path = line.split(':', maxsplit=2)
+        if controllers and 'memory' not in controllers.split(','):
+            continue
+        files, own = _V1 if controllers else _V2, PurePosixPath(path.lstrip('/'))
+        for group in (own, *own.parents):
+            # A container sees only some of these folders, and 'max' stands for no limit.
+            with contextlib.suppress(OSError, ValueError):
+                folder = _CGROUPS / files.mount / group
+                yield int((folder / files.limit).read_text()) - _held_in(folder, files)
+
+
+def _held_in(folder: Path, files: _CgroupFiles) -> int:
+    """Return the bytes that all of a group's processes hold. Cached files give way to them."""
+    held = 0
+    with contextlib.suppress(OSError):  # Sandboxes may tell only the limit.
+        held = int((folder / files.usage).read_text())
+        entries = (line.split() for line in (folder / 'memory.stat').read_text().splitlines())
+        held -= sum(int(size) for name, size in entries if name in files.cache)
+    return held
 
 
 def check_bytes(what: str, needed: int, remedy: str) -> None:
