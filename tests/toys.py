@@ -2,6 +2,7 @@
 
 import csv
 import os
+import re
 import subprocess
 import sys
 import threading
@@ -13,26 +14,18 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from metarl_tf import TFTrainer
+from metarl_tf import TFTrainer, algos
 from metarl_tf.algos import (
     DIAYN,
-    MAMLPPO,
-    MAMLTRPO,
-    MTSAC,
     PEARL,
-    PPO,
-    RL2PPO,
     RL2SAC,
-    RL2TRPO,
-    SAC,
-    TD3,
     TEPPO,
-    TRPO,
     MirrorSymmetry,
     NoveltyPPO,
     VariBAD,
 )
 from metarl_tf.baselines import LinearFeatureBaseline, LinearMultiFeatureBaseline
+from metarl_tf.core.checks import parameters
 from metarl_tf.core.pictures import pictures_in
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.embeddings import GaussianMLPEmbedding, TrajectoryAutoencoder
@@ -58,8 +51,16 @@ from metarl_tf.saving import get_state
 ROOT = Path(__file__).parents[1]
 ON_POLICY = ('ppo', 'trpo', 'rl2_ppo', 'rl2_trpo')
 OFF_POLICY = ('td3', 'sac')
-ALGORITHMS = (*ON_POLICY, *OFF_POLICY, 'mtsac', 'diayn', 'pearl', 'te_ppo', 'novelty_ppo')
-ALGORITHMS += ('rl2_sac', 'varibad', 'maml_ppo')
+CLASSES = {
+    re.sub(r'^(rl2|maml|te|novelty)', r'\1_', name.lower()): cls
+    for name, cls in sorted(vars(algos).items())
+    if isinstance(cls, type) and algos.Algorithm in cls.__mro__[1:]
+}
+"""Every algorithm that the library exports, by a name such as 'rl2_ppo'."""
+
+ALGORITHMS = tuple(CLASSES)
+MAML = tuple(name for name in ALGORITHMS if name.startswith('maml'))
+META_LEARNERS = tuple(name for name in ALGORITHMS if 'task_sampler' in parameters(CLASSES[name]))
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -180,6 +181,7 @@ def known_autoencoder(env, center=0.0, **kwargs):
 
 def small_algo(name, make_env, **kwargs):
     """Return an algorithm with a tiny policy, and the env to set it up with."""
+    cls = CLASSES[name]
     if name == 'pearl':
         env = make_env()
         sizes = {'env': SetTaskSampler(make_env).sample(4), 'latent_dim': 2, 'num_tasks_sample': 2}
@@ -195,7 +197,6 @@ def small_algo(name, make_env, **kwargs):
         if name == 'diayn':
             inner = TanhGaussianMLPPolicy(DIAYN.augment_env_spec(env, 3), hidden_sizes=(16,))
             return DIAYN(env, 3, inner, discriminator_hidden_sizes=(8,), **sizes | kwargs), env
-        cls = {'td3': TD3, 'sac': SAC, 'mtsac': MTSAC}[name]
         kind = ContinuousMLPPolicy if name == 'td3' else TanhGaussianMLPPolicy
         policy = kwargs.pop('policy', None) or kind(env, hidden_sizes=(8,))
         return cls(env, policy, **sizes | {'start_steps': 10} | kwargs), env
@@ -223,9 +224,9 @@ def small_algo(name, make_env, **kwargs):
         env = make_env()
         kwargs.setdefault('baseline', LinearFeatureBaseline(env))
         policy = kwargs.pop('policy', None) or small_policy(env)
-        return (PPO if name == 'ppo' else TRPO)(env, policy, **kwargs), env
-    if name.startswith('maml'):
-        env, cls = make_env(), MAMLPPO if name == 'maml_ppo' else MAMLTRPO
+        return cls(env, policy, **kwargs), env
+    if name in MAML:
+        env = make_env()
         sizes = {'task_sampler': SetTaskSampler(make_env), 'meta_batch_size': 2}
         parts = {'policy': MLPPolicy(env, hidden_sizes=(8,), trunk=None), 'episodes_per_step': 2}
         return cls(**sizes | parts | kwargs), env
@@ -247,7 +248,6 @@ def small_algo(name, make_env, **kwargs):
         parts = {'task_sampler': tasks, 'policy': small_policy(env, 'GRU(8)', **shape)}
         return RL2SAC(**parts | sizes | {'min_buffer_size': 1} | kwargs), env
     policy = kwargs.pop('policy', None) or small_policy(env, memory=True)
-    cls = RL2PPO if name == 'rl2_ppo' else RL2TRPO
     return cls(env_spec=env, policy=policy, **{'task_sampler': tasks} | kwargs), env
 
 
@@ -280,8 +280,8 @@ def stateful_run(name, folder, **setup):
         kwargs = {'replay_buffer': PathBuffer(200), 'window': 4, 'burn_in': 2}
     if name == 'varibad':
         kwargs = {'replay_buffer': PathBuffer(200), 'decode_state': True}
-    if name in ('rl2_ppo', 'rl2_trpo', 'rl2_sac', 'pearl', 'varibad', 'maml_ppo'):
-        is_bare = name in ('pearl', 'maml_ppo')
+    if name in META_LEARNERS:
+        is_bare = name in ('pearl', *MAML)
         tests = SetTaskSampler(make_env if is_bare else lambda: RL2Env(make_env()))
         evaluator = MetaEvaluator(test_task_sampler=tests, n_test_tasks=3)
         kwargs |= {'meta_evaluator': evaluator, 'n_epochs_per_eval': 2}

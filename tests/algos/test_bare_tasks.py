@@ -8,7 +8,7 @@ import pytest
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algorithm import Algorithm
-from metarl_tf.algos import MAMLPPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO, VariBAD
+from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO, VariBAD
 from metarl_tf.cli.building import Builder
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.envs import BanditEnv, PointEnv, RL2Env, normalize
@@ -16,7 +16,7 @@ from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.variant import describe
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.tasks.wrapping import TaskWrapper
-from tests.toys import progress, small_policy, train
+from tests.toys import CLASSES, META_LEARNERS, progress, small_policy, train
 
 pytestmark = pytest.mark.usefixtures('no_xla')
 SMALL = {
@@ -27,6 +27,10 @@ SMALL = {
     VariBAD: {'memory': 'GRU(4)', 'meta_batch_size': 4, 'n_train_steps': 1}
     | {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}},
     MAMLPPO: {'policy_args': {'hidden_sizes': (4,)}, 'meta_batch_size': 2, 'episodes_per_trial': 2},
+    MAMLTRPO: {'policy_args': {'hidden_sizes': (4,)}, 'meta_batch_size': 2}
+    | {'episodes_per_trial': 2, 'optimizer_args': {'cg_iters': 1}},
+    RL2TRPO: {'policy_args': {'hidden_dim': 4}, 'meta_batch_size': 4}
+    | {'optimizer_args': {'cg_iters': 1}},
     PEARL: {'policy_args': {'hidden_sizes': (4,)}, 'num_train_tasks': 3, 'num_tasks_sample': 2}
     | dict.fromkeys(('num_initial_steps', 'num_steps_prior', 'num_extra_rl_steps_posterior'), 3)
     | {'num_steps_per_epoch': 1},
@@ -38,7 +42,7 @@ def point():
 
 
 @pytest.mark.usefixtures('eager')
-@pytest.mark.parametrize('cls', SMALL)
+@pytest.mark.parametrize('cls', [CLASSES[name] for name in META_LEARNERS])
 def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
     evaluator = MetaEvaluator(test_task_sampler=SetTaskSampler(point), n_test_tasks=2)
     algo = cls(
@@ -49,7 +53,7 @@ def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
     )
     trainer = train(algo, None, 1, folder='run')
     assert 'normalize_obs=True normalize_reward=True' in algo.wrappers
-    assert ('RL2' in algo.wrappers) == (cls not in (PEARL, MAMLPPO))
+    assert ('RL2' in algo.wrappers) == (cls not in (PEARL, MAMLPPO, MAMLTRPO))
     trainer.save()
     trainer.resume(2)
     trainer = TFTrainer('fork', show_progress=False)

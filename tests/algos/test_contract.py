@@ -21,6 +21,8 @@ from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import DefaultWorker, LocalSampler, RL2Worker
 from tests.toys import (
     ALGORITHMS,
+    MAML,
+    META_LEARNERS,
     MIXED,
     OFF_POLICY,
     ON_POLICY,
@@ -134,15 +136,15 @@ def test_padding_is_invisible(name):
     np.testing.assert_allclose(measure(10), measure(1), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize('name', [*ON_POLICY, 'td3', 'pearl', 'maml_ppo', 'varibad', 'rl2_sac'])
+@pytest.mark.parametrize('name', sorted({*ON_POLICY, 'td3', *META_LEARNERS}))
 @pytest.mark.usefixtures('no_xla')
 def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])
 
     def note(trainer, metrics):
-        if name in (*ON_POLICY, 'maml_ppo', 'varibad'):
-            first = algo.policy.compiled_step if name == 'maml_ppo' else algo.compiled_look
+        if name in (*ON_POLICY, *MAML, 'varibad'):
+            first = algo.policy.compiled_step if name in MAML else algo.compiled_look
             functions = (first, algo.compiled_update)
             traces.append(sum(f.experimental_get_tracing_count() for f in functions))
         else:

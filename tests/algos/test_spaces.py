@@ -21,7 +21,17 @@ from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.settings import layers_in
 from metarl_tf.policies import MLPPolicy
 from metarl_tf.sampler import FragmentWorker, LocalSampler
-from tests.toys import ALGORITHMS, ToyEnv, progress, randomize, sample, small_algo, train, weights
+from tests.toys import (
+    ALGORITHMS,
+    MAML,
+    ToyEnv,
+    progress,
+    randomize,
+    sample,
+    small_algo,
+    train,
+    weights,
+)
 
 ACTIONS = spaces.Dict(
     move=spaces.Box(0, 10, (2,), np.float64),
@@ -146,7 +156,7 @@ def test_packing_and_flattening_lose_nothing(parts, seed):
 
 
 @pytest.mark.usefixtures('eager')
-@pytest.mark.parametrize('name', [name for name in ALGORITHMS if name != 'maml_ppo'])
+@pytest.mark.parametrize('name', [name for name in ALGORITHMS if name not in MAML])
 def test_every_algorithm_trains_its_picture_encoders_and_keeps_bytes(name):
     def make():
         return normalize(ToyEnv(SCENE, reward=lambda env, a: a[0]), normalize_obs='vectors')

@@ -5,10 +5,10 @@ import pytest
 from ai_edge_litert.interpreter import Interpreter
 
 from metarl_tf import TFTrainer, load_agent
-from metarl_tf.algos import MAMLPPO, PEARL, RL2PPO, RL2SAC, RL2TRPO, VariBAD
+from metarl_tf.algos import MAMLPPO, PEARL, RL2PPO
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
-from tests.toys import randomize, small_algo
+from tests.toys import CLASSES, MAML, META_LEARNERS, randomize, small_algo
 
 
 def point():
@@ -36,7 +36,7 @@ def play(agent, told):
     return np.array(steps)
 
 
-@pytest.mark.parametrize('cls', [RL2PPO, RL2TRPO, RL2SAC, VariBAD, PEARL])
+@pytest.mark.parametrize('cls', [CLASSES[name] for name in META_LEARNERS if name not in MAML])
 def test_the_actions_are_the_same_whatever_the_rewards(cls):
     tasks = SetTaskSampler(point)
     agent = saved(algo := cls(task_sampler=tasks, observe_reward=False))

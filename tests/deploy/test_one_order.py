@@ -11,7 +11,7 @@ from metarl_tf.core.contracts import Actor
 from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import FixedTaskSampler, MetaEvaluator
 from metarl_tf.sampler import LocalSampler, RL2Worker
-from tests.toys import ALGORITHMS, python, randomize, small_algo
+from tests.toys import ALGORITHMS, MAML, python, randomize, small_algo
 
 CALLS = ('step', 'observe', 'end_episode')
 
@@ -77,7 +77,7 @@ def test_every_actor_is_called_in_one_order_with_the_same_inputs(name, monkeypat
     )
     sampled, deployed = calls_of(sampler.obtain_samples), calls_of(deploy)
     evaluated = calls_of(lambda: evaluator.evaluate(algo))
-    step = ['step', 'observe'] if name in ('pearl', 'maml_ppo') else ['step']
+    step = ['step', 'observe'] if name in ('pearl', *MAML) else ['step']
     for found in (sampled, evaluated, deployed):
         assert [method for method, _ in found] == [*step, *step, 'end_episode'] * 2
     if name != 'diayn':  # Its agent keeps a skill, where sampling draws one for each episode.
@@ -98,7 +98,7 @@ print(json.dumps([actions, sorted({'keras', 'tensorflow'} & sys.modules.keys())]
 
 def test_an_agent_loads_neither_tensorflow_nor_keras_and_acts_as_its_keras_model_does():
     expected = {}
-    for name in (name for name in ALGORITHMS if name != 'maml_ppo'):  # Which takes gradients.
+    for name in (name for name in ALGORITHMS if name not in MAML):  # They take gradients.
         saved(name)
         agent = load_agent(name, deterministic=False, seed=1)
         assert agent.policy.weights

@@ -23,7 +23,7 @@ from metarl_tf.experiment.snapshot import FORMAT_VERSION
 from metarl_tf.policies import SkillPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
-from tests.toys import ALGORITHMS, OFF_POLICY, batch_size_of, small_algo, small_policy
+from tests.toys import ALGORITHMS, MAML, OFF_POLICY, batch_size_of, small_algo, small_policy
 
 
 def wrapped(env):
@@ -50,7 +50,7 @@ def build(name):
         algo, env = small_algo(name, lambda: wrapped(PointEnv()), **sizes)
         return algo, {'env': env}
     tasks = SetTaskSampler(functools.partial(RL2Env, env))
-    if name in ('varibad', 'maml_ppo'):
+    if name in ('varibad', *MAML):
         own = tasks if name == 'varibad' else SetTaskSampler(functools.partial(copy.deepcopy, env))
         return small_algo(name, lambda: env, task_sampler=own)[0], {}
     if name == 'rl2_sac':
