@@ -1,6 +1,5 @@
 """What the trainer expects of an algorithm."""
 
-import warnings
 from collections.abc import Callable, Mapping
 from types import MappingProxyType
 from typing import Any, cast
@@ -9,6 +8,7 @@ from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.run_files import META_TEST
 from metarl_tf.sampler import DefaultWorker, Sampler
 from metarl_tf.saving import Saveable
+from metarl_tf.transforms.meaning import bind_policy
 
 
 class Algorithm(Saveable):
@@ -65,14 +65,7 @@ class Algorithm(Saveable):
         self.training_sampler = sampler
         self.max_episode_length = sampler.env_spec.max_episode_length
         self.wrappers = sampler.probe().wrappers
-        if (before := getattr(self.policy, 'trained_under', None)) not in (None, self.wrappers):
-            warnings.warn(
-                f'The policy was trained under [{before}], but this env is wrapped in '
-                f'[{self.wrappers}], so its inputs and actions mean something else. Wrap the env '
-                'as before, or set policy.trained_under = None to accept that.',
-                stacklevel=4,
-            )
-        self.policy.trained_under = self.wrappers
+        bind_policy(self.policy, sampler.probe().spec, sampler.probe().pipeline)
         if self.meta_evaluator is not None:
             self.meta_evaluator.check(self)
 

@@ -1,12 +1,13 @@
 """Descriptions of what goes into and comes out of an env or a network."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import gymnasium
+import numpy as np
 
-from metarl_tf.core import checks
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.spaces import Space, to_akro
 
 
@@ -70,12 +71,28 @@ def check_same_spaces(name: str, spec: EnvSpec, other_name: str, other: EnvSpec)
     """Refuse two specs unless a network built for one can act in the other."""
     for kind in ('observation_space', 'action_space'):
         ours, theirs = getattr(spec, kind), getattr(other, kind)
-        same = ours == theirs if kind == 'action_space' else ours.flat_dim == theirs.flat_dim
+        same = ours == theirs if kind == 'action_space' else _read_alike(ours, theirs)
         if not same:
             raise ValueError(
                 f'The {kind} of {name} is {ours}, but that of {other_name} is {theirs}. Take '
                 'env_spec from the env with all of its wrappers on, RL2Env and normalize included.'
             )
+
+
+def space_changes(before: EnvSpec, now: EnvSpec) -> list[str]:
+    """Return each sign that the numbers of two specs mean different things.
+
+    Those are other parts, shapes or choices, and other bounds, which are all that a space says of
+    its units. An observation's infinite bound says nothing.
+    """
+    return [
+        f'the {name} were {old}, but are {new}'
+        for name, old, new, same_leaf in (
+            ('observations', before.observation_space, now.observation_space, _same_readings),
+            ('actions', before.action_space, now.action_space, _same_values),
+        )
+        if not _same_parts(old, new, same_leaf)
+    ]
 
 
 def smallest_limit(*limits: Any) -> int | None:
@@ -101,3 +118,44 @@ def _own_limit(layer: Any) -> int | None:
     if isinstance(spec, EnvSpec):
         return spec.max_episode_length
     return getattr(layer, 'max_episode_length', None)
+
+
+def _read_alike(first: Space, second: Space) -> bool:
+    """Return whether two observation spaces are flattened alike. A vector may stand for any."""
+    if any(isinstance(x, spaces.Box) and len(x.shape) <= 1 for x in (first, second)):
+        return first.flat_dim == second.flat_dim
+    return _same_parts(first, second, _same_layout)
+
+
+def _same_parts(first: Space, second: Space, same_leaf: Callable[[Space, Space], bool]) -> bool:
+    ours, theirs = spaces.leaves(first), spaces.leaves(second)
+    return list(ours) == list(theirs) and all(map(same_leaf, ours.values(), theirs.values()))
+
+
+def _same_layout(first: Space, second: Space) -> bool:
+    if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
+        return [n for n in first.shape if n != 1] == [n for n in second.shape if n != 1]
+    return type(first) is type(second) and all(
+        np.array_equal(getattr(first, name, None), getattr(second, name, None))
+        for name in ('n', 'nvec', 'start')
+    )
+
+
+def _same_readings(first: Space, second: Space) -> bool:
+    if not _same_layout(first, second):
+        return False
+    ours, theirs = _bounds(first), _bounds(second)
+    both = np.isfinite(ours) & np.isfinite(theirs)
+    return np.allclose(ours[both], theirs[both], atol=0)
+
+
+def _same_values(first: Space, second: Space) -> bool:
+    return _same_layout(first, second) and np.allclose(_bounds(first), _bounds(second), atol=0)
+
+
+def _bounds(space: Space) -> np.ndarray:
+    """Return a Box's low and then high bounds, flat. The largest float32 stands for infinity."""
+    if not isinstance(space, spaces.Box):
+        return np.zeros(0)
+    bounds = np.concatenate([space.low.ravel(), space.high.ravel()], dtype=np.float64)
+    return np.where(abs(bounds) < np.finfo(np.float32).max, bounds, np.copysign(np.inf, bounds))

@@ -42,6 +42,9 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
             ) from error
     if entries['algo'].policy is not entries['policy']:  # The algorithm built its own.
         set_state(entries['algo'].policy, get_state(entries['policy']))
+    if not replacements.keys() & {'env', 'task_sampler'}:
+        # These are the run's own envs, though `setup` may look at a task with other bounds.
+        entries['algo'].policy.trained_under = None
     return entries
 
 

@@ -11,7 +11,7 @@ from metarl_tf.actors.network import NetworkActor
 from metarl_tf.core import seeding, spaces, trees
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
-from metarl_tf.core.specs import as_env_spec
+from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.memories import Transformer
 from metarl_tf.networks.body import Body, build_body
 from metarl_tf.networks.mlp import MLP
@@ -33,13 +33,16 @@ class Policy(Model):
         head: Maps features to the parameters of a distribution.
         statistics: What `normalize` has learned while this policy trained.
         trained_under: The transforms of the env that it was last set up to train on, if known.
+            Set it to None to train on an env whose numbers mean something else.
+        trained_on: The spaces beneath those transforms, if known.
         num_tasks: How many tasks or skills it can be told to take, by `state_of`.
         needs_task: Whether it must be told, because its blank state means nothing.
     """
 
     saved: ClassVar[tuple[str, ...]] = ('body', 'head', 'statistics')
-    remembers = ('trained_under',)
+    remembers = ('trained_under', 'trained_on')
     trained_under: str | None = None
+    trained_on: EnvSpec | None = None
     body: Body
     head: Any
     num_tasks = 0

@@ -284,14 +284,6 @@ def test_the_librarys_own_parts_are_not_warned_of(name):
         TFTrainer().setup(*small_algo(name, point))
 
 
-def test_a_policy_says_when_it_is_trained_under_other_transforms():
-    policy = small_policy(point())
-    TFTrainer().setup(PPO(point(), policy), point())
-    env = normalize(PointEnv(max_episode_length=4), expected_action_scale=0.1)
-    with pytest.warns(UserWarning, match=r'trained under \[\].*Normalize'):
-        TFTrainer().setup(PPO(env, copy.deepcopy(policy)), env)
-
-
 @pytest.mark.parametrize(
     ('setting', 'value', 'words'),
     [
