@@ -17,10 +17,10 @@ import numpy as np
 
 import metarl_tf
 from metarl_tf.experiment.files import replace_synced, sync_folder, write_synced
+from metarl_tf.experiment.migrations import FORMAT_VERSION, migrate
 from metarl_tf.saving.chunks import Arrays, Chunk
 from metarl_tf.saving.codec import Decoder, Encoder
 
-FORMAT_VERSION = 2
 MANIFEST, ARRAYS, PICKLES = 'manifest.json', 'arrays.npz', 'objects.pkl'
 PARTIAL = '.partial'
 CHUNKS = 'chunks'
@@ -77,7 +77,7 @@ class Contents:
 
 
 class Snapshot:
-    """A snapshot whose manifest and arrays have been read and found whole.
+    """A snapshot whose manifest and arrays have been read, found whole and brought up to date.
 
     Args:
         folder: Its folder.
@@ -90,6 +90,7 @@ class Snapshot:
     ) -> None:
         self.folder, self.manifest = folder, _read_manifest(folder / MANIFEST)
         self._arrays = _unarchive(self._read(ARRAYS))
+        migrate(self.manifest['entries'], self._arrays, int(self.manifest['format_version']))
         self._pickles = self._read(PICKLES) if check_pickles else None
         self._chunks = self.manifest.get('chunks', [])
         for digest in self._chunks if check_chunks else ():
