@@ -1,5 +1,6 @@
 """Processes on a Ray cluster."""
 
+import ipaddress
 import logging
 import os
 import socket
@@ -8,6 +9,8 @@ import urllib.parse
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
+
+import psutil
 
 from metarl_tf.core import extras
 
@@ -30,16 +33,17 @@ class RayEngine:
         # Ray reads this as it starts. A library should not report on its users unasked.
         os.environ.setdefault('RAY_USAGE_STATS_ENABLED', '0')
         self._ray, self._cpus = extras.require('ray', 'Ray'), cpus
+        self._address: str | None = None
         if not self._ray.is_initialized():
-            self._connect(address or os.environ.get('RAY_ADDRESS') or 'local')
+            self._address = address or os.environ.get('RAY_ADDRESS') or 'local'
+            self._connect(self._address)
             _users.add(self)
-        elif address not in (None, 'auto') and not self._is_connected_to(str(address)):
-            raise ValueError(
-                f'address is {address!r}, but this process is connected to another Ray cluster. '
-                'Leave address out, or call ray.shutdown() first.'
-            )
-        elif _users:
-            _users.add(self)
+        else:
+            if address not in (None, 'auto'):
+                self._check_connected_to(str(address))
+            if _users:
+                self._address = next(iter(_users))._address
+                _users.add(self)
         self._actor_class = self._ray.remote(num_cpus=cpus)(_Runner)
 
     @property
@@ -86,11 +90,43 @@ class RayEngine:
         own = {'include_dashboard': False, 'resources': {'TPU': 0}} if address == 'local' else {}
         self._ray.init(address, logging_level=logging.WARNING, **own)
 
-    def _is_connected_to(self, address: str) -> bool:
-        # A head has several names, so only ports can be compared, and a client's is its own.
-        if '://' in address or address == 'local':
-            return True
-        return endpoint(address)[1] == endpoint(self._ray.get_runtime_context().gcs_address)[1]
+    def _check_connected_to(self, address: str) -> None:
+        if any(user._address == address for user in _users):
+            return
+        head = self._ray.get_runtime_context().gcs_address
+        if not leads_to(address, head):
+            raise ValueError(
+                f'address is {address!r}, but this process is connected to another Ray cluster, '
+                f'whose head is {head}. Leave address out to use that one, or call ray.shutdown() '
+                'first.'
+            )
+
+
+def leads_to(address: str, head: str) -> bool:
+    """Return whether an address for `ray.init` names the cluster whose head is at 'host:port'."""
+    head_host, head_port = endpoint(head)
+    if address == 'local':
+        return _is_this_machine(_numbers_of(head_host))
+    host, port = endpoint(address)
+    if port != head_port and '://' not in address:  # A head has another port for `ray://`.
+        return False
+    if host == head_host:
+        return True
+    given, connected = _numbers_of(host), _numbers_of(head_host)
+    return bool(given & connected) or (_is_this_machine(given) and _is_this_machine(connected))
+
+
+def _numbers_of(host: str) -> set[str]:
+    """Return a host's IP addresses: none, if its name is unknown."""
+    try:
+        return {str(found[4][0]) for found in socket.getaddrinfo(host, None)}
+    except (OSError, UnicodeError):
+        return set()
+
+
+def _is_this_machine(numbers: set[str]) -> bool:
+    own = {each.address for interface in psutil.net_if_addrs().values() for each in interface}
+    return any(number in own or ipaddress.ip_address(number).is_loopback for number in numbers)
 
 
 def endpoint(address: str) -> tuple[str, int]:
