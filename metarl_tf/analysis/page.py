@@ -2,6 +2,7 @@
 
 import base64
 import html
+import io
 import math
 import re
 from collections.abc import Sequence
@@ -11,7 +12,8 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metarl_tf.core.tables import write_csv
+from metarl_tf.core.outputs import Outputs
+from metarl_tf.core.tables import csv_bytes
 
 PAGE, DPI = 'index.html', 170
 
@@ -39,11 +41,11 @@ th { position: sticky; top: 0; background: #f3f5f7; }
 
 
 class Page:
-    """Is built from top to bottom. Its tables and figures are also written to a folder."""
+    """Is built from top to bottom. Its tables and figures are also written beside it."""
 
-    def __init__(self, title: str, folder: Path) -> None:
+    def __init__(self, title: str) -> None:
         self._parts = [_HEAD, _element('title', title), _element('h1', title)]
-        self._folder, self._figures = folder, set[str]()
+        self._files: dict[str, bytes] = {}
 
     def section(self, heading: str, text: str) -> None:
         """Add a heading, with a paragraph."""
@@ -58,22 +60,24 @@ class Page:
         self._parts.append(_element('p', text))
 
     def figure(self, figure: Figure | None, name: str, description: str) -> None:
-        """Add a figure, if there is one, and write it as PNG and PDF."""
+        """Add a figure, if there is one, with its PNG and PDF files."""
         if figure is None:
             return
-        stem = re.sub(r'\W+', '_', name, flags=re.ASCII).strip('_').lower()[:80] or 'metric'
-        while stem in self._figures:
+        stem = stem_of(name)
+        while f'{stem}.png' in self._files:
             stem += '_'
-        self._figures.add(stem)
-        figure.savefig(png := self._folder / f'{stem}.png', dpi=DPI)
-        figure.savefig(png.with_suffix('.pdf'), metadata={'CreationDate': None})
-        source = f'data:image/png;base64,{base64.b64encode(png.read_bytes()).decode()}'
+        png, pdf = io.BytesIO(), io.BytesIO()
+        figure.savefig(png, format='png', dpi=DPI)
+        figure.savefig(pdf, format='pdf', metadata={'CreationDate': None})
+        self._files |= {f'{stem}.png': png.getvalue(), f'{stem}.pdf': pdf.getvalue()}
+        source = f'data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}'
         width = round(100 * figure.get_figwidth())
         self._parts.append(f'<img alt="{html.escape(description)}" width="{width}" src="{source}">')
 
     def table(self, table: pd.DataFrame, stem: str, exact: pd.DataFrame | None = None) -> None:
-        """Add as many rows of a table as a page can bear, and write it, or `exact`, as CSV."""
-        write_csv(table if exact is None else exact, self._folder / (file := f'{stem}.csv'))
+        """Add as many rows of a table as a page can bear, and a CSV file of it, or of `exact`."""
+        file = f'{stem}.csv'
+        self._files[file] = csv_bytes(table if exact is None else exact)
         shown = table.iloc[: max(_MOST_CELLS // table.shape[1], 1)]
         rows = [''.join(_element('th', _cell(name)) for name in table.columns)]
         rows += [''.join(_data(_cell(x)) for x in row) for row in shown.to_numpy(object)]
@@ -83,15 +87,23 @@ class Page:
                 _element('p', f'{len(table) - len(shown):,} more rows are in {file}.')
             )
 
-    def write(self, path: Path) -> None:
-        """Write the page."""
-        path.write_text('\n'.join([*self._parts, '</html>\n']), 'utf-8', errors='replace')
+    def files(self, name: str) -> dict[str, bytes]:
+        """Return the contents of each file by its name: the page's own, and those beside it."""
+        text = '\n'.join([*self._parts, '</html>\n'])
+        return {name: text.encode(errors='replace')} | self._files
 
 
-def check_page(path: Path, title: str) -> None:
-    """Refuse to replace a page unless its title starts with these words."""
-    if path.exists() and (old := path.read_bytes()) and f'<title>{title} '.encode() not in old:
-        raise ValueError(f'{path} is not a report of this kind, so it is kept. Write elsewhere.')
+def stem_of(name: str) -> str:
+    """Return what the files of a figure are called, less their suffixes."""
+    return re.sub(r'\W+', '_', name, flags=re.ASCII).strip('_').lower()[:80] or 'metric'
+
+
+def outputs_of(page: Path, kind: str, title: str) -> Outputs:
+    """Return the writer of a page's files. Refuse to replace one whose title has other words."""
+    old = page.read_bytes() if page.is_file() else b''
+    if old and f'<title>{title} '.encode() not in old:
+        raise ValueError(f'{page} is not a report of this kind, so it is kept. Write elsewhere.')
+    return Outputs(page.parent, kind, is_there=bool(old))
 
 
 def _element(tag: str, text: str) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from metarl_tf.core.room import check_bytes
 from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
 from metarl_tf.core.tables import (
     MUST_BE_NUMBERS,
@@ -17,9 +18,12 @@ from metarl_tf.core.tables import (
     find_header,
     from_text,
     plain_number,
+    respelled,
 )
 
 MAX_BYTES = 2**30
+_BYTES_TO_READ_ONE = 4
+"""Each byte of a file is held several times: as text, as lines, and as numbers."""
 
 _OLD_NAMES = {RETURN: ('Average/AverageReturn', 'AverageReturn'), SECONDS: ('Time',)}
 
@@ -32,6 +36,8 @@ def read_progress(path: Path) -> pd.DataFrame:
     """Return a file's rows. Gaps are NaN. A last row that is half written is left out."""
     if path.stat().st_size > MAX_BYTES:
         raise ProgressError(f'{path} is larger than the limit of {MAX_BYTES:,} bytes.')
+    needed = _BYTES_TO_READ_ONE * path.stat().st_size
+    check_bytes(f'{path} would be read whole', needed, 'Keep fewer of its rows or columns.')
     text = decode(path.read_bytes())
     if not text.strip():
         return pd.DataFrame()
@@ -55,8 +61,10 @@ def read_progress(path: Path) -> pd.DataFrame:
     frame = frame.loc[:, [bool(name) for name in names]].dropna(how='all').reset_index(drop=True)
     frame.columns = pd.Index([from_text(name) for name in names if name])
     for name, old_names in _OLD_NAMES.items():
-        if name not in frame and (old := next((o for o in old_names if o in frame), None)):
-            frame = frame.rename(columns={old: name})
+        if name not in frame:
+            frame.columns = pd.Index(respelled([*frame], old_names))
+            if old := next((each for each in old_names if each in frame), None):
+                frame = frame.rename(columns={old: name})
     return _with_numbers(path, frame, marks)
 
 

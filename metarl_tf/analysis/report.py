@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import INTERVAL, MOST_POINTS, estimate
-from metarl_tf.analysis.page import PAGE, Page, check_page
+from metarl_tf.analysis.page import PAGE, Page, outputs_of
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
 from metarl_tf.core import checks
@@ -23,6 +23,7 @@ METRICS = {
     'MetaTest/AverageReturn': 'Return on test tasks, after adapting',
     'MetaTest/SuccessRate': 'Success on test tasks, after adapting',
 }
+_TITLE = 'Report on'
 _TABLES = ('summary', 'success', 'settings', 'runs')
 
 
@@ -36,7 +37,8 @@ def write_report(
         out: The folder to write to. A path that ends in `.html` names the page too.
         metrics: More columns to draw learning curves of, beside the returns and success rates.
     """
-    records, out = read_runs(runs), Path(out).expanduser()
+    records = [run.with_spellings(metrics or ()) for run in read_runs(runs)]
+    out = Path(out).expanduser()
     columns = list(dict.fromkeys(name for run in records for name in run.progress))
     if not columns:
         raise ValueError('No run has finished an epoch yet, so there is nothing to report.')
@@ -44,26 +46,25 @@ def write_report(
         checks.choice('Each metric', metric, columns)
     path = out if out.suffix == '.html' else out / PAGE
     _check_out(path, records)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    outputs = outputs_of(path, 'report', _TITLE)
     shown = dict.fromkeys([*(name for name in METRICS if name in columns), *(metrics or ())])
     with figures.styled():
-        _Report(records, path.parent, [*shown]).page.write(path)
+        outputs.write(_Report(records, [*shown]).page.files(path.name))
     return path
 
 
 def _check_out(page: Path, runs: Sequence[RunRecord]) -> None:
-    """Refuse to replace one of the inputs, or a page that is not a report."""
+    """Refuse to replace one of the inputs."""
     check_folder("The report's place", page.parent)
     for table in (page.with_name(f'{stem}.csv') for stem in _TABLES):
         if table.exists() and any(table.samefile(run.file) for run in runs):
             raise ValueError(f'The report would replace its input, {table}. Write it elsewhere.')
-    check_page(page, 'Report on')
 
 
 class _Report:
-    def __init__(self, runs: list[RunRecord], folder: Path, metrics: Sequence[str]) -> None:
+    def __init__(self, runs: list[RunRecord], metrics: Sequence[str]) -> None:
         self._groups = groups_of(runs)
-        self.page = Page(f'Report on {len(runs):,} run{"s" * (len(runs) > 1)}', folder)
+        self.page = Page(f'{_TITLE} {len(runs):,} run{"s" * (len(runs) > 1)}')
         table = pd.DataFrame([_row(run, metrics) for run in runs]).dropna(axis=1, how='all')
         scores = table.groupby('Group', sort=False)[[m for m in metrics[:1] if m in table]].mean()
         best = scores.sum(axis=1, min_count=1).sort_values(ascending=False, kind='stable').index

@@ -7,7 +7,7 @@ import re
 import warnings
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ import pandas as pd
 
 from metarl_tf.analysis.progress import read_progress
 from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT, VARIED
+from metarl_tf.core.tables import respelled
 
 MAX_RUNS = 10_000
 
@@ -51,6 +52,11 @@ class RunRecord:
     settings: dict[str, Any]
     tests: dict[str, np.ndarray] | None
     group: str = ''
+
+    def with_spellings(self, columns: Iterable[str]) -> 'RunRecord':
+        """Return the run with these names for the columns that it has in another letter case."""
+        names = respelled([*self.progress], columns)
+        return replace(self, progress=self.progress.set_axis(names, axis='columns'))
 
     @property
     def seed(self) -> Any:

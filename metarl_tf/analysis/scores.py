@@ -10,9 +10,10 @@ import pandas as pd
 
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import INTERVAL, Estimate, estimate
-from metarl_tf.analysis.page import PAGE, Page, check_page
+from metarl_tf.analysis.page import PAGE, Page, outputs_of, stem_of
 from metarl_tf.analysis.runs import RunRecord, groups_of, read_runs, read_test
 from metarl_tf.analysis.tasks import TaskReturns, last_value, returns_of
+from metarl_tf.core.outputs import Outputs
 from metarl_tf.core.run_files import META_TEST, SECONDS, STEPS
 
 BLIND, ORACLE = 'blind', 'oracle'
@@ -20,13 +21,19 @@ SCORES, OUTSIDE = 'scores.csv', 'outside.npz'
 COLUMNS = ['method', 'seed', 'env_steps', 'seconds', 'return', 'score']
 
 _TITLE, _TESTED = 'Methods on', 'Return on test tasks'
+_TABLES = ('ranking.csv', 'outside.csv', SCORES)
+_FIGURES = ('ranking', 'steps', 'time', 'adaptation', 'by_task')
 
 
-def check_out(folder: Path) -> None:
-    """Refuse to replace a page or a table that is not a comparison's."""
-    check_page(folder / PAGE, _TITLE)
-    if (table := folder / SCORES).exists() and not (folder / PAGE).exists():
-        raise ValueError(f'{table} is not the table of a comparison. Move it, or write elsewhere.')
+def check_out(folder: Path, metrics: Sequence[str]) -> None:
+    """Refuse a folder in which the page would replace a user's files, before any run is made."""
+    stems = (*_FIGURES, *map(stem_of, metrics))
+    pictures = [f'{stem}.{suffix}' for stem in stems for suffix in ('png', 'pdf')]
+    _outputs(folder).check([PAGE, *_TABLES, *pictures])
+
+
+def _outputs(folder: Path) -> Outputs:
+    return outputs_of(folder / PAGE, 'comparison', _TITLE)
 
 
 def ranks(estimates: Mapping[str, Estimate]) -> dict[str, str]:
@@ -71,7 +78,8 @@ def write_comparison(
     """
     failed, records = runs[runs['status'] != 'finished'], []
     for run in runs.drop(failed.index).itertuples():
-        records.append(dataclasses.replace(read_runs(run.folder)[0], group=run.method))
+        record = read_runs(run.folder)[0].with_spellings(metrics)
+        records.append(dataclasses.replace(record, group=run.method))
     found = {name: _estimate(members) for name, members in groups_of(records).items()}
     estimates = dict(sorted(found.items(), key=lambda pair: -pair[1].mean))
     scale, verdict = scale_of(estimates)
@@ -83,7 +91,7 @@ def write_comparison(
     scores = pd.DataFrame(rows, columns=COLUMNS[:-1])
     scores['score'] = 100 * (scores['return'] - zero) / (hundred - zero)
 
-    page, groups = Page(f'{_TITLE} {family}', folder), groups_of(records)
+    page, groups = Page(f'{_TITLE} {family}'), groups_of(records)
     groups = {name: groups[name] for name in estimates}
     ranking = _ranking(groups, estimates, scale)
     page.section('Ranking', verdict)
@@ -95,7 +103,7 @@ def write_comparison(
     page.section('Runs', 'Each has a folder beside this page.')
     page.items([*failures, *facts])
     page.table(scores, SCORES.removesuffix('.csv'))
-    page.write(folder / PAGE)
+    _outputs(folder).write(page.files(PAGE))
     scores.attrs = {'verdict': verdict, 'ranking': ranking.to_dict('list'), 'failed': len(failed)}
     return scores
 

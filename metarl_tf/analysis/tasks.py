@@ -11,9 +11,11 @@ import pandas as pd
 
 from metarl_tf.analysis.runs import RunRecord
 
-_SUCCESS = re.compile(r'(?P<test>MetaTest/)?(?P<task>.+)/SuccessRate', re.DOTALL)
-_NOT_A_TASK = re.compile(r'(Evaluation|MetaTest|Exploration|Prior)(/.*)?|Average|Episode\d+')
-_EMBEDDING = re.compile(r'Embedding/Task(\d+)/Mean(\d+)')
+_SUCCESS = re.compile(r'(?P<test>MetaTest/)?(?P<task>.+)/SuccessRate', re.DOTALL | re.IGNORECASE)
+_NOT_A_TASK = re.compile(
+    r'(Evaluation|MetaTest|Exploration|Prior)(/.*)?|Average|Episode\d+', re.IGNORECASE
+)
+_EMBEDDING = re.compile(r'Embedding/Task(\d+)/Mean(\d+)', re.IGNORECASE)
 
 
 class Latents(NamedTuple):

@@ -2,7 +2,6 @@
 
 import dataclasses
 import hashlib
-import json
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -16,10 +15,12 @@ import pandas as pd
 from metarl_tf import TFTrainer
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
 from metarl_tf.cli.building import Builder
+from metarl_tf.cli.comparison_folder import check_as_scored, claim
 from metarl_tf.cli.methods import choose_methods, shared_settings, train_options
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks
 from metarl_tf.cli.syntax import merged, parse_settings, varied_path
+from metarl_tf.core import checks
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.run_files import META_TEST, check_folder
 from metarl_tf.envs.probing import Prober, held_still
@@ -27,20 +28,22 @@ from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.evaluation import MetaEvaluator, MetaTestResult
 from metarl_tf.experiment import Budget, sweep
 from metarl_tf.experiment.epoch import clear_table
-from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.grid import grid_points
+from metarl_tf.experiment.hangs import interrupting_hangs
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
-from metarl_tf.experiment.sweeps import stored_outcome
+from metarl_tf.experiment.sweeps import check_table, stored_outcome
 from metarl_tf.experiment.variant import describe
 from metarl_tf.tasks import SetTaskSampler
 
-TERMS = 'comparison.json'
 MINUTES = 2.0
 """The budget of a run by default."""
 
 _CHECKPOINTS = 6
 _TEST_STEPS, _FEWEST_TESTS, _MOST_TESTS = 10_000, 50, 1000
 """There are as many test tasks as have this many steps in an episode each, within these bounds."""
+
+_FIRST_TIMEOUT, _LEAST_TIMEOUT = 120.0, 30.0
+"""The seconds that a call to the env may take by default: at its first try, and then in a run."""
 
 _MINUTES_TO_START_AND_TEST = 0.5
 _SECONDS_A_STEP = {'rl2-sac': 2.5e-3, 'sac': 1.5e-3, 'pearl': 1e-3, 'varibad': 3e-4}
@@ -86,6 +89,7 @@ def compare(
     out: StrPath = 'comparison',
     n_workers: int | None = None,
     address: str | None = None,
+    timeout: float | None = None,
     show_progress: bool = True,
 ) -> pd.DataFrame:
     """Train and test several methods on a family of tasks, and write `index.html` and `scores.csv`.
@@ -108,6 +112,9 @@ def compare(
         out: The folder for the page and the runs.
         n_workers: The runs at a time. By default, one for each core.
         address: A Ray cluster to run on, as for `sweep`.
+        timeout: The seconds after which one call to the env, such as a step, is taken to hang, and
+            its run fails. By default 30, a tenth of the run's minutes, or ten times the slowest
+            call in a first try of the env, whichever is most.
         show_progress: Say how long it will take, and print a line as each run ends.
 
     Returns:
@@ -118,9 +125,12 @@ def compare(
         if isinstance(items, str | dict) or not all(isinstance(item, str) for item in items):
             raise TypeError(f"{name} must be a list of text, such as ['g=5:15']; got {items!r}.")
     budget = Budget(steps=steps, minutes=MINUTES if steps is minutes is None else minutes)
-    check_out(root := check_folder('out', out))
+    first_timeout = _FIRST_TIMEOUT if timeout is None else checks.positive('timeout', timeout)
+    root = check_folder('out', out)
+    check_out(root, metrics)
+    check_table(root)
     bare = EnvRecipe.take(env, vary, False, parse_settings(shared_settings(settings)))
-    with bare() as family:
+    with interrupting_hangs(first_timeout) as watch, bare() as family:
         require_tasks(family, 'compare')
         chosen, notes = choose_methods(methods, family, settings)
         options = train_options(chosen, family, settings, budget.steps)
@@ -131,7 +141,9 @@ def compare(
         unseen = [_check_method(terms, method, options[method]) for method in chosen]
         if not all(unseen):
             notes.append('The family has few tasks, so training meets the test tasks too.')
-        _claim(root, vars(terms) | {"the env's fingerprint": _fingerprint(family)} | options)
+        claim(root, vars(terms) | {"the env's fingerprint": _fingerprint(family)} | options)
+        for name in points:
+            check_as_scored(root / name, n_tests)
         left = [p['method'] for name, p in points.items() if not stored_outcome(root / name)]
         if show_progress:
             waiting = [options[method]['algo'] for method in left]
@@ -141,14 +153,24 @@ def compare(
     def launcher(ctxt: Any, method: str, seed: int) -> None:
         _run(ctxt, terms, options[method] | {'seed': seed})
 
-    where: dict[str, Any] = {'n_workers': n_workers, 'address': address}
+    if timeout is None:
+        seconds = 60 * (budget.minutes or 0)
+        timeout = max(_LEAST_TIMEOUT, seconds / 10, 10 * watch.longest)
     runs = sweep(
-        launcher, {'method': chosen}, seeds, log_dir=root, show_progress=show_progress, **where
+        launcher,
+        {'method': chosen},
+        seeds,
+        log_dir=root,
+        n_workers=n_workers,
+        address=address,
+        timeout=timeout,
+        show_progress=show_progress,
     )
     each = f'{steps:,} env steps' if steps else f'{budget.minutes:g} minutes'
     facts = [f'Each run trained for {each}, and was tested on the same {n_tests:,} tasks.', *notes]
     for flag, items in (('Varied', vary), ('Set', settings), ('Varied outside', test_vary)):
-        facts += [f'{flag}: {", ".join(items)}.'] * bool(items)
+        if items:
+            facts.append(f'{flag}: {", ".join(items)}.')
     return write_comparison(root, bare.label, runs, facts, metrics)
 
 
@@ -180,19 +202,6 @@ def _fingerprint(env: gymnasium.Env) -> str:
             if episode.first_difference(prober.play(0)) is None:  # Not every env repeats itself.
                 facts.append(str((episode.observations, np.array(episode.rewards))))
     return hashlib.sha256(str(facts).encode()).hexdigest()[:12]
-
-
-def _claim(root: Path, terms: dict[str, Any]) -> None:
-    """Write down the terms, and refuse a folder whose runs had others."""
-    now, path = describe(terms), root / TERMS
-    before = json.loads(path.read_bytes()) if path.exists() else {}
-    for key in (key for key in now if before.get(key, now[key]) != now[key]):
-        raise ValueError(
-            f'{root} holds a comparison in which {key} was {before[key]!r}, not {now[key]!r}. '
-            'Put that back, or write this one to another folder.'
-        )
-    root.mkdir(parents=True, exist_ok=True)
-    replace_synced(path, json.dumps(before | now, indent=2).encode())
 
 
 def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once: int | None) -> str:

@@ -10,6 +10,7 @@ from typing import Any
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
 from metarl_tf.algos import train_novel_policies
 from metarl_tf.cli.building import CLASSES, Builder
+from metarl_tf.cli.comparison_folder import check_not_compared
 from metarl_tf.cli.playing import Player, describe_result, read_variant, train_parameters
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe
@@ -49,6 +50,8 @@ def train(
     parameters: dict[str, Any], out: Path | None, threads: int | None, where: dict[str, Any]
 ) -> None:
     """Start a run. Its `parameters` are kept in `variant.json`, for the other commands to read."""
+    if out is not None:
+        check_not_compared(out)
     name, where = parameters['algo'], where | {'warm_start': parameters.get('from')}
     settings = merged(PRESETS[name], parse_settings(parameters['set']))
     bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
@@ -102,6 +105,7 @@ def _run_folder(path: Path, use_existing: bool) -> Iterator[Any]:
 
 def resume(run: Path, n_epochs: int | None, where: dict[str, Any]) -> None:
     """Carry on with a run."""
+    check_not_compared(run)
     if (run / 'policy_0').is_dir():
         raise ValueError(
             f'{run} holds several policies. Repeat its train command, with --out {run}.'

@@ -1,5 +1,6 @@
 """The names of the files in a run folder, and of the columns that every run logs."""
 
+import itertools
 import os
 from pathlib import Path
 
@@ -19,4 +20,12 @@ def check_folder(name: str, path: str | os.PathLike[str]) -> Path:
     if not nearest.is_dir():
         what = 'a file' if nearest.exists() else 'a broken link'
         raise NotADirectoryError(f'{name} must be a folder, but {nearest} is {what}. Name another.')
+    return path
+
+
+def new_earlier_folder(folder: Path) -> Path:
+    """Make a subfolder to move things aside to: `earlier/1`, or the next number that is free."""
+    paths = (folder / EARLIER / str(number) for number in itertools.count(1))
+    path = next(path for path in paths if not path.exists())
+    path.mkdir(parents=True)
     return path

@@ -1,15 +1,21 @@
 """The text of CSV files, which spreadsheets open and save again."""
 
 import codecs
+import collections
 import contextlib
 import csv
 import io
 import re
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from metarl_tf.core.run_files import STEPS
+from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
 
-_LANDMARK = re.compile(rf'Epoch|{STEPS}|(.*/)?(AverageReturn|Iteration)')
+_LANDMARK = re.compile(rf'Epoch|{STEPS}|(.*/)?(AverageReturn|Iteration)', re.IGNORECASE)
+_COMMON_COLUMNS = (
+    *('Epoch', STEPS, SECONDS, RETURN, 'Evaluation/SuccessRate'),
+    *('MetaTest/AverageReturn', 'MetaTest/SuccessRate'),
+)
 MUST_BE_NUMBERS = re.compile(rf'Epoch$|{STEPS}$|Time/|.*(Return|SuccessRate)$')
 _DECIMAL = {
     mark: re.compile(rf'[-\u2212]?(0{m}\d+|\d{{4,}}{m}\d+|\d+{m}(\d\d?|\d{{4,}}))([eE][-+]?\d+)?')
@@ -60,9 +66,21 @@ def find_header(text: str) -> Header | None:
             names = [name.strip() for name in next(rows)]
         except csv.Error:
             continue
-        if sum(map(bool, names)) > 1 and any(map(_LANDMARK.fullmatch, names)):
-            return Header(line.start(), delimiter, names)
+        # A note above the table, such as 'epoch,50', has only one word.
+        words = [name for name in names if name and not _PLAIN.fullmatch(name)]
+        if len(words) > 1 and any(map(_LANDMARK.fullmatch, words)):
+            return Header(line.start(), delimiter, respelled(names, _COMMON_COLUMNS))
     return None
+
+
+def respelled(names: Sequence[str], wanted: Iterable[str]) -> list[str]:
+    """Return names of columns, with the wanted spelling for one that differs only in letter case.
+
+    Names that are told apart by their case alone stay as they are.
+    """
+    spellings, counts = [*wanted], collections.Counter(name.casefold() for name in names)
+    by_folded = {name.casefold(): name for name in spellings if counts[name.casefold()] == 1}
+    return [name if name in spellings else by_folded.get(name.casefold(), name) for name in names]
 
 
 def decimal_marks(text: str, delimiter: str) -> str:
@@ -92,7 +110,7 @@ def plain_number(cell: str, marks: str) -> str:
     return plain if _PLAIN.fullmatch(plain) else cell
 
 
-def write_csv(table: Any, path: Any) -> None:
-    """Write a pandas frame, without its index, so that no text in it is a formula."""
+def csv_bytes(table: Any) -> bytes:
+    """Return the file of a pandas frame, without its index, in which no text is a formula."""
     safe = table.astype(object).map(as_text).rename(columns=as_text)
-    safe.to_csv(path, index=False, errors='backslashreplace')
+    return safe.to_csv(index=False).encode(errors='backslashreplace')

@@ -28,6 +28,7 @@ from metarl_tf.core.tables import (
     decode,
     find_header,
     plain_number,
+    respelled,
 )
 from metarl_tf.experiment.files import replace_synced, write_synced
 
@@ -65,7 +66,9 @@ class ProgressCsv:
             self._written = self._outline()
         else:
             columns, rows = self._read()
-            self._columns = list(dict.fromkeys([*columns, *row]))
+            names = dict(zip(columns, respelled(columns, row), strict=True))
+            rows = [{names[name]: x for name, x in each.items() if name} for each in rows]
+            self._columns = list(dict.fromkeys([*names.values(), *row]))
             self._rewrite([*rows, row])
 
     def _read(self) -> tuple[list[str], list[dict[str, Any]]]:

@@ -1,7 +1,6 @@
 """A run folder: its lock, its identity, and the files that are moved aside or copied into it."""
 
 import contextlib
-import itertools
 import json
 import re
 import shutil
@@ -11,7 +10,14 @@ from typing import Any
 
 import filelock
 
-from metarl_tf.core.run_files import EARLIER, EVENTS, META_TEST, PROGRESS, TEXT_LOG, VARIANT
+from metarl_tf.core.run_files import (
+    EVENTS,
+    META_TEST,
+    PROGRESS,
+    TEXT_LOG,
+    VARIANT,
+    new_earlier_folder,
+)
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.snapshot import MANIFEST, chunk_path, chunks_of
 from metarl_tf.experiment.snapshotter import SNAPSHOTS, stored_snapshots
@@ -62,7 +68,7 @@ class RunFolder:
         """Move the run that is here, if any, to a new subfolder, and return that."""
         if not (paths := self._files()):
             return None
-        target = self._new_subfolder()
+        target = new_earlier_folder(self.path)
         for path in paths:
             destination = target / path.relative_to(self.path)
             destination.parent.mkdir(exist_ok=True)
@@ -74,7 +80,7 @@ class RunFolder:
         later = [s for s in stored_snapshots(self.path, 'epoch', 'last') if s.epoch > epoch]
         if not later:
             return None
-        target = self._new_subfolder()
+        target = new_earlier_folder(self.path)
         _copy(self.path, target, (PROGRESS, VARIANT, META_TEST))
         (target / SNAPSHOTS).mkdir()
         digests = {digest for stored in later for digest in chunks_of(stored.folder)}
@@ -114,12 +120,6 @@ class RunFolder:
             paths += [self.path / name] if ours and ours == inside else ours
         names = (PROGRESS, TEXT_LOG, _EVENTS, VARIANT)
         return paths + [path for name in names for path in self.path.glob(name)]
-
-    def _new_subfolder(self) -> Path:
-        paths = (self.path / EARLIER / str(number) for number in itertools.count(1))
-        path = next(path for path in paths if not path.exists())
-        path.mkdir(parents=True)
-        return path
 
 
 def _copy(source: Path, target: Path, patterns: tuple[str, ...]) -> None:

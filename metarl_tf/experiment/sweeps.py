@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import inspect
 import json
+import math
 import traceback
 import warnings
 from collections.abc import Callable, Generator, Mapping, Sequence
@@ -15,8 +16,10 @@ from metarl_tf.core import checks, runtime, seeding
 from metarl_tf.core.engines.cluster import RayEngine, check_address
 from metarl_tf.core.engines.engine import Engine, Process
 from metarl_tf.core.engines.local import LocalEngine
+from metarl_tf.core.outputs import Outputs
 from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS, check_folder
-from metarl_tf.core.tables import decode, write_csv
+from metarl_tf.core.tables import csv_bytes, decode
+from metarl_tf.experiment import hangs
 from metarl_tf.experiment.files import replace_synced, send_stderr_to
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
@@ -47,6 +50,7 @@ def sweep(
     threads: int = 1,
     engine: str | None = None,
     address: str | None = None,
+    timeout: float | None = 1800.0,
     start_timeout: float = 60.0,
     show_progress: bool = True,
 ) -> 'pd.DataFrame':
@@ -66,6 +70,8 @@ def sweep(
         threads: The threads of each run.
         engine: 'processes' or 'ray'. By default the first, unless an address is given.
         address: As for `RaySampler`.
+        timeout: The seconds after which one call to an env, such as a step, is taken to hang, and
+            its run fails. With None it may take for ever.
         start_timeout: The seconds to wait for a process, while no run is going.
         show_progress: Print a line as each run ends.
 
@@ -76,18 +82,19 @@ def sweep(
     points = grid_points(grid, seeds)
     call = _pack(launcher, points)
     checks.optional_count('n_workers', n_workers)
+    timeout = math.inf if timeout is None else checks.positive('timeout', timeout)
     checks.positive('start_timeout', start_timeout)
     root = Path('data', 'local', 'sweep', _name(launcher)) if log_dir is None else Path(log_dir)
     root = check_folder('log_dir', root)
-    _check_table_is_ours(root / TABLE)
+    check_table(root)
     outcomes = {name: found for name in points if (found := stored_outcome(root / name))}
     calls = {name: (call[name], root / name, threads) for name in points if name not in outcomes}
     with contextlib.ExitStack() as stack:
         place = _open_engine(engine, address, checks.count('threads', threads))
         stack.callback(place.close)
         root.mkdir(parents=True, exist_ok=True)
-        stack.callback(lambda: write_csv(_table(root, points, outcomes), root / TABLE))
-        ending = _run_all(place, calls, n_workers or place.capacity, start_timeout)
+        stack.callback(lambda: _write_table(root, _table(root, points, outcomes)))
+        ending = _run_all(place, calls, n_workers or place.capacity, timeout, start_timeout)
         for name, outcomes[name] in stack.enter_context(contextlib.closing(ending)):
             if show_progress:
                 said = outcomes[name].get('error', 'finished')
@@ -139,10 +146,19 @@ class _Attempt(NamedTuple):
     name: str
     process: Process
     greeting: Future[Any]
+    pulse: hangs.Pulse
+
+    def end(self) -> None:
+        self.process.kill()
+        self.pulse.clear()
 
 
 def _run_all(
-    engine: Engine, calls: Mapping[str, tuple[Any, ...]], n_workers: int, start_timeout: float
+    engine: Engine,
+    calls: Mapping[str, tuple[Any, ...]],
+    n_workers: int,
+    timeout: float,
+    start_timeout: float,
 ) -> Generator[tuple[str, Outcome], None, None]:
     """Yield each run's name and outcome as it ends."""
     waiting, running = list(calls)[::-1], dict[Future[Outcome], _Attempt]()
@@ -152,24 +168,31 @@ def _run_all(
                 name, process = waiting.pop(), engine.spawn()
                 # Before `_run` is sent, which imports TensorFlow, whose C++ writes banners.
                 greeting = process.submit(send_stderr_to, calls[name][1] / OUTPUT)
-                attempt = _Attempt(name, process, greeting)
+                attempt = _Attempt(name, process, greeting, hangs.Pulse(calls[name][1], timeout))
                 running[process.submit(_run, *calls[name])] = attempt
             greetings = [attempt.greeting for attempt in running.values()]
             if not concurrent.futures.wait(greetings, start_timeout, 'FIRST_COMPLETED').done:
                 raise TimeoutError(
                     f'No run has started after {start_timeout:g} s. {engine.why_late()}'
                 )
-            for call in concurrent.futures.wait(running, None, 'FIRST_COMPLETED').done:
-                name, process, _ = running.pop(call)
-                process.kill()
-                lost = f'Its process was lost ({type(call.exception()).__name__}).'
-                yield (
-                    name,
-                    {'status': 'failed', 'error': lost} if call.exception() else call.result(),
-                )
+            concurrent.futures.wait(running, hangs.LOOK_SECONDS, 'FIRST_COMPLETED')
+            for call, attempt in list(running.items()):
+                if outcome := _outcome(call, attempt.pulse):
+                    running.pop(call).end()
+                    yield attempt.name, outcome
     finally:
         for attempt in running.values():
-            attempt.process.kill()
+            attempt.end()
+
+
+def _outcome(call: Future[Outcome], pulse: hangs.Pulse) -> Outcome | None:
+    """Return a run's outcome, or None while it goes on."""
+    if not call.done():
+        hang = pulse.hang()
+        return {'status': 'failed', 'error': hang} if hang else None
+    if (error := call.exception()) is not None:
+        return {'status': 'failed', 'error': f'Its process was lost ({type(error).__name__}).'}
+    return call.result()
 
 
 def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
@@ -186,7 +209,8 @@ def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
             seeding.set_seed(seed)
             if not hasattr(launcher, 'is_launcher'):
                 launcher = wrap_experiment(launcher)
-            returned = launcher({'log_dir': folder, 'resume': True}, **arguments)
+            with hangs.beating(folder):
+                returned = launcher({'log_dir': folder, 'resume': True}, **arguments)
             outcome = {'status': 'finished', **_last_figures(folder), **_as_cells(returned)}
             name = RESULTS[(folder / RESULTS[0]).exists()]
             replace_synced(folder / name, json.dumps(outcome).encode())
@@ -226,10 +250,20 @@ def stored_outcome(folder: Path) -> Outcome | None:
     return None
 
 
-def _check_table_is_ours(path: Path) -> None:
-    text = decode(path.read_bytes()) if path.exists() else ''
-    if text and not all(column in text for column in ('seed', 'status', 'folder')):
-        raise ValueError(f'{path} is not the table of a sweep. Move it, or use another log_dir.')
+def check_table(root: Path) -> None:
+    """Refuse a folder in which a sweep's table would replace a user's."""
+    _outputs(root).check([TABLE])
+
+
+def _write_table(root: Path, table: 'pd.DataFrame') -> None:
+    _outputs(root).write({TABLE: csv_bytes(table)})
+
+
+def _outputs(root: Path) -> Outputs:
+    text = decode((root / TABLE).read_bytes()) if (root / TABLE).is_file() else ''
+    # A sweep's table names the folder of each run, which ends with its seed.
+    is_there = all(word in text.casefold() for word in ('status', 'folder', 'seed='))
+    return Outputs(root, 'sweep', is_there=is_there)
 
 
 def _table(

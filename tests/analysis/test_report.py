@@ -12,6 +12,8 @@ from hypothesis import strategies as st
 
 from metarl_tf.analysis import ProgressError, load_runs, write_report
 from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
+from metarl_tf.analysis.runs import read_runs
+from metarl_tf.analysis.tasks import success_by_task
 from metarl_tf.core.tables import as_text, from_text
 from metarl_tf.experiment.logs import ProgressCsv
 from metarl_tf.sampler import MetaTestResult
@@ -90,6 +92,32 @@ def test_a_table_that_was_saved_again_reads_the_same(form):
 def test_a_table_that_cannot_be_read_names_the_cause(text, cause):
     Path('progress.csv').write_text(text)
     with pytest.raises(ProgressError, match=cause):
+        load_runs('progress.csv')
+
+
+@pytest.mark.parametrize('case', [str.lower, str.upper])
+def test_a_header_in_another_letter_case_reads_the_same(case):
+    path = write_run('run', more={'push/SuccessRate': 0.25})
+    expected = load_runs('run').iloc[:, :7]
+    header, rows = path.read_text().split('\n', 1)
+    path.write_text(f'{case(header)}\n{rows}')
+    pd.testing.assert_frame_equal(load_runs('run').iloc[:, :7], expected)
+    (run,) = read_runs('run')
+    assert success_by_task(run) == {case('push'): 0.25}
+    assert run.with_spellings(['Loss']).progress['Loss'].count() == 2
+    path.write_text(case('AverageReturn,Time\n-3.5,10\n'))
+    assert load_runs('run')[[RETURN, 'Time/Total']].to_numpy().tolist() == [[-3.5, 10]]
+
+
+def test_columns_that_differ_only_in_letter_case_stay_apart():
+    write_run('run', n_epochs=1, more={'epoch': 7, 'time': 8})
+    assert load_runs('run')[['Epoch', 'epoch', 'time']].to_numpy().tolist() == [[0, 7, 8]]
+
+
+def test_a_table_that_would_outgrow_the_memory_is_refused(monkeypatch):
+    monkeypatch.setattr('metarl_tf.core.room.available_bytes', lambda: 10**7)
+    Path('progress.csv').write_text('Epoch,Loss\n' + '1,0.12345\n' * 10**6)
+    with pytest.raises(ValueError, match='would be read whole'):
         load_runs('progress.csv')
 
 

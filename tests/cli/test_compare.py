@@ -8,7 +8,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metarl_tf import compare
+from metarl_tf import TFTrainer, compare
 from metarl_tf.analysis.curves import Estimate, estimate
 from metarl_tf.analysis.scores import ranks, scale_of
 from metarl_tf.cli import comparing
@@ -57,6 +57,16 @@ def test_it_scores_from_blind_to_oracle_survives_a_failure_and_resumes(cli, monk
     assert all(Path(f'comparison/{x}.pdf').exists() for x in ('steps', 'time', 'policy_kl'))
     assert 'Mean of 50' in cli('evaluate', 'comparison/method=oracle/seed=7')
     assert 'steps was 2400, not 9' in cli(*command, '--steps', 9, status=2)
+
+    # No other command changes a score, and a run that a script has changed gets none.
+    run = Path('comparison/method=blind/seed=7')
+    Path('link').symlink_to(run)
+    for other in (['resume', run], ['resume', 'link'], ['train', 'ppo', 'BanditEnv', '--out', run]):
+        assert 'belongs to the comparison' in cli(*other, status=2)
+    with TFTrainer(show_progress=False) as trainer:
+        trainer.restore(run)
+        trainer.resume(trainer.epochs_done + 1)
+    assert 'has changed since it finished' in cli(*command, status=2)
 
 
 def fail_at(call):
@@ -127,6 +137,17 @@ def test_a_mistake_is_refused_before_anything_is_written(env, given, message):
     with pytest.raises((TypeError, ValueError), match=message):
         compare(env, **given)
     assert not Path('comparison').exists()
+
+
+@pytest.mark.parametrize(
+    'name',
+    ['ranking.csv', 'time.png', 'steps.pdf', 'policy_kl.png', 'results.csv', 'comparison.json'],
+)
+def test_a_users_file_is_refused_before_anything_is_written(name):
+    Path(name).write_text('{"mine": 1}')
+    with pytest.raises(ValueError, match=name):
+        compare('BanditEnv', methods=['blind'], metrics=['Policy/KL'], out='.')
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {name: '{"mine": 1}'}
 
 
 @given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), min_size=2, max_size=6))

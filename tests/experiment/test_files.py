@@ -90,20 +90,22 @@ def test_train_refuses_in_the_users_words_and_writes_nothing(command, words, cli
 
 def test_a_report_replaces_only_a_report():
     write_run('run').rename('runs.csv')
-    write('site/index.html')
+    write('site/index.html', 'paper/summary.csv', 'paper/evaluation_averagereturn.pdf')
     before = tree()
     with pytest.raises(ValueError, match='would replace its input'):
         write_report('runs.csv', '.')
     with pytest.raises(ValueError, match='is not a report'):
         write_report('runs.csv', 'site')
+    with pytest.raises(ValueError, match=r'summary\.csv, evaluation_averagereturn\.pdf, which no'):
+        write_report('runs.csv', 'paper')
     assert tree() == before
     Path('short.csv').write_text('Epoch,TotalEnvSteps\n0,1\n')
-    assert write_report('short.csv', 'again.html') == write_report('short.csv', 'again.html')
+    assert write_report('short.csv', 'b/again.html') == write_report('short.csv', 'b/again.html')
 
 
 def test_a_sweep_replaces_neither_a_users_table_nor_a_launchers_result():
-    write('results.csv')
-    with pytest.raises(ValueError, match='not the table of a sweep'):
+    Path('results.csv').write_text('seed,status,folder\n1,sown,greenhouse\n')
+    with pytest.raises(ValueError, match=r'results\.csv, which no sweep wrote'):
         sweep(lambda ctxt: None, {}, log_dir='.')
 
     def launcher(ctxt):
@@ -160,6 +162,17 @@ def test_a_table_that_was_saved_again_and_carried_on_reads_right(form, live):
     assert frame[RETURN].tolist() == [-1234.5, -1233.5, -1232.5, -1231.5, -60.36]
     assert frame['TotalEnvSteps'].tolist() == [1000, 2000, 3000, 4000, 5000]
     assert frame['Time/Total'].tolist() == [0.125, 0.25, 0.375, 0.5, 1.125]
+
+
+@pytest.mark.parametrize('case', [str.lower, str.upper])
+def test_a_header_in_another_letter_case_is_carried_on_in_the_same_columns(case):
+    path = write_run('run')
+    header, rows = path.read_text().split('\n', 1)
+    path.write_text(f'epoch,4\n{case(header)}\n{rows}')
+    with pytest.warns(UserWarning, match='was edited') as caught:
+        ProgressCsv(path, 4).append({'Epoch': 4, 'Loss': 2.0})
+    assert len(caught) == 1
+    assert path.read_text() == f'{header}\n{rows}4,,,,2.0\n'
 
 
 def test_a_row_of_notes_takes_the_place_of_no_epoch():

@@ -1,0 +1,68 @@
+"""Keeping a comparison's folder to runs that had the same terms, the same budget and one test."""
+
+import contextlib
+import json
+from pathlib import Path
+from typing import Any
+
+from metarl_tf.analysis.runs import read_runs
+from metarl_tf.analysis.tasks import last_value
+from metarl_tf.core.run_files import PROGRESS, STEPS
+from metarl_tf.experiment.files import replace_synced
+from metarl_tf.experiment.sweeps import stored_outcome
+from metarl_tf.experiment.variant import describe
+
+TERMS = 'comparison.json'
+
+
+def claim(root: Path, terms: dict[str, Any]) -> None:
+    """Write down the terms, and refuse a folder whose runs had others."""
+    now, before, path = describe(terms), _stored_terms(root), root / TERMS
+    if not before and path.exists():
+        raise ValueError(
+            f'{path} is not the terms of a comparison, so it is kept. Move it away, or write to '
+            'another folder.'
+        )
+    for key, value in now.items():
+        if before.get(key, value) != value:
+            raise ValueError(
+                f'{root} holds a comparison in which {key} was {before[key]!r}, not {value!r}. '
+                'Put that back, or write this one to another folder.'
+            )
+    root.mkdir(parents=True, exist_ok=True)
+    replace_synced(path, json.dumps(before | now, indent=2).encode())
+
+
+def check_as_scored(run: Path, n_tests: int) -> None:
+    """Refuse a finished run that has been trained or tested again since, as a script can do."""
+    if (outcome := stored_outcome(run)) is None:
+        return
+    if (run / PROGRESS).exists():
+        (record,) = read_runs(run)
+        n_tasks = len(record.tests['returns']) if record.tests else 0
+        if last_value(record, STEPS) == outcome.get(STEPS) and n_tasks == n_tests:
+            return
+    raise ValueError(
+        f'{run} has changed since it finished, so it has not had the same budget and test as the '
+        'other runs. Move that folder away, and repeat the command to do the run again.'
+    )
+
+
+def check_not_compared(run: Path) -> None:
+    """Refuse to train in the folder of one of a comparison's runs."""
+    method = run.expanduser().resolve().parent
+    if method.name.startswith('method=') and _stored_terms(method.parent):
+        raise ValueError(
+            f'{run} belongs to the comparison in {method.parent}, whose runs must all have the '
+            'same budget and test. To finish it, repeat the compare command. To train its agent '
+            f'further, give train --from {run} and another folder.'
+        )
+
+
+def _stored_terms(root: Path) -> dict[str, Any]:
+    """Return the terms of the comparison in a folder: none, if it holds no comparison."""
+    with contextlib.suppress(OSError, ValueError):
+        terms = json.loads((root / TERMS).read_bytes())
+        if isinstance(terms, dict) and terms.keys() >= {'env', 'test_vary', 'n_tests'}:
+            return terms
+    return {}
