@@ -1,10 +1,12 @@
 """Paths to an env's attributes, such as `gravity` or `model.geom_friction[:, 0]`."""
 
+import contextlib
 import copy
 import difflib
 import inspect
 import re
 import sys
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -54,11 +56,24 @@ class Attribute:
 
     def write(self, env: gymnasium.Env, value: Any) -> None:
         """Set the value."""
-        parent, step = self._parent(env), self.steps[-1]
-        if isinstance(parent, dict) or _is_index(step):
-            parent[_key(parent, step)] = value
-        else:
-            setattr(parent, step, value)
+        _put(self._parent(env), self.steps[-1], value)
+
+    @contextlib.contextmanager
+    def replaced(self, env: gymnasium.Env, stand_in: object) -> Iterator[None]:
+        """Put any object in the value's place for a while, even within an array of numbers."""
+        place: Attribute = self
+        if isinstance(array := self._parent(env), np.ndarray):
+            place = copy.copy(self)
+            place.steps = self.steps[:-1]
+            objects = array.astype(object)
+            _put(objects, self.steps[-1], stand_in)
+            stand_in = objects
+        before = _enter(place._parent(env), place.steps[-1])
+        place.write(env, stand_in)
+        try:
+            yield
+        finally:
+            place.write(env, before)
 
     def own_container(self, env: gymnasium.Env) -> None:
         """Give the env its own copy of a class's list, dict or array, which would be edited."""
@@ -105,6 +120,13 @@ def _is_index(step: Any) -> bool:
 
 def _key(container: Any, step: Any) -> Any:
     return _index(step) if isinstance(step, str) and not isinstance(container, dict) else step
+
+
+def _put(parent: Any, step: Any, value: Any) -> None:
+    if isinstance(parent, dict) or _is_index(step):
+        parent[_key(parent, step)] = value
+    else:
+        setattr(parent, step, value)
 
 
 def _enter(value: Any, step: Any) -> Any:

@@ -3,7 +3,7 @@
 import contextlib
 import time
 import traceback
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from metarl_tf.core import seeding, spaces
 from metarl_tf.core.specs import layers
+from metarl_tf.envs import stability
 from metarl_tf.envs.batch.agreement import disagreement
 from metarl_tf.envs.copying import copy_env, pickle_env
 from metarl_tf.envs.interference import statistics_warning, wrappers_with_statistics
@@ -22,9 +23,12 @@ from metarl_tf.envs.probing import (
     UnfaithfulError,
     held_still,
     own_episode_length,
-    task_effect,
     try_a_copy,
 )
+from metarl_tf.envs.task_effects import is_idle, reads_its_task, task_effect, task_hidden
+from metarl_tf.envs.task_keys import task_key
+from metarl_tf.envs.task_wrappers import RandomTasks
+from metarl_tf.envs.variation import Variation
 from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
 from metarl_tf.saving import pickling
@@ -77,6 +81,9 @@ def check_env(env: gymnasium.Env | str | Callable[[], gymnasium.Env]) -> list[Fi
         if any(finding.kind == 'spaces' for finding in findings):
             return findings
         findings += _check_sending(origin if callable(origin) else env)
+        for layer in layers(env):
+            if isinstance(layer, RandomTasks):  # set_task would keep it on one task for good.
+                stack.callback(setattr, layer, 'draws', layer.draws)
         try:
             with held_still(env):
                 findings += _check_behaviour(env, is_shared=not callable(origin) and origin is env)
@@ -198,14 +205,28 @@ def _not_finite(problem: str) -> Finding:
 
 
 def _check_tasks(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
-    if len({pickling.dumps(task) for task in tasks}) == 1:
-        if getattr(prober.env, 'num_tasks', None) != 1 and not _ever_differs(prober.env):
-            yield Finding(
-                'tasks',
-                f'sample_tasks always returns the same task, {_short(tasks[0])}.',
-                'Draw each task anew from self.np_random, as an object of its own.',
-            )
+    env, keys = prober.env, [*map(task_key, tasks)]
+    remedy = 'Draw each task anew from self.np_random, as an object of its own.'
+    if len(set(keys)) == 1:
+        if getattr(env, 'num_tasks', None) != 1 and not _ever_differs(env):
+            problem = f'sample_tasks always returns the same task, {_short(tasks[0])}.'
+            yield Finding('tasks', problem, remedy)
         return
+    if len(set(keys)) == len(keys) and _ignores_the_seed(env):
+        problem = 'sample_tasks does not follow its seed, so test tasks may be training tasks.'
+        yield Finding('tasks', problem, remedy)
+    with task_hidden(env, tasks[-1]):
+        findings = list(_check_effects(prober, tasks))
+    yield from findings
+
+
+def _ignores_the_seed(env: gymnasium.Env) -> bool:
+    """Return whether one seed gives two lists of tasks, or two seeds the same list."""
+    first, again, other = (task_key(sample_tasks(env, _N_TASKS, seed)) for seed in (0, 0, 1))
+    return again != first or (other == first and getattr(env, 'num_tasks', None) != _N_TASKS)
+
+
+def _check_effects(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
     effect = task_effect(prober, tasks)
     if effect == 'undone':
         yield Finding(
@@ -213,9 +234,23 @@ def _check_tasks(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
             'reset undoes set_task: tasks differ only if they are set after it.',
             'Leave the task as it is in reset.',
         )
-    elif idle := list(_check_attributes(prober, tasks, effect)):
-        yield from idle
-    elif effect == 'none':
+        return
+    varied = [
+        variation
+        for layer in layers(prober.env)
+        if isinstance(layer, VaryAttributes)
+        for path, variation in layer.variations.items()
+        # A wrapper above may have tasks of its own kind.
+        if all(isinstance(task, Mapping) and path in task for task in tasks)
+    ]
+    # Each is tried alone, since one that has an effect hides those that have none.
+    idle: list[Finding] = []
+    for variation in varied:
+        idle += _check_attribute(prober, tasks, variation, is_known_idle=effect == 'none')
+    yield from idle
+    if idle or effect == 'some':
+        return
+    if effect == 'none' or not (varied or reads_its_task(prober, tasks)):
         yield Finding(
             'set_task',
             f'set_task changes nothing: {len(tasks)} tasks gave the same observations and rewards.',
@@ -223,40 +258,32 @@ def _check_tasks(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
         )
 
 
-def _check_attributes(prober: Prober, tasks: list[Any], effect: str) -> Iterator[Finding]:
-    """Try each varied attribute alone, since one that has an effect hides those that have none."""
-    varied = (layer for layer in layers(prober.env) if isinstance(layer, VaryAttributes))
-    for path, variation in (pair for layer in varied for pair in layer.variations.items()):
-        if not all(isinstance(task, Mapping) and path in task for task in tasks):
-            continue  # A wrapper above has tasks of its own kind.
-        values = {pickling.dumps(task[path]): task[path] for task in tasks}
-        if len(values) == 1:
-            values[pickling.dumps(variation.neutral)] = variation.neutral
-        if len(values) > 1 and (effect == 'none' or _is_idle(prober, tasks, path, values.values())):
-            remedy = 'Vary what step really reads, or what the constructor derives from it.'
-            if 'friction' in path and variation.edit:
-                remedy = "A contact takes the larger of its two geoms' frictions, so vary both."
-            yield Finding(
-                'set_task',
-                f'{path} changes nothing: {len(values)} values of it gave the same observations '
-                'and rewards.',
-                remedy,
-            )
-
-
-def _is_idle(prober: Prober, tasks: list[Any], path: str, values: Iterable[Any]) -> bool:
-    """Try it closely in one task, and briefly in the others, where the rest may let it act."""
-    return all(
-        task_effect(prober, [{**task, path: value} for value in values], briefly=i > 0) == 'none'
-        for i, task in enumerate(tasks)
-    )
+def _check_attribute(
+    prober: Prober, tasks: list[Any], variation: Variation, is_known_idle: bool
+) -> Iterator[Finding]:
+    path = variation.attribute.path
+    values = {task_key(task[path]): task[path] for task in tasks}
+    if len(values) == 1:
+        values[task_key(variation.neutral)] = variation.neutral
+    if len(values) > 1 and (is_known_idle or is_idle(prober, tasks, variation, values.values())):
+        remedy = 'Vary what step really reads, or what the constructor derives from it.'
+        if 'friction' in path and variation.edit:
+            remedy = "A contact takes the larger of its two geoms' frictions, so vary both."
+        yield Finding(
+            'set_task',
+            f'{path} changes nothing: {len(values)} values of it gave the same observations and '
+            'rewards.',
+            remedy,
+        )
 
 
 def _ever_differs(env: gymnasium.Env) -> bool:
-    return len({pickling.dumps(task) for task in sample_tasks(env, 200, seed=1)}) > 1
+    return len({task_key(task) for task in sample_tasks(env, 200, seed=1)}) > 1
 
 
 def _failure(error: Exception) -> Finding:
+    if isinstance(error, stability.UnstableError):
+        return Finding('not_finite', 'The MuJoCo simulation blew up.', stability.REMEDY)
     frame = traceback.extract_tb(error.__traceback__)[-1]
     ours = Path(frame.filename).name == 'probing.py'
     place = '' if ours else f' in {frame.name} ({Path(frame.filename).name}, line {frame.lineno})'

@@ -5,6 +5,7 @@ from typing import Any
 
 import gymnasium
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from metarl_tf.core import seeding, spaces
 from metarl_tf.core.specs import as_env_spec, layers
@@ -13,7 +14,8 @@ from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.wrapper import Step
 from metarl_tf.saving.names import is_ours
 
-_TRIAL_STEPS = 8
+_TRIAL_STEPS, _STATISTICS_STEPS = 8, 64
+_STATISTICS = {'mean', 'mu', 'average', 'avg', 'var', 'variance', 'std', 'sigma', 'rms'}
 # These change nothing, and would write files or open windows if they were tried.
 _RECORDERS = (gymnasium.wrappers.RecordVideo, gymnasium.wrappers.HumanRendering)
 
@@ -29,15 +31,12 @@ def interfering_wrapper(env: gymnasium.Env) -> str | None:
 
 
 def wrappers_with_statistics(env: gymnasium.Env) -> list[str]:
-    """Name the wrappers that keep a running mean, as Gymnasium's normalisers and their like do."""
+    """Name others' wrappers that change what they pass on by statistics which they learn."""
     names = (
         type(layer).__name__
         for layer in every_layer(env)
         if isinstance(layer, gymnasium.Wrapper) and not is_ours(type(layer))
-        if vars(layer).get('_update_running_mean', True)
-        if any(
-            map(_is_running_mean, (layer, *(x for x in vars(layer).values() if x is not layer.env)))
-        )
+        if _statistics(layer) and _learns_statistics(layer)
     )
     return list(dict.fromkeys(names))
 
@@ -51,9 +50,38 @@ def statistics_warning(wrapper: str) -> str:
     )
 
 
-def _is_running_mean(value: Any) -> bool:
-    words = {word for name in getattr(value, '__dict__', ()) for word in str(name).split('_')}
-    return 'mean' in words and not words.isdisjoint(('count', 'n', 'alpha', 'momentum', 'decay'))
+def _statistics(wrapper: gymnasium.Wrapper) -> list[list[float]]:
+    """Return the numbers that are named as statistics are, in a wrapper or an object of its own."""
+    parts = (part for part in vars(wrapper).values() if not isinstance(part, gymnasium.Env))
+    return [
+        np.asarray(value).ravel().tolist()
+        for owner in (wrapper, *parts)
+        for name, value in getattr(owner, '__dict__', {}).items()
+        if isinstance(value, float | int | np.number | np.ndarray | None)
+        if _STATISTICS.intersection(str(name).lower().split('_'))
+    ]
+
+
+def _learns_statistics(wrapper: gymnasium.Wrapper) -> bool:
+    """Play one episode twice in a copy, over a stand-in. Its statistics and results must both move.
+
+    So a frozen normaliser does not count, nor a wrapper that only logs a mean or adds noise.
+    """
+    stand_in, episodes = _StandIn(wrapper.env), []
+    try:
+        twin = copy.deepcopy(wrapper, {id(wrapper.env): stand_in})
+        for _ in range(2):
+            stand_in.restart()
+            with seeding.seeded_globals(0):
+                results = [twin.reset(seed=0)[0]]
+                (actions := copy.deepcopy(wrapper.action_space)).seed(0)
+                for _ in range(_STATISTICS_STEPS):
+                    results += copy.deepcopy(twin.step(actions.sample())[:2])
+            episodes.append((results, stand_in.actions))
+        repeats = data_equivalence(episodes[0], episodes[1], exact=True)
+    except Exception:  # It cannot be tried, and its names alone are too little to refuse it on.
+        return False
+    return _statistics(twin) != _statistics(wrapper) and not repeats
 
 
 def _is_transparent(wrapper: gymnasium.Wrapper) -> bool:
@@ -83,12 +111,16 @@ def _equal(space: spaces.Space, first: Any, second: Any) -> bool:
 
 
 class _StandIn(gymnasium.Wrapper):
-    """Looks like an env, but only makes up observations and takes note of actions."""
+    """Looks like an env, but only makes up observations and rewards, and takes note of actions."""
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         spec = as_env_spec(env)
         self.spaces = copy.deepcopy((spec.observation_space, spec.action_space))
+        self.restart()
+
+    def restart(self) -> None:
+        """Make up the same observations and rewards again, from the first."""
         for space in self.spaces:
             space.seed(0)
         self.actions: list[Any] = []
@@ -102,4 +134,4 @@ class _StandIn(gymnasium.Wrapper):
 
     def step(self, action: Any) -> Step:
         self.actions.append(copy.deepcopy(action))
-        return self.reset()[0], 0.0, False, False, {}
+        return self.reset()[0], float(len(self.actions) % 3), False, False, {}

@@ -24,8 +24,8 @@ _FREE_INTEGERS = re.compile(
     r'.*(limited|group|matid|texid)|geom_(condim|contype|conaffinity|priority)|pair_dim|eq_active0'
     r'|actuator_(actearly|gaintype|biastype)|jnt_actgravcomp|tex_data|(cam|light)_(?!bodyid).*'
 )
-_UNIT_VECTORS = re.compile(r'.*_i?quat|jnt_axis|light_dir')
-_LIMITS = {
+UNIT_VECTORS = re.compile(r'.*_i?quat|jnt_axis|light_dir')
+LIMITS = {
     f'{part}range': f'{part}limited'
     for part in ('jnt_', 'jnt_actfrc', 'tendon_', 'actuator_ctrl', 'actuator_force', 'actuator_act')
 }
@@ -54,7 +54,7 @@ def locate(env: gymnasium.Env, attribute: Attribute) -> Edit | None:
     rows = np.unique(np.nonzero(cells)[0])
     if reason := _obstacle(env.unwrapped, model, field, rows, cells):
         raise ValueError(f'{attribute.path} cannot be varied: {reason}')
-    if flag := _LIMITS.get(field):
+    if flag := LIMITS.get(field):
         low, high = getattr(model, field)[rows].T  # A limit that the XML switches off stays off.
         rows = rows[getattr(model, flag)[rows] == (low < high)]
     return Edit(field, rows)
@@ -64,13 +64,13 @@ def refresh(model: Any, edits: Sequence[Edit]) -> None:
     """Work out again all that the compiler derives from the fields that were edited."""
     mujoco, fields = sys.modules['mujoco'], {edit.field for edit in edits}
     for field, rows in edits:
-        if _UNIT_VECTORS.fullmatch(field):
+        if UNIT_VECTORS.fullmatch(field):
             for row in rows:
                 mujoco.mju_normalize(getattr(model, field)[row])
         elif field == 'geom_size':
             for row in rows:
                 _bound_geom(model, row)
-        elif (flag := _LIMITS.get(field)) and flag not in fields:
+        elif (flag := LIMITS.get(field)) and flag not in fields:
             getattr(model, flag)[rows] = np.less(*getattr(model, field)[rows].T)
     if fields & {'geom_pos', 'geom_quat', 'site_pos', 'site_quat', 'body_ipos', 'body_iquat'}:
         model.geom_sameframe = model.site_sameframe = 0  # Shortcuts that skip those fields.
@@ -115,7 +115,7 @@ def _obstacle(core: Any, model: Any, field: str, rows: np.ndarray, cells: np.nda
         getattr(model, field).dtype.kind == 'f' or _FREE_INTEGERS.fullmatch(field)
     ):
         return f"it is part of the model's structure. {rebuild}"
-    if _UNIT_VECTORS.fullmatch(field) and not cells[rows].all():
+    if UNIT_VECTORS.fullmatch(field) and not cells[rows].all():
         return 'it is part of a unit vector. Vary the whole vector.'
     if field == 'body_gravcomp' and not model.ngravcomp:
         return 'the model was compiled without it. Give some body a gravcomp in the XML.'

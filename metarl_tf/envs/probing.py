@@ -1,11 +1,9 @@
 """Playing an env with repeatable random actions, to see what makes a difference to it."""
 
-import collections
 import contextlib
 import copy
 import itertools
 import math
-import sys
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -15,9 +13,9 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, seeding, spaces
-from metarl_tf.envs import attributes
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
+from metarl_tf.envs.stability import check_physics
 from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.wrapper import (
     find_attribute,
@@ -30,7 +28,6 @@ from metarl_tf.saving.names import is_ours
 from metarl_tf.transforms import Normalize
 
 _NO_TASK = object()
-_ROUNDS, _SECONDS = 12, 4.0
 _COPY_STEPS, _COPY_SECONDS = 50, 1.0
 _OWN_EPISODES, _OWN_SECONDS = 3, 10.0
 
@@ -104,6 +101,7 @@ class Prober:
             if midway is not None and step in (0, 2):
                 midway()
             outcome = env.step(copy.deepcopy(action))
+            check_physics(env)
             if len(outcome) != 5:
                 raise TypeError(f'step returned {len(outcome)} values, not 5')
             episode.observations.append(copy.deepcopy(outcome[0]))
@@ -166,7 +164,7 @@ def try_a_copy(
 
     def repeats(played: gymnasium.Env, first: Episode, **options: Any) -> bool:
         again = play(played, len(first.rewards), **options)
-        return again is not None and not _differ(first, again)
+        return again is not None and not differ(first, again)
 
     def disturb() -> None:
         with held_still(neighbour):
@@ -205,60 +203,9 @@ def own_episode_length(env: gymnasium.Env) -> int:
     return max(lengths)
 
 
-def task_effect(prober: Prober, tasks: list[Any], briefly: bool = False) -> str:
-    """Return 'some', 'undone' if tasks have an effect only when set after reset, or 'none'."""
-    set_task, deadline = find_attribute(prober.env, 'set_task'), time.monotonic() + _SECONDS
-    rewards: collections.Counter[float] = collections.Counter()
-    for seed in range(1 if briefly else _ROUNDS):
-        early = []
-        for task in tasks:
-            set_task(task)
-            early.append(prober.play(seed, 100))
-            if _differ(early[0], early[-1]):
-                return 'some'
-        if any(_differ(early[0], prober.play(seed, 100, late_task=task)) for task in tasks):
-            return 'undone'
-        rewards.update(early[0].rewards)
-        if time.monotonic() > deadline:
-            break
-    # Random actions may never reach a sparse reward. Then it must do that the env reads its task.
-    is_sparse = 2 * max(rewards.values()) >= rewards.total()
-    return 'some' if is_sparse and _reads_its_task(prober, tasks) else 'none'
-
-
-def _differ(first: Episode, second: Episode) -> bool:
+def differ(first: Episode, second: Episode) -> bool:
+    """Return whether two episodes differ, in length or at any step."""
     return len(first.rewards) != len(second.rewards) or first.first_difference(second) is not None
-
-
-def _reads_its_task(prober: Prober, tasks: list[Any]) -> bool:
-    """Return whether playing reads an attribute of the bare env that differs between tasks."""
-    core, states = prober.env.unwrapped, collections.defaultdict(set)
-    for task in tasks:
-        find_attribute(prober.env, 'set_task')(task)
-        with _recording(core) as read:
-            prober.play(0, 100)
-        for name in read & vars(core).keys():
-            with contextlib.suppress(Exception):  # What does not pickle is not compared.
-                states[name].add(pickling.dumps(vars(core)[name]))
-    return any(len(values) > 1 for values in states.values())
-
-
-@contextlib.contextmanager
-def _recording(target: Any) -> Iterator[set[str]]:
-    """Collect the names of the attributes that are read from an object, but by `VaryAttributes`."""
-    kind: Any = type(target)
-    read: set[str] = set()
-
-    def look_up(self: Any, name: str) -> Any:
-        if sys._getframe(1).f_globals.get('__name__') != attributes.__name__:
-            read.add(name)
-        return kind.__getattribute__(self, name)
-
-    target.__class__ = type(kind)(kind.__name__, (kind,), {'__getattribute__': look_up})
-    try:
-        yield read
-    finally:
-        target.__class__ = kind
 
 
 def _same(first: Any, second: Any) -> bool:

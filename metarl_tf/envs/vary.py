@@ -1,37 +1,32 @@
 """A task family from any env, with no subclass."""
 
 import collections
+import contextlib
 import copy
 import difflib
-import inspect
-import numbers
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks
 from metarl_tf.core.specs import layers
-from metarl_tf.envs import mujoco_edits
-from metarl_tf.envs.attributes import Attribute, first_name
-from metarl_tf.envs.robot_gaps import GAPS, RobotGaps, with_gaps
-from metarl_tf.envs.wrapper import Wrapper, find_attribute, has_tasks, spec_of
+from metarl_tf.envs import mujoco_edits, mujoco_rules
+from metarl_tf.envs.attributes import first_name
+from metarl_tf.envs.robot_gaps import with_gaps
+from metarl_tf.envs.stability import check_physics
+from metarl_tf.envs.variation import Variation, is_numeric
+from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, spec_of
 
 INNER = 'inner'
 """The key under which a task holds one of the family beneath, if that is not a dict."""
 
-_ORIGINALS = '_metarl_tf_originals'
-_MOST_READ = 1000
-"""No more choices than this are looked through."""
+_EXTREME_TASKS = 40
+"""How many tasks are tried at once on a MuJoCo model, so that one that it cannot take is found."""
 
-
-class Shared(NamedTuple):
-    """A range from which all the entries of an array get the same draw."""
-
-    low: float
-    high: float
+_Variation = Variation  # The name that stored runs have for it.
 
 
 class VaryAttributes(Wrapper):
@@ -43,7 +38,8 @@ class VaryAttributes(Wrapper):
 
     - A tuple, `(low, high)`: uniformly. Each entry of an array gets a draw of its own.
     - `Shared(low, high)`: the same, with one draw for the whole array.
-    - A list: one of its items.
+    - A list: one of its items. Each entry of an array gets a draw of its own, unless the items are
+      whole arrays.
     - A function: its result. It is given a NumPy generator if it takes an argument.
 
     If the env is a task family already, each task also holds one of that.
@@ -78,11 +74,12 @@ class VaryAttributes(Wrapper):
             raise ValueError(f'{path} is in both attributes and factors. Give it once.')
         super().__init__(env := with_gaps(env, {*map(first_name, attributes | factors)}), spec)
         self.variations = {
-            path: _Variation(env, path, source, is_factor=path in factors)
+            path: Variation(env, path, source, is_factor=path in factors)
             for path, source in (attributes | factors).items()
         }
         self.task = {path: variation.neutral for path, variation in self.variations.items()}
         self._values: dict[str, Any] = {}
+        self._try_extremes()
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, Any]]:
         """Draw tasks."""
@@ -106,9 +103,11 @@ class VaryAttributes(Wrapper):
             (nearest,) = difflib.get_close_matches(str(key), list(self.variations), 1, cutoff=0)
             raise ValueError(f'The task has {key!r}, which is not varied. Is it {nearest!r}?')
         own = {path: task.get(path, each.neutral) for path, each in self.variations.items()}
-        self._values = {path: self.variations[path].value(self.env, own[path]) for path in own}
+        values = {path: self.variations[path].value(self.env, own[path]) for path in own}
+        self._check_compiles(values)
         if rest:
             find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
+        self._values = values
         self.task = rest | {path: self.variations[path].whole(own[path]) for path in own}
         self._apply()
 
@@ -120,6 +119,50 @@ class VaryAttributes(Wrapper):
         result = self.env.reset(seed=seed, options=options)
         self._mend()
         return result
+
+    def step(self, action: Any) -> Step:
+        """Take a step. It raises if the task has made a MuJoCo simulation blow up."""
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        check_physics(self.env)
+        return observation, reward, terminated, truncated, info  # type: ignore[return-value]
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Leave the attributes alone at each reset, for a while."""
+        values, self._values = self._values, {}
+        try:
+            yield
+        finally:
+            self._values = values
+
+    def _try_extremes(self) -> None:
+        """Refuse ranges and choices that lead to a MuJoCo model which could not be compiled."""
+        edited = {path: each for path, each in self.variations.items() if each.edit}
+        # A function is not called here, and it may be what keeps the rest of its field sound.
+        unknown = {
+            each.edit.field for each in edited.values() if each.edit and callable(each.source)
+        }
+        known = {path: x for path, x in edited.items() if x.edit and x.edit.field not in unknown}
+        rng = np.random.default_rng(0)
+        for _ in range(_EXTREME_TASKS):
+            self._check_compiles(
+                {path: x.value(self.env, x.draw(rng, extreme=True)) for path, x in known.items()}
+            )
+
+    def _check_compiles(self, values: Mapping[str, Any]) -> None:
+        """Refuse values that MuJoCo's compiler would. The model is left as it was."""
+        edited = [(x.attribute, x.edit) for x in map(self.variations.__getitem__, values) if x.edit]
+        with contextlib.ExitStack() as stack:
+            for attribute, _ in edited:
+                stack.callback(attribute.write, self.env, attribute.read(self.env))
+                attribute.write(self.env, values[attribute.path])
+            for attribute, edit in edited:
+                found = attribute.mujoco_model(self.env)
+                if found and (rule := mujoco_rules.broken_rule(found[0], edit)):
+                    raise ValueError(
+                        f'{attribute.path} has a value that MuJoCo could not compile: {rule}. '
+                        'Draw it from a narrower range, or from other choices.'
+                    )
 
     def _mend(self) -> None:
         if self._values and not all(map(_equal, self._read(), self._applied)):
@@ -153,122 +196,8 @@ def varied_ranges(env: gymnasium.Env) -> dict[str, tuple[Any, Any]]:
     }
 
 
-class _Variation:
-    """How one attribute is drawn and set."""
-
-    # Stored runs may hold one that lacks these.
-    edit: mujoco_edits.Edit | None = None
-    gap: str | None = None
-
-    def __init__(self, env: gymnasium.Env, path: str, source: Any, is_factor: bool) -> None:
-        self.attribute, self.source, self.is_factor = Attribute(env, path), source, is_factor
-        self.attribute.own_container(env)
-        self.edit = mujoco_edits.locate(env, self.attribute)
-        # Kept on the env, in case it is wrapped again when it is on some task.
-        originals = vars(owner := self.attribute.owner(env)).setdefault(_ORIGINALS, {})
-        if isinstance(owner, RobotGaps) and first_name(path) in GAPS:
-            self.gap = first_name(path)
-        self.original = original = originals.setdefault(path, self.attribute.read(env))
-        self.is_numeric = _is_numeric(original)
-        if not self.is_numeric and (is_factor or isinstance(source, tuple)):
-            raise TypeError(f'{path} is {original!r:.80}, not a number. Give a list of choices.')
-        self.neutral = np.ones(np.shape(original))[()] if is_factor else original
-        if isinstance(source, tuple):
-            if len(source) != 2 or not all(map(_is_numeric, source)):
-                raise TypeError(f'A range for {path} must be (low, high), but got {source!r}.')
-            if isinstance(source, Shared) and any(map(np.ndim, source)):
-                raise TypeError(
-                    f'A shared range for {path} must be two numbers, but got {source!r}.'
-                )
-            if np.any(np.greater(*source)):
-                raise ValueError(f'The range for {path} must be (low, high), but got {source!r}.')
-            for bound in source:
-                self.value(env, bound)
-            samples = [self.draw(np.random.default_rng(0))]
-        elif (
-            isinstance(source, Sequence | np.ndarray)
-            and not isinstance(source, str)
-            and len(source)
-        ):
-            samples = list(source[:_MOST_READ])
-        elif callable(source):
-            samples = []
-        else:
-            raise TypeError(
-                f'{path} needs a range (low, high), a list or a function, but got {source!r}.'
-            )
-        for sample in samples:
-            self.value(env, sample)
-
-    def bounds(self) -> tuple[Any, Any] | None:
-        if isinstance(self.source, tuple):
-            return self.source[0], self.source[1]
-        if callable(self.source) or not self.is_numeric:
-            return None
-        is_range = isinstance(self.source, range)
-        if not is_range and len(self.source) > _MOST_READ:
-            return None
-        ends = (self.source[0], self.source[-1]) if is_range else self.source
-        choices = [*map(self.whole, ends)]
-        return np.min(choices, axis=0), np.max(choices, axis=0)
-
-    def draw(self, rng: np.random.Generator) -> Any:
-        if isinstance(self.source, tuple):
-            low, high = self.source
-            if self.gap and GAPS[self.gap].whole and not self.is_factor:
-                return int(rng.integers(low, high, endpoint=True))
-            shape = () if isinstance(self.source, Shared) else np.shape(self.original)
-            return self.whole(rng.uniform(low, high, size=shape or None))
-        if not callable(self.source):
-            return self.whole(self.source[rng.integers(len(self.source))])
-        return self.whole(self.source(rng) if _takes_an_argument(self.source) else self.source())
-
-    def whole(self, given: Any) -> Any:
-        """Return an entry of a task in the attribute's shape, so that all tasks have one width."""
-        shape = np.shape(self.original) if self.is_numeric else ()
-        return np.full(shape, given) if shape and np.ndim(given) < len(shape) else given
-
-    def value(self, env: gymnasium.Env, given: Any) -> Any:
-        """Return what the attribute is set to for an entry of a task, in the form that it has."""
-        path, original = self.attribute.path, self.original
-        if not self.is_numeric:
-            return given
-        if not (_is_numeric(given) and np.isfinite(given).all()):
-            raise ValueError(f'{path} must be finite numbers, but got {given!r:.80}.')
-        try:
-            value = np.broadcast_to(given, np.shape(original))
-        except ValueError:
-            raise ValueError(
-                f'{path} has the shape {np.shape(original)}, but got {given!r:.80}.'
-            ) from None
-        value = value * original if self.is_factor else value
-        if self.gap:
-            GAPS[self.gap].check(self.attribute.owner(env), value)
-        if not isinstance(original, np.ndarray):
-            return type(original)(value.tolist()) if value.ndim else value.item()
-        if original.dtype.kind != 'f' and np.any(value % 1):
-            raise ValueError(f'{path} holds whole numbers, so give it a list of choices.')
-        return value.astype(original.dtype)
-
-
-def _is_numeric(value: Any) -> bool:
-    if isinstance(value, list | tuple):
-        return bool(value) and all(map(_is_numeric, value))
-    return isinstance(value, numbers.Real) or getattr(value, 'dtype', np.dtype('O')).kind in 'biuf'
-
-
 def _equal(first: Any, second: Any) -> bool:
-    return np.array_equal(first, second) if _is_numeric(first) else first == second
-
-
-def _takes_an_argument(function: Any) -> bool:
-    try:
-        inspect.signature(function).bind()
-    except TypeError:
-        return True
-    except ValueError:  # A built-in function with no signature.
-        pass
-    return False
+    return np.array_equal(first, second) if is_numeric(first) else first == second
 
 
 def _mend_cartpole(core: Any, varied: Mapping[str, Any]) -> None:

@@ -11,6 +11,7 @@ from metarl_tf.core import seeding
 from metarl_tf.core.spaces import to_gymnasium
 from metarl_tf.core.specs import EnvSpec, as_env_spec, layers, smallest_limit
 from metarl_tf.envs.copying import copy_env
+from metarl_tf.envs.stability import check_physics
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -119,6 +120,7 @@ class GymEnv(Wrapper):
     def step(self, action: Any) -> Step:
         """Take a step. An episode that terminates is never also truncated."""
         observation, reward, terminated, truncated, info = self.env.step(action)
+        check_physics(self.env)
         self.elapsed_steps += 1
         truncated = truncated or self.elapsed_steps == self.env_spec.max_episode_length
         return (

@@ -51,6 +51,10 @@ class EnvPool:
             envs = [first] * len(plan)
         else:
             envs = self._copies(plan.part(0, most_copies), all_at_once)
+        for env in {
+            update.source: env for update, env in zip(plan.envs, envs, strict=False)
+        }.values():
+            env.refuse_others_statistics()
         if self._batches[0] != envs or not all(batch.is_current for batch in self._batches[1]):
             self._drop_batches()
             alike = itertools.groupby(envs, lambda env: (len(env.routes), env.routes[0].form))

@@ -2,13 +2,14 @@
 
 import copy
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import gymnasium
 
 from metarl_tf.core import seeding
 from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
+from metarl_tf.envs.task_keys import task_key
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 from metarl_tf.tasks.samplers import FixedTaskSampler
 
@@ -33,6 +34,7 @@ class MetaWorldTaskSampler(FixedTaskSampler):
         self.family = MetaWorldSetTaskEnv(benchmark, kind, None, add_env_onehot, **kwargs)
         source = EnvSource(functools.partial(copy.deepcopy, self.family))
         super().__init__([EnvUpdate(source, each, wrapper) for each in self.family.tasks])
+        self.held_out = kind == 'test'
 
     @property
     def env_names(self) -> list[str]:
@@ -43,6 +45,10 @@ class MetaWorldTaskSampler(FixedTaskSampler):
         """Return the tasks that a seed stands for, in the order of their kinds."""
         rng = seeding.generator(seed, 'tasks')
         return [self.updates[i] for i in self.family.draw_indices(n_tasks, rng, with_replacement)]
+
+    def identity(self, update: EnvUpdate) -> Hashable:
+        """Return a value that is equal for one goal, whichever benchmark object it is from."""
+        return task_key(update.task)
 
     def envs(self) -> list[gymnasium.Env]:
         """Return an env of each kind, for `MultiEnvWrapper`. Each reset draws one of its goals."""

@@ -2,20 +2,26 @@
 
 import contextlib
 import copy
-import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, seeding
+from metarl_tf.envs.task_keys import task_key
 from metarl_tf.envs.wrapper import find_attribute, sample_tasks
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
 
 
 class TaskSampler:
-    """A distribution of tasks. A subclass defines `draw`."""
+    """A distribution of tasks. A subclass defines `draw`.
+
+    Attributes:
+        held_out: Whether these are test tasks, none of which a run may train on as well.
+    """
+
+    held_out = False
 
     @property
     def n_tasks(self) -> int | None:
@@ -43,7 +49,7 @@ class TaskSampler:
         while len(distinct) < total and fruitless < 10:
             known = len(distinct)
             for update in self.sample(min(total, self.n_tasks or total)):
-                distinct.setdefault((update.source, pickle.dumps(update.task)), update)
+                distinct.setdefault(self.identity(update), update)
             fruitless = fruitless + 1 if len(distinct) == known else 0
         if len(distinct) < total:
             raise ValueError(
@@ -51,7 +57,15 @@ class TaskSampler:
                 'fewer, or train and test on the whole family.'
             )
         tasks = list(distinct.values())
-        return FixedTaskSampler(tasks[:n_train]), FixedTaskSampler(tasks[n_train:total])
+        training, tests = FixedTaskSampler(tasks[:n_train]), FixedTaskSampler(tasks[n_train:total])
+        tests.held_out = True
+        return training, tests
+
+    def identity(self, update: EnvUpdate) -> Hashable:
+        """Return a value that is equal for two recipes of the same task."""
+        if update.task is None:  # One function may build another env each time.
+            return id(update.source.origin) if update.source.shared else update.source
+        return id(update.source.origin), task_key(update.task)
 
 
 class SetTaskSampler(TaskSampler):
@@ -161,6 +175,22 @@ def check_task_sampler(name: str, sampler: Any) -> Any:
     if not callable(getattr(sampler, 'sample', None)):
         raise TypeError(f'{name} must be a task sampler, such as SetTaskSampler; got {sampler!r}.')
     return sampler
+
+
+def check_held_out(training: Any, tests: Any) -> None:
+    """Refuse test tasks that are meant to be unseen, if some are among finite training tasks."""
+    if not (is_stateless(tests) and tests.held_out and is_stateless(training) and training.n_tasks):
+        return
+    if training is tests or training.n_tasks > checks.MAX_TASKS:
+        return
+    seen = {tests.identity(update) for update in training.draw(training.n_tasks, seed=0)}
+    if shared := sum(
+        tests.identity(update) in seen for update in tests.draw(tests.n_tasks, seed=0)
+    ):
+        raise ValueError(
+            f'test_task_sampler has held-out tasks, but {shared} of its {tests.n_tasks} are '
+            'training tasks too. Take both from one call of split, or one Meta-World benchmark.'
+        )
 
 
 def draw_tasks(sampler: Any, n_tasks: int, seed: int) -> list[EnvUpdate]:

@@ -67,6 +67,8 @@ FAULTS = [
     ('set_task', ToyEnv()),
     ('reset', broken(start=new_goal)),
     ('tasks', broken(sample_tasks=lambda env, n: [0.5] * n)),
+    ('tasks', broken(sample_tasks=lambda env, n: np.linspace(-1, 1, n).tolist())),
+    ('tasks', broken(sample_tasks=lambda env, n: np.random.default_rng().random(n).tolist())),
     ('worker', broken({'lock': threading.Lock()})),
     ('error', broken(step=lambda env, action: (env.x, 0.0, False, {}))),
     ('error', broken(reset=lambda env: np.zeros(1))),

@@ -20,7 +20,7 @@ from metarl_tf.cli.main import commands
 from metarl_tf.core import checks
 from metarl_tf.envs import GymEnv, MultiEnvWrapper, PointEnv, RL2Env, VaryAttributes, normalize
 from metarl_tf.envs.copying import copy_env, pickle_env
-from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotError
+from metarl_tf.experiment import SetTaskSampler, SnapshotError
 from metarl_tf.sampler import FragmentWorker, LocalSampler, MultiprocessingSampler
 from tests.toys import ToyEnv, counter, sample, small_algo, small_policy, train
 
@@ -255,23 +255,6 @@ def test_a_dicts_keys_keep_their_declared_order_and_networks_take_them_sorted():
     assert list(normalize(GymEnv(toy)).observation_space[0]) == ['z', 'a']
     assert gymnasium.wrappers.FlattenObservation(GymEnv(toy)).reset(seed=0)[0].tolist() == [1, 2]
     assert RL2Env(toy).reset(seed=0)[0][:2].tolist() == [2, 1]
-
-
-@pytest.mark.parametrize('kind', ['NormalizeObservation', 'NormalizeReward'])
-def test_others_running_statistics_are_warned_of_by_name(kind):
-    def make():
-        return getattr(gymnasium.wrappers, kind)(ToyEnv())
-
-    told = {'expected_warning': UserWarning, 'match': rf'{kind} keeps running.*Use normalize\('}
-    algo, _ = small_algo('ppo', make)
-    with pytest.warns(**told):
-        train(algo, make, 1, 10, 'run')
-    with pytest.warns(**told):
-        MetaEvaluator(test_task_sampler=SetTaskSampler(make), n_test_tasks=1).evaluate(algo)
-    with pytest.warns(**told):
-        load_agent('run')
-    assert faults(make) == ['statistics']
-    assert faults(lambda: gymnasium.wrappers.RecordEpisodeStatistics(ToyEnv())) == []
 
 
 @pytest.mark.parametrize(

@@ -145,3 +145,20 @@ def test_random_tasks_follow_the_seed_of_each_episode_until_one_is_set():
     assert {env.reset(seed=seed)[0][2] for seed in range(20)} == {1, 2}
     env.set_task({'goal': (5, 5)})
     assert env.reset(seed=0)[0][2] == 5
+
+
+@pytest.mark.parametrize(
+    ('path', 'choices', 'n_kinds'),
+    [
+        ('action_gain', [-1, 1], 8),
+        ('action_gain', range(1, 3), 8),
+        ('action_gain', [[1, 1, 1], [-1, -1, -1]], 2),
+        ('action_gain', [0, [1, 2, 3]], 2),
+        ('model.geom_friction[:2]', [[1, 0.1, 0.1], [2, 0.2, 0.2]], 4),
+        ('model.body_mass', [1, 2], 16),  # The world has no mass for a factor to change.
+    ],
+)
+def test_each_entry_or_row_that_the_choices_fit_gets_its_own(path, choices, n_kinds):
+    env = VaryAttributes(gymnasium.make('Hopper-v5'), factors={path: choices})
+    env.reset(seed=0)
+    assert len({tuple(np.ravel(task[path])) for task in env.sample_tasks(200)}) == n_kinds

@@ -10,7 +10,11 @@ from metarl_tf.core import spaces
 from metarl_tf.core.specs import EnvSpec, as_env_spec, time_limit
 from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.batch.native import has_native_batch
-from metarl_tf.envs.interference import interfering_wrapper, wrappers_with_statistics
+from metarl_tf.envs.interference import (
+    interfering_wrapper,
+    statistics_warning,
+    wrappers_with_statistics,
+)
 from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_layers_by_task
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.robot_gaps import RobotGaps
@@ -120,6 +124,11 @@ class Anatomy:
     def wrappers_with_statistics(self) -> list[str]:
         """The names of others' wrappers whose running statistics a run neither shares nor saves."""
         return wrappers_with_statistics(self.env)
+
+    def refuse_others_statistics(self) -> None:
+        """Refuse an env that has such a wrapper."""
+        if names := self.wrappers_with_statistics:
+            raise ValueError(statistics_warning(names[0]))
 
 
 def _route(env: Any, task: int, transformed: list[TransformedEnv], through_multi: bool) -> Route:

@@ -11,6 +11,7 @@ from metarl_tf.core import infos, spaces, trees
 from metarl_tf.core.contracts import BatchStep
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
+from metarl_tf.envs.stability import check_simulation, simulations_of
 from metarl_tf.envs.wrapper import find_attribute, suspend
 
 
@@ -29,6 +30,7 @@ class Copies:
         self.options: list[dict[str, Any] | None] = [None] * len(envs)
         self.before_call: Callable[[int], None] | None = None
         self.row = 0
+        self._simulations: list[list[Any]] = [[] for _ in envs]
         # An env may return the same arrays each time, and may share them with its copies.
         self._copy: Any = np.array if self._space.shape is not None else copy.deepcopy
 
@@ -53,6 +55,7 @@ class Copies:
                 self.before_call(row)
             result = self.envs[row].reset(seed=seed, **({'options': options} if options else {}))
             observation, _ = result
+            self._simulations[row] = simulations_of(self.envs[row])
             observations.append(self._copy(observation))
         return self._stacked(rows, observations)
 
@@ -71,6 +74,8 @@ class Copies:
             if before_call is not None:
                 before_call(row)
             observation, reward, terminated, truncated, info = envs[row].step(action)
+            for data in self._simulations[row]:
+                check_simulation(data, row)
             ends = bool(terminated), bool(truncated)
             results.append((keep(observation), float(reward), *ends, freeze(info)))
         observations, *outcome, step_infos = zip(*results, strict=True)

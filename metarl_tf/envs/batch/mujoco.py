@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 
 from metarl_tf.core import infos
+from metarl_tf.core.contracts import BatchStep
 from metarl_tf.envs.batch.arrays import ArrayBatch, ArrayEnv
+from metarl_tf.envs.stability import UnstableError, check_simulation
 
 
 class MujocoBatch(ArrayBatch):
@@ -26,6 +28,14 @@ class MujocoBatch(ArrayBatch):
     def fits(self, env: Any) -> bool:
         """Return whether `load` can take an env: its model must have the same sizes."""
         return super().fits(env) and _sizes(env.model) == _sizes(self._single.model)  # type: ignore[attr-defined]
+
+    def step(self, rows: np.ndarray, actions: np.ndarray) -> BatchStep:
+        """Take a step in each row."""
+        try:
+            return super().step(rows, actions)
+        except UnstableError as error:
+            error.row = int(rows[error.row])  # `simulate` counts only the rows that it steps.
+            raise
 
     def _row(self, env: ArrayEnv, name: str) -> np.ndarray:
         is_object = name in ('model', 'data')
@@ -52,9 +62,10 @@ def simulate(env: Any, controls: np.ndarray, n_steps: int) -> np.ndarray:
     """Apply [..., U] controls for some steps of the physics, and return the [...] seconds taken."""
     step, seconds = sys.modules['mujoco'].mj_step, []
     rows = controls.reshape(-1, controls.shape[-1])
-    for model, data, control in zip(_each(env.model), _each(env.data), rows, strict=True):
-        data.ctrl[:] = control
+    for row, (model, data) in enumerate(zip(_each(env.model), _each(env.data), strict=True)):
+        data.ctrl[:] = rows[row]
         step(model, data, n_steps)
+        check_simulation(data, row)
         seconds.append(n_steps * model.opt.timestep)
     return np.array(seconds).reshape(controls.shape[:-1])
 

@@ -27,7 +27,8 @@ class MetaWorldSetTaskEnv(Wrapper):
         wrapper: Maps (env, its first task) to the env to use for all the tasks.
         add_env_onehot: Append a one-hot code of the kind of env. For the MT benchmarks only.
         task: The kind of env of 'ML1' or 'MT1'.
-        goal_seed: Seeds the goals of a benchmark that is given by name.
+        goal_seed: Seeds the goals of a benchmark that is given by name. Whatever the seeds, no
+            test goal of 'ML1' is a training goal.
         render_mode: As for Gymnasium's MuJoCo envs.
 
     Attributes:
@@ -112,7 +113,7 @@ def _goals(
     if kind == 'test' and name.upper().startswith('MT'):
         raise ValueError(f"{name} has no test tasks: it is measured on those of kind='train'.")
     if isinstance(benchmark, str):
-        checks.count('goal_seed', seed, 0, 2**31)
+        checks.count('goal_seed', seed, 0, 2**31 - 1)
         benchmark = _load(checks.choice('benchmark', name.upper(), BENCHMARKS), task, seed)
     elif task is not None or not hasattr(benchmark, 'train_tasks'):
         raise TypeError(
@@ -130,7 +131,8 @@ def _load(name: str, task: str | None, seed: int) -> Any:
     metaworld = extras.require('metaworld', name)
     if name in ('ML1', 'MT1'):
         task = checks.choice(f"{name}'s task", task, metaworld.ALL_V3_ENVIRONMENTS)
-        return getattr(metaworld, name)(task, seed=seed)
+        # ML1 draws its test goals from the next seed, so the odd seeds are kept for those.
+        return getattr(metaworld, name)(task, seed=2 * seed if name == 'ML1' else seed)
     if task is not None:
         raise ValueError(f'task is for ML1 and MT1. {name} has tasks of its own.')
     return getattr(metaworld, name)(seed=seed)

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import extras, spaces
+from metarl_tf.envs.stability import check_simulation
 from metarl_tf.envs.wrapper import Step
 
 MAX_IDLE_SIMULATORS = 64
@@ -82,6 +83,7 @@ class MetaWorldEnv(gymnasium.Env):
     def step(self, action: Any) -> Step:
         """Take a step."""
         observation, reward, terminated, truncated, info = self.simulator.step(action)
+        check_simulation(self.simulator.data)
         info['task_name'] = self.borrowed and self.borrowed[0][0]
         return observation, float(reward), terminated, truncated, info
 

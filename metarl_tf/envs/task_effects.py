@@ -1,0 +1,145 @@
+"""Finding out whether a family's tasks, and each varied attribute alone, make a difference."""
+
+import collections
+import contextlib
+import re
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.core.specs import layers
+from metarl_tf.envs import attributes
+from metarl_tf.envs.probing import Prober, differ
+from metarl_tf.envs.task_wrappers import RevealTask
+from metarl_tf.envs.variation import Variation
+from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.wrapper import find_attribute
+from metarl_tf.saving import pickling
+
+_ROUNDS, _SECONDS, _STEPS = 12, 4.0, 100
+_PLACES = re.compile(r'(body|geom|site)_(pos|quat|size)|.*_user|numeric_data')
+"""The fields of a MuJoCo model that may mark a goal. The others act through the physics."""
+
+
+def task_effect(prober: Prober, tasks: list[Any], briefly: bool = False) -> str:
+    """Play some tasks from the same seeds, and say what difference they made.
+
+    Returns:
+        'some'; 'undone' if they make one only when they are set after reset; 'none'; or 'unknown'
+        if they made none, but may do so through a sparse reward that random actions never reach.
+    """
+    set_task, deadline = find_attribute(prober.env, 'set_task'), time.monotonic() + _SECONDS
+    rewards: collections.Counter[float] = collections.Counter()
+    for seed in range(1 if briefly else _ROUNDS):
+        early = []
+        for task in tasks:
+            set_task(task)
+            early.append(prober.play(seed, _STEPS))
+            if differ(early[0], early[-1]):
+                return 'some'
+        if any(differ(early[0], prober.play(seed, _STEPS, late_task=task)) for task in tasks):
+            return 'undone'
+        rewards.update(early[0].rewards)
+        if time.monotonic() > deadline:
+            break
+    is_sparse = 2 * max(rewards.values()) >= rewards.total()
+    return 'unknown' if is_sparse else 'none'
+
+
+def is_idle(prober: Prober, tasks: list[Any], variation: Variation, values: Iterable[Any]) -> bool:
+    """Try an attribute closely in one task, and briefly in others, which may let it act."""
+    for i, task in enumerate(tasks):
+        variants = [{**task, variation.attribute.path: value} for value in values]
+        effect = task_effect(prober, variants, briefly=i > 0)
+        if effect in ('some', 'undone'):
+            return False
+        if effect == 'unknown' and _is_used(prober, variants, variation):
+            return False
+    return True
+
+
+def reads_its_task(
+    prober: Prober, tasks: list[Any], after_playing: Callable[[], None] = lambda: None
+) -> bool:
+    """Return whether playing reads an attribute of the bare env that differs between tasks."""
+    core, states = prober.env.unwrapped, collections.defaultdict(set)
+    for task in tasks:
+        find_attribute(prober.env, 'set_task')(task)
+        with _recording(core) as read:
+            prober.play(0, _STEPS)
+        after_playing()
+        for name in read & vars(core).keys():
+            with contextlib.suppress(Exception):  # What does not pickle is not compared.
+                states[name].add(pickling.dumps(vars(core)[name]))
+    return any(len(values) > 1 for values in states.values())
+
+
+@contextlib.contextmanager
+def task_hidden(env: gymnasium.Env, task: Any) -> Iterator[None]:
+    """Have `RevealTask` show zeros, or every task would make a difference. Then go to `task`."""
+    with contextlib.ExitStack() as stack:
+        stack.callback(find_attribute(env, 'set_task'), task)
+        for layer in layers(env):
+            if isinstance(layer, RevealTask):
+                stack.callback(setattr, layer, 'encode', layer.encode)
+                layer.encode = lambda task, width=layer.width: np.zeros(width)
+        yield
+
+
+def _is_used(prober: Prober, tasks: list[Any], variation: Variation) -> bool:
+    """Return whether playing uses the one attribute in which tasks differ, or what comes of it."""
+    env, attribute = prober.env, variation.attribute
+    if variation.gap:
+        return False
+    if variation.edit:
+        return bool(_PLACES.fullmatch(variation.edit.field))
+    # With the attribute itself made equal, what still differs was worked out from it by set_task.
+    value = attribute.read(env)
+    if reads_its_task(prober, tasks, after_playing=lambda: attribute.write(env, value)):
+        return True
+    with contextlib.ExitStack() as stack:
+        for layer in layers(env):
+            if isinstance(layer, VaryAttributes):
+                stack.enter_context(layer.paused())
+
+        def lay_tripwire() -> None:
+            stack.enter_context(attribute.replaced(env, _Tripwire()))
+
+        try:
+            lay_tripwire()
+            prober.play(0, _STEPS, midway=lay_tripwire)  # Again, in case reset overwrites it.
+        except Exception:  # Each use of the tripwire fails in its own way.
+            return True
+    return False
+
+
+class _Tripwire:
+    """A value that can be passed around, but that raises as soon as anything is done with it."""
+
+    def _trip(self, *others: Any) -> NoReturn:
+        raise TypeError('The attribute is used.')
+
+    # Arithmetic, ordering, indexing and the rest fail on any plain object.
+    __eq__ = __bool__ = __hash__ = _trip
+
+
+@contextlib.contextmanager
+def _recording(target: Any) -> Iterator[set[str]]:
+    """Collect the names of the attributes that are read from an object, but by `VaryAttributes`."""
+    kind: Any = type(target)
+    read: set[str] = set()
+
+    def look_up(self: Any, name: str) -> Any:
+        if sys._getframe(1).f_globals.get('__name__') != attributes.__name__:
+            read.add(name)
+        return kind.__getattribute__(self, name)
+
+    target.__class__ = type(kind)(kind.__name__, (kind,), {'__getattribute__': look_up})
+    try:
+        yield read
+    finally:
+        target.__class__ = kind

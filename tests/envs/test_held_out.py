@@ -1,0 +1,53 @@
+"""Test tasks are never training tasks."""
+
+import metaworld
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metarl_tf.envs import GridGoalEnv
+from metarl_tf.envs.task_keys import task_key
+from metarl_tf.experiment import EnvPoolSampler, MetaWorldTaskSampler, SetTaskSampler
+from metarl_tf.tasks.samplers import check_held_out
+from tests.toys import ToyEnv
+
+
+@given(st.dictionaries(st.text(max_size=3), st.lists(st.integers(-9, 9), min_size=1), min_size=1))
+def test_a_key_depends_on_what_a_task_holds_and_on_nothing_else(task):
+    twin = {name: np.array(task[name], np.float32) for name in reversed(task)}
+    assert task_key(twin) == task_key(task)
+    twin[next(iter(task))][-1] += 0.5
+    assert task_key(twin) != task_key(task)
+
+
+def test_split_counts_a_task_once_however_it_is_written():
+    family = SetTaskSampler(ToyEnv).fixed([{'a': 1, 'b': 2}, {'b': 2.0, 'a': np.int64(1)}])
+    for tasks in (family, EnvPoolSampler([ToyEnv()] * 2)):
+        with pytest.raises(ValueError, match='found only 1'):
+            tasks.split(1, 1)
+
+
+def test_the_parts_of_two_splits_are_refused_if_they_overlap():
+    training, tests = SetTaskSampler(GridGoalEnv).split(15, 6)
+    check_held_out(training, tests)
+    check_held_out(tests, training)
+    check_held_out(training, training)
+    with pytest.raises(ValueError, match='of its 10 are training tasks'):
+        check_held_out(training, SetTaskSampler(GridGoalEnv).split(1, 10)[1])
+
+
+@pytest.mark.usefixtures('few_goals')
+def test_no_goal_seed_trains_on_anothers_test_goals():
+    def goals(kind):
+        samplers = (MetaWorldTaskSampler('ML1', kind, task='push-v3', goal_seed=s) for s in (0, 1))
+        return {task for sampler in samplers for task in sampler.tasks}
+
+    assert len(goals('train') | goals('test')) == 12
+
+
+@pytest.mark.usefixtures('few_goals')
+def test_a_benchmark_object_that_trains_on_the_test_goals_is_refused():
+    training = MetaWorldTaskSampler(metaworld.ML1('push-v3', seed=1), 'train')
+    with pytest.raises(ValueError, match='3 of its 3 are training tasks'):
+        check_held_out(training, MetaWorldTaskSampler('ML1', 'test', task='push-v3'))
