@@ -136,9 +136,12 @@ def test_sampling_stops_and_check_says_why(make):
     assert [finding.kind for finding in check_env(make)] == ['not_finite']
 
 
-def test_a_batch_names_the_row_that_blew_up():
+@pytest.mark.parametrize('n_sound_steps', [0, 1, 2])
+def test_a_batch_names_the_row_that_blew_up(n_sound_steps):
     batch, rows = HalfCheetahVelEnv().batched(4), np.array([1, 3])
     batch.reset(rows, rows)
+    for _ in range(n_sound_steps):
+        batch.step(rows, np.zeros((2, 6), 'f'))
     batch.simulations[3].qvel[0] = 1e11
     with pytest.raises(FloatingPointError) as caught:
         batch.step(rows, np.zeros((2, 6), 'f'))

@@ -12,6 +12,8 @@ from metarl_tf.core.contracts import BatchStep
 from metarl_tf.envs.batch.arrays import ArrayBatch, ArrayEnv
 from metarl_tf.envs.stability import UnstableError, check_simulation
 
+_EULER = 0  # mjtIntegrator.mjINT_EULER
+
 
 class MujocoBatch(ArrayBatch):
     """Implements `EnvBatch` for an `ArrayEnv` with a parameter `model` and a variable `data`."""
@@ -64,9 +66,13 @@ def simulate(env: Any, controls: np.ndarray, n_steps: int) -> np.ndarray:
     rows = controls.reshape(-1, controls.shape[-1])
     for row, (model, data) in enumerate(zip(_each(env.model), _each(env.data), strict=True)):
         data.ctrl[:] = rows[row]
+        options, start = model.opt, data.time
         step(model, data, n_steps)
-        check_simulation(data, row)
-        seconds.append(n_steps * model.opt.timestep)
+        # Euler's method blows up only through what MuJoCo checks, which puts the clock back. The
+        # clock is quicker to read than the warnings, but shows nothing in an episode's first step.
+        if not (options.integrator == _EULER and 0 < start < data.time):
+            check_simulation(data, row)
+        seconds.append(n_steps * options.timestep)
     return np.array(seconds).reshape(controls.shape[:-1])
 
 
