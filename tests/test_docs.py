@@ -130,7 +130,7 @@ def test_the_manuals_meta_learner_adapts_resumes_and_deploys():
     for _ in range(3):
         pulls.append(agent.act(env.reset()[0]))
         agent.observe(*env.step(pulls[-1])[:4])
-    assert agent.state[pulls[0]] == 3
+    assert agent.state.tolist() == [pulls.count(arm) for arm in range(5)]
 
 
 def test_the_readmes_figures_are_those_of_the_raw_results():

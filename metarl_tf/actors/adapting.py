@@ -99,10 +99,6 @@ class AdaptingActor(Actor):
         """Return the next [steps, noise_size] of the kind of noise that the head takes."""
         return self.template.actor.draw_noise(source, steps)
 
-    def needs_noise(self, state: Tree) -> np.ndarray:
-        """Return which rows have yet to take as many steps as in training."""
-        return state['n_steps'] < self.n_inner_steps
-
     def step(
         self, observations: np.ndarray, state: Tree, noise: np.ndarray
     ) -> tuple[np.ndarray, Tree, Infos]:

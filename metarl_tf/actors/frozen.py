@@ -51,9 +51,13 @@ class FrozenPolicy:
         statistics = Statistics()
         statistics.moments = description['moments']
         try:
-            return cls(_build(description['actor']), description['env_spec'], statistics)
+            actor, spec = _build(description['actor']), description['env_spec']
         except (KeyError, TypeError):
             return None
+        if isinstance(actor, network.NetworkActor) and getattr(actor.body, 'use_changes', False):
+            # A stored actor may lack this.
+            actor = dataclasses.replace(actor, memory_start=spec.observation_space.flat_dim + 1)
+        return cls(actor, spec, statistics)
 
 
 def _describe(value: Any) -> Any:

@@ -13,17 +13,27 @@ from metarl_tf.core.infos import Infos
 
 @dataclass(frozen=True)
 class NetworkActor(Actor):
-    """The twins of a policy's layers. A batch records its state if that is not a whole cache."""
+    """The twins of a policy's layers. A batch records its state if that is not a whole cache.
+
+    Attributes:
+        memory_start: Where the memory starts in the state. With `use_changes`, the last inputs come
+            before it.
+    """
 
     body: BodyStep
     head: Any
     state_size: int
     noise_size: int
     records_state: bool = True
+    memory_start: int = 0
 
     def recorded(self, state: np.ndarray) -> Infos:
         """Return the state, or nothing."""
         return {'state': state} if self.records_state else {}
+
+    def latent(self, state: np.ndarray) -> np.ndarray:
+        """Return the memory."""
+        return state[:, self.memory_start :]
 
     def draw_noise(self, source: Any, steps: int) -> np.ndarray:
         """Return the next [steps, noise_size] of the kind of noise that the head takes."""

@@ -93,10 +93,6 @@ class Actor:
         """Return the actor whose rows are these env slots. It differs only if weights do."""
         return self
 
-    def needs_noise(self, state: Tree) -> Any:
-        """Return whether each row, or all, can learn of the task only by acting with noise."""
-        return False
-
     def step(
         self, observations: np.ndarray, state: Tree, noise: np.ndarray
     ) -> tuple[np.ndarray, Tree, Infos]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from metarl_tf.actors.adapting import AdaptingActor
 from metarl_tf.core import checks, seeding, spaces, trees
 from metarl_tf.core.contracts import Transitions, actor_of
 from metarl_tf.core.specs import EnvSpec
@@ -18,6 +19,10 @@ from metarl_tf.transforms import AddOnehot, DropOnehot, Pipeline, Transform
 class Agent:
     """What `load_agent` returns. Call `act` and `observe` in turn, and `new_task` between tasks.
 
+    Unless `deterministic` is set, it does as `MetaEvaluator` does. A meta-learner explores each
+    task for `n_exploration_eps` episodes, with its policy's noise. Each later episode has no noise,
+    and starts from the state that exploring left.
+
     An episode ends when `observe` is told so. On an env with no time limit of its own, it also ends
     when the env is reset after exactly as many steps as the limit in training.
 
@@ -27,6 +32,7 @@ class Agent:
 
     _state: Tree
     _memory: Tree
+    _episode_start: tuple[Tree, Tree]
     _steps = 0
     _reward: np.ndarray
     _at_limit: np.ndarray | None
@@ -40,6 +46,8 @@ class Agent:
         max_episode_length: int | None,
         deterministic: bool | None,
         seed: int | None,
+        n_exploration_eps: int | None = None,
+        deterministic_exploration: bool = False,
         transforms_by_task: Sequence[Sequence[Transform]] = (),
         load_model: Callable[[], Any] | None = None,
     ) -> None:
@@ -47,6 +55,8 @@ class Agent:
         self._pipeline, self._by_task = Pipeline(transforms), [*map(Pipeline, transforms_by_task)]
         self._keeps_memory, self.max_episode_length = keeps_memory, max_episode_length
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
+        self._n_exploration_eps = n_exploration_eps
+        self._deterministic_exploration = deterministic_exploration
         self._n_tasks = 0
         self.new_task()
 
@@ -65,15 +75,41 @@ class Agent:
     def deterministic(self) -> bool:
         """Whether it takes the mode of the distribution. This may be set at any step.
 
-        Until it is, it is true unless the agent needs noise to adapt, as MAML does at first.
+        Until it is, it is false while the agent explores, and true afterwards. Once it is, each
+        episode carries on from the state that the one before it left. None undoes that.
         """
         if self._deterministic is None:
-            return not np.any(self._actor.needs_noise(self._state))
+            return self._deterministic_exploration or self._n_episodes >= self.n_exploration_eps
         return self._deterministic
 
     @deterministic.setter
     def deterministic(self, deterministic: bool | None) -> None:
         self._deterministic = deterministic
+
+    @property
+    def n_exploration_eps(self) -> int:
+        """How many episodes it explores each task for. This may be set, if it `adapts`."""
+        return self._n_exploration_eps or 0
+
+    @n_exploration_eps.setter
+    def n_exploration_eps(self, n_episodes: int) -> None:
+        checks.count('n_exploration_eps', n_episodes, minimum=0)
+        if n_episodes and not self.adapts:
+            raise ValueError(
+                f'n_exploration_eps is {n_episodes}, but this agent takes nothing from one episode '
+                'to the next, so it has no use for exploring. Leave it out.'
+            )
+        if n_episodes % (per_step := self.episodes_per_step):
+            raise ValueError(
+                f'n_exploration_eps must be a multiple of {per_step}, since this agent adapts '
+                f'after every {per_step} episodes, but got {n_episodes}.'
+            )
+        self._n_exploration_eps = n_episodes if self.adapts else None
+
+    @property
+    def episodes_per_step(self) -> int:
+        """It adapts only after each run of so many episodes. That is 1, except for MAML."""
+        return self._actor.episodes_per_step if isinstance(self._actor, AdaptingActor) else 1
 
     @property
     def env_spec(self) -> EnvSpec:
@@ -88,7 +124,7 @@ class Agent:
 
     @property
     def latent(self) -> np.ndarray:
-        """What it makes of its task so far: the mean of PEARL's belief, or else its `state`."""
+        """What it makes of its task so far: the mean of its belief, or else its memory."""
         return self._actor.latent(self._state)[0].copy()
 
     @property
@@ -122,18 +158,24 @@ class Agent:
         self._choose(task, latent)
         self._pipeline.share(self._policy.statistics)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
-        self._n_tasks += 1
+        self._n_tasks, self._task_seed = self._n_tasks + 1, seed
         self._noise, self._no_noise = self._actor.noise(seed), self._actor.noise(None)
         self._awaits_outcome, self._steps, self._at_limit = False, 0, None
+        self._n_episodes = 0
         self._forget()
 
     def new_episode(self) -> None:
         """Tell the agent of a reset that `observe` was not told of."""
         if self._steps or self._awaits_outcome:
-            self._state = self._actor.end_episode(self._state)
-            self._memory = self._pipeline.end_episode(self._memory)
+            if self._is_test:
+                self._state, self._memory = self._episode_start
+            else:
+                self._state = self._actor.end_episode(self._state)
+                self._memory = self._pipeline.end_episode(self._memory)
+                self._episode_start = self._state, self._memory
             if not self._keeps_memory:
                 self._forget()
+            self._n_episodes += 1
         self._steps, self._at_limit = 0, None
 
     def act(self, observation: Any) -> Any:
@@ -149,7 +191,13 @@ class Agent:
             self.new_episode()
         self._inputs = self._see(rows)
         noise = next(self._no_noise if self.deterministic else self._noise)
-        actions, self._state, _ = self._actor.step(self._inputs, self._state, noise[None])
+        actions, state, _ = self._actor.step(self._inputs, self._state, noise[None])
+        if not checks.all_finite(actions):
+            raise FloatingPointError(
+                f'The policy has no finite action for the observation {observation!r}. Check that '
+                'it and the last reward are in the units of training.'
+            )
+        self._state = state
         bounded = spaces.clip(self._policy.env_spec.action_space, actions)
         self._actions = self._pipeline.actions(bounded)
         self._awaits_outcome, self._at_limit = True, None
@@ -191,20 +239,48 @@ class Agent:
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write one step of the agent, for use without this library. See `docs/deployment.md`.
 
-        It is of the task, skill or latent that `new_task` last chose. MAML's has the weights as
-        they are adapted so far, and adapts no further.
+        It is of the task, skill or latent that `new_task` last chose. It explores as this agent
+        does. MAML's takes no gradient steps, so it is exported once it has adapted to its task.
 
         Args:
             path: The folder or file to write.
             format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
         """
-        from metarl_tf.deploy.export import Step, export_step  # It imports TensorFlow.
+        # These import TensorFlow.
+        from metarl_tf.deploy.export import export_step
+        from metarl_tf.deploy.steps import ExploringStep, Step
 
         self._check_told()
+        adapts_weights = isinstance(self._actor, AdaptingActor)
+        if adapts_weights:
+            self._check_adapted()
         policy = self.policy.adapted(self.state)
         start = self._start[0] if policy.state_size else np.zeros(0)
-        step = Step(policy, self._pipeline, self._keeps_memory, start)
-        export_step(path, format, step, self._deterministic is None or self._deterministic)
+        takes_noise = self._deterministic is not None and not self._deterministic
+        step = Step(policy, self._pipeline, self._keeps_memory, start, takes_noise)
+        if self._explores_then_tests and not adapts_weights:
+            seed = None if self._deterministic_exploration else self._task_seed
+            export_step(path, format, ExploringStep(step, self.n_exploration_eps, seed))
+        else:
+            export_step(path, format, step)
+
+    @property
+    def _explores_then_tests(self) -> bool:
+        return self._deterministic is None and self._n_exploration_eps is not None
+
+    @property
+    def _is_test(self) -> bool:
+        return self._explores_then_tests and self._n_episodes >= self.n_exploration_eps
+
+    def _check_adapted(self) -> None:
+        taken, due = self.state['n_steps'], self.n_exploration_eps // self.episodes_per_step
+        if taken < due:
+            raise ValueError(
+                f"MAML's agent has not adapted yet: it has taken {taken} of its {due} gradient "
+                'steps, and an export takes none. In Python, let load_agent(run) act and observe '
+                f'for {self.n_exploration_eps} episodes of your task, and then call its export. '
+                'For the weights from before adapting, use load_agent(run, n_exploration_eps=0).'
+            )
 
     def _choose(self, task: int | None, latent: Any) -> None:
         """Set the first state and the transforms for a task. A bad choice changes nothing."""
@@ -241,6 +317,7 @@ class Agent:
 
     def _forget(self) -> None:
         self._state, self._memory = self._start, self._pipeline.initial_state(1)
+        self._episode_start = self._state, self._memory
 
     def _see(self, rows: Tree) -> np.ndarray:
         seen, _ = self._pipeline.observations(rows, self._memory)

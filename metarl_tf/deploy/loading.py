@@ -7,6 +7,7 @@ from typing import Any
 
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.deploy.agent import Agent
+from metarl_tf.deploy.stored_exploration import infer_exploration
 from metarl_tf.envs.interference import statistics_warning
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
@@ -32,20 +33,34 @@ def load_agent(
     *,
     epoch: int | str = 'last',
     seed: int | None = None,
+    n_exploration_eps: int | None = None,
     custom_objects: Mapping[str, Any] | None = None,
 ) -> Agent:
     """Return a run's agent, for the env beneath the library's wrappers. Nothing is unpickled.
 
     Args:
         run_dir: A run folder.
-        deterministic: Take the mode of the policy's distribution, instead of sampling it. By
-            default it does, except that MAML's agent samples until it has taken its gradient steps.
+        deterministic: True always takes the mode of the policy's distribution, and False always
+            samples it. By default the agent does as the run's evaluator: a meta-learner explores
+            each task with noise, and then acts with none, from what it found. Others have none.
         epoch: A number of completed epochs, 'last' or 'best'.
         seed: Seeds the sampling. By default, the run seed of this process.
+        n_exploration_eps: The episodes of that exploring. By default, as many as the run's
+            `meta_evaluator` had, or else one fewer than a trial.
         custom_objects: By name, any Keras classes of your own that the policy is made of.
     """
-    entries = open_snapshot(run_dir, epoch).entries(trusted=False)
+    if deterministic is not None and n_exploration_eps is not None:
+        raise ValueError(
+            f'n_exploration_eps has no effect with deterministic={deterministic}, which holds in '
+            'every episode. Give one of them.'
+        )
+    snapshot = open_snapshot(run_dir, epoch)
+    entries = snapshot.entries(trusted=False)
     settings = dict(_entry(entries, 'agent', run_dir))
+    if 'exploration' in settings:
+        settings |= settings.pop('exploration')
+    elif settings['keeps_memory']:
+        settings |= infer_exploration(snapshot, run_dir)
     if wrapper := settings.pop('interfering_wrapper'):
         raise SnapshotError(
             f'The policy of {run_dir} was trained with {wrapper} outside normalize or RL2Env. That '
@@ -64,7 +79,10 @@ def load_agent(
     )
     load_model = functools.partial(_policy, entries, run_dir, custom_objects)
     settings |= {'load_model': load_model} if frozen else {}
-    return Agent(frozen or load_model(), **settings, deterministic=deterministic, seed=seed)
+    agent = Agent(frozen or load_model(), **settings, deterministic=deterministic, seed=seed)
+    if n_exploration_eps is not None:
+        agent.n_exploration_eps = n_exploration_eps
+    return agent
 
 
 def _policy(entries: Decoder, run_dir: StrPath, custom_objects: Mapping[str, Any] | None) -> Any:

@@ -25,6 +25,9 @@ class Evaluator:
         n_episodes: Rounded up so that each env of a list, and each of its tasks, has as many.
         max_episode_length: A time limit.
         seed: Seeds the episodes.
+
+    Attributes:
+        max_episode_length: The time limit that applies, which is the env's own if that is smaller.
     """
 
     def __init__(
@@ -56,7 +59,7 @@ class Evaluator:
         )
         try:
             live = self._sampler.probe()
-            self._sampler.check(live)
+            self.max_episode_length = self._sampler.check(live)
             # A copy is tried against its original, so that must be before any episode is under way.
             for update in _one_of_each(training.updates)[1:]:
                 training.worker.pool.first(Plan.of(training.seed, [update]))

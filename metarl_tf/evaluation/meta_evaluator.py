@@ -9,7 +9,10 @@ import numpy as np
 from dowel import tabular
 
 from metarl_tf.algorithm import Algorithm, as_algorithm
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks, seeding, trees
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import actor_of
+from metarl_tf.core.exploration import exploration_episodes
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
 from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import smallest_limit
@@ -20,6 +23,8 @@ from metarl_tf.saving import Saveable
 from metarl_tf.tasks.env_update import EnvUpdate
 from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, peek_task
 from metarl_tf.transforms.pipeline import check_same_transforms
+
+_SET_BY_EVALUATOR = ('max_episode_length', 'seed', 'n_envs', 'worker_class', 'worker_args')
 
 
 class MetaEvaluator(Saveable):
@@ -35,7 +40,8 @@ class MetaEvaluator(Saveable):
             fewer than in the algorithm's trials.
         n_test_episodes: Episodes with no noise, each of which starts from the adapted state.
         deterministic_exploration: Explore with no noise either.
-        max_episode_length: A time limit. The env's or the algorithm's applies if it is smaller.
+        max_episode_length: The time limit, which may be longer than in training. One that the env's
+            own limit would cut short is refused. By default, the algorithm's.
         prefix: What the logged columns start with.
         seed: By default, the run seed.
         sampler_cls: Where the episodes run, which changes no result. By default they run where the
@@ -77,6 +83,7 @@ class MetaEvaluator(Saveable):
             arguments = checks.keywords(
                 'sampler_args', sampler_args, check_sampler_cls(sampler_cls)
             )
+            _check_sampler_args(arguments, n_workers)
             arguments |= {} if n_workers is None else {'n_workers': n_workers}
             self._new_sampler = functools.partial(sampler_cls, **arguments)
         elif sampler_args or n_workers is not None:
@@ -104,17 +111,13 @@ class MetaEvaluator(Saveable):
         finally:
             sampler.shutdown_worker()
         found, shape = outcomes(episodes), (self.n_test_tasks, -1)
-        explored, infos = sampler.worker.unit.episodes, episodes.agent_infos
-        first_tests = episodes.starts[episodes.episode_infos['episode'] == explored]
-        nothing = np.zeros((len(episodes.rewards), 0))  # An actor need record neither.
+        explored = sampler.worker.unit.episodes
         result = MetaTestResult(
             tasks=[update.task for update in sampler.envs],
             returns=found.returns.reshape(shape),
             successes=None if found.successes is None else found.successes.reshape(shape),
             n_exploration_eps=explored,
-            latents=({'state': nothing} | infos)['latent' if 'latent' in infos else 'state'][
-                first_tests
-            ],
+            latents=_latents(algo.policy, episodes, explored),
             episodes=episodes,
         )
 
@@ -138,23 +141,50 @@ class MetaEvaluator(Saveable):
         sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
             algo.policy,
             algo.wrap_tasks(tasks),
-            max_episode_length=smallest_limit(self.max_episode_length, algo.max_episode_length),
+            max_episode_length=self.max_episode_length or algo.max_episode_length,
             seed=self._test_seed,
             worker_class=RL2Worker,
             worker_args={
-                'n_episodes_per_trial': (
-                    trial - 1 if self.n_exploration_eps is None else self.n_exploration_eps
-                ),
+                'n_episodes_per_trial': exploration_episodes(trial, self.n_exploration_eps),
                 'n_test_episodes': self.n_test_episodes,
                 'keep_memory': trial > 1,
                 'deterministic': self.deterministic_exploration,
             },
         )
         live = sampler.probe()
-        sampler.check(live)
+        limit = sampler.check(live)
+        if self.max_episode_length not in (None, limit):
+            sampler.shutdown_worker()
+            raise ValueError(
+                f"The evaluator's max_episode_length is {self.max_episode_length}, but the test "
+                f"tasks' env ends its episodes after {limit} steps. Build that env with a longer "
+                'time limit, or leave out max_episode_length.'
+            )
         if (trained := algo.wrappers) is not None:
             check_same_transforms('A test task', live.wrappers, 'the training env', trained)
         return sampler
+
+
+def _check_sampler_args(arguments: Mapping[str, Any], n_workers: int | None) -> None:
+    for name in _SET_BY_EVALUATOR:
+        if name in arguments:
+            raise ValueError(
+                f'sampler_args may say only where the episodes run, but has {name}, which the '
+                'evaluator sets from its own arguments. Leave it out of sampler_args.'
+            )
+    if n_workers is not None and 'n_workers' in arguments:
+        raise ValueError('n_workers is given twice, by itself and in sampler_args. Give it once.')
+
+
+def _latents(policy: Any, episodes: EpisodeBatch, n_explored: int) -> np.ndarray:
+    """Return [M, Z]: what the actor made of each task as its first test began, where recorded."""
+    steps = episodes.starts[episodes.episode_infos['episode'] == n_explored]
+    infos = episodes.agent_infos
+    if 'latent' in infos:
+        return infos['latent'][steps]
+    if 'state' in infos:
+        return actor_of(policy).latent(trees.take(infos['state'], steps))
+    return np.zeros((len(steps), 0))
 
 
 def check_meta_evaluator(evaluator: Any) -> MetaEvaluator | None:

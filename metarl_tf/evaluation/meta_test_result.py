@@ -22,7 +22,7 @@ class MetaTestResult:
         returns: [M, E + K], in raw rewards.
         successes: [M, E + K], or None if the env does not report success.
         n_exploration_eps: E.
-        latents: [M, H]: what exploring each task left in the actor: its latent, or else its state.
+        latents: [M, Z]: what exploring each task left in the actor: its belief's mean, or memory.
         episodes: From `MetaEvaluator`, all of them, task by task. `agent_infos['state']` is the
             actor's state.
     """

@@ -7,6 +7,7 @@ from typing import Any
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import runtime, seeding
+from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.run_files import VARIED
 from metarl_tf.envs.vary import varied_ranges
 from metarl_tf.experiment import variant
@@ -110,6 +111,11 @@ class Run:
             'transforms': blank[0],
             **({'transforms_by_task': blank} if len(blank) > 1 else {}),
             'keeps_memory': algo.episodes_per_trial > 1 or algo.keeps_memory,
+            'exploration': exploration_settings(
+                algo.episodes_per_trial,
+                getattr(algo.meta_evaluator, 'n_exploration_eps', None),
+                getattr(algo.meta_evaluator, 'deterministic_exploration', False),
+            ),
             'max_episode_length': self.sampler.env_spec.max_episode_length,
             'interfering_wrapper': env.interfering_wrapper,
             'wrappers_with_statistics': env.wrappers_with_statistics,

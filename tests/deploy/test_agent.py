@@ -281,7 +281,7 @@ def test_initializers_need_no_pickle_and_a_users_policy_class_can_be_passed_in()
 
 def test_an_agent_that_runs_past_the_training_limit_sees_no_false_end():
     save(continuous, RL2Env)
-    agent, env = load_agent('run'), RL2Env(continuous())
+    agent, env = load_agent('run', deterministic=True), RL2Env(continuous())
     wrapped, _ = env.reset(seed=0)
     actor, state = agent.policy.actor(), np.zeros((1, 8), 'f')
     for _ in range(9):

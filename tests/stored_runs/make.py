@@ -20,7 +20,7 @@ from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.snapshot import FORMAT_VERSION
-from metarl_tf.policies import SkillPolicy
+from metarl_tf.policies import MAMLPolicy, SkillPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
 from tests.toys import ALGORITHMS, MAML, OFF_POLICY, batch_size_of, small_algo, small_policy
@@ -70,6 +70,7 @@ def build(name):
 
 def actions_of(folder):
     agent, env, actions = load_agent(folder), PointEnv(), []
+    agent.deterministic = not isinstance(agent.policy, MAMLPolicy)
     agent.new_task(1 if agent.num_tasks and not isinstance(agent.policy, SkillPolicy) else None)
     observation, _ = env.reset(seed=0)
     for _ in range(5):
