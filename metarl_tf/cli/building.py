@@ -25,6 +25,7 @@ from metarl_tf.envs.probing import own_episode_length
 from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.memories.choosing import read_call, read_memory
+from metarl_tf.saving.trust import unknown_to_keras
 from metarl_tf.tasks import ConstructEnvsSampler, SetTaskSampler
 
 CLASSES: dict[str, Any] = {
@@ -78,6 +79,12 @@ class Builder:
         self._cls, self._n_epochs, self._settings = CLASSES[name], n_epochs, dict(settings)
         own, is_meta = self._settings, 'task_sampler' in checks.parameters(self._cls)
         self._policy_args = _group('policy', own.pop('policy', {}))
+        # Keras builds and calls what a config names, and these may be from another's run.
+        if unknown := sorted(set(unknown_to_keras(self._policy_args))):
+            raise ValueError(
+                f"The policy's settings name {unknown[0]}, which the command does not build. Give "
+                "the name of one of Keras's initialisers, or build the policy in a script."
+            )
         if 'memory' in own:
             if name not in _WITH_MEMORY:
                 raise ValueError(

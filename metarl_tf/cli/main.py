@@ -61,7 +61,7 @@ _WHERE = _options(
     click.option('--ray', metavar='ADDRESS', help="Sample on Ray: 'host:port', 'auto' or 'local'."),
 )
 _PLAY = _options(
-    click.option('--env', help="In place of the run's own. Runs of scripts need it."),
+    click.option('--env', help="In place of the run's own. Scripts and module:Class need it."),
     _VARY,
     _SET_ENV,
     click.option('--episodes', type=_COUNT, help='On each task. By default, as in training.'),
@@ -92,12 +92,27 @@ def commands(context: click.Context) -> None:
     ENV is a Gymnasium id (Pendulum-v1), module:Class, or a built-in env (PointEnv). RUN is a run
     folder. To see the traceback of an error, set METARL_TF_DEBUG=1.
 
-    resume, evaluate and render run code that RUN holds or names, so use them only on runs that you
-    trust. export and report read a run as data.
+    resume runs code that RUN holds, so use it only on runs that you trust. The other commands read
+    RUN as data.
     """
-    # For module:Class. Those two import nothing from here, since it may be a stranger's run.
-    if context.invoked_subcommand not in ('export', 'report') and str(Path.cwd()) not in sys.path:
+    # These import nothing from here unasked, since it may be a stranger's run.
+    if context.invoked_subcommand not in ('evaluate', 'render', 'export', 'report'):
+        _allow_imports_from_here()
+
+
+def _allow_imports_from_here() -> None:
+    """Let module:Class name a module of the working folder."""
+    if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
+
+
+def _check_env_of(run: Path, env: str | None, vary: Sequence[str], settings: Sequence[str]) -> None:
+    """Refuse an env of a run's that only the user may name, and let the user's be imported."""
+    from metarl_tf.cli import playing, trust
+
+    trust.check_stored_env(run, playing.train_parameters(run), env, vary, settings)
+    if env is not None:
+        _allow_imports_from_here()
 
 
 commands.command_class = _Command
@@ -222,14 +237,11 @@ def evaluate(
     plot: Path | None,
     **choices: Any,
 ) -> None:
-    """Print a run's return by episode, on unseen tasks.
-
-    This calls the function that the run's variant.json names, to build the env. Like resume, use it
-    only on a run that you trust.
-    """
+    """Print a run's return by episode, on unseen tasks."""
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import playing
 
+    _check_env_of(run, choices['env'], choices['vary'], choices['settings'])
     with contextlib.redirect_stdout(sys.stderr), playing.Player(run, **choices) as player:
         if plot is not None:
             player.check_plot(plot, tasks)
@@ -247,15 +259,12 @@ def evaluate(
 def render(
     run: Path, file: Path, task: int, episodes: int | None, seed: int, **choices: Any
 ) -> None:
-    """Film a run's agent on one task, as an .mp4 or .gif FILE.
-
-    This calls the function that the run's variant.json names, to build the env. Like resume, use it
-    only on a run that you trust.
-    """
+    """Film a run's agent on one task, as an .mp4 or .gif FILE."""
     from metarl_tf.cli import rendering
 
     rendering.use_no_screen()
     terminal.import_tensorflow_quietly()
+    _check_env_of(run, choices['env'], choices['vary'], choices['settings'])
     rendering.render(run, file, task, episodes, seed, **choices)
 
 
@@ -263,19 +272,27 @@ def render(
 @_RUN
 @click.argument('path', type=_PATH)
 @click.option('--task', type=_NUMBER, help='The task or skill, for an agent that must be told.')
-@click.option('--stochastic', is_flag=True, help='Add an input for noise, to sample actions.')
+@click.option(
+    '--deterministic/--stochastic',
+    default=None,
+    help='Never have noise, or take it as an input. By default it explores as in evaluation.',
+)
 @_EPOCH
-def export(run: Path, path: Path, task: int | None, stochastic: bool, epoch: int | str) -> None:
+def export(
+    run: Path, path: Path, task: int | None, deterministic: bool | None, epoch: int | str
+) -> None:
     """Write a run's agent as a SavedModel, or as LiteRT if PATH ends in .tflite."""
     terminal.import_tensorflow_quietly()
     from metarl_tf import load_agent
 
-    agent = load_agent(run, deterministic=not stochastic, epoch=epoch)
+    agent = load_agent(run, deterministic, epoch=epoch)
     if task is None and agent.num_tasks:
         raise ValueError(f'This agent has {agent.num_tasks} tasks or skills. Choose with --task.')
     agent.new_task(task)
     agent.export(path)
     print(f'Wrote {path}')
+    if deterministic is None and not agent.deterministic:
+        print(f'On each task it explores, with noise, until episode {agent.n_exploration_eps + 1}.')
     if agent.needs_reward:
         print(
             'It must be given the true reward at each step. Where that cannot be measured, train '

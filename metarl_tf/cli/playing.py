@@ -5,7 +5,7 @@ That way it tests what is deployed, and needs none of the run's pickles.
 """
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -19,7 +19,7 @@ from metarl_tf.cli.problem import (
     held_out_tasks,
     training_tasks,
 )
-from metarl_tf.cli.syntax import merged, parse_settings
+from metarl_tf.cli.syntax import merged, parse_settings, parse_variations
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.outcomes import SUCCESS_KEYS
 from metarl_tf.core.run_files import VARIANT, VARIED
@@ -31,9 +31,14 @@ from metarl_tf.experiment.variant import describe
 Watcher = Callable[[int], None]
 """Is called with an episode's number, from 0, after its reset and after each step."""
 
+_LIMITS = {'max_episode_length', 'max_episode_steps'}
+"""The arguments by which a built-in env and a Gymnasium id take their own time limit."""
+
 
 class Player:
     """A run's agent, with the env that it was trained on or another.
+
+    It builds the env that the run names, so a run of someone else's goes through `cli.trust` first.
 
     Args:
         run: The run folder.
@@ -66,16 +71,27 @@ class Player:
         recipe = EnvRecipe.take(
             env or own['env'], vary or own.get('vary', ()), stored.get('reveal', False), chosen
         )
+        given_arguments, limit = given.get('env', {}), given.get('max_episode_length')
+        sets_limit = 'max_episode_length' in given or not _LIMITS.isdisjoint(given_arguments)
+        if sets_limit:
+            recipe = recipe.but(max_episode_length=limit)
+        if clashes := sorted(given_arguments.keys() & arguments.keys()):
+            raise ValueError(f'This command sets env.{clashes[0]} itself. Leave it out of --set.')
         self.env = recipe.but(arguments=recipe.arguments | arguments)()
         spec = spec_of(self.env)
         check_same_spaces('the agent', self.agent.env_spec, recipe.name, spec)
-        trained = None if 'max_episode_length' in given else self.agent.max_episode_length
+        trained = None if sets_limit else self.agent.max_episode_length
         self._limit = smallest_limit(spec.max_episode_length, trained)
-        self._trial = (
-            variant.get('algo', {}).get('episodes_per_trial', 3) if self.agent.adapts else 1
-        )
+        if smallest_limit(limit) not in (None, self._limit):
+            raise ValueError(
+                f'max_episode_length is {limit}, but {recipe.label} ends its episodes after '
+                f'{self._limit} steps. Raise its own limit instead: --set env.max_episode_steps='
+                f'{limit} for a Gymnasium id, or --set env.max_episode_length={limit}.'
+            )
+        self._trial = self.agent.n_exploration_eps + 1
         self._embedded = stored.get('algo') == 'te-ppo'
         self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
+        self._check_not_in_tasks(given_arguments.keys() - parse_variations(recipe.vary)[1].keys())
 
     def __enter__(self) -> Self:
         return self
@@ -112,9 +128,7 @@ class Player:
         trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
         returns, flags, latents = map(np.array, zip(*trials, strict=True))
         successes = None if np.isnan(flags).all() else flags == 1
-        return MetaTestResult(
-            tasks, returns, successes, self.agent.adapts * (n_episodes - 1), latents
-        )
+        return MetaTestResult(tasks, returns, successes, self.agent.n_exploration_eps, latents)
 
     def check_plot(self, path: Path, n_tasks: int) -> None:
         """Refuse a plot that could not be drawn, before any episode is played for it."""
@@ -147,9 +161,15 @@ class Player:
     ) -> tuple[list[float], list[float], np.ndarray]:
         """Return each episode's return and success (NaN if untold), and what the agent inferred.
 
-        An agent that adapts explores, with its noise, in all episodes but the last.
+        An agent that adapts explores in all episodes but the last.
         """
         agent, n_episodes = self.agent, n_episodes or self._trial
+        if (n_episodes - 1) % (per_step := agent.episodes_per_step):
+            raise ValueError(
+                f'--episodes must be one more than a multiple of {per_step}, since this agent '
+                f'adapts after every {per_step} episodes, but got {n_episodes}.'
+            )
+        agent.n_exploration_eps = n_episodes - 1 if agent.adapts else 0
         if task is not None:
             find_attribute(self.env, 'set_task')(task)
         told = number % agent.num_tasks if agent.num_tasks else None
@@ -157,12 +177,21 @@ class Player:
         outcomes = []
         for episode in range(n_episodes):
             left = n_episodes - 1 - episode
-            agent.deterministic, latent = not (self.agent.adapts and left), agent.latent
+            latent = agent.latent
             # Counted from the end, so that every agent's last episode starts in the same state.
             start = seeding.derive(seed, 'evaluation', number, left)
             with seeding.seeded_globals(start):
                 outcomes.append(self._episode(start, lambda episode=episode: watch(episode)))
         return [each[0] for each in outcomes], [each[1] for each in outcomes], latent
+
+    def _check_not_in_tasks(self, arguments: set[str]) -> None:
+        """Refuse an argument of the env's constructor that each task would then replace."""
+        task = self.tasks(1)[0] if arguments else None
+        if isinstance(task, Mapping) and (replaced := sorted(arguments & task.keys())):
+            raise ValueError(
+                f'--set env.{replaced[0]} would have no effect, since each task sets '
+                f'{replaced[0]}. Give the value to --vary instead.'
+            )
 
     def _episode(self, seed: int, watch: Callable[..., None]) -> tuple[float, float]:
         observation, _ = self.env.reset(seed=seed)
@@ -209,7 +238,15 @@ def result_as_json(result: MetaTestResult) -> str:
 def train_parameters(run: Path) -> dict[str, Any]:
     """Return the options of the `train` command that started a run: none, if a script did."""
     parameters = read_variant(run).get('parameters', {})
-    return parameters if parameters.get('command') == 'train' else {}
+    if not (isinstance(parameters, dict) and parameters.get('command') == 'train'):
+        return {}
+    lists = [parameters.get('set', []), parameters.get('vary', []), [parameters.get('env')]]
+    if not all(isinstance(x, list) and all(isinstance(item, str) for item in x) for x in lists):
+        raise ValueError(
+            f'{run / VARIANT} is damaged: its env must be text, and its set and vary lists of '
+            'text. Copy it again from where it came.'
+        )
+    return parameters
 
 
 def read_variant(run: Path) -> dict[str, Any]:

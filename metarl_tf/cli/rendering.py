@@ -47,6 +47,8 @@ def render(
         if 'render_mode' not in str(error):
             raise
         raise ValueError("The env cannot be drawn: it takes no render_mode='rgb_array'.") from error
+    if player.agent.num_tasks:
+        checks.count('--task', task, minimum=0, maximum=player.agent.num_tasks - 1)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f'.{path.stem}.partial{path.suffix}')
     fps = player.env.metadata.get('render_fps') or _MOST_FPS

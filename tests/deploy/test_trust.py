@@ -132,9 +132,10 @@ def test_the_list_has_every_part_of_an_agent_under_its_stored_name():
 def test_commands_say_which_need_trust_and_the_others_import_nothing_from_here(cli):  # noqa: F811
     cli('report', '.', status=2)
     cli('export', '.', 'agent', status=2)
+    cli('evaluate', '.', status=2)
+    cli('render', '.', 'film.gif', status=2)
     assert str(Path.cwd()) not in sys.path
-    for command in ('resume', 'evaluate', 'render'):
-        assert 'a run that you trust' in ' '.join(cli(command, '--help').split())
+    assert 'a run that you trust' in ' '.join(cli('resume', '--help').split())
 
 
 def test_what_holds_no_keras_object_is_read_without_tensorflow():
