@@ -68,19 +68,23 @@ def find_header(text: str) -> Header | None:
             continue
         # A note above the table, such as 'epoch,50', has only one word.
         words = [name for name in names if name and not _PLAIN.fullmatch(name)]
-        if len(words) > 1 and any(map(_LANDMARK.fullmatch, words)):
+        if len(words) > 1 and any(_LANDMARK.fullmatch(_folded(word)) for word in words):
             return Header(line.start(), delimiter, respelled(names, _COMMON_COLUMNS))
     return None
 
 
 def respelled(names: Sequence[str], wanted: Iterable[str]) -> list[str]:
-    """Return names of columns, with the wanted spelling for one that differs only in letter case.
+    """Return names of columns, with the wanted spelling for one that differs in case or spaces.
 
-    Names that are told apart by their case alone stay as they are.
+    Names that are told apart by those alone stay as they are.
     """
-    spellings, counts = [*wanted], collections.Counter(name.casefold() for name in names)
-    by_folded = {name.casefold(): name for name in spellings if counts[name.casefold()] == 1}
-    return [name if name in spellings else by_folded.get(name.casefold(), name) for name in names]
+    spellings, counts = dict.fromkeys(wanted), collections.Counter(map(_folded, names))
+    by_folded = {_folded(name): name for name in spellings if counts[_folded(name)] == 1}
+    return [name if name in spellings else by_folded.get(_folded(name), name) for name in names]
+
+
+def _folded(name: str) -> str:
+    return ''.join(name.casefold().split())
 
 
 def decimal_marks(text: str, delimiter: str) -> str:

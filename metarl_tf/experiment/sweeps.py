@@ -101,8 +101,8 @@ def sweep(
                 print(f'run {len(outcomes)}/{len(points)}, {name}: {said}', flush=True)
     if failed := [name for name in points if outcomes[name]['status'] == 'failed']:
         warnings.warn(
-            f'{len(failed)} of {len(points)} runs failed; see {root / failed[0] / OUTPUT}. Call '
-            'sweep again to resume them.',
+            f'{len(failed)} of {len(points)} runs failed; see {root / TABLE}, and the {OUTPUT} of '
+            'each. Repeat the call or the command to resume them.',
             stacklevel=2,
         )
     return _table(root, points, outcomes)

@@ -63,6 +63,7 @@ SAVED = {
     'unicode text': lambda rows: resave(rows, '\t').encode('utf-16'),
     'old mac': lambda rows: resave(rows, ending='\r', quoting=csv.QUOTE_ALL).encode(),
     'no last newline': lambda rows: resave(rows).rstrip().encode(),
+    'words': lambda rows: resave(rows).replace('TotalEnvSteps', 'Total env steps').encode(),
     'live': lambda rows: f'{resave(rows)}4,5000,-12'.encode(),
     'all at once': lambda rows: (
         'sep=;\r\nRésultats, Epoch 3;;;;;\r\n;;;;;\r\n'
