@@ -1,5 +1,6 @@
 """A user's memory, and any Keras cell, with their states side by side in one vector."""
 
+import itertools
 import math
 from typing import Any
 
@@ -8,6 +9,7 @@ import tensorflow as tf
 
 from metarl_tf.core import checks
 from metarl_tf.memories.memory import FlatMemory
+from metarl_tf.memories.packing import from_pieces, n_pieces, to_pieces
 
 
 class _Adapter(FlatMemory):
@@ -21,7 +23,11 @@ class _Adapter(FlatMemory):
 
 
 class UsersMemory(_Adapter):
-    """Any layer with the members of `Memory`. The state is [1 once it has begun, its own, flat]."""
+    """Any layer with the members of `Memory`.
+
+    The state is flat: 1 once it has begun, the first piece of each of the layer's own tensors, and
+    then their other pieces, as `packing` describes.
+    """
 
     def __init__(self, input_size: int, layer: Any) -> None:
         super().__init__(input_size)
@@ -49,25 +55,38 @@ class UsersMemory(_Adapter):
                 f'The state of {name} must keep its shapes, each with a first axis of n. With an n '
                 f'of 2, initial_state gave {shapes}, and call gave {later}.'
             )
-        self._sizes = (1, *(math.prod(shape[1:]) for shape in shapes))
+        _check_real(f'The outputs of {name}', results[0])
+        parts = zip(tf.nest.flatten(blank), tf.nest.flatten(results[1]), strict=True)
+        self._dtypes = tuple(_kept_dtype(name, first.dtype, x.dtype).name for first, x in parts)
+        if 'float64' in self._dtypes and layer.compute_dtype == 'float32':
+            layer.autocast = False  # Keras would round the state at each step.
+        sizes = [math.prod(shape[1:]) for shape in shapes]
+        pairs = zip(sizes, map(tf.as_dtype, self._dtypes), strict=True)
+        others = [size for size, dtype in pairs for _ in range(n_pieces(dtype) - 1)]
+        self._sizes = (1, *sizes, *others)
         self.output_size, self.state_size = size, sum(self._sizes)
         self.built = True
 
     def call(self, inputs: tf.Tensor, state: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the outputs and the last state."""
         blank = self.layer.initial_state(inputs.shape[0] or tf.shape(inputs)[0])
-        begun, *parts = tf.split(self._or_blank(state, inputs), self._sizes, 1)
+        begun, *pieces = tf.split(self._or_blank(state, inputs), self._sizes, 1)
+        dtypes = [tf.as_dtype(name) for name in self._dtypes]
+        firsts, others = pieces[: len(dtypes)], iter(pieces[len(dtypes) :])
+        parts = []
+        for start, first, dtype in zip(tf.nest.flatten(blank), firsts, dtypes, strict=True):
+            start = tf.convert_to_tensor(start)
+            kept = from_pieces([first, *itertools.islice(others, n_pieces(dtype) - 1)], dtype)
+            kept = tf.cast(tf.reshape(kept, (-1, *start.shape[1:])), start.dtype)
+            has_begun = tf.reshape(begun > 0, (-1, *[1] * (len(start.shape) - 1)))
+            parts.append(tf.where(has_begun, kept, start))
 
-        def restored(blank: Any) -> tf.Tensor:
-            blank = tf.convert_to_tensor(blank)
-            kept = tf.cast(tf.reshape(parts.pop(0), (-1, *blank.shape[1:])), blank.dtype)
-            return tf.where(tf.reshape(begun > 0, (-1, *[1] * (len(blank.shape) - 1))), kept, blank)
-
-        outputs, state = self.layer(inputs, tf.nest.map_structure(restored, blank))
-        flat = [
-            tf.reshape(tf.cast(part, tf.float32), (-1, size))
-            for part, size in zip(tf.nest.flatten(state), self._sizes[1:], strict=True)
+        outputs, state = self.layer(inputs, tf.nest.pack_sequence_as(blank, parts))
+        split = [
+            to_pieces(tf.reshape(tf.cast(part, dtype), (-1, first.shape[1])))
+            for part, first, dtype in zip(tf.nest.flatten(state), firsts, dtypes, strict=True)
         ]
+        flat = [x[0] for x in split] + [piece for x in split for piece in x[1:]]
         return tf.cast(outputs, tf.float32), tf.concat([tf.ones_like(begun), *flat], 1)
 
 
@@ -110,7 +129,29 @@ class KerasCell(_Adapter):
             structure if tf.nest.is_nested(structure) else [structure],
             tf.split(state, self.state_sizes, -1),
         )
-        outputs, parts = tf.nest.map_structure(
-            lambda x: tf.cast(x, tf.float32), self.cell(inputs, parts)
-        )
+        results = self.cell(inputs, parts)
+        for result in tf.nest.flatten(results):
+            _check_real(f'The outputs and the state of {type(self.cell).__name__}', result)
+        outputs, parts = tf.nest.map_structure(lambda x: tf.cast(x, tf.float32), results)
         return outputs, tf.concat(tf.nest.flatten(parts), -1)
+
+
+def _check_real(what: str, values: tf.Tensor) -> None:
+    if values.dtype.is_complex:
+        raise TypeError(
+            f'{what} must be real, but are {values.dtype.name}. Put the real and the imaginary '
+            'parts side by side. The state of a Memory, given as memory=, may be complex.'
+        )
+
+
+def _kept_dtype(name: str, blank: tf.DType, later: tf.DType) -> tf.DType:
+    """Return the dtype in which a part of a memory's state is kept between steps."""
+    if not (later.is_numeric or later.is_bool):
+        raise TypeError(f'The state of {name} must be numbers, but a part is {later.name}.')
+    is_lost = n_pieces(later) > 1 or (later.is_floating and not blank.is_floating)
+    if later != blank and is_lost:
+        raise TypeError(
+            f'The state of {name} must keep its dtypes, but initial_state gave {blank.name} where '
+            f'call gave {later.name}. Make the blank state {later.name} too.'
+        )
+    return later if n_pieces(later) > 1 else tf.float32
