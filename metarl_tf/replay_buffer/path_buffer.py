@@ -1,5 +1,7 @@
 """The replay buffer."""
 
+import dataclasses
+import operator
 from collections.abc import Mapping
 from typing import Any
 
@@ -7,10 +9,13 @@ import numpy as np
 
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch, StepType
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.replay_buffer.ring import Ring
 from metarl_tf.replay_buffer.transitions import narrow, transitions_of
+from metarl_tf.replay_buffer.units import Units
 from metarl_tf.saving import Saveable
 from metarl_tf.saving.chunks import Arrays
+from metarl_tf.transforms import Pipeline
 
 _EPISODE, _LAST = '_episode', '_last'
 """Two more columns: the number of the first row of each row's episode, and whether it ends it."""
@@ -23,16 +28,26 @@ class PathBuffer(Saveable):
     """Holds the newest transitions, each a few named arrays, and knows their episodes.
 
     Floats are kept as float32; integers and booleans keep their dtype. Memory is taken as the
-    buffer fills, so a large capacity costs nothing by itself.
+    buffer fills, so a large capacity costs nothing by itself. All of its batches are held in the
+    same spaces: those of the env that it is told to `serve`, or else of the first.
 
     Args:
         capacity_in_transitions: Beyond this many, the oldest transitions are dropped.
+
+    Attributes:
+        units: The spaces of its rows, if they are known.
+        awaits_env: Whether it has an algorithm, which is yet to tell it of an env. Until then it
+            holds bounded actions in [-1, 1], and so takes those of `normalize` and the env's own.
     """
 
     saved = ('contents', 'unfinished')
 
     def __init__(self, capacity_in_transitions: int) -> None:
         self.capacity = checks.count('capacity_in_transitions', capacity_in_transitions, 1, 2**62)
+        self.units: Units | None = None
+        self.awaits_env = self._serves = False
+        self._checked: tuple[Any, ...] = (None,)  # The last batch's spaces, and the units then.
+        self._by_hand: list[list[int]] = []  # The runs of rows that came with no spaces.
         self.clear()
 
     def __len__(self) -> int:
@@ -48,37 +63,62 @@ class PathBuffer(Saveable):
 
     @property
     def contents(self) -> dict[str, Any]:
-        """The transitions, as chunks that a snapshot writes only once."""
-        return self._ring.chunks()
+        """The transitions, as chunks that a snapshot writes only once, and their units."""
+        if self.units is None:
+            return self._ring.chunks()
+        units = vars(self.units) | {'serves': self._serves, 'by_hand': self._by_hand}
+        return self._ring.chunks() | {'units': units}
 
     @contents.setter
     def contents(self, contents: dict[str, Any]) -> None:
-        self._ring = Ring.from_chunks(self.capacity, **contents)
+        self._ring = Ring.from_chunks(self.capacity, contents['start'], contents['chunks'])
+        if units := dict(contents.get('units', {})):
+            self._serves, self._by_hand = units.pop('serves'), units.pop('by_hand')
+            self.units = Units(**units)
 
     def clear(self) -> None:
         """Drop everything."""
         self._ring = Ring(self.capacity)
         self.unfinished: dict[int, int] = {}
+        self._by_hand = []
+        self.units = self.units if self._serves else None
+
+    def serve(self, spec: EnvSpec, pipeline: Pipeline) -> None:
+        """Hold rows as they are sampled from an env, and convert or refuse those that it has.
+
+        Args:
+            spec: The env's spec, above its transforms.
+            pipeline: Those transforms.
+        """
+        units, ring = Units.of_env(spec, pipeline), self._ring
+        if len(ring) and self.units is not None:
+            units.check(self.units, "The buffer's transitions are not of this env")
+        if 'actions' in ring.columns:
+            by_hand = np.zeros(len(ring), bool)
+            for start, stop in self._by_hand:
+                by_hand[max(start - ring.start, 0) : max(stop - ring.start, 0)] = True
+            numbers = np.arange(ring.start, ring.stop)
+            units.check_bounds(ring.take(numbers[by_hand], ['actions'])['actions'])
+            if self.units is not None and not by_hand.all():
+                held = ring.take(numbers[~by_hand], ['actions'])['actions']
+                if (converted := units.convert(held, self.units.action_space)) is not held:
+                    ring.put(numbers[~by_hand], 'actions', converted)
+        self.units, self._serves, self._by_hand = units, True, []
 
     def add_episode_batch(self, episodes: EpisodeBatch, **more: np.ndarray) -> None:
-        """Add episodes or fragments, as `transitions_of` describes, with any more columns."""
-        infos, first_rows = episodes.episode_infos, self._ring.stop + episodes.starts
-        unfinished, last = dict(self.unfinished), np.zeros(len(episodes.rewards), bool)
-        last[episodes.ends] = infos.get('finished', True)
-        if 'finished' in infos:
-            continues = [len(earlier) > 0 for earlier in infos['earlier_rewards']]
-            for i, slot in enumerate(infos['slot'].tolist()):
-                first_row = unfinished.pop(slot, -1)  # -1 if its start was never seen.
-                first_rows[i] = first_row if continues[i] else first_rows[i]
-                if episodes.step_types[episodes.ends[i]] < StepType.TERMINAL:
-                    unfinished[slot] = int(first_rows[i])
-        held = self._ring.columns.get('observations')  # Format 1 has pictures in a Dict as floats.
-        self._append(
-            _as_columns(transitions_of(episodes, held is None or held.dtype == np.uint8) | more),
-            np.repeat(first_rows, episodes.lengths),
-            last,
-        )
-        self.unfinished = unfinished
+        """Add episodes or fragments, as `transitions_of` describes, with any more columns.
+
+        Actions in the env's own units are converted to the policy's. Other spaces are refused.
+        """
+        given = episodes.raw_observation_space, episodes.env_spec.action_space
+        is_checked = all(map(operator.is_, self._checked, (*given, self.units)))
+        units = self.units if is_checked else self._units_with(episodes)
+        self._add_episodes(episodes, more, units)
+        self.units, self._checked = units, (*given, units)
+
+    def add_own_batch(self, episodes: EpisodeBatch, **more: np.ndarray) -> None:
+        """Do the same with no look at the spaces, for a buffer that only its algorithm fills."""
+        self._add_episodes(episodes, more, None)
 
     def add_path(self, path: Mapping[str, Any]) -> None:
         """Add one whole episode: arrays of the same length, under any names."""
@@ -86,13 +126,13 @@ class PathBuffer(Saveable):
         size = len(next(iter(columns.values())))
         if size > self.capacity:
             raise ValueError(f'The path has {size} steps, but the capacity is {self.capacity}.')
-        self._append(columns, np.full(size, self._ring.stop), np.arange(size) == size - 1)
+        self._add_by_hand(columns, np.full(size, self._ring.stop), np.arange(size) == size - 1)
 
     def add_transition(self, transition: Mapping[str, Any], *, last: bool = False) -> None:
         """Add one transition. It continues the previous one's episode, unless that was `last`."""
         first_row = self.unfinished.get(_BY_HAND, self._ring.stop)
         columns = _as_columns({name: [value] for name, value in transition.items()})
-        self._append(columns, np.array([first_row]), np.array([bool(last)]))
+        self._add_by_hand(columns, np.array([first_row]), np.array([bool(last)]))
         self.unfinished[_BY_HAND] = first_row
         if last:
             del self.unfinished[_BY_HAND]
@@ -186,6 +226,47 @@ class PathBuffer(Saveable):
 
     def _names(self) -> list[str]:
         return [name for name in self._ring.columns if name not in (_EPISODE, _LAST)]
+
+    def _units_with(self, episodes: EpisodeBatch) -> Units:
+        """Return the units that it has once it holds a batch, or refuse the batch."""
+        actions = episodes.env_spec.action_space
+        given, held = Units(episodes.raw_observation_space, actions, actions), self.units
+        if held is None:
+            return given.normalized() if self.awaits_env else given
+        # Normalised actions alone have said nothing of the env's bounds.
+        is_open = held.bare_action_space == held.action_space == given.normalized().action_space
+        if self.awaits_env and not self._serves and is_open:
+            held = dataclasses.replace(held, bare_action_space=actions)
+        held.check(given, 'The batch does not fit the buffer')
+        return held
+
+    def _add_episodes(self, episodes: EpisodeBatch, more: Arrays, units: Units | None) -> None:
+        infos, first_rows = episodes.episode_infos, self._ring.stop + episodes.starts
+        unfinished, last = dict(self.unfinished), np.zeros(len(episodes.rewards), bool)
+        last[episodes.ends] = infos.get('finished', True)
+        if 'finished' in infos:
+            continues = [len(earlier) > 0 for earlier in infos['earlier_rewards']]
+            for i, slot in enumerate(infos['slot'].tolist()):
+                first_row = unfinished.pop(slot, -1)  # -1 if its start was never seen.
+                first_rows[i] = first_row if continues[i] else first_rows[i]
+                if episodes.step_types[episodes.ends[i]] < StepType.TERMINAL:
+                    unfinished[slot] = int(first_rows[i])
+        held = self._ring.columns.get('observations')  # Format 1 has pictures in a Dict as floats.
+        columns = transitions_of(episodes, held is None or held.dtype == np.uint8)
+        if units is not None:
+            columns['actions'] = units.convert(columns['actions'], episodes.env_spec.action_space)
+        self._append(_as_columns(columns | more), np.repeat(first_rows, episodes.lengths), last)
+        self.unfinished = unfinished
+
+    def _add_by_hand(self, columns: Arrays, first_rows: np.ndarray, last: np.ndarray) -> None:
+        if self._serves and self.units is not None and 'actions' in columns:
+            self.units.check_bounds(columns['actions'])
+        start = self._ring.stop
+        self._append(columns, first_rows, last)
+        if not self._serves:
+            if self._by_hand and self._by_hand[-1][1] == start:
+                start = self._by_hand.pop()[0]
+            self._by_hand.append([start, self._ring.stop])
 
     def _append(self, columns: Arrays, first_rows: np.ndarray, last: np.ndarray) -> None:
         held = self._ring.columns

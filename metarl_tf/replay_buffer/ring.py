@@ -49,6 +49,11 @@ class Ring:
         places = numbers % self.capacity
         return {name: self.columns[name].take(places, axis=0) for name in names or self.columns}
 
+    def put(self, numbers: np.ndarray, name: str, values: np.ndarray) -> None:
+        """Replace one column of the rows with the given numbers."""
+        self.columns[name][numbers % self.capacity] = values
+        self._chunks = {}
+
     def chunks(self) -> dict[str, Any]:
         """Return the rows in pieces. A piece whose rows are the same as last time is the same."""
         size = max(CHUNK_BYTES // max(row_bytes(self.columns), 1), 1)

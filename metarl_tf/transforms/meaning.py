@@ -1,72 +1,115 @@
 """What a trained policy's inputs and actions mean, and whether they do so in another env."""
 
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from metarl_tf.core import spaces
 from metarl_tf.core.contracts import actor_of
 from metarl_tf.core.specs import EnvSpec, space_changes
 from metarl_tf.saving.state import named_parts
 from metarl_tf.transforms.pipeline import Pipeline
-
-SAME_SPACES = (
-    'Give the env the spaces that it had, and convert its numbers if their units have changed, as '
-    "Gymnasium's TransformObservation and TransformAction can"
-)
-"""The remedy for other spaces."""
+from metarl_tf.transforms.rl2_inputs import RL2Inputs
 
 _NOT_OF_OBSERVATIONS = re.compile(r' (scale_reward|normalize_reward|expected_action_scale)=\S+')
 
 
-def bare_spec(spec: EnvSpec, pipeline: Pipeline) -> EnvSpec:
-    """Return the spaces beneath an env's transforms, given its spec above them."""
-    bare = pipeline.transforms[-1].inner if pipeline.transforms else spec
-    return EnvSpec(bare.observation_space, bare.action_space)
+class Meaning(NamedTuple):
+    """What a policy keeps in `trained_under` and `trained_on`.
+
+    Attributes:
+        wrappers: The text of an env's transforms.
+        spec: The spaces beneath them, if they are known.
+    """
+
+    wrappers: str
+    spec: EnvSpec | None
+
+    @classmethod
+    def of(cls, spec: EnvSpec | None, pipeline: Pipeline) -> 'Meaning':
+        """Return that of an env, given its spec above its transforms."""
+        bare = pipeline.transforms[-1].inner if pipeline.transforms else spec
+        return cls(str(pipeline), bare and EnvSpec(bare.observation_space, bare.action_space))
+
+    def misfit(self, now: 'Meaning') -> str | None:
+        """Say how another env differs, if it does, in words that follow 'was trained'."""
+        if self.wrappers != now.wrappers:
+            return (
+                f'under [{self.wrappers}], but this env is wrapped in [{now.wrappers}], so its '
+                'inputs and actions would mean something else. Put on normalize and the other '
+                'wrappers as they were.'
+            )
+        if self.spec and now.spec and (changes := space_changes(self.spec, now.spec)):
+            return (
+                f'on other spaces: {"; ".join(changes)}. Give the env the spaces that it had, and '
+                "convert its numbers if their units have changed, as Gymnasium's "
+                'TransformObservation and TransformAction can.'
+            )
+        return None
 
 
 def bind_policy(policy: Any, spec: EnvSpec, pipeline: Pipeline) -> None:
     """Note the env that a policy is to train on, and refuse one that it would misread."""
-    bare = bare_spec(spec, pipeline)
-    # A policy that is built around the user's, as MAML's is, shares its statistics.
-    statistics = getattr(policy, 'statistics', None)
-    inner = [
-        part
-        for _, part in named_parts(policy)
-        if hasattr(part, 'trained_under') and part.statistics is statistics
-    ]
-    for each in inner:
-        if each.trained_under is not None:
-            _check(each, bare, pipeline)
-    for each in (policy, *inner):
-        each.trained_under, each.trained_on = str(pipeline), bare
+    now, policies = Meaning.of(spec, pipeline), [policy]
+    # A policy that is newly built around the user's, as MAML's is, shares its statistics.
+    if getattr(policy, 'trained_on', None) is None:
+        inner = (part for _, part in named_parts(policy) if hasattr(part, 'trained_under'))
+        policies += [each for each in inner if each.statistics is policy.statistics]
+    for each in policies:
+        if getattr(each, 'trained_under', None) is None:
+            continue
+        before = Meaning(each.trained_under, getattr(each, 'trained_on', None))
+        if misfit := _misfit(each, before, now):
+            raise ValueError(
+                f'The policy was trained {misfit} To start from its weights all the same, set '
+                'policy.trained_under = None.'
+            )
+    _check_statistics(policy, pipeline)
+    for each in policies:
+        each.trained_under, each.trained_on = now
 
 
-def _check(policy: Any, bare: EnvSpec, pipeline: Pipeline) -> None:
-    override = 'To start from its weights all the same, set policy.trained_under = None.'
-    before, now = policy.trained_under, str(pipeline)
-    if before != now and not _show_the_same(policy, pipeline):
+def check_weights_fit(policy: Any, trained_under: str, trained_on: EnvSpec | None) -> None:
+    """Refuse weights from another policy if they would misread the env that this one is for."""
+    if policy.trained_under is None:
+        return
+    now = Meaning(policy.trained_under, policy.trained_on)
+    if misfit := _misfit(policy, Meaning(trained_under, trained_on), now):
         raise ValueError(
-            f'The policy was trained under [{before}], but this env is wrapped in [{now}], so its '
-            'inputs and actions would mean something else. Put on normalize and the other '
-            f'wrappers as they were. {override}'
+            f'These weights were trained {misfit} To load them all the same, first set '
+            'policy.trained_under = None.'
         )
-    if policy.trained_on is not None and (changes := space_changes(policy.trained_on, bare)):
+
+
+def _check_statistics(policy: Any, pipeline: Pipeline) -> None:
+    """Refuse statistics of another width than the observations that `normalize` gets."""
+    normalizer = pipeline.observation_normalizer
+    if normalizer is None or 'observation' not in policy.statistics.moments:
+        return
+    space = normalizer.inner.observation_space
+    blank = spaces.values_of(space, spaces.unflat_rows(space, np.zeros((1, space.flat_dim))))
+    width, held = normalizer.measured(blank).size, np.size(policy.statistics['observation'].mean)
+    if held != width:
         raise ValueError(
-            f'The policy was trained on other spaces: {"; ".join(changes)}. {SAME_SPACES}. '
-            f'{override}'
+            f"The policy's statistics are of {held} numbers, but normalize gets {width} here. Put "
+            'normalize where it was, or learn them anew: set policy.statistics.moments = {}.'
         )
 
 
-def _show_the_same(policy: Any, pipeline: Pipeline) -> bool:
-    """Return whether other transforms than its own show a policy the same observations.
+def _misfit(policy: Any, before: Meaning, now: Meaning) -> str | None:
+    """Do as `Meaning.misfit` does, but let transforms differ in what the policy never sees."""
+    if before.wrappers != now.wrappers and before.spec and now.spec:
+        # Otherwise it is also shown actions and rewards, in the units that they have there.
+        sees_only_observations = not (
+            RL2Inputs.__name__ in now.wrappers or actor_of(policy).observes
+        )
+        if sees_only_observations and _of_observations(before) == _of_observations(now):
+            before = before._replace(wrappers=now.wrappers)
+    return before.misfit(now)
 
-    Its actions are then the same too, if the spaces above and beneath the transforms are.
-    """
-    if policy.trained_on is None or pipeline.has_rl2_inputs or actor_of(policy).observes:
-        return False  # It is also shown actions and rewards, in the units that they have there.
-    return _of_observations(policy.trained_under) == _of_observations(str(pipeline))
 
-
-def _of_observations(wrappers: str) -> list[str]:
-    """Return the parts of a pipeline's text that bear on observations."""
-    transforms = [x for x in wrappers.split(', ') if x and 'normalize_obs=False' not in x]
+def _of_observations(meaning: Meaning) -> list[str]:
+    """Return the parts of the transforms' text that bear on observations."""
+    transforms = [x for x in meaning.wrappers.split(', ') if x and 'normalize_obs=False' not in x]
     return [_NOT_OF_OBSERVATIONS.sub('', transform) for transform in transforms]
