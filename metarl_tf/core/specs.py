@@ -136,7 +136,7 @@ def _same_layout(first: Space, second: Space) -> bool:
     if isinstance(first, spaces.Box) and isinstance(second, spaces.Box):
         return [n for n in first.shape if n != 1] == [n for n in second.shape if n != 1]
     return type(first) is type(second) and all(
-        np.array_equal(getattr(first, name, None), getattr(second, name, None))
+        np.array_equal(getattr(first, name, ()), getattr(second, name, ()))
         for name in ('n', 'nvec', 'start')
     )
 

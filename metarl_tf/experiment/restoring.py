@@ -3,19 +3,25 @@
 import inspect
 import numbers
 import warnings
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from metarl_tf.core import checks, runtime, seeding
+from metarl_tf.experiment.in_place import fill, is_fillable
 from metarl_tf.experiment.run_state import REPLACEABLE, Progress, Run
 from metarl_tf.experiment.snapshot import DamagedSnapshotError, Snapshot, SnapshotError
+from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import Saveable, get_state, set_state
 from metarl_tf.saving.codec import Decoder, UnavailableError
-from metarl_tf.tasks.samplers import is_stateless
+from metarl_tf.saving.state import SETTINGS
+from metarl_tf.tasks import SetTaskSampler
+from metarl_tf.transforms import Pipeline
+from metarl_tf.transforms.meaning import Meaning
 
 _WHAT_IS_SAMPLED = inspect.signature(Sampler).parameters.keys() - {'n_workers'}
 """The arguments of a sampler that bear on its results. The others only say where it runs."""
@@ -40,12 +46,38 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
                 f'The {name} of {snapshot.folder} cannot be restored: '
                 f'{str(error).rstrip(".")}.{remedy}'
             ) from error
-    if entries['algo'].policy is not entries['policy']:  # The algorithm built its own.
-        set_state(entries['algo'].policy, get_state(entries['policy']))
-    if not replacements.keys() & {'env', 'task_sampler'}:
-        # These are the run's own envs, though `setup` may look at a task with other bounds.
-        entries['algo'].policy.trained_under = None
+    algo = entries['algo']
+    if algo.policy is not entries['policy']:  # The algorithm built its own.
+        set_state(algo.policy, get_state(entries['policy']))
+    if replacements.keys() & {'env', 'task_sampler'}:
+        algo.policy.trained_under, algo.policy.trained_on = stored_meaning(stored, entries.decode)
+    else:  # These are the run's own envs, though `setup` may look at a task with other bounds.
+        algo.policy.trained_under = None
+        if isinstance(getattr(algo, 'replay_buffer', None), PathBuffer):
+            algo.replay_buffer.units = None
+    _widen_states(entries['sampler']['state'], algo.policy)
     return entries
+
+
+def stored_meaning(nodes: dict[str, Any], decode: Callable[[Any], Any]) -> Meaning:
+    """Return the transforms of a stored run's env, and the spaces beneath them."""
+    spec = find_node(nodes, 'policy', 'arguments', 'env_spec')
+    meaning = Meaning.of(decode(spec), Pipeline(decode(nodes['agent']['transforms'])))
+    # The agent's spaces are those of a recent task, and the policy's of the one that `setup` saw.
+    at_setup = find_node(nodes, 'policy', 'state', SETTINGS, 'trained_on')
+    return meaning._replace(spec=decode(at_setup) or meaning.spec)
+
+
+def class_name(node: dict[str, Any]) -> str:
+    """Return the name of the class of a manifest's `object`."""
+    return node['class'].get('name', '').rpartition(':')[2]
+
+
+def find_node(node: Any, *path: str) -> Any:
+    """Return what lies at a path within a manifest's node, or None."""
+    for key in path:
+        node = node.get(key) if isinstance(node, dict) else None
+    return node
 
 
 def moved_sampler(
@@ -72,26 +104,42 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
     entries = snapshot.entries(trusted=True, replacements=live | {'env': run.sampler.envs})
     stored_sampler, own = nodes['sampler']['arguments'], run.sampler.arguments
     states: list[tuple[Any, Any]] = []
+    is_saveable = isinstance(algo, Saveable)
     differences = [
         *match_settings(nodes['run']['seed'], run.seed, 'the seed', states),
         *match_settings(nodes['policy'], algo.policy, 'policy', states),
-        *match_settings(nodes['algo'], algo, 'algo', states),
+        *(match_settings(nodes['algo'], algo, 'algo', states) if is_saveable else ()),
         *match_settings({k: stored_sampler[k] for k in ('seed', 'n_envs')}, own, 'sampler', states),
     ]
+    run_dir = snapshot.folder.parent.parent
+    for name in ('task_sampler', 'meta_evaluator'):  # They may have changed, but have state too.
+        match_settings(nodes[name], live[name], name, states)
     if differences:
         raise SnapshotError(
-            f'The run in {snapshot.folder.parent.parent} cannot be resumed, since it had other '
+            f'The run in {run_dir} cannot be resumed, since it had other '
             f'settings: {"; ".join(differences[:5])}. Put them back, or use another folder.'
         )
+    env = run.sampler.probe()
+    if misfit := stored_meaning(nodes, entries.decode).misfit(Meaning.of(env.spec, env.pipeline)):
+        raise SnapshotError(f'The run in {run_dir} was trained {misfit} Or use another folder.')
     _match_threads(entries['runtime']['threads'])
-    for target, state in states:
-        set_state(target, entries.decode(state))
-    # These two name no state, so all of theirs is taken from their pickles.
-    if not isinstance(algo, Saveable):
+    try:
+        decoded = [(target, entries.decode(node)) for target, node in states]
+    except UnavailableError as error:
+        raise SnapshotError(
+            f"The run in {run_dir} cannot be resumed, since an object's state is lost: {error}. "
+            'Call restore, which takes a task_sampler= and a meta_evaluator= in place of its own.'
+        ) from error
+    for target, state in decoded:
+        if isinstance(target, Saveable):
+            set_state(target, state)
+        else:
+            _fill_pickled(target, state, live.values())
+    if not is_saveable:  # It names no state, so all is taken from its pickle.
         vars(algo).update(vars(entries['algo']))
-    if live['task_sampler'] is not None and not is_stateless(live['task_sampler']):
-        vars(live['task_sampler']).update(vars(entries.decode(nodes['task_sampler'])))
-    set_state(run.sampler, entries.decode(nodes['sampler']['state']))
+    sampler_state = entries.decode(nodes['sampler']['state'])
+    _widen_states(sampler_state, algo.policy)
+    set_state(run.sampler, sampler_state)
     set_state(seeding.root, entries['seeding'])
     run.progress = Progress(**entries['progress'])
 
@@ -99,16 +147,19 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
 def match_settings(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> list[str]:
     """Return how a stored value's plain settings differ from a live one's.
 
-    Each object within it is added to `states`, with its stored state, after its own arguments.
+    Each object within it is added to `states`, after its own arguments, with the node of its stored
+    state or of its pickle.
     """
     kind = node.get('$') if isinstance(node, dict) else None
     if kind == 'object' and isinstance(live, Saveable):
-        name = node['class'].get('name', '').rpartition(':')[2]
-        if name != vars(type(live)).get('saved_as', type(live)).__name__:
+        if (name := class_name(node)) != vars(type(live)).get('saved_as', type(live)).__name__:
             return [f'{path} was a {name}, not a {type(live).__name__}']
         found = match_settings(node['arguments'], live.arguments, path, states)
         states += [(live, node['state'])] if 'state' in node else []
         return found
+    if kind in ('pickle', 'missing') and _may_have_state(live):
+        pickled = node.get('attributes') if kind == 'missing' else node
+        states += [(live, pickled)] if pickled else []
     if kind not in (None, 'tuple'):
         return []
     node = node['items'] if kind == 'tuple' else node
@@ -120,6 +171,37 @@ def match_settings(node: Any, live: Any, path: str, states: list[tuple[Any, Any]
         same = isinstance(live, type(None) | str | numbers.Number | np.generic) and node == live
         return [] if same else [f'{path} was {node!r:.60}, not {live!r:.60}']
     return [each for key, a, b in pairs for each in match_settings(a, b, f'{path}.{key}', states)]
+
+
+def _may_have_state(value: Any) -> bool:
+    """Return whether a pickled argument may have changed in the run. Envs are the script's own."""
+    if type(value) is SetTaskSampler:
+        return value.env is not None  # The user holds the env that draws the tasks.
+    return is_fillable(value) and not isinstance(value, gymnasium.Env)
+
+
+def _fill_pickled(live: Any, stored: Any, shared: Iterable[Any]) -> None:
+    """Fill an object from its unpickled twin, or from those attributes that could be pickled."""
+    if not isinstance(stored, dict) and type(stored).__name__ != type(live).__name__:
+        raise SnapshotError(
+            f'The run cannot be resumed, since it had a {type(stored).__name__} where this one has '
+            f'a {type(live).__name__}. Put that back, or use another folder.'
+        )
+    if hasattr(stored, 'saved'):
+        set_state(live, get_state(stored))
+        return
+    attributes = stored if isinstance(stored, dict) else vars(stored)
+    if type(live) is SetTaskSampler:
+        attributes = {'env': attributes['env']} if attributes['env'] is not None else {}
+    fill(live, attributes, stored, shared)
+
+
+def _widen_states(sampler_state: dict[str, Any], policy: Any) -> None:
+    """Pad the states of unfinished episodes that hold only the first pieces of a user's memory."""
+    for episode in sampler_state.get('unfinished', {}).values():
+        state = episode['state']
+        if isinstance(state, np.ndarray) and len(state) < getattr(policy, 'state_size', 0):
+            episode['state'] = np.pad(state, (0, policy.state_size - len(state)))
 
 
 def _match_threads(threads: int) -> None:

@@ -1,6 +1,5 @@
 """Starting a new run from the networks and statistics of another, which is read as data."""
 
-import re
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -8,18 +7,16 @@ from typing import Any
 import keras
 
 from metarl_tf.core.specs import check_same_spaces
-from metarl_tf.experiment.restoring import match_settings
+from metarl_tf.experiment.likeness import activation_changes, network_changes
+from metarl_tf.experiment.restoring import find_node, stored_meaning
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
 from metarl_tf.networks.target import Target
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.saving import Saveable, get_state, set_state
-from metarl_tf.saving.state import SETTINGS, named_parts, parts_of
-from metarl_tf.transforms import Pipeline
-
-_HARMLESS = re.compile(r'\S*(init|\.(name|trunk|inner_lr|episodes_per_step|discount))\S* was ')
-"""Differences in settings that have no bearing on what weights mean, if their shapes agree."""
+from metarl_tf.saving.state import SETTINGS, UNLISTED, named_parts, parts_of, unlisted_parts
+from metarl_tf.transforms.meaning import Meaning
 
 Path = tuple[str, ...]
 
@@ -40,70 +37,74 @@ class WarmStart:
             'run_id': RunFolder(self.folder).run_id,
             'epoch': snapshot.manifest['epoch'],
         }
-        self._nodes, self._decode = (
-            snapshot.manifest['entries'],
-            snapshot.entries(trusted=False).decode,
-        )
+        self._nodes = snapshot.manifest['entries']
+        self._decode = snapshot.entries(trusted=False).decode
+        self._meaning = stored_meaning(self._nodes, self._decode)
 
     def fill(self, algo: Any, wrappers: str) -> None:
         """Load all of an algorithm's networks or, if one does not fit, none."""
         self._check_env(algo.policy, wrappers)
         learned = dict(_learned(algo))
-        if self._find(('algo', 'arguments', 'fixed_alpha')) is not None:  # It was never used.
+        if self._find('algo', 'arguments', 'fixed_alpha') is not None:  # It was never used.
             learned.pop(('algo', 'state', 'log_alpha'), None)
         nodes = {
-            path: self._find(path) for path in learned if not isinstance(learned[path], Target)
+            path: self._find(*path) for path in learned if not isinstance(learned[path], Target)
         }
         found = {path: node for path, node in nodes.items() if node is not None}
         if ('policy', 'state') not in found:
             raise SnapshotError(f'The policy of {self.folder} is stored only as a pickle.')
-        differences = self._differences(algo)
+        self._check_networks(algo)
         before = {path: get_state(learned[path], settings=False) for path in found}
         try:
             for path, node in found.items():
-                state = self._decode(node)
-                if isinstance(state, dict):
-                    state.pop(SETTINGS, None)  # Which layers are frozen is for the new run to say.
-                set_state(learned[path], state)
+                set_state(learned[path], self._decode(_without_settings(node)))
         except (ValueError, TypeError) as error:
             for each, state in before.items():
                 set_state(learned[each], state)
-            reason = '; '.join(differences[:5]) or 'its weights have other shapes'
             raise SnapshotError(
-                f'The {_name(path)} of {self.folder} does not fit this one: {reason}. Build it as '
-                'that run did.'
+                f'The {_name(path)} of {self.folder} does not fit this one: its weights have other '
+                'shapes. Build it as that run did.'
             ) from error
         for part in learned.values():
             if isinstance(part, Target):
                 part.follow(1.0)
-        lacking = [f'it has no {_name(path)}, which starts afresh' for path in nodes.keys() - found]
-        if notes := differences[:5] + sorted(lacking):
-            warnings.warn(f'The run in {self.folder} differs: {"; ".join(notes)}.', stacklevel=3)
+        if lacking := sorted(map(_name, nodes.keys() - found)):
+            warnings.warn(
+                f'The run in {self.folder} has no {", ".join(lacking)}, which starts afresh.',
+                stacklevel=3,
+            )
 
     def _check_env(self, policy: Any, wrappers: str) -> None:
-        before = str(Pipeline(self._decode(self._nodes['agent']['transforms'])))
-        if before != wrappers:
-            raise SnapshotError(
-                f'The run in {self.folder} was wrapped in [{before}], but this one is in '
-                f'[{wrappers}], so its inputs and actions mean something else. Wrap it as before.'
-            )
-        if spec := self._find(('policy', 'arguments', 'env_spec')):
+        if misfit := self._meaning.misfit(Meaning(wrappers, getattr(policy, 'trained_on', None))):
+            raise SnapshotError(f'The run in {self.folder} was trained {misfit}')
+        if spec := self._find('policy', 'arguments', 'env_spec'):
             check_same_spaces(
                 f'the policy of {self.folder}', self._decode(spec), 'this one', policy.env_spec
             )
 
-    def _differences(self, algo: Any) -> list[str]:
-        found = match_settings(self._nodes['policy'], algo.policy, 'policy', [])
+    def _check_networks(self, algo: Any) -> None:
+        changes = network_changes(self._nodes['policy'], algo.policy, 'policy')
         for name, part in _networks_given(algo):
-            if node := self._find(('algo', 'arguments', name)):
-                found += match_settings(node, part, name, [])
-        return [each for each in found if not _HARMLESS.match(each)]
+            if node := self._find('algo', 'arguments', name):
+                changes += network_changes(node, part, name)
+        if isinstance(baseline := getattr(algo, 'baseline', None), Saveable):
+            node = self._find('algo', 'arguments', 'baseline')
+            changes += activation_changes(node, baseline, 'baseline')
+        if changes:
+            raise SnapshotError(
+                f'The weights of {self.folder} would compute something else here: '
+                f'{"; ".join(changes[:5])}. Build the networks as that run did.'
+            )
 
-    def _find(self, path: Path) -> Any:
-        node = self._nodes
-        for key in path:
-            node = node.get(key) if isinstance(node, dict) else None
+    def _find(self, *path: str) -> Any:
+        return find_node(self._nodes, *path)
+
+
+def _without_settings(node: Any) -> Any:
+    """Leave it to the new run to say what is frozen, regularised or constrained."""
+    if not isinstance(node, dict):
         return node
+    return {key: _without_settings(part) for key, part in node.items() if key != SETTINGS}
 
 
 def _learned(algo: Any) -> Iterator[tuple[Path, Any]]:
@@ -130,7 +131,9 @@ def _networks_in(part: Any, path: Path) -> Iterator[tuple[Path, Any]]:
     elif not isinstance(part, keras.Optimizer | PathBuffer):
         for name, inner in (parts_of(part) or {}).items():
             yield from _networks_in(inner, (*path, name))
+        for name, inner in unlisted_parts(part).items():
+            yield from _networks_in(inner, (*path, UNLISTED, name))
 
 
 def _name(path: Path) -> str:
-    return '.'.join(key for key in path if key not in ('algo', 'arguments', 'state'))
+    return '.'.join(key for key in path if key not in ('algo', 'arguments', 'state', UNLISTED))

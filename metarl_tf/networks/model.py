@@ -1,19 +1,45 @@
 """What the library's Keras models share."""
 
-from typing import Any, Self
+import contextlib
+import copy
+import json
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
 
 import keras
+import numpy as np
 
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.networks.settings import check_keras
 from metarl_tf.saving import Saveable, build, get_state, set_state
 from metarl_tf.saving.codec import Decoder, Encoder
-from metarl_tf.saving.state import get_settings, set_settings
+from metarl_tf.saving.state import derive_from_weights, get_settings, plain_parts, set_settings
+
+_BESIDE_WEIGHTS = 'metarl_tf'
+"""The name, in a weights file, of the JSON that holds a model's state apart from its variables."""
+
+
+class Weights(list[np.ndarray]):
+    """What `get_weights` returns: Keras's list, and `beside` it the statistics and the like."""
+
+    beside: dict[str, Any]
+
+
+class ParamValues(dict[str, Any]):
+    """What `get_param_values` returns: a state, and what its model `remembered`."""
+
+    remembered: dict[str, Any]
 
 
 class Model(Saveable, keras.Model):
-    """A Keras model that is built by its constructor, and remembers how."""
+    """A Keras model that is built by its constructor, and remembers how.
+
+    Wherever its weights go, so do the rest of its `saved` state, and the attributes that it
+    `remembers`, which say what the weights mean.
+    """
+
+    remembers: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, name: str | None) -> None:
         check_keras()
@@ -26,11 +52,55 @@ class Model(Saveable, keras.Model):
 
     def get_param_values(self) -> dict[str, Any]:
         """Return a copy of the weights, and of a policy's statistics, by name."""
-        return get_state(self, settings=False)
+        values = ParamValues(get_state(self, settings=False))
+        values.remembered = self._remembered()
+        return values
 
     def set_param_values(self, values: dict[str, Any]) -> None:
         """Invert `get_param_values`."""
+        if isinstance(values, ParamValues):
+            self._take_remembered(values.remembered)
         set_state(self, values)
+
+    def get_weights(self) -> list[np.ndarray]:
+        """Return a copy of the weights, in a list that carries a policy's statistics too."""
+        weights = Weights(super().get_weights())
+        weights.beside = self._beside_weights()
+        return weights
+
+    def set_weights(self, weights: list[np.ndarray]) -> None:
+        """Invert `get_weights`. A list of the user's own making leaves the statistics alone."""
+        with self._all_or_nothing():
+            super().set_weights(weights)
+            if isinstance(weights, Weights):
+                self._take_beside_weights(weights.beside)
+        derive_from_weights(self)
+
+    def load_weights(self, *args: Any, **kwargs: Any) -> None:
+        """Load what `save_weights` or `save` wrote: all of it or, if a part is refused, none."""
+        with self._all_or_nothing():
+            super().load_weights(*args, **kwargs)
+
+    def save_own_variables(self, store: Any) -> None:
+        """Write the model's part of a weights file, with its state that is no variable."""
+        super().save_own_variables(store)
+        encoder = Encoder(inline_arrays=True, with_state=False)
+        entries = encoder.entries(self._beside_weights())
+        if encoder.pickles or encoder.failures:
+            raise TypeError(
+                f'A weights file holds only numbers, text and arrays, but {type(self).__name__} '
+                f'has other objects in saved={self.saved}. Keep plain data there, or use pickle.'
+            )
+        store[_BESIDE_WEIGHTS] = np.frombuffer(json.dumps(entries).encode(), np.uint8)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Invert `save_own_variables`. A file of variables alone leaves the rest as it is."""
+        stored = {name: store[name] for name in store.keys()}  # noqa: SIM118
+        text = stored.pop(_BESIDE_WEIGHTS, None)
+        super().load_own_variables(stored)
+        if text is not None:
+            entries = json.loads(np.asarray(text).tobytes())
+            self._take_beside_weights({name: Decoder(entries)[name] for name in entries})
 
     def get_config(self) -> dict[str, Any]:
         """Describe the model for a `.keras` file."""
@@ -56,6 +126,33 @@ class Model(Saveable, keras.Model):
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = {name: _copyable(value) for name, value in self.arguments.items()}
         return build, (type(self), arguments), (get_state(self),)
+
+    def _remembered(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.remembers}
+
+    def _take_remembered(self, remembered: dict[str, Any]) -> None:
+        """Take over what the model that some weights came from remembered."""
+        for name in remembered.keys() & self.remembers:
+            setattr(self, name, remembered[name])
+
+    def _beside_weights(self) -> dict[str, Any]:
+        state = {path: get_state(getattr(*place)) for path, place in plain_parts(self).items()}
+        return {'state': state, 'remembered': self._remembered()}
+
+    def _take_beside_weights(self, beside: dict[str, Any]) -> None:
+        self._take_remembered(beside['remembered'])
+        for path, (owner, name) in plain_parts(self).items():
+            if path in beside['state']:
+                setattr(owner, name, copy.deepcopy(beside['state'][path]))
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        before = get_state(self)
+        try:
+            yield
+        except Exception:
+            set_state(self, before)
+            raise
 
     def _activation(self, argument: str, activation: Any) -> str:
         """Return an activation's name, and remember that in place of the argument."""

@@ -1,5 +1,6 @@
 """What a user can set on Keras layers, and how training takes account of it."""
 
+import numbers
 import warnings
 from collections.abc import Iterable
 from typing import Any
@@ -8,6 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf.saving.rules import KINDS
 from metarl_tf.saving.state import named_parts
 
 _TRAINING_MODE = ('Dropout', 'Noise', 'Random', 'BatchNormalization', 'SpectralNormalization')
@@ -34,12 +36,15 @@ def layers_in(*targets: Any) -> list[Any]:
 def fingerprint(layers: Iterable[Any]) -> int:
     """Return a hash of what a traced function takes for constant, so that it can be traced again.
 
-    That is which weights are frozen, and the arrays that layers hold beside their weights, such as
-    the mean that a `Normalization` has adapted to.
+    That is which weights are frozen, their regularisers and constraints, and the arrays that layers
+    hold beside their weights, such as the mean that a `Normalization` has adapted to.
     """
     found: list[Any] = []
     for layer in layers:
-        found += [v.trainable for v in layer._trainable_variables]
+        found.append(_rule_key(layer.activity_regularizer))
+        for variable in layer._trainable_variables:
+            found.append(variable.trainable)
+            found += [_rule_key(getattr(variable, kind)) for kind in KINDS]
         if not hasattr(layer, 'saved'):
             arrays = (x for x in vars(layer).values() if isinstance(x, np.ndarray | tf.Tensor))
             found += [np.asarray(x).tobytes() for x in arrays if not tf.is_symbolic_tensor(x)]
@@ -47,15 +52,14 @@ def fingerprint(layers: Iterable[Any]) -> int:
 
 
 def warn_of_idle_settings(layers: list[Any]) -> None:
-    """Name the layers that have a setting which training or saving would ignore."""
+    """Name the layers with a setting that training ignores, and refuse any that saving would."""
     trunks = [layer.model for layer in layers if getattr(layer, 'adds_losses', False)]
     in_trunks = {id(layer) for layer in layers_in(*trunks)}
     for layer in layers:
         if getattr(layer, 'input_vocabulary', ()) is None:
-            warnings.warn(
-                f'The vocabulary that {layer.name} has adapted to cannot be saved. Give it to the '
-                'layer as vocabulary=.',
-                stacklevel=5,
+            raise ValueError(
+                f'The vocabulary that {layer.name} has adapted to cannot be saved. Build the layer '
+                'again with vocabulary=layer.get_vocabulary(include_special_tokens=False).'
             )
         if not layer.trainable:
             continue
@@ -74,3 +78,9 @@ def warn_of_idle_settings(layers: list[Any]) -> None:
                 "a trunk's are collected. Add that term in a subclass's loss.",
                 stacklevel=5,
             )
+
+
+def _rule_key(rule: Any) -> tuple[Any, ...]:
+    """Return which regulariser or constraint this is, and its numbers, such as an L2's factor."""
+    attributes = getattr(rule, '__dict__', {}).values()
+    return id(rule), *(float(x) for x in attributes if isinstance(x, numbers.Real))

@@ -17,6 +17,7 @@ from metarl_tf.networks.body import Body, build_body
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.networks.model import Model, inline
 from metarl_tf.saving.codec import Decoder
+from metarl_tf.transforms.meaning import check_weights_fit
 
 MOST_RECORDED = 4096
 """A state that is wider than this is too large for a batch to keep at every step."""
@@ -150,6 +151,12 @@ class Policy(Model):
         policy = super().from_config(config)
         policy.statistics.moments = Decoder(config)['moments']
         return policy
+
+    def _take_remembered(self, remembered: dict[str, Any]) -> None:
+        """Take what some weights were trained on, unless this policy is set up on another env."""
+        if remembered.get('trained_under') is not None:
+            check_weights_fit(self, remembered['trained_under'], remembered['trained_on'])
+            super()._take_remembered(remembered)
 
     def _action_space(self, kind: Any, alternative: str) -> Any:
         """Return the action space, which must be of the given kind."""

@@ -4,6 +4,7 @@ Plain values and lists stand for themselves, as do dicts with string keys. Anyth
 with a '$' key that gives its kind. `docs/snapshots.md` lists the kinds.
 """
 
+import contextlib
 import dataclasses
 import json
 import math
@@ -12,6 +13,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import gymnasium
 import numpy as np
 
 from metarl_tf.core import spaces
@@ -19,6 +21,7 @@ from metarl_tf.core.specs import EnvSpec, InOutSpec
 from metarl_tf.saving import pickling, trust
 from metarl_tf.saving.chunks import Chunk
 from metarl_tf.saving.names import is_ours, public_name, resolve_class
+from metarl_tf.saving.rules import Rule
 from metarl_tf.saving.state import Saveable, build, get_state, set_state
 
 
@@ -57,6 +60,8 @@ class Encoder:
 
     def encode(self, value: Any, path: str) -> Any:
         """Encode one value, whose arrays are named after `path`."""
+        if isinstance(value, Rule):
+            return self._rule(value, path)
         if isinstance(value, np.generic) and value.dtype.kind in 'biufU':
             value = value.item()
         if isinstance(value, float) and not math.isfinite(value):
@@ -65,7 +70,7 @@ class Encoder:
             return value
         if id(value) in self._shared:
             return {'$': 'entry', 'name': self._shared[id(value)]}
-        if isinstance(value, np.ndarray) and value.dtype.kind in 'biuf':
+        if isinstance(value, np.ndarray) and value.dtype.kind in 'biufc':
             return self._array(value, path)
         if isinstance(value, Chunk):
             self.chunks.append(value)
@@ -81,11 +86,30 @@ class Encoder:
             return self._object(value, path)
         except Exception as error:  # Users' objects fail to pickle with errors of any kind.
             self.failures[path] = f'{type(error).__name__}: {error}'
-            return {'$': 'missing', 'reason': self.failures[path]}
+            return {'$': 'missing', 'reason': self.failures[path]} | self._attributes(value)
+
+    def _attributes(self, value: Any) -> dict[str, Any]:
+        """Return a field for what can be pickled of a user's object, such as a curriculum."""
+        if is_ours(type(value)) or isinstance(value, gymnasium.Env | type):
+            return {}
+        kept = {}
+        for name, attribute in getattr(value, '__dict__', {}).items():
+            with contextlib.suppress(Exception):  # Users' objects fail with errors of any kind.
+                pickling.dumps(attribute, self._shared)
+                kept[name] = attribute
+        return {'attributes': self._pickle(kept)} if kept else {}
+
+    def _rule(self, rule: Rule, path: str) -> dict[str, Any]:
+        function = None
+        if rule.function is not None:
+            with contextlib.suppress(Exception):  # The rule then refuses to train without it.
+                function = self._object(rule.function, path)
+        return {'$': 'rule', 'name': rule.name, 'function': function}
 
     def _array(self, value: np.ndarray, path: str) -> dict[str, Any]:
         if self._inline_arrays:
-            items = self.encode(value.ravel().tolist(), path)
+            numbers = value.ravel().view(value.real.dtype)  # A complex one is two.
+            items = self.encode(numbers.tolist(), path)
             return {
                 '$': 'array',
                 'dtype': value.dtype.name,
@@ -123,8 +147,11 @@ class Encoder:
             custom = _custom_classes(value)
             config = json.loads(json.dumps(keras.saving.serialize_keras_object(value)))
             return {'$': 'keras', 'config': config, 'custom': self.encode(custom, f'{path}/custom')}
+        return self._pickle(value)
+
+    def _pickle(self, value: Any) -> dict[str, Any]:
         self.pickles.append(pickling.dumps(value, self._shared))
-        name = value.__name__ if isinstance(value, type) else f'{cls.__name__} object'
+        name = value.__name__ if isinstance(value, type) else f'{type(value).__name__} object'
         return {'$': 'pickle', 'index': len(self.pickles) - 1, 'name': name}
 
     def _call(self, cls: type, arguments: dict[str, Any], path: str) -> dict[str, Any]:
@@ -171,6 +198,8 @@ class Decoder:
                 return not isinstance(node, list) or all(map(plain, node))
             if node.get('$') == 'class':
                 return node['name'] in trust.DATA_CLASSES
+            if node.get('$') == 'rule':  # It bears only on training.
+                return True
             foreign = node.get('$') in ('keras', 'pickle') or 'class_name' in node
             return not foreign and all(map(plain, node.values()))
 
@@ -196,7 +225,10 @@ class Decoder:
             case 'array' if 'name' in node:
                 return self._arrays[node['name']]
             case 'array':
-                return np.array(self.decode(node['items']), node['dtype']).reshape(node['shape'])
+                numbers = np.array(
+                    self.decode(node['items']), np.zeros(0, node['dtype']).real.dtype
+                )
+                return numbers.view(node['dtype']).reshape(node['shape'])
             case 'chunk':
                 return self._chunks[node['index']]
             case 'class':
@@ -217,6 +249,10 @@ class Decoder:
                 return self._keras(node)
             case 'pickle':
                 return self._unpickle(node)
+            case 'rule':
+                with contextlib.suppress(UnavailableError):
+                    return Rule(node['name'], self.decode(node['function']))
+                return Rule(node['name'])
             case 'missing':
                 raise UnavailableError(f'it could not be pickled ({node["reason"]})')
             case kind:
@@ -267,7 +303,13 @@ def _is_foreign(value: Any) -> bool:
 def _is_of_keras(value: Any) -> bool:
     """Return whether a value is stored as a Keras config. None is, until Keras has loaded."""
     keras = sys.modules.get('keras')
-    return keras is not None and isinstance(
+    if keras is None:
+        return False
+    if isinstance(value, keras.Regularizer | keras.constraints.Constraint):
+        cls = type(value)
+        defaults = keras.Regularizer.get_config, keras.constraints.Constraint.get_config
+        return cls.__module__.startswith('keras.') or cls.get_config not in defaults
+    return isinstance(
         value, keras.Layer | keras.Initializer | keras.optimizers.schedules.LearningRateSchedule
     )
 

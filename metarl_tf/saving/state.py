@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from metarl_tf.saving.names import is_ours
+from metarl_tf.saving.rules import KINDS, Rule
 
 POSITIONAL = '*'
 """The key under which a user's class keeps its positional arguments."""
@@ -18,14 +19,18 @@ POSITIONAL = '*'
 SETTINGS = '@settings'
 """The key, which a state may lack, of what a Keras layer has beside its weights."""
 
+UNLISTED = '@unlisted'
+"""The key, which a state may lack, of the weights that a user's class leaves out of `saved`."""
+
 
 class Saveable:
     """A class that remembers its constructor's arguments and names the rest of its state.
 
     A subclass lists in `saved` the attributes that change after construction. Each may be a Keras
     variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
-    all that snapshots, `pickle` and `copy.deepcopy` need. `formerly_saved` maps a name that stored
-    states may have to its present one, or to None.
+    all that snapshots, `pickle` and `copy.deepcopy` need. Attributes that hold weights are saved
+    even if they are not listed. `formerly_saved` maps a name that stored states may have to its
+    present one, or to None.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
@@ -111,13 +116,17 @@ def get_state(target: Any, *, settings: bool = True) -> Any:
     With `settings`, each outermost Keras layer's holds what `get_settings` returns too.
     """
     parts = parts_of(target)
-    if parts is not None:
-        adds = settings and _is_keras(target, 'Layer')
-        state = {k: get_state(part, settings=settings and not adds) for k, part in parts.items()}
-        return state | {SETTINGS: get_settings(target)} if adds else state
-    if _is_empty_list(target):  # Keras tracks lists with a class of its own.
-        return []
-    return np.array(target.numpy()) if _is_variable(target) else copy.deepcopy(target)
+    if parts is None:
+        if _is_empty_list(target):  # Keras tracks lists with a class of its own.
+            return []
+        return np.array(target.numpy()) if _is_variable(target) else copy.deepcopy(target)
+    adds = settings and _is_keras(target, 'Layer')
+    state = {name: get_state(part, settings=settings and not adds) for name, part in parts.items()}
+    if unlisted := unlisted_parts(target):
+        state[UNLISTED] = {name: get_state(x, settings=settings) for name, x in unlisted.items()}
+    if adds:
+        state[SETTINGS] = get_settings(target)
+    return state
 
 
 def set_state(target: Any, state: Any) -> None:
@@ -130,6 +139,9 @@ def set_state(target: Any, state: Any) -> None:
         set_settings(target, state.pop(SETTINGS))
     if _is_keras(target, 'Optimizer'):  # It may have been stored with no slots for a user's layers.
         parts = dict(list(parts.items())[: len(state)])
+    for name, stored in state.pop(UNLISTED, {}).items():
+        _set_unlisted(target, name, stored)
+        parts.pop(name, None)  # The class may have listed it since.
     renamed = getattr(target, 'formerly_saved', {})
     state = {new: value for key, value in state.items() if (new := renamed.get(key, key))}
     # A class may gain an optional part, which states from before then do not mention.
@@ -139,31 +151,72 @@ def set_state(target: Any, state: Any) -> None:
             f'{type(target).__name__} has the state {list(parts)}, but was given {list(state)}.'
         )
     for name, part in parts.items():
-        if _is_live(part):
+        if is_live(part):
             set_state(part, state[name])
         elif not (_is_empty_list(part) and _is_empty_list(state[name])):
             setattr(target, name, copy.deepcopy(state[name]))
     if _is_keras(target, 'Layer') and not hasattr(target, 'saved'):
-        # A layer works out what it derives from its weights when Keras loads them, and only then.
-        for layer in target._flatten_layers():
+        derive_from_weights(target)
+
+
+def derive_from_weights(model: Any) -> None:
+    """Have layers work out what they derive from their weights, which they do only as they load."""
+    for layer in model._flatten_layers():
+        if not isinstance(layer, Saveable):
             layer.save_own_variables(store := dict[str, Any]())
             layer.load_own_variables(store)
 
 
 def get_settings(layer: Any) -> dict[str, Any]:
-    """Return the paths of a layer's `frozen` parts, and the attributes that it `remembers`."""
-    frozen = [path for path, part in named_parts(layer) if not getattr(part, 'trainable', True)]
-    return {'frozen': frozen} | {k: getattr(layer, k) for k in getattr(layer, 'remembers', ())}
+    """Return what a layer `remembers`, and by their paths its `frozen` parts and weights' rules."""
+    parts = dict(named_parts(layer))
+    classes = {cls.__name__ for each in layer._flatten_layers() for cls in type(each).__mro__}
+    settings: dict[str, Any] = {
+        'frozen': [path for path, part in parts.items() if not getattr(part, 'trainable', True)]
+    }
+    for kind in KINDS:
+        rules = {path: getattr(x, kind) for path, x in parts.items() if _is_keras(x, 'Variable')}
+        settings[kind] = {path: Rule.of(x, classes) for path, x in rules.items() if x is not None}
+    return settings | {name: getattr(layer, name) for name in getattr(layer, 'remembers', ())}
 
 
 def set_settings(layer: Any, settings: dict[str, Any]) -> None:
-    """Invert `get_settings`."""
+    """Invert `get_settings`. With no rules in them, the weights keep those that they have."""
     for path, part in named_parts(layer):  # A layer passes its flag down, so it comes first.
         trainable = path not in settings['frozen']
         if getattr(part, 'trainable', trainable) != trainable:
             part.trainable = trainable
+        for kind in KINDS:
+            if kind in settings and _is_keras(part, 'Variable'):
+                rule = settings[kind].get(path)
+                setattr(part, kind, rule and rule.in_place_of(getattr(part, kind)))
     for name in getattr(layer, 'remembers', ()):
         setattr(layer, name, settings.get(name))
+
+
+def plain_parts(target: Any) -> dict[str, tuple[Any, str]]:
+    """Return, by its path, the owner and the name of each part of a state that is no variable."""
+    return {
+        f'{path.rstrip("/")}/{name}': (owner, name)
+        for path, owner in named_parts(target)
+        for name, part in (parts_of(owner) or {}).items()
+        if not (is_live(part) or _is_empty_list(part))
+    }
+
+
+def unlisted_parts(target: Any) -> dict[str, Any]:
+    """Return the attributes of an object of the user's class whose weights nothing else saves."""
+    if not isinstance(target, Saveable) or is_ours(type(target)):
+        return {}
+    given = [x for x in target.arguments.values() if isinstance(x, Saveable)]
+    held = set().union(*map(_variable_ids, [target, getattr(target, 'policy', None), *given]))
+    found = {}
+    # Private names come last, since Keras lists the same layers again under its own.
+    for name in sorted(vars(target), key=lambda name: (name.startswith('_'), name)):
+        if new := _variable_ids(vars(target)[name]) - held:
+            found[name] = vars(target)[name]
+            held |= new
+    return found
 
 
 def named_parts(target: Any, path: str = '') -> Iterator[tuple[str, Any]]:
@@ -180,6 +233,20 @@ def trainable_variables(*targets: Any) -> list[Any]:
     """
     parts = (part for target in targets for _, part in named_parts(target))
     return list({id(v): v for v in parts if _is_variable(v) and v.trainable}.values())
+
+
+def _set_unlisted(target: Any, name: str, state: Any) -> None:
+    try:
+        set_state(getattr(target, name), state)
+    except (AttributeError, TypeError, ValueError) as error:
+        raise ValueError(
+            f'The stored weights of {type(target).__name__}.{name} do not fit it. Its constructor '
+            'must make it, and build it, as it was when they were stored.'
+        ) from error
+
+
+def _variable_ids(target: Any) -> set[int]:
+    return {id(part) for _, part in named_parts(target) if _is_variable(part)}
 
 
 def _is_empty_list(target: Any) -> bool:
@@ -199,14 +266,18 @@ def parts_of(target: Any) -> dict[str, Any] | None:
     """Return the named parts of something that is restored in place; None for plain data."""
     if hasattr(target, 'saved') and not isinstance(target, type):
         return {name: getattr(target, name) for name in target.saved}
+    if isinstance(target, dict):
+        has_parts = target and all(type(key) is str and is_live(x) for key, x in target.items())
+        return dict(target) if has_parts else None
     if _is_keras(target, 'Layer'):
         target = target.weights
     elif _is_keras(target, 'Optimizer'):
         target = target.variables
-    elif not (isinstance(target, list | tuple) and target and all(map(_is_live, target))):
+    elif not (isinstance(target, list | tuple) and target and all(map(is_live, target))):
         return None
     return {str(i): part for i, part in enumerate(target)}
 
 
-def _is_live(target: Any) -> bool:
+def is_live(target: Any) -> bool:
+    """Return whether something is restored in place, where plain data is replaced."""
     return _is_variable(target) or parts_of(target) is not None

@@ -162,7 +162,6 @@ def test_a_trunks_added_losses_do_not_see_the_padding():
     [
         (lambda: {'trunk': trunk_of(keras.layers.Dropout(0.5))}, 'inference mode'),
         (lambda: {'trunk': trunk_of(keras.layers.BatchNormalization())}, 'inference mode'),
-        (lambda: {'trunk': trunk_of(lookup())}, 'vocabulary='),
         (lambda: {'cell': keras.layers.GRUCell(2, dropout=0.5)}, 'inference mode'),
         (lambda: {'cell': keras.layers.GRUCell(2, activity_regularizer='l2')}, 'activity'),
     ],
@@ -171,6 +170,17 @@ def test_a_setting_that_cannot_act_is_named(parts, words):
     policy = small_policy(point(), memory=True, **parts())
     with pytest.warns(UserWarning, match=words):
         TFTrainer().setup(PPO(point(), policy), point())
+
+
+def test_a_vocabulary_that_no_snapshot_would_hold_is_refused_with_a_remedy_that_works():
+    adapted = lookup()
+    with pytest.raises(ValueError, match='vocabulary='):
+        TFTrainer().setup(PPO(point(), small_policy(point(), trunk=trunk_of(adapted))), point())
+    given = keras.layers.IntegerLookup(
+        vocabulary=adapted.get_vocabulary(include_special_tokens=False)
+    )
+    np.testing.assert_array_equal(given(np.arange(4)), adapted(np.arange(4)))
+    TFTrainer().setup(PPO(point(), small_policy(point(), trunk=trunk_of(given))), point())
 
 
 def sgd(**options):

@@ -8,12 +8,14 @@ import pytest
 
 from metarl_tf import TFTrainer, load_policy, set_seed
 from metarl_tf.algos import PPO, RL2PPO
+from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline
 from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import Budget, SetTaskSampler, SnapshotConfig, SnapshotError, Snapshotter
 from metarl_tf.networks.target import Target
+from metarl_tf.policies import GaussianMLPPolicy, MLPPolicy
 from metarl_tf.saving.state import named_parts
 from tests.stored_runs.make import build
-from tests.toys import progress, small_algo, small_policy, train, weights
+from tests.toys import progress, small_algo, train, weights
 
 STORED = Path(__file__).parents[1] / 'stored_runs'
 pytestmark = pytest.mark.usefixtures('eager')
@@ -96,12 +98,50 @@ def test_a_difference_is_named_and_leaves_the_algorithm_as_it_was():
     with pytest.raises(ValueError, match='another folder'):
         TFTrainer('old').setup(rl2(), warm_start='./old')
 
-    train(*small_algo('ppo', point), 1, folder='plain')
-    env = point()
-    with pytest.warns(UserWarning, match="hidden_nonlinearity was 'tanh'.*no baseline.model"):
-        TFTrainer().setup(
-            PPO(env, small_policy(env, hidden_nonlinearity='relu')), env, warm_start='plain'
-        )
+
+def start(folder=None, cls=GaussianMLPPolicy, baseline=None, warm_start=None, **settings):
+    env, trainer = point(), TFTrainer(folder)
+    algo = PPO(env, cls(env, hidden_sizes=(3,), **settings), baseline)
+    trainer.setup(algo, env, warm_start=warm_start)
+    if folder:
+        trainer.save()
+    return algo
+
+
+def trunk(activation='relu', scale=1.0, **kwargs):
+    layers = keras.layers.Rescaling(scale), keras.layers.Dense(2, activation, **kwargs)
+    return keras.Sequential([keras.Input((2,)), *layers])
+
+
+def test_weights_that_would_compute_something_else_are_refused():
+    start('old', trunk=trunk())
+    relu = ContinuousMLPBaseline(point(), hidden_nonlinearity='relu')
+    for changes, words in [
+        ({'hidden_nonlinearity': 'relu'}, "hidden_nonlinearity was 'tanh'"),
+        ({'hidden_nonlinearity': 'relu', 'cls': MLPPolicy}, "hidden_nonlinearity was 'tanh'"),
+        ({'output_nonlinearity': 'tanh'}, 'output_nonlinearity'),
+        ({'trunk': trunk('tanh')}, "activation of a Dense in policy.trunk was 'relu'"),
+        ({'trunk': trunk(scale=0.001)}, 'scale of a Rescaling'),
+        ({'trunk': None}, 'policy.trunk was a Sequential'),
+        ({'baseline': relu}, 'baseline.hidden_nonlinearity'),
+    ]:
+        with pytest.raises(SnapshotError, match=words):
+            start(warm_start='old', **{'trunk': trunk()} | changes)
+
+
+@pytest.mark.filterwarnings('error::UserWarning')
+def test_how_the_networks_explore_and_learn_is_for_the_new_run_to_say():
+    old = start('old', trunk=trunk(kernel_regularizer='l1'))
+    new_trunk = trunk(bias_regularizer='l2', name='other')
+    new = start(cls=MLPPolicy, trunk=new_trunk, min_std=0.1, learn_std=False, warm_start='old')
+    np.testing.assert_array_equal(weights(new.policy), weights(old.policy))
+    assert [w.regularizer is not None for w in new_trunk.weights] == [False, True]
+
+
+def test_a_network_that_the_old_run_lacked_is_named():
+    start('old', baseline=LinearFeatureBaseline(point()))
+    with pytest.warns(UserWarning, match='no baseline.model, which starts afresh'):
+        start(warm_start='old')
 
 
 def test_a_budget_lowers_the_rates_to_zero_and_resumes_exactly():

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiDiscrete
 from metarl_tf import TFTrainer
 from metarl_tf.algos import PPO
 from metarl_tf.envs import RL2Env, normalize
+from metarl_tf.experiment import SnapshotConfig, SnapshotError
 from metarl_tf.policies import MLPPolicy
 
 KELVIN, WATTS = Box(250, 450, (2,)), Box(0, 10_000, (1,))
@@ -86,6 +87,16 @@ def test_a_policy_goes_on_where_only_the_form_differs(old, new):
     assert 'Normalize' in set_up(new(), set_up(old())).trained_under
 
 
+def test_statistics_of_another_width_are_refused_even_then():
+    policy = set_up(normalize(RL2Env(Plant()), normalize_obs=True))
+    policy.statistics['observation'].update(np.eye(5))
+    policy.trained_under = None
+    with pytest.raises(ValueError, match='5 numbers, but normalize gets 2'):
+        set_up(RL2Env(standard()), policy)
+    policy.statistics.moments = {}
+    set_up(RL2Env(standard()), policy)
+
+
 def test_a_new_policy_is_refused_other_parts_than_it_was_built_for():
     with pytest.raises(ValueError, match='observation_space of the policy'):
         set_up(Plant(parts('c', 'b')), MLPPolicy(Plant(parts('a', 'b'))))
@@ -95,3 +106,46 @@ def test_a_restore_is_refused_an_env_in_other_units():
     set_up(standard(), folder='run')
     with pytest.raises(ValueError, match='actions were'):
         TFTrainer().restore('run', env=standard(KELVIN, Box(0, 10, (1,))))
+
+
+@pytest.mark.parametrize('name', OTHER_MEANINGS)
+def test_so_are_a_warm_start_and_a_run_that_is_carried_on_with(name):
+    old, new, words = OTHER_MEANINGS[name]
+    set_up(old(), folder='run')
+    with pytest.raises(SnapshotError, match=words):
+        set_up(new(), warm_start='run')
+    trainer, env = TFTrainer(SnapshotConfig('run', resume=True)), new()
+    trainer.setup(PPO(env, MLPPolicy(env, hidden_sizes=(2,))), env)
+    with pytest.raises(SnapshotError, match=words):
+        trainer.train(1, 3)
+
+
+@pytest.mark.parametrize('name', SAME_MEANINGS)
+def test_a_warm_start_is_taken_where_only_the_form_differs(name):
+    old, new = SAME_MEANINGS[name]
+    before = set_up(old(), folder='run').get_weights()
+    np.testing.assert_equal(set_up(new(), warm_start='run').get_weights(), before)
+
+
+def through_a_file(source, target):
+    source.save_weights('policy.weights.h5')
+    target.load_weights('policy.weights.h5')
+
+
+@pytest.mark.parametrize(
+    'move',
+    [
+        through_a_file,
+        lambda source, target: target.set_weights(source.get_weights()),
+        lambda source, target: target.set_param_values(source.get_param_values()),
+    ],
+)
+def test_weights_take_their_meaning_along_whether_they_come_before_or_after_setup(move):
+    source, celsius = set_up(standard()), standard(Box(-23, 177, (2,)))
+    move(source, early := MLPPolicy(celsius, hidden_sizes=(2,)))
+    with pytest.raises(ValueError, match='observations were'):
+        set_up(celsius, early)
+    before = (late := set_up(celsius)).get_weights()
+    with pytest.raises(ValueError, match='observations were'):
+        move(source, late)
+    np.testing.assert_equal(late.get_weights(), before)
