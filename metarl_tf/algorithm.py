@@ -60,6 +60,11 @@ class Algorithm(Saveable):
     discount = 1.0
     wrappers: str | None = None
 
+    @property
+    def steps_before_update(self) -> int:
+        """The env steps that it must still take before it updates."""
+        return 0
+
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler that the trainer will use, and refuse an env that does not fit."""
         self.training_sampler = sampler
@@ -71,6 +76,10 @@ class Algorithm(Saveable):
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse to do this many more epochs with this `batch_size`, if that cannot work."""
+
+    def epoch_steps(self, batch_size: int | None) -> int | None:
+        """Return the env steps of an epoch whose episodes run to their time limit, if known."""
+        return None
 
     def train(self, trainer: TrainerServices) -> Any:
         """Do one epoch's work for each item of `trainer.step_epochs()`."""
@@ -91,8 +100,8 @@ class _Plain:
         self._algo = algo
 
     def __getattr__(self, name: str) -> Any:
-        default = getattr(Algorithm, name, None)
-        is_hook = name in ('setup', 'check_plan')
+        default = 0 if name == 'steps_before_update' else getattr(Algorithm, name, None)
+        is_hook = name in ('setup', 'check_plan', 'epoch_steps')
         return getattr(self._algo, name, (lambda *_: None) if is_hook else default)
 
 

@@ -14,8 +14,8 @@ from typing import Any, Self
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.experiment import variant
-from metarl_tf.experiment.budget import Budget, optimizers_of
+from metarl_tf.experiment import pacing, variant
+from metarl_tf.experiment.budget import Budget
 from metarl_tf.experiment.epoch import Epoch, clear_table
 from metarl_tf.experiment.logs import attached, scalars
 from metarl_tf.experiment.progress import Screen
@@ -202,12 +202,10 @@ class TFTrainer:
         Returns:
             The last epoch's average return.
         """
-        self._check_plan(0, n_epochs, batch_size, callbacks)
+        fresh = dataclasses.replace(self._run, progress=Progress(budget=self._run.progress.budget))
+        self._check_plan(fresh, n_epochs, batch_size, callbacks)
         if self.epochs_done:
-            self._begin(
-                dataclasses.replace(self._run, progress=Progress(budget=self._run.progress.budget)),
-                self._config,
-            )
+            self._begin(fresh, self._config)
         elif self._config is not None and self._config.resume and self._pick_up():
             n_epochs = n_epochs if isinstance(n_epochs, Budget) else max(n_epochs, self.epochs_done)
         return self.resume(n_epochs, batch_size, callbacks=callbacks)
@@ -223,7 +221,8 @@ class TFTrainer:
 
         Args:
             n_epochs: The total to reach, not an addition, in epochs or as a `Budget`. By default,
-                the run's own.
+                the run's own. A learning rate that was to last until the run's end, and would now
+                fall to zero before it, is stretched to match.
             batch_size: By default, the run's own.
             callbacks: As for `train`.
 
@@ -231,10 +230,10 @@ class TFTrainer:
             The last epoch's average return.
         """
         progress = self._run.progress
-        n_epochs = (self._budget or progress.n_epochs) if n_epochs is None else n_epochs
+        n_epochs = pacing.length_of(self._run) if n_epochs is None else n_epochs
         batch_size = progress.batch_size if batch_size is None else batch_size
-        self._check_plan(progress.epoch, n_epochs, batch_size, callbacks)
-        self._set_length(n_epochs)
+        self._check_plan(self._run, n_epochs, batch_size, callbacks)
+        pacing.set_length(self._run, n_epochs)
         progress.batch_size, self._callbacks = batch_size, callbacks
         self._warn_if_interrupted()
         with contextlib.ExitStack() as stack:
@@ -328,19 +327,14 @@ class TFTrainer:
             raise RuntimeError(
                 "step_epochs is for an algorithm's train method. Call trainer.train."
             )
-        progress, budget = self._run.progress, self._budget
-        optimizers = optimizers_of(self.algo) if budget else ()
-        while budget.spent(self) < 1 if budget else progress.epoch < progress.n_epochs:
-            if budget:
-                for optimizer in optimizers:
-                    optimizer.scale_rate(1 - budget.spent(self))
-            self.step_itr = progress.epoch
+        progress, length = self._run.progress, pacing.length_of(self._run)
+        for number in pacing.paced_epochs(self._run):
+            self.step_itr = number
             self._epoch = epoch = Epoch()
-            yield self.step_itr
+            yield number
             row, self._epoch = epoch.finish(progress), None
-            summary = self._screen.show(
-                progress.epoch, scalars(row), budget.spent(self) if budget else None
-            )
+            spent = length.spent(self) if isinstance(length, Budget) else None
+            summary = self._screen.show(progress.epoch, scalars(row), spent)
             if self._recorder is not None:
                 self._recorder.end_epoch(row, summary, epoch.agent)
             stops = [callback(self, scalars(row)) for callback in self._callbacks]
@@ -375,20 +369,6 @@ class TFTrainer:
         if self._current is None:
             raise RuntimeError('The trainer has no algorithm yet. Call setup or restore first.')
         return self._current
-
-    @property
-    def _budget(self) -> Budget | None:
-        stored = self._run.progress.budget
-        return None if stored is None else Budget(**stored)
-
-    def _set_length(self, length: int | Budget) -> None:
-        progress = self._run.progress
-        if isinstance(length, Budget):
-            progress.n_epochs, progress.budget = 0, dataclasses.asdict(length)
-            return
-        for optimizer in optimizers_of(self.algo) if progress.budget else ():
-            optimizer.scale_rate(1.0)
-        progress.n_epochs, progress.budget = length, None
 
     def _begin(
         self, run: Run, config: SnapshotConfig | None, origin: RunFolder | None = None
@@ -428,16 +408,15 @@ class TFTrainer:
 
     def _check_plan(
         self,
-        done: int,
+        run: Run,
         n_epochs: int | Budget,
         batch_size: int | None,
         callbacks: Sequence[Callback],
     ) -> None:
         if self._screen is not None:
             raise RuntimeError('This trainer is already training.')
-        if isinstance(n_epochs, Budget):
-            n_epochs = done + 1  # No more are known of.
-        if checks.count('n_epochs', n_epochs) < done:
+        done = run.progress.epoch
+        if not isinstance(n_epochs, Budget) and checks.count('n_epochs', n_epochs) < done:
             raise ValueError(
                 f'n_epochs is the total to reach, but it is {n_epochs} and the run has already '
                 f'done {done}.'
@@ -445,7 +424,8 @@ class TFTrainer:
         checks.optional_count('batch_size', batch_size, checks.MAX_BATCH_STEPS)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise TypeError(f'callbacks must be a list of functions, but got {callbacks!r}.')
-        self._run.declared.check_plan(n_epochs - done, batch_size)
+        run.sampler.probe().refuse_others_statistics()  # Not in `setup`, so that `restore` works.
+        pacing.check_length(run, n_epochs, batch_size)
 
     def _release_sampler(self) -> None:
         if self._current is not None:

@@ -124,7 +124,7 @@ class NoveltyPPO(PPO):
             'Novelty/AverageReward': float(novel.rewards.mean()),
             **found.metrics('Novelty'),
         }
-        return columns | {'novelty_advantages': self._scaled(found.advantages)}, metrics
+        return columns | {'novelty_advantages': self._scaled(found)}, metrics
 
     def _update(self, rows: Rows, plan: Plan) -> Scalars:
         if not self.autoencoders:

@@ -161,6 +161,7 @@ class PEARL(Algorithm):
     saved = ('policy', 'learner', 'replay_buffers', 'context_buffers')
     worker_class = PEARLWorker
     policy: ContextConditionedPolicy
+    training_sampler: Sampler
 
     def __init__(
         self,
@@ -372,21 +373,20 @@ class PEARL(Algorithm):
                 f"train got batch_size={batch_size}, but PEARL's own is {self.batch_size}, and its "
                 'num_steps arguments set how much it samples. Leave it out.'
             )
-        buffers, limit = self.replay_buffers, self.max_episode_length or 1
-
-        def whole(steps: int) -> int:
-            return -(-steps // limit) * limit
-
-        each = sum(
-            map(whole, (self.num_steps_prior, self.num_steps_posterior, self.num_extra_steps))
-        )
-        initial = 2 * whole(self.num_initial_steps) * sum(not len(buffer) for buffer in buffers)
+        buffers = self.replay_buffers
+        n_unseen = sum(not len(buffer) for buffer in buffers)
+        initial = 2 * n_unseen * self._in_whole_episodes(self.num_initial_steps)
         room = sum(buffer.capacity - len(buffer) for buffer in buffers + self.context_buffers)
         check_room(
-            min(initial + n_epochs * self.num_tasks_sample * each, room),
+            min(initial + n_epochs * self.epoch_steps(batch_size), room),
             self._feed.transition_bytes + BOOKKEEPING_BYTES,
             'Lower replay_buffer_size, or train for fewer steps.',
         )
+
+    def epoch_steps(self, batch_size: int | None) -> int:
+        """Return the env steps of an epoch after the first."""
+        counts = self.num_steps_prior, self.num_steps_posterior, self.num_extra_steps
+        return self.num_tasks_sample * sum(map(self._in_whole_episodes, counts))
 
     def train(self, trainer: TrainerServices) -> None:
         """Collect on some tasks, update on all, and evaluate when that is due."""
@@ -403,12 +403,17 @@ class PEARL(Algorithm):
                 tasks = unseen[start : start + self.num_tasks_sample]
                 self._collect(trainer, tasks, self.num_initial_steps)
             self._collect_epoch(trainer, rng)
-            if self.policy.context_encoder.input_sizes is not None:
+            if self.policy.context_encoder.input_sizes is not None and self.training_sampler.pace:
                 tasks = rng.integers(n_tasks, size=self.meta_batch_size)
-                self.policy.fit_scales(self._context(tasks, rng), 1 / (epoch + 1))
+                share = self.training_sampler.pace / (epoch + 1)
+                self.policy.fit_scales(self._context(tasks, rng), share)
             self._learn(rng)
             tabular.record('ReplayBuffer/Size', sum(map(len, self.replay_buffers)))
             self.meta_test(trainer, epoch)
+
+    def _in_whole_episodes(self, steps: int) -> int:
+        limit = self.max_episode_length or 1
+        return math.ceil(steps / limit) * limit
 
     def _collect_epoch(self, trainer: TrainerServices, rng: np.random.Generator) -> None:
         tasks = np.resize(rng.permutation(len(self.replay_buffers)), self.num_tasks_sample)

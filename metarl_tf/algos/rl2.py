@@ -1,8 +1,9 @@
 """RL2 (Duan et al. 2016; Wang et al. 2016): a recurrent policy that adapts through its memory.
 
 A trial is several episodes on one task. It is treated as a single finite-horizon problem: the
-memory and the returns run across its episodes, and stop at its end. Unlike in the paper, the
-default baseline shares the policy's memory instead of having its own.
+memory and the returns run across its episodes, and stop at its end. Unlike in the paper, an episode
+that ends early does not bring the next one's rewards nearer (`ops.returns.trial_advantages`), and
+the default baseline shares the policy's memory instead of having its own.
 """
 
 from collections.abc import Mapping

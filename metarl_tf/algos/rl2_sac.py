@@ -59,6 +59,9 @@ _WINDOW, _BURN_IN, _LONG_TRIAL = 12, 4, 100
 _MINIBATCH_STEPS = 1024, 512
 """The steps of an update by default: in whole trials, and in windows."""
 
+_SHORT_EPISODE = 4
+"""Up to so many steps, a memory still tells each step of an episode from the others."""
+
 _INITIAL_LOG_ALPHA = -2.0
 
 
@@ -198,6 +201,15 @@ class RL2SAC(Tempered, Algorithm):
         trials.check_batch_size(self, batch_size)
         self.replay.check_room(n_epochs * self.steps_per_epoch * self.meta_batch_size)
 
+    def epoch_steps(self, batch_size: int | None) -> int:
+        """Return the env steps of an epoch whose episodes run to their time limit."""
+        return self.steps_per_epoch * trials.batch_steps(self)
+
+    @property
+    def steps_before_update(self) -> int:
+        """What the buffer lacks of `min_buffer_size`."""
+        return max(self.min_buffer_size - len(self.replay_buffer), 0)
+
     def train(self, trainer: TrainerServices) -> None:
         """Do each epoch's cycles, and then log their trials."""
         for epoch in trainer.step_epochs():
@@ -221,9 +233,10 @@ class RL2SAC(Tempered, Algorithm):
         actions, entropies = self._act(observations, rows['noise'])
         bonuses = self.alpha * entropies
 
-        later = tf.reduce_min(self.target_qf(observations, clock, actions), 0) + bonuses
+        later = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
         rewards = self.reward_scale * rows['rewards']
-        targets = td_targets(rewards, rows['terminals'], later[:, 1:], self.discount)
+        discounts = self.discount ** (1 + rows['idle_steps'])
+        targets = td_targets(rewards, rows['terminals'], later[:, 1:], discounts)
         situations = self.qf.situations(observations[:, :-1], clock[:, :-1])
         values = self.qf.values(situations, rows['actions'])
         critics = {
@@ -243,6 +256,24 @@ class RL2SAC(Tempered, Algorithm):
             scalars['Loss'] += weight_penalty(trainable_variables(model))
         return critics, actor
 
+    def _target_values(
+        self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor
+    ) -> tf.Tensor:
+        """Return the target critics' values, [2, N, T + 1].
+
+        The observation after a time limit ends a longer history than any that the critics learn
+        from. If episodes are very short they cannot guess its value, so one step is left out of it.
+        """
+        values, limit = self.target_qf(observations, clock, actions), self.replay.length
+        is_plain_episode = self.episodes_per_trial == 1 and limit == self.max_episode_length
+        if not is_plain_episode or limit > _SHORT_EPISODE:
+            return values
+        kept = [0, *range(2, limit + 1)] if limit > 1 else [1]
+        shorter = self.target_qf(
+            *(tf.gather(x, kept, axis=1) for x in (observations, clock, actions))
+        )
+        return tf.concat([values[..., :-1], shorter[..., -1:]], -1)
+
     def _act(self, observations: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return actions and entropies: sampled from a Box, or else the chances, and exact."""
         head, (parameters, _) = self.policy.head, self.policy(observations, tf.zeros((1, 0)))
@@ -251,13 +282,23 @@ class RL2SAC(Tempered, Algorithm):
         return head.sample(parameters, noise), -head.log_prob(parameters, noise)
 
     def _cycle(self, trainer: TrainerServices, number: int) -> EpisodeBatch:
-        tasks = tasks_of_batch(self, trainer.seed, number)
-        episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
-        self.replay.add(episodes)
-        if len(self.replay_buffer) >= self.min_buffer_size:
+        # Until the first update, more trials make up for the episodes that end early.
+        wanted = min(self.steps_before_update, trials.batch_steps(self))
+        batches = [self._collect(trainer, trainer.seed, number)]
+        while sum(len(batch.rewards) for batch in batches) < wanted:
+            seed = seeding.derive(trainer.seed, 'more trials', len(batches))
+            batches.append(self._collect(trainer, seed, number))
+        if not self.steps_before_update:
             rng = seeding.generator(trainer.seed, 'replay', number)
             step_bytes = self._n_sequences * self.replay.sequence_bytes
             self.updates.run(self.n_train_steps, step_bytes, lambda n: self._minibatches(n, rng))
+        return EpisodeBatch.concatenate(*batches)
+
+    def _collect(self, trainer: TrainerServices, seed: int, number: int) -> EpisodeBatch:
+        """Sample a trial on each of `meta_batch_size` new tasks, and store them."""
+        tasks = tasks_of_batch(self, seed, number)
+        episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
+        self.replay.add(episodes)
         return episodes
 
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:

@@ -53,8 +53,7 @@ class VariBAD(PPO):
         meta_batch_size: By default, as many trials as fill 4,000 steps; at least 10.
         decode_reward: Predict each reward.
         reward_inputs: From these parts of its step. Leave out any that no reward depends on.
-        decode_state: Predict each next observation. It is needed where tasks differ in dynamics,
-            and is the default with `observe_reward=False`.
+        decode_state: Predict each next observation, which shows tasks that differ in dynamics.
         decoder_sizes: The widths of each decoder's hidden layers.
         kl_weight: The weight of each belief's KL divergence from the one before it.
         replay_buffer: Keeps the trials. By default it holds 200,000 steps.
@@ -89,7 +88,7 @@ class VariBAD(PPO):
         observe_reward: bool = True,
         decode_reward: bool = True,
         reward_inputs: Sequence[str] = STEP,
-        decode_state: bool | None = None,
+        decode_state: bool = True,
         decoder_sizes: Sequence[int] = (64, 32),
         kl_weight: float = 0.01,
         replay_buffer: PathBuffer | None = None,
@@ -137,8 +136,6 @@ class VariBAD(PPO):
         if not decode_reward and inputs != STEP:
             raise ValueError('reward_inputs have no effect with decode_reward=False.')
         checks.count('The number of reward_inputs', len(inputs))
-        decode_state = not observe_reward if decode_state is None else decode_state
-        self.record(decode_state=decode_state)
         decoders = inputs if decode_reward else (), decode_state, widths
         weight = checks.number('kl_weight', kl_weight, low=0)
         self.learner = BeliefLearner(policy, *decoders, weight, encoder_optimizer, encoder_lr)
@@ -154,6 +151,10 @@ class VariBAD(PPO):
         """Refuse a `batch_size` that does not fit, and a run whose trials would not."""
         super().check_plan(n_epochs, batch_size)
         self.replay.check_room(n_epochs * self.meta_batch_size)
+
+    def epoch_steps(self, batch_size: int | None) -> int:
+        """Return the env steps of an epoch whose episodes run to their time limit."""
+        return trials.batch_steps(self)
 
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
         """Update the policy on a batch of trials, and then the belief on all that are kept."""
@@ -190,7 +191,7 @@ class VariBAD(PPO):
         taken = spaces.network_input(self.env_spec.action_space, actions)[None]
         steps = dict(zip(STEP, (seen(observations), taken, seen(next_observations)), strict=True))
         rewards = self.learner.reward_decoder(steps, np.asarray(latents, np.float32)[None])
-        return rewards.numpy()[0, ..., 0] / pipeline.rewards(1.0)
+        return rewards.numpy()[0, ..., 0] / (pipeline.rewards(1.0) or np.inf)
 
     def _acting(self, policy: Any) -> Any:
         return policy.inner

@@ -105,6 +105,7 @@ class BeliefLearner:
             'rewards': trials['rewards'][decoded],
             'next_observations': bare(trials['next_observations'][decoded]),
         }
+        rows['changes'] = _in_own_sizes(rows['next_observations'] - rows['observations'])
         return {name: x.reshape(n_updates, n_trials, *x.shape[1:]) for name, x in rows.items()}
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
@@ -113,7 +114,8 @@ class BeliefLearner:
         Args:
             rows: The `trials` as the policy saw them, [N, T, O], and `mask`, [N, T]. The steps
                 whose beliefs are sampled, `prefixes`, [N, B], and their `noise`, [N, B, Z]. And of
-                the steps that are decoded, each [N, D, ...]: `rewards`, and those of `STEP`.
+                the steps that are decoded, each [N, D, ...]: `rewards`, those of `STEP`, and the
+                observations' `changes`.
         """
         beliefs = self.policy.beliefs(rows['trials'])
         # The first belief follows the prior, whose mean and log deviation are zeros.
@@ -129,11 +131,18 @@ class BeliefLearner:
             rewards = self.reward_decoder(rows, latents)[..., 0]
             errors['RewardError'] = tf.reduce_mean((rewards - rows['rewards'][:, None]) ** 2)
         if self.state_decoder is not None:
-            changes = (rows['next_observations'] - rows['observations'])[:, None]
-            errors['StateError'] = tf.reduce_mean(
-                (self.state_decoder(rows, latents) - changes) ** 2
-            )
+            changes = self.state_decoder(rows, latents)
+            errors['StateError'] = tf.reduce_mean((changes - rows['changes'][:, None]) ** 2)
         return sum(errors.values()) + self.kl_weight * scalars['KL'], scalars | errors
 
     def _update(self, rows: Rows) -> Scalars:
         return named('Belief', self.descent.minimize(lambda: self.loss(rows)))
+
+
+def _in_own_sizes(changes: np.ndarray) -> np.ndarray:
+    """Divide each entry of [N, D, O] changes by its root mean square.
+
+    A slow plant's small changes then count for as much as a picture's large ones.
+    """
+    sizes = np.sqrt(np.square(changes).mean(axis=(0, 1)))
+    return changes / np.where(sizes > 0, sizes, 1)

@@ -7,6 +7,7 @@ import numpy as np
 
 from metarl_tf.baselines.baseline import Baseline, Path, clock_of
 from metarl_tf.core import checks
+from metarl_tf.ops.returns import ROUNDING
 
 _TASK_PENALTY = 1e-2
 """The least ridge penalty of one task's regression, which may have only an episode to go on."""
@@ -43,7 +44,7 @@ class LinearFeatureBaseline(Baseline):
         """Solve for the best fit to these paths alone."""
         inputs = _by_column(np.concatenate([self._inputs(path) for path in paths]))
         self.mean, std = inputs.mean(axis=0), inputs.std(axis=0)
-        self.std = np.where(std > 1e-8, std, 1.0)
+        self.std = np.where(std > ROUNDING * np.abs(self.mean), std, 1.0)
         features = np.concatenate([self._features(path) for path in paths])
         returns = np.concatenate([path['returns'] for path in paths], dtype=float)
         self.coefficients, self.intercept = _ridge(features, returns, self.reg_coeff)

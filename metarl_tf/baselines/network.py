@@ -20,6 +20,8 @@ from metarl_tf.ops.padding import Capacities, pad_to
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan, read_metrics
 
 _OPTIMIZER_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 16}
+_LEAST_STD = 1e-15
+"""Where rewards stop for good the deviation decays, and float32 must still hold its square."""
 
 
 class ValueModel(keras.Model):
@@ -58,7 +60,9 @@ class ValueModel(keras.Model):
         moments = Moments(int(min(batches, self.MEMORY)) * len(returns), old_mean, old_std**2)
         moments.update(returns)
         mean = float(moments.mean)
-        std = max(float(moments.variance) ** 0.5, 1e-3 * abs(mean), 1e-4)
+        if not (batches or np.any(returns)):  # Zeros tell nothing of the rewards' units.
+            return
+        std = max(float(moments.variance) ** 0.5, 1e-3 * abs(mean), _LEAST_STD)
         self.target_moments.assign([batches + 1, mean, std])
         if batches:
             kernel, bias = self.last.kernels[0], self.last.biases[0]

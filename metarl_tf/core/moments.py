@@ -1,31 +1,58 @@
 """Running means and variances."""
 
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+_ROUNDING_OF_SUMS, _ROUNDING_OF_ZERO = 1e-10, 1e-14
+"""A deviation under this share of its mean, or under this size, is left by float64's rounding."""
+
 
 class Moments:
-    """The mean and variance of all the values seen so far. Before any, they are 0 and 1."""
+    """The weighted mean and variance of the values seen so far. Before any, they are 0 and 1.
 
-    def __init__(self, count: int = 0, mean: Any = 0.0, variance: Any = 1.0) -> None:
+    Args:
+        count: The sum of the values' weights.
+        mean: That of each entry.
+        variance: That of each entry.
+        floor: Is added to the variance in `inverse_std`.
+
+    Attributes:
+        inverse_std: What standardises each entry, in any units. It is 0 for an entry that has
+            never moved, which has no size to go by and has taught a policy nothing.
+    """
+
+    def __init__(
+        self, count: float = 0, mean: Any = 0.0, variance: Any = 1.0, floor: float = 0.0
+    ) -> None:
+        self.floor = floor
         self._set(count, np.asarray(mean, np.float64), np.asarray(variance, np.float64))
 
-    def update(self, values: np.ndarray) -> None:
-        """Merge in [N, ...] values, by the pairwise formula of Chan, Golub and LeVeque."""
-        values = np.asarray(values, np.float64)
-        total = self.count + len(values)
-        new, shift = len(values) / total, values.mean(axis=0) - self.mean
+    def update(self, values: np.ndarray, weight: float = 1) -> None:
+        """Merge in [N, ...] values, each of this weight (Chan, Golub and LeVeque's formula)."""
+        values = np.asarray(values)
+        resolution = np.finfo(values.dtype).eps if values.dtype.kind == 'f' else 0
+        values = values.astype(np.float64, copy=False)
+        total = self.count + weight * len(values)
+        new, shift = weight * len(values) / total, values.mean(axis=0) - self.mean
         variance = (1 - new) * (self.variance + new * shift**2) + new * values.var(axis=0)
-        self._set(total, self.mean + new * shift, variance)
+        mean = self.mean + new * shift
+        # A constant that the env computes anew at each step may differ in its last bit.
+        self._set(total, mean, np.where(variance > (resolution * mean) ** 2, variance, 0))
 
     def to_dict(self) -> dict[str, Any]:
         """Return the constructor's arguments."""
-        return {'count': self.count, 'mean': self.mean, 'variance': self.variance}
+        return {name: getattr(self, name) for name in ('count', 'mean', 'variance', 'floor')}
 
-    def _set(self, count: int, mean: np.ndarray, variance: np.ndarray) -> None:
+    @classmethod
+    def from_dict(cls, stored: dict[str, Any]) -> Self:
+        """Invert `to_dict`. A file that names no `floor` holds a policy trained under 1e-8."""
+        return cls(**{'floor': 1e-8} | stored)
+
+    def _set(self, count: float, mean: np.ndarray, variance: np.ndarray) -> None:
         self.count, self.mean, self.variance = count, mean, variance
-        self.inverse_std = 1 / np.sqrt(variance + 1e-8)
+        rounding = np.maximum(_ROUNDING_OF_SUMS * np.abs(mean), _ROUNDING_OF_ZERO)
+        self.inverse_std = np.where(variance > rounding**2, variance + self.floor, np.inf) ** -0.5
 
 
 class Statistics:
@@ -40,7 +67,12 @@ class Statistics:
         self._by_name: dict[str, Moments] = {}
 
     def __getitem__(self, name: str) -> Moments:
-        return self._by_name.setdefault(name, Moments())
+        if name not in self._by_name:
+            self._by_name[name] = Moments()
+        return self._by_name[name]
+
+    def __setitem__(self, name: str, moments: Moments) -> None:
+        self._by_name[name] = moments
 
     @property
     def moments(self) -> dict[str, dict[str, Any]]:
@@ -49,4 +81,4 @@ class Statistics:
 
     @moments.setter
     def moments(self, values: dict[str, dict[str, Any]]) -> None:
-        self._by_name = {name: Moments(**arguments) for name, arguments in values.items()}
+        self._by_name = {name: Moments.from_dict(stored) for name, stored in values.items()}

@@ -15,15 +15,17 @@ class NormalizedEnv(TransformedEnv):
     """Presents bounded actions as [-1, 1], and can scale observations and rewards.
 
     Stepped by hand, the wrapper updates its statistics as it goes. Under a sampler, every copy
-    uses the policy's statistics, which change only between training rollouts. Logged returns are
-    in raw rewards. What a `normalize` further in already does is not done again.
+    uses the policy's statistics, which change only between training rollouts, and only as fast as
+    the policy learns. Logged returns are in raw rewards. What a `normalize` further in already
+    does is not done again.
 
     Args:
         env: The env to wrap.
         scale_reward: A factor for the rewards.
-        normalize_obs: Standardise each entry of the observation, and clip it to [-10, 10].
-            Observations that are not a Box are flattened. With 'vectors' pictures are left as
-            they are, for the networks' picture encoder, and so is the structure that holds them.
+        normalize_obs: Standardise each entry of the observation, and clip it to [-10, 10]. One
+            that has never moved is 0. Observations that are not a Box are flattened. With
+            'vectors' pictures are left as they are, for the networks' picture encoder, and so is
+            the structure that holds them.
         normalize_reward: Divide rewards by their root mean square.
         expected_action_scale: Present actions as [-this, this].
     """

@@ -1,12 +1,9 @@
 """The length of a run in env steps or in minutes, whatever an epoch holds."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 from metarl_tf.core import checks
-from metarl_tf.optimizers import FirstOrderOptimizer
-from metarl_tf.optimizers.descent import Descent
-from metarl_tf.saving.state import named_parts
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,11 +30,8 @@ class Budget:
 
     def spent(self, trainer: Any) -> float:
         """Return the share of it that a trainer's run has used."""
-        if self.minutes is None:
-            return trainer.total_env_steps / self.steps
-        return trainer.training_seconds / (60 * self.minutes)
+        return self.share(trainer.total_env_steps, trainer.training_seconds)
 
-
-def optimizers_of(algo: Any) -> list[Descent | FirstOrderOptimizer]:
-    """Return the library's optimisers in an algorithm's state, whose rates a budget lowers."""
-    return [x for _, x in named_parts(algo) if isinstance(x, Descent | FirstOrderOptimizer)]
+    def share(self, steps: int, seconds: float) -> float:
+        """Return the share of it that so many env steps and seconds of training use."""
+        return steps / self.steps if self.steps else seconds / (60 * cast(float, self.minutes))

@@ -46,7 +46,7 @@ def squashed_log_prob(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> 
 
 
 def td_targets(
-    rewards: tf.Tensor, terminals: tf.Tensor, next_values: tf.Tensor, discount: float
+    rewards: tf.Tensor, terminals: tf.Tensor, next_values: tf.Tensor, discount: float | tf.Tensor
 ) -> tf.Tensor:
     """Return r + discount V(s'), with no V(s') after a termination. It has no gradient."""
     return tf.stop_gradient(rewards + discount * (1 - terminals) * next_values)

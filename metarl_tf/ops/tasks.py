@@ -49,6 +49,8 @@ def task_advantages(
     """
     counts, lengths = lengths.sum(axis=1), lengths.ravel()
     is_step = np.arange(counts.max()) < counts[:, None]
+    sizes = np.maximum.reduceat(np.abs(rewards), counts.cumsum() - counts)
+    rewards = rewards / np.repeat(np.where(sizes > 0, sizes, 1), counts)  # No unit is left.
 
     def standardized(values: np.ndarray) -> np.ndarray:
         """Map [S, F] to [M, F, most steps], with a mean of 0 and a variance of 1 in each task."""

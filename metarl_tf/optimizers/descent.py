@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf.core import checks
@@ -14,6 +15,17 @@ from metarl_tf.core.room import check_weights
 from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.saving import trainable_variables
+
+
+class _Stretched(keras.optimizers.schedules.LearningRateSchedule):
+    """A schedule that takes `factor` times as many steps. Traced functions see that change."""
+
+    def __init__(self, schedule: Any) -> None:
+        self.schedule, self.factor = schedule, tf.Variable(1.0, False, dtype=tf.float64)
+
+    def __call__(self, step: Any) -> Any:
+        step = tf.convert_to_tensor(step)
+        return self.schedule(tf.cast(tf.cast(step, tf.float64) / self.factor, step.dtype))
 
 
 class Descent:
@@ -30,7 +42,7 @@ class Descent:
         argument: The user's name for `optimizer`, if it is not the prefix's.
     """
 
-    saved = ('keras_optimizer',)
+    saved = ('keras_optimizer', 'stretch')
 
     def __init__(
         self,
@@ -42,7 +54,11 @@ class Descent:
         argument: str = '',
     ) -> None:
         self.parts, self.learning_rate = parts, check_rate(f'{prefix}_lr', learning_rate)
-        self._new = _builder(argument or f'{prefix}_optimizer', optimizer, self.learning_rate)
+        is_number = isinstance(self.learning_rate, float)
+        self._schedule = None if is_number else _Stretched(self.learning_rate)
+        self._stretch: float | None = None
+        rate = self._schedule or self.learning_rate
+        self._new = _builder(argument or f'{prefix}_optimizer', optimizer, rate)
         self._decay = weight_decay
         if weight_decay is not None:
             checks.number(f'{prefix}_weight_decay', weight_decay, low=0)
@@ -75,6 +91,34 @@ class Descent:
             self._built, self._built_for = optimizer, ids
         return self._built
 
+    @property
+    def stretch(self) -> float | None:
+        """How many times as long its schedule now takes, if the run has been made longer."""
+        return self._stretch
+
+    @stretch.setter
+    def stretch(self, factor: float | None) -> None:
+        self._stretch = factor
+        if self._schedule is not None:
+            self._schedule.factor.assign(factor or 1.0)
+
+    @property
+    def rate_share(self) -> float:
+        """The next step's rate as a share of the first, and at most 1."""
+        first = np.float32(self._schedule(0) if self._schedule else self.learning_rate).item()
+        rate = np.float32(self.keras_optimizer.learning_rate).item()
+        return rate / max(first, rate) if rate else 0.0
+
+    @property
+    def has_run_out(self) -> bool:
+        """Whether its schedule has fallen to zero."""
+        return bool(self._schedule and self._steps and not self.rate_share)
+
+    def lasts(self, times: float) -> bool:
+        """Return whether its schedule stays above zero for so many times its steps so far."""
+        last_step = math.floor(times * self._steps + 0.5) - 1
+        return self._schedule is None or last_step < 0 or bool(self._schedule(last_step) > 0)
+
     def scale_rate(self, factor: float) -> None:
         """Go on at this share of the first learning rate, unless that is a schedule."""
         if isinstance(self.learning_rate, float):
@@ -90,6 +134,10 @@ class Descent:
         """Take a step, given a gradient for each variable."""
         optimizer = self.keras_optimizer  # One that scales losses divides its gradients again.
         optimizer.apply([optimizer.scale_loss(g) for g in gradients], self.variables)
+
+    @property
+    def _steps(self) -> int:
+        return int(self.keras_optimizer.iterations.numpy())
 
 
 def penalized_gradients(

@@ -43,10 +43,11 @@ class FirstOrderOptimizer(Saveable):
         minibatch_steps: The most steps in a minibatch. Only for models with no memory.
         n_minibatches: The number of minibatches in a pass.
         max_grad_norm: Clip the global norm of the gradient to this.
-        decay_epochs: Lower the learning rate linearly, to zero after this many updates.
+        decay_epochs: Lower the learning rate linearly, to zero after this many updates. If the run
+            is resumed past that, the trainer stretches the decay to match.
     """
 
-    saved = ('keras_optimizer', 'updates', 'capacities')
+    saved = ('keras_optimizer', 'updates', 'capacities', 'stretch')
 
     def __init__(
         self,
@@ -80,6 +81,36 @@ class FirstOrderOptimizer(Saveable):
     def keras_optimizer(self) -> Any:
         """The Keras optimiser that takes the steps."""
         return self._descent.keras_optimizer
+
+    @property
+    def variables(self) -> list[Any]:
+        """What it moves."""
+        return self._descent.variables
+
+    @property
+    def stretch(self) -> float | None:
+        """How many times as long its schedule or decay now takes, if the run was made longer."""
+        return self._descent.stretch
+
+    @stretch.setter
+    def stretch(self, factor: float | None) -> None:
+        self._descent.stretch = factor
+
+    @property
+    def rate_share(self) -> float:
+        """The next update's rate as a share of the first, and at most 1."""
+        if self.decay_epochs and self._descent.learning_rate:
+            return self._decayed(self.updates)
+        return self._descent.rate_share
+
+    @property
+    def has_run_out(self) -> bool:
+        """Whether its schedule or decay has fallen to zero."""
+        return not self._decayed(self.updates) or self._descent.has_run_out
+
+    def lasts(self, times: float) -> bool:
+        """Return whether its rate stays above zero for so many times its updates so far."""
+        return self._decayed(round(times * self.updates) - 1) > 0 and self._descent.lasts(times)
 
     def scale_rate(self, factor: Any) -> None:
         """Go on at this share of the first learning rate, unless that falls by itself."""
@@ -125,7 +156,7 @@ class FirstOrderOptimizer(Saveable):
             self.capacities.fit('steps', max(table.shape[0], _LEAST_STEPS * bool(self.batch_size))),
             self.capacities.fit('width', table.shape[1], max(widest, table.shape[1])),
         )
-        factor = max(0.0, 1 - self.updates / self.decay_epochs) if self.decay_epochs else 1.0
+        factor = self._decayed(self.updates)
         self.updates += 1
         numbers = np.array(len(table), np.int32), np.array(factor, 'f')
         return Plan(pad_to(table, shape, -1), *numbers, self.keras_optimizer)
@@ -174,6 +205,12 @@ class FirstOrderOptimizer(Saveable):
         means = {name: total / tf.cast(steps, tf.float32) for name, total in totals.items()}
         rate = tf.convert_to_tensor(optimizer.learning_rate)
         return means | {'LearningRate': rate, 'GradientSteps': steps}
+
+    def _decayed(self, update: int) -> float:
+        """Return the share of the first rate that `decay_epochs` leaves an update."""
+        if self.decay_epochs is None:
+            return 1.0
+        return max(0.0, 1 - update / round(self.decay_epochs * (self.stretch or 1)))
 
 
 def read_metrics(metrics: Scalars, subject: str) -> dict[str, float]:

@@ -15,8 +15,8 @@ def transitions_of(episodes: EpisodeBatch, packed: bool = True) -> Arrays:
     """Return a batch's `observations`, `actions`, `rewards`, `next_observations` and `terminals`.
 
     Each is [S, ...]. Observations and rewards are those from before `normalize`, whose statistics
-    go on changing, and actions are those that the env got. Dict and Tuple observations are flat,
-    and if they hold pictures they are `packed` too, as `core.pictures.pack` describes.
+    go on changing, and actions are those that the env got. Dicts and Tuples are flat, and if
+    they hold pictures they are `packed` too, as `core.pictures.pack` describes.
     """
     observations = _stored(episodes, episodes.raw_observations, episodes.observations, packed)
     following = np.concatenate([observations[1:], observations[:1]])
@@ -24,10 +24,10 @@ def transitions_of(episodes: EpisodeBatch, packed: bool = True) -> Arrays:
         episodes, episodes.raw_last_observations, episodes.last_observations, packed
     )
     space = episodes.env_spec.action_space
-    actions = spaces.clip(space, episodes.actions.reshape(-1, *space.shape))
+    actions = spaces.clip(space, spaces.rows_of(space, episodes.actions, keep_floats=True))
     return {
         'observations': observations,
-        'actions': narrow(actions),
+        'actions': narrow(spaces.flat_rows(space, actions) if space.shape is None else actions),
         'rewards': episodes.raw_rewards.astype(np.float32),
         'next_observations': following,
         'terminals': episodes.terminals,

@@ -14,6 +14,7 @@ from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.envs.batch.native import NativeBatches
 from metarl_tf.envs.batch.wrapped import NotFiniteError, Outcome, Seen, WrappedBatch
 from metarl_tf.envs.multi_env import round_robin_strategy
+from metarl_tf.envs.stability import UnstableError
 from metarl_tf.sampler.global_generators import GlobalGenerators
 from metarl_tf.sampler.noise import Noise
 from metarl_tf.sampler.plan import Plan, Unit
@@ -245,6 +246,8 @@ class Rollout:
             raise FloatingPointError(self._describe(*error.args)) from None
         except Exception as error:
             row = rows[0] if self.envs.copies is None else self.envs.copies.row
+            if isinstance(error, UnstableError) and self.envs.copies is None:
+                row = error.row
             if isinstance(error, spaces.MisfitError):
                 what = f'returned an observation {error.args[0]},'
                 raise ValueError(self._describe(what, row)) from None

@@ -4,7 +4,6 @@ import dataclasses
 import functools
 import itertools
 import math
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,12 +11,14 @@ import numpy as np
 
 from metarl_tf.core import checks, seeding, trees
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.room import check_bytes
 from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy
-from metarl_tf.envs.interference import statistics_warning
 from metarl_tf.envs.probing import own_episode_length
+from metarl_tf.sampler.measuring import hide_unmeasured, measure
 from metarl_tf.sampler.plan import Collected, Plan, Unfinished
+from metarl_tf.sampler.storage import step_bytes
 from metarl_tf.sampler.workers import DefaultWorker
 from metarl_tf.saving import Saveable
 from metarl_tf.tasks.env_update import as_updates
@@ -44,6 +45,8 @@ class Sampler(Saveable):
     Attributes:
         updates: `envs`, as a list of `EnvUpdate`s.
         total_env_steps: The steps taken so far.
+        pace: The weight of new steps in the policy's statistics. The trainer lowers it with the
+            learning rate, since a policy that has stopped learning could not follow them.
     """
 
     saved = ('total_env_steps', 'n_envs', 'trials', 'unfinished')
@@ -71,10 +74,11 @@ class Sampler(Saveable):
         self.total_env_steps = 0
         self.trials = np.zeros(0, np.int64)
         self.unfinished: dict[int, Unfinished] = {}
+        self.pace = 1.0
         self._trains = False
+        self._most_bytes = 0
         self._probed: Anatomy | None = None
         self._own_length: int | None = None
-        self._warned: set[str] = set()
         self._set_worker(agents, worker_class or DefaultWorker, worker_args, max_episode_length)
 
     def adopt(self, algo: Any) -> None:
@@ -119,9 +123,6 @@ class Sampler(Saveable):
         limit = self.worker.connect(env)
         if limit is None and self._own_length is None:
             self._own_length = own_episode_length(env.env)
-        for name in set(env.wrappers_with_statistics) - self._warned:
-            self._warned.add(name)
-            warnings.warn(statistics_warning(name), stacklevel=2)
         return limit
 
     def obtain_samples(
@@ -153,13 +154,15 @@ class Sampler(Saveable):
             self.trials[list(self.unfinished)] += 1
             self.unfinished = {}
         plan = self.worker.prepare(self._plan(num_samples, states))
+        if self._trains:
+            hide_unmeasured(self.probe(), self.worker.agent.statistics)
         batch, trials, unfinished = self._collect(plan)
         batch = self.worker.finish(batch)
         self.trials[: len(plan)] = trials
         self.unfinished = {slot: episode for slot, episode in enumerate(unfinished) if episode}
         self.total_env_steps += len(batch.rewards)
         if self._trains:
-            self._update_statistics(batch)
+            return measure(batch, self.probe(), self.worker.agent.statistics, self.pace)
         return batch
 
     def sibling(self, agents: Any, envs: Any, **kwargs: Any) -> 'Sampler':
@@ -207,6 +210,7 @@ class Sampler(Saveable):
                 f'{n_slots:,} slots of up to {longest:,} steps pass the limit of '
                 f'{checks.MAX_BATCH_STEPS:,} steps in a batch. Use fewer, or a shorter time limit.'
             )
+        self._check_room(max(num_samples or 0, 0 if unit.fragments else n_slots * longest))
         if len(self.trials) < n_slots:
             self.trials = np.pad(self.trials, (0, n_slots - len(self.trials)))
         slots, (steps, extra) = np.arange(n_slots), divmod(num_samples or 0, n_slots)
@@ -228,12 +232,13 @@ class Sampler(Saveable):
             return True
         return source.copy_fault(env.env) is None
 
-    def _update_statistics(self, batch: EpisodeBatch) -> None:
-        pipeline, statistics = self.probe().pipeline, self.worker.agent.statistics
-        if (normalizer := pipeline.observation_normalizer) is not None:
-            statistics['observation'].update(normalizer.measured(batch.raw_observations))
-        if pipeline.normalizes_reward:
-            statistics['reward'].update(batch.raw_rewards)
+    def _check_room(self, n_steps: int) -> None:
+        """Refuse a batch that could outgrow the memory, unless one as large has been sampled."""
+        needed = n_steps * step_bytes(self.probe())
+        if needed > self._most_bytes:
+            remedy = 'Sample fewer trials or steps at a time, or lower max_episode_length.'
+            check_bytes(f'A batch could have {n_steps:,} steps', needed, remedy)
+            self._most_bytes = needed
 
 
 class LocalSampler(Sampler):

@@ -1,13 +1,15 @@
 """What a rollout has seen, step after step, and the `EpisodeBatch` that it makes, slot by slot."""
 
+import math
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import infos, spaces, trees
+from metarl_tf.core import infos, pictures, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch, StepType
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.specs import EnvSpec
+from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import Outcome, Seen
 
 _BLOCK_BYTES = 2**25
@@ -114,6 +116,16 @@ class Storage:
         return seen
 
 
+def step_bytes(env: Anatomy) -> int:
+    """Return the least memory that each step of a batch takes, while its parts are joined."""
+    kept = [env.spec.observation_space, env.spec.action_space]
+    leaves = [leaf for space in kept for leaf in spaces.leaves(space).values()]
+    if (normalizer := env.pipeline.observation_normalizer) is not None:
+        raw = spaces.leaves(normalizer.inner.observation_space).values()
+        leaves += [leaf for leaf in raw if not pictures.is_picture(leaf)]  # Those are kept once.
+    return 2 * sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
+
+
 def _are_pictures(array: np.ndarray) -> bool:
     return array.dtype == np.uint8 and array.ndim >= 3
 
@@ -123,18 +135,18 @@ def _by_row(records: list[tuple[Any, ...]]) -> tuple[np.ndarray | None, tuple[An
     if len(records) == 1:
         return None, records[0][1:]
     order = np.concatenate([record[0] for record in records]).argsort(kind='stable')
-    pictures: dict[int, np.ndarray] = {}
+    joined_pictures: dict[int, np.ndarray] = {}
 
     def join(*arrays: np.ndarray) -> np.ndarray:
         first = arrays[0]
         if not _are_pictures(first):
             return np.concatenate(arrays)[order]
         # Pictures are copied once, though they are both the raw observations and those seen.
-        if id(first) not in pictures:
-            joined = pictures[id(first)] = np.empty((len(order), *first.shape[1:]), np.uint8)
+        if id(first) not in joined_pictures:
+            joined = joined_pictures[id(first)] = np.empty((len(order), *first.shape[1:]), np.uint8)
             places = np.split(order.argsort(), np.cumsum([*map(len, arrays)]))
             for array, rows in zip(arrays, places, strict=False):
                 joined[rows] = array
-        return pictures[id(first)]
+        return joined_pictures[id(first)]
 
     return order, trees.apply(join, *(record[1:] for record in records))

@@ -85,11 +85,15 @@ class Normalize(Transform):
         return xp.minimum(xp.maximum(actions * self._scale + self._center, space.low), space.high)
 
     def rewards(self, rewards: Any) -> Any:
-        """Return the rewards times `scale_reward`, over their root mean square if normalised."""
+        """Return the rewards times `scale_reward`, over their root mean square if normalised.
+
+        While that is zero they have no size to go by, and are zeros too.
+        """
         if not self.normalize_reward:
             return rewards * self.scale_reward if self.changes_rewards else rewards
         moments = self.statistics['reward']
-        return rewards * (self.scale_reward / (math.sqrt(moments.variance + moments.mean**2) or 1))
+        size = math.sqrt(moments.variance + moments.mean**2)
+        return rewards * (self.scale_reward / size if size else 0.0)
 
     def watch(self, observations: Tree = None, rewards: np.ndarray | None = None) -> None:
         """Keep the raw values and, unless the statistics are a policy's, learn from them."""

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 import tensorflow as tf
+from gymnasium import spaces
 
 from metarl_tf import TFTrainer
 from metarl_tf.algos import VariBAD
@@ -12,6 +13,7 @@ from metarl_tf.policies import RecurrentPolicy, VariBADPolicy
 from tests.toys import RunningPeak, ToyEnv, counter, ragged, randomize, small_algo, train, weights
 
 ONE_STEP = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}}
+NO_DECODERS = {'decode_reward': False, 'decode_state': False}
 
 
 def replayed(make, **kwargs):
@@ -92,7 +94,7 @@ def test_it_adapts_and_its_belief_narrows_at_the_goal_unless_the_decoders_are_of
         n_decoded=12,
         encoder_lr=5e-3,
         optimizer_args={'learning_rate': 3e-3, 'n_minibatches': 4},
-        **{'reward_inputs': 'next_observations'} if decodes else {'decode_reward': False},
+        **{'reward_inputs': 'next_observations'} if decodes else NO_DECODERS,
     )
     train(algo, None, 40)
     result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=200).evaluate(algo)
@@ -108,6 +110,59 @@ def test_it_adapts_and_its_belief_narrows_at_the_goal_unless_the_decoders_are_of
     maps = algo.decode_rewards(result.belief_means[11::12][trials], cells, [0] * 9, cells)
     goals = np.array([result.tasks[i]['goal'] for i in trials])
     assert (cells[maps.argmax(axis=1)] == goals).all(axis=1).mean() > 0.7
+
+
+class Reversible(ToyEnv):
+    """A point on a line, whose motor may be reversed. The same place always pays the same."""
+
+    def __init__(self):
+        super().__init__(spaces.Box(-9, 9, (1,)), limit=6, observation=lambda env: env.place)
+
+    def reset(self, *, seed=None, options=None):
+        self.place = np.random.default_rng(seed).uniform(-1, 1, 1).astype('f')
+        return super().reset(seed=seed)
+
+    def step(self, action):
+        self.place = self.place + np.float32(0.5 if self.task > 0.5 else -0.5) * action
+        return self.place, -abs(float(self.place[0])), False, False, {}
+
+
+@pytest.mark.parametrize('settings', [{}, {'decode_state': False}], ids=['default', 'control'])
+@pytest.mark.usefixtures('no_xla')
+def test_its_belief_holds_a_task_that_is_only_in_the_dynamics(settings):
+    tasks = SetTaskSampler(Reversible)
+    algo = VariBAD(task_sampler=tasks, memory='GRU(16)', meta_batch_size=50, **settings)
+    train(algo, None, 5)
+    result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=200).evaluate(algo)
+    reversed_, means = np.less(result.tasks, 0.5), result.latents
+    apart = np.abs(means[reversed_].mean(0) - means[~reversed_].mean(0))
+    in_deviations = (apart / result.belief_stds[6::12].mean(0)).max()
+    assert in_deviations < 1 if settings else in_deviations > 3
+
+
+@pytest.mark.parametrize(
+    'actions',
+    [
+        spaces.Dict(speed=spaces.Box(2, 3, (2,)), valve=spaces.Discrete(3)),
+        spaces.Tuple([spaces.MultiDiscrete([2, 3]), spaces.MultiBinary(2)]),
+    ],
+)
+@pytest.mark.usefixtures('eager')
+def test_it_replays_actions_that_have_parts(actions):
+    _, rows = replayed(lambda: ToyEnv(action_space=actions, limit=3))
+    width = rows['actions'].shape[-1]
+    assert width == spaces.flatdim(actions)
+    # The next step's inputs show the action that the env got.
+    np.testing.assert_array_equal(rows['actions'][:, :-1], rows['trials'][:, 1:, 2 : 2 + width])
+
+
+@pytest.mark.parametrize(
+    'space', [spaces.Box(0, 255, (6, 6, 1), np.uint8), spaces.Box(-1e-4, 1e-4, (2,))]
+)
+@pytest.mark.usefixtures('eager')
+def test_the_state_decoder_predicts_changes_of_unit_size(space):
+    _, rows = replayed(lambda: ToyEnv(space))
+    np.testing.assert_allclose((rows['changes'] ** 2).mean(axis=(0, 1)), 1, rtol=1e-4)
 
 
 @pytest.mark.parametrize(

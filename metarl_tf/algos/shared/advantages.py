@@ -7,7 +7,7 @@ import numpy as np
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.baselines import Baseline
 from metarl_tf.baselines.baseline import Path
-from metarl_tf.ops.returns import explained_variance, generalized_advantages
+from metarl_tf.ops.returns import explained_variance, generalized_advantages, trial_advantages
 
 _FITTING_ROUNDS = 2
 
@@ -34,9 +34,7 @@ def estimate(
     predictions, is_step = baseline.predict(path), sequences.is_step
     values, final_values = predictions[is_step], np.zeros(len(sequences.lengths))
     final_values[sequences.bootstraps] = predictions[~is_step]
-    advantages = generalized_advantages(
-        sequences.rewards, values, final_values, sequences.lengths, discount, gae_lambda
-    )
+    advantages = _advantages(sequences, values, final_values, discount, gae_lambda)
     return Estimates(advantages, advantages + values, values)
 
 
@@ -57,5 +55,19 @@ def fit(
     for round_ in range(_FITTING_ROUNDS if bootstraps.any() else 1):
         if round_:
             tails[bootstraps] = baseline.predict(finals)
-        sums = generalized_advantages(rewards, 0 * rewards, tails, lengths, discount, 1)
+        sums = _advantages(sequences, 0 * rewards, tails, discount, gae_lambda=1)
         baseline.fit([steps | {'returns': sums}])
+
+
+def _advantages(
+    sequences: Sequences,
+    values: np.ndarray,
+    final_values: np.ndarray,
+    discount: float,
+    gae_lambda: float,
+) -> np.ndarray:
+    rewards, episodes = sequences.rewards, sequences.episode_lengths
+    if episodes is not None:
+        return trial_advantages(rewards, values, episodes, discount, gae_lambda)
+    lengths = sequences.lengths
+    return generalized_advantages(rewards, values, final_values, lengths, discount, gae_lambda)

@@ -187,8 +187,27 @@ class OffPolicy(Algorithm):
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse a run whose transitions would not fit in memory."""
-        steps = n_epochs * self.steps_per_epoch * (batch_size or DEFAULT_CYCLE)
-        self._feed.check_room(self.replay_buffer, steps)
+        if not self.env_steps:  # A run that is under way cannot change its settings.
+            self._check_eval_limit()
+        self._feed.check_room(self.replay_buffer, n_epochs * self.epoch_steps(batch_size))
+
+    def _check_eval_limit(self) -> None:
+        applied = self._evaluator.max_episode_length if self._evaluator else self._eval_limit
+        if self._eval_limit not in (None, applied):
+            raise ValueError(
+                f'max_episode_length_eval is {self._eval_limit}, but the env ends its episodes '
+                f'after {applied} steps. Give an eval_env with a longer time limit, or leave it '
+                'out.'
+            )
+
+    def epoch_steps(self, batch_size: int | None) -> int:
+        """Return the env steps of an epoch."""
+        return self.steps_per_epoch * (batch_size or DEFAULT_CYCLE)
+
+    @property
+    def steps_before_update(self) -> int:
+        """What the buffer lacks of `min_buffer_size`."""
+        return max(self.min_buffer_size - len(self.replay_buffer), 0)
 
     def train(self, trainer: TrainerServices) -> None:
         """Do each epoch's cycles, and then log and evaluate."""
@@ -235,7 +254,7 @@ class OffPolicy(Algorithm):
         batch = self._feed.obtain(trainer, steps, agent)
         self._store(batch)
         self.env_steps += len(batch.rewards)
-        if len(self.replay_buffer) >= self.min_buffer_size:
+        if not self.steps_before_update:
             rng = seeding.generator(trainer.seed, 'replay', self.env_steps)
             width = 2 * self.env_spec.observation_space.flat_dim
             width += 3 * self.env_spec.action_space.flat_dim + 2

@@ -304,11 +304,12 @@ class PolicyGradient(Algorithm):
             advantages.fit(self.baseline, path, sequences, self.discount, found.returns)
         else:
             self._value_head.model.rescale(found.returns)
-        columns = {'advantages': self._scaled(found.advantages), 'returns': found.returns}
+        columns = {'advantages': self._scaled(found), 'returns': found.returns}
         return columns, found.metrics('Baseline')
 
-    def _scaled(self, values: np.ndarray) -> np.ndarray:
-        values = standardize(values) if self.center_adv else values
+    def _scaled(self, found: advantages.Estimates) -> np.ndarray:
+        values = found.advantages
+        values = standardize(values, np.abs(found.returns).mean()) if self.center_adv else values
         return values - values.min() if self.positive_adv else values
 
     def _ratio(self, rows: Rows, features: tf.Tensor) -> tuple[tf.Tensor, Any]:

@@ -103,9 +103,11 @@ class Feed(Renormalizer):
 
     def obtain(self, trainer: TrainerServices, *args: Any, **kwargs: Any) -> EpisodeBatch:
         """Return what `trainer.obtain_episodes` does for the present epoch."""
-        scale = self.reward_scale
+        before = self.reward_scale
         batch = trainer.obtain_episodes(trainer.step_itr, *args, **kwargs)
-        if self._scales_rewards and not np.allclose(batch.rewards, scale * batch.raw_rewards):
+        scales = before, self.reward_scale, 0  # The last two are of rewards not measured before.
+        as_scaled = (np.allclose(batch.rewards, scale * batch.raw_rewards) for scale in scales)
+        if self._scales_rewards and not any(as_scaled):
             raise ValueError(_put_inside('A wrapper', 'rewards'))
         return batch
 

@@ -37,6 +37,7 @@ class Sequences:
         has_memory: Whether the policy has.
         pictures_of: The space of the observations, if their pictures are to stay `uint8`.
         max_length: The most steps that a sequence could have.
+        episode_lengths: [N, E], those of each trial's episodes; None unless they are trials.
         extras: More inputs of the loss and the baseline, each [P, ...].
         step_extras: More inputs of the loss alone, each [S, ...].
     """
@@ -52,6 +53,7 @@ class Sequences:
     max_length: int
     has_memory: bool
     pictures_of: spaces.Space = None
+    episode_lengths: np.ndarray | None = None
     extras: dict[str, np.ndarray] = field(default_factory=dict)
     step_extras: dict[str, np.ndarray] = field(default_factory=dict)
 
@@ -99,6 +101,7 @@ class Sequences:
             max_length=limit * episodes,
             has_memory=state_size > 0,
             pictures_of=space if packs else None,
+            episode_lengths=batch.lengths.reshape(-1, episodes),
         )
 
 

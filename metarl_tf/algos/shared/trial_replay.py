@@ -98,14 +98,24 @@ class TrialReplay:
 
         Returns:
             `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
-            `rewards`, `terminals` and `mask`, [N, T].
+            `rewards`, `terminals`, `idle_steps` and `mask`, [N, T].
         """
         rows = self.steps(n, rng)
+        rows['idle_steps'] = self._idle_steps(rows['clock'], rows['next_clock'])
         for name in ('observations', 'clock'):
             rows[name] = np.concatenate([rows[name][:, :1], rows.pop(f'next_{name}')], axis=1)
         if self._episodes == 1:  # A value goes on past the time limit, as if no end flag had risen.
             rows['observations'][:, 1:, -1] = rows['observations'][:, :1, -1]
         return rows
+
+    def _idle_steps(self, clock: np.ndarray, next_clock: np.ndarray) -> np.ndarray:
+        """Return the steps, with no reward, that are taken to pass before the next observation.
+
+        They make each episode as long as the longest, so that no end brings the next one nearer.
+        """
+        elapsed = np.rint(clock[..., 1] * self._limit)
+        ends_episode = next_clock[..., 1] == 0
+        return (elapsed.max() - elapsed) * ends_episode
 
 
 def check_inputs_last(env: Anatomy, when: str) -> None:

@@ -97,9 +97,14 @@ def check_inputs(algo: Any, sampler: Sampler) -> None:
     check_tasks(sampler, task)
 
 
+def batch_steps(algo: Any) -> int:
+    """Return the env steps of a batch of trials whose episodes run to their time limit."""
+    return algo.meta_batch_size * algo.episodes_per_trial * (algo.max_episode_length or 1)
+
+
 def check_batch_size(algo: Any, batch_size: int | None) -> None:
     """Refuse a `batch_size` other than the one that the trials amount to."""
-    steps = algo.meta_batch_size * algo.episodes_per_trial * (algo.max_episode_length or 1)
+    steps = batch_steps(algo)
     product = 'meta_batch_size x episodes_per_trial x max_episode_length'
     if batch_size not in (None, checks.count(product, steps, maximum=checks.MAX_BATCH_STEPS)):
         raise ValueError(

@@ -1,0 +1,161 @@
+"""Each episode of a trial counts whole, however early it ends, and later ones pay for exploring."""
+
+import gymnasium
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metarl_tf.algos import RL2PPO, RL2SAC
+from metarl_tf.algos.shared import advantages
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+from metarl_tf.ops.returns import generalized_advantages, trial_advantages
+from tests.toys import ToyEnv, small_algo, train
+
+SHARES = st.floats(0, 1)
+SMALL = {'memory': 'GRU(8)', 'policy_args': {'encoder_sizes': (16,), 'head_sizes': (16,)}}
+
+
+def back_to_back(rewards, values, lengths, discount, gae_lambda):
+    """The control: each episode starts on the step after the last one's end."""
+    nothing = np.zeros(len(lengths))
+    return generalized_advantages(rewards, values, nothing, lengths.sum(1), discount, gae_lambda)
+
+
+@given(st.integers(1, 6), st.integers(1, 4), SHARES, SHARES)
+def test_episodes_of_one_length_are_discounted_plainly(length, episodes, discount, gae_lambda):
+    lengths = np.full((3, episodes), length)
+    given = *np.random.default_rng(0).normal(size=(2, lengths.sum())), lengths, discount, gae_lambda
+    np.testing.assert_allclose(trial_advantages(*given), back_to_back(*given), atol=1e-9)
+
+
+@given(st.lists(st.tuples(*[st.integers(1, 9)] * 3), min_size=1, max_size=4), SHARES)
+def test_a_return_is_the_episodes_own_and_a_share_of_the_rest_that_the_step_sets(trials, discount):
+    lengths, rng = np.array(trials), np.random.default_rng(0)
+    rewards, values = rng.normal(size=(2, lengths.sum()))
+    episodes, expected = iter(np.split(rewards, lengths.cumsum()[:-1])), []
+    for _ in trials:
+        later, returns = 0.0, []
+        for paid in [next(episodes) for _ in range(3)][::-1]:
+            returns[:0] = [
+                sum(discount**k * reward for k, reward in enumerate(paid[t:]))
+                + discount ** max(lengths.mean() - t, 1) * later
+                for t in range(len(paid))
+            ]
+            later = returns[0]
+        expected += returns
+    found = trial_advantages(rewards, values, lengths, discount, 1) + values
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_true_values_leave_no_advantage_whatever_lambda_is():
+    lengths, rewards = np.array([[1, 7, 2], [6, 1, 4]]), np.arange(21.0)
+    values = trial_advantages(rewards, 0 * rewards, lengths, 0.9, 1)
+    np.testing.assert_allclose(trial_advantages(rewards, values, lengths, 0.9, 0.3), 0, atol=1e-9)
+
+
+class Ledge(gymnasium.Env):
+    """Action 1 pays `leaving` and ends the episode. Action 0 pays `staying`, and goes on."""
+
+    observation_space, action_space = spaces.Box(0, 1, (1,)), spaces.Discrete(2)
+    max_episode_length = 8
+
+    def __init__(self, staying, leaving, toll=0.0):
+        self.rewards, self.toll = (staying, leaving), toll
+
+    def sample_tasks(self, n):
+        return list(range(n))
+
+    def set_task(self, task):
+        pass
+
+    def reset(self, *, seed=None, options=None):
+        self.due = self.toll
+        return np.ones(1, 'f'), {}
+
+    def step(self, action):
+        reward, self.due = self.rewards[action] - self.due, 0.0
+        return np.zeros(1, 'f'), reward, bool(action), False, {}
+
+
+def first_lengths(make, cls=RL2PPO, n_epochs=25, **settings):
+    """Return how long the trained agent's first episodes last, with no noise."""
+    tasks = SetTaskSampler(make)
+    algo = cls(task_sampler=tasks, episodes_per_trial=3, discount=0.8, **SMALL | settings)
+    train(algo, None, n_epochs)
+    evaluator = MetaEvaluator(test_task_sampler=tasks, deterministic_exploration=True)
+    return evaluator.evaluate(algo).episodes.lengths[::3].mean()
+
+
+@pytest.mark.parametrize(
+    ('make', 'best'),
+    [(lambda: Ledge(staying=1, leaving=2), 8), (lambda: Ledge(-0.2, leaving=0, toll=5), 1)],
+    ids=['a fall', 'a finish'],
+)
+@pytest.mark.usefixtures('no_xla')
+def test_an_end_is_neither_hastened_nor_put_off(make, best, monkeypatch):
+    assert first_lengths(make, meta_batch_size=100) == pytest.approx(best, abs=1)
+    monkeypatch.setattr(advantages, 'trial_advantages', back_to_back)
+    assert first_lengths(make, meta_batch_size=100) != pytest.approx(best, abs=4)
+
+
+class SignOrDoors(gymnasium.Env):
+    """An episode is one step: at a sign, which costs a little to read, or at two doors.
+
+    The price of reading tells which door pays. A few episodes are stuck until the time limit.
+    """
+
+    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+    max_episode_length = 30
+    SIGN, DOORS, STUCK = range(3)
+
+    def sample_tasks(self, n):
+        return self.np_random.integers(2, size=n).tolist()
+
+    def set_task(self, task):
+        self.door = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.choice(3, p=[0.48, 0.48, 0.04])
+        return self.place, {}
+
+    def step(self, action):
+        price = 0.02 + 0.25 * (2 * self.door - 1)
+        reward = (-price * action, 2.0 * (action == self.door), 0.0)[self.place]
+        return self.place, reward, self.place != self.STUCK, False, {}
+
+
+@pytest.mark.usefixtures('no_xla')
+def test_later_episodes_pay_for_exploring_in_one_that_ends_long_before_its_limit():
+    tasks = SetTaskSampler(SignOrDoors)
+    algo = RL2PPO(task_sampler=tasks, discount=0.8, meta_batch_size=300, **SMALL)
+    train(algo, None, 40)
+    evaluator = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=400)
+    episodes = evaluator.evaluate(algo).episodes
+    at_sign = episodes.observations[episodes.starts, SignOrDoors.SIGN] > 0
+    reads = episodes.actions[episodes.starts]
+    assert reads[::2][at_sign[::2]].mean() > 0.9
+
+
+@pytest.mark.usefixtures('eager')
+def test_rl2_sac_waits_out_the_longest_episode_after_a_shorter_one():
+    lengths = iter([2, 5, 3, 1] * 99)
+
+    def ends(env):
+        env.length = next(lengths) if env.t == 1 else env.length
+        return env.t == env.length
+
+    sizes = {'meta_batch_size': 1, 'n_train_steps': 1, 'steps_per_epoch': 2, 'discount': 0.5}
+    algo, env = small_algo('rl2_sac', lambda: ToyEnv(limit=9, terminates=ends), **sizes)
+    train(algo, env, 1)
+    rows = algo.replay.sample(20, np.random.default_rng(0))
+    is_step = rows['mask'] > 0
+    starts_next = is_step & (rows['observations'][:, 1:, -1] > 0) & (rows['terminals'] == 0)
+    assert starts_next.sum(1).tolist() == [1] * 20
+    longest = np.rint(9 * rows['clock'][:, :-1, 1][is_step].max()) + 1
+    first_lengths = starts_next.argmax(1) + 1
+    assert len(set(first_lengths)) > 1
+    np.testing.assert_array_equal(rows['idle_steps'][starts_next], longest - first_lengths)
+    assert not rows['idle_steps'][is_step & ~starts_next & (rows['terminals'] == 0)].any()
