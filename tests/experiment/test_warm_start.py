@@ -26,10 +26,12 @@ def point(**kwargs):
 
 
 def parts(algo, kind):
-    roots = algo, *(x for x in algo.arguments.values() if isinstance(x, keras.Layer))
-    return [x for root in roots for _, x in named_parts(root) if isinstance(x, kind)]
+    roots = {'': algo} | {k: x for k, x in algo.arguments.items() if isinstance(x, keras.Layer)}
+    found = (pair for name, root in roots.items() for pair in named_parts(root, name))
+    return {path: x for path, x in found if isinstance(x, kind)}
 
 
+@pytest.mark.filterwarnings('ignore:.*has no learner.state_decoder')
 @pytest.mark.parametrize('name', sorted(path.name for path in STORED.glob('format_2/*')))
 def test_every_network_is_taken_and_no_optimiser_and_nothing_is_unpickled(name, monkeypatch):
     old = Snapshotter(run := STORED / 'format_2' / name).load()['algo']
@@ -37,15 +39,15 @@ def test_every_network_is_taken_and_no_optimiser_and_nothing_is_unpickled(name, 
     set_seed(5)
     new, setup = build(name)
     TFTrainer().setup(new, **setup, warm_start=run)
-    networks = [parts(algo, keras.Layer) for algo in (old, new)]
-    for before, after in zip(*networks, strict=True):
-        for x, y in zip(before.get_weights(), after.get_weights(), strict=True):
+    networks = parts(new, keras.Layer)  # A default may have gained one since.
+    for path, before in parts(old, keras.Layer).items():
+        for x, y in zip(before.get_weights(), networks[path].get_weights(), strict=True):
             np.testing.assert_array_equal(x, y)
     np.testing.assert_equal(new.policy.statistics.moments, old.policy.statistics.moments)
     assert np.all(getattr(new, 'log_alpha', 0) == getattr(old, 'log_alpha', 0))
-    assert not any(int(each.iterations) for each in parts(new, keras.Optimizer))
+    assert not any(int(each.iterations) for each in parts(new, keras.Optimizer).values())
     assert not len(getattr(new, 'replay_buffer', ()))
-    for target in parts(new, Target):
+    for target in parts(new, Target).values():
         for source, copy in target._pairs():
             np.testing.assert_allclose(copy, source, atol=1e-6)
 
