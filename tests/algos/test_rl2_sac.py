@@ -138,17 +138,15 @@ def test_a_burn_in_is_not_learned_from_unless_it_starts_the_trial():
 @pytest.mark.parametrize(('episodes', 'expected'), [(1, [2, 2]), (2, [1.875, 1.75, 1.5, 1])])
 def test_values_run_across_a_trial_and_stop_at_its_end(episodes, expected):
     settings = {'discount': 0.5, 'fixed_alpha': 0, 'n_train_steps': 200, 'target_update_tau': 0.1}
-    # The step past the limit is never trained on, and its changes would tell it from the others.
-    settings['policy_args'] = SMALL['policy_args'] | {'use_changes': False}
     algo = RL2SAC(
-        env_spec=ToyEnv(action_space=spaces.Discrete(2), limit=2),
+        env_spec=ToyEnv(limit=2, observation=lambda env: np.zeros(2, 'f')),
         episodes_per_trial=episodes,
         **SMALL | settings | {'memory': 'GRU(4)', 'buffer_batch_size': 16},
     )
     train(algo, None, 1)
     rows = algo.replay.sample(50, np.random.default_rng(0))
     values = algo.qf(rows['observations'][:, :-1], rows['clock'][:, :-1], rows['actions'])
-    np.testing.assert_allclose(np.mean(values, (0, 1)), expected, atol=0.11)
+    np.testing.assert_allclose(np.mean(values, (0, 1)), expected, atol=0.05)
 
 
 @pytest.mark.parametrize(('episodes', 'low', 'high'), [(2, 0.95, 1), (1, 0.4, 0.6)])

@@ -101,14 +101,14 @@ def test_an_end_is_neither_hastened_nor_put_off(make, best, monkeypatch):
 
 
 class SignOrDoors(gymnasium.Env):
-    """An episode is one step: at a sign, which costs a little to read, or at two doors.
+    """An episode starts at two doors, or at a sign that costs a little and shows which one pays.
 
-    The price of reading tells which door pays. A few episodes are stuck until the time limit.
+    It is over in a step or two, but a few are stuck until the time limit.
     """
 
-    observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
+    observation_space, action_space = spaces.Discrete(5), spaces.Discrete(2)
     max_episode_length = 30
-    SIGN, DOORS, STUCK = range(3)
+    SIGN, DOORS, STUCK, SHOWN = range(4)
 
     def sample_tasks(self, n):
         return self.np_random.integers(2, size=n).tolist()
@@ -118,25 +118,33 @@ class SignOrDoors(gymnasium.Env):
 
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
-        self.place = self.np_random.choice(3, p=[0.48, 0.48, 0.04])
+        self.place = self.np_random.choice(3, p=[0.49, 0.49, 0.02])
         return self.place, {}
 
     def step(self, action):
-        price = 0.02 + 0.25 * (2 * self.door - 1)
-        reward = (-price * action, 2.0 * (action == self.door), 0.0)[self.place]
+        if self.place == self.SIGN and action:
+            self.place = self.SHOWN + self.door
+            return self.place, -0.05, False, False, {}
+        reward = float(self.place == self.DOORS and action == self.door)
         return self.place, reward, self.place != self.STUCK, False, {}
 
 
 @pytest.mark.usefixtures('no_xla')
 def test_later_episodes_pay_for_exploring_in_one_that_ends_long_before_its_limit():
     tasks = SetTaskSampler(SignOrDoors)
-    algo = RL2PPO(task_sampler=tasks, discount=0.8, meta_batch_size=300, **SMALL)
-    train(algo, None, 40)
+    algo = RL2PPO(task_sampler=tasks, discount=0.8, meta_batch_size=200, **SMALL)
+    train(algo, None, 30)
     evaluator = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=400)
     episodes = evaluator.evaluate(algo).episodes
     at_sign = episodes.observations[episodes.starts, SignOrDoors.SIGN] > 0
     reads = episodes.actions[episodes.starts]
     assert reads[::2][at_sign[::2]].mean() > 0.9
+    assert reads[1::2][at_sign[1::2]].mean() < 0.5  # The control: nothing follows the last.
+
+
+def test_rl2_sac_does_not_give_up_an_episode_to_reach_the_next():
+    sizes = {'meta_batch_size': 10, 'n_train_steps': 80, 'buffer_batch_size': 8}
+    assert first_lengths(lambda: Ledge(staying=1, leaving=2), RL2SAC, 2, **sizes) > 7
 
 
 @pytest.mark.usefixtures('eager')
