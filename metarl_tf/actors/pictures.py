@@ -4,57 +4,134 @@ Functions take an array library, `xp`: `keras.ops` or NumPy. Axes: B rows, H hei
 C channels.
 """
 
+import functools
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from metarl_tf.actors.layers import NumpyMLP, NumpySplitMLP
-from metarl_tf.core.pictures import Picture, between, columns, plane_of
+from metarl_tf.core.pictures import Picture, between, columns, height_axis, sides_of
 
-LARGEST_GRID = 15
-"""A picture this small is taken for a grid of codes, such as MiniGrid's, all small numbers."""
+VERSION = 2
+"""How an encoder reads a picture. Weights that were trained under version 1 still run under it.
+
+Version 1 has other scales, and leaves out the last rows and columns where no window fits them.
+"""
+
+Square = tuple[int, int]
+"""The size of a convolution's windows, and their stride."""
+
+
+def convolved(
+    pixels: Any,
+    shape: tuple[int, ...],
+    squares: Sequence[Square],
+    filters: Sequence[Callable[[Any], Any]],
+    version: int,
+    xp: Any,
+) -> Any:
+    """Return [B, F]: flat pixels, or the changes in them, after each convolution's filters."""
+    x, counts = planes(pixels, shape, xp), sides_of(shape)
+    x = _scaled_as_in_version_1(x, xp) if version == 1 else scaled(x, xp)
+    for (size, stride), layer in zip(squares, filters, strict=True):
+        counts = n_windows(counts, size, stride)
+        if version == 1:
+            height, width = ((count - 1) * stride + size for count in counts)
+            x = x[:, :height, :width]
+        x = layer(tiles(x, size, xp) if size == stride else patches(x, size, stride, counts, xp))
+    return xp.reshape(x, (-1, math.prod(x.shape[1:])))
 
 
 def planes(pixels: Any, shape: tuple[int, ...], xp: Any) -> Any:
-    """Return [B, H, W, C] of about unit size, given flat pixels or the changes in them."""
-    first, second = plane_of(shape)
-    sides = shape[first], shape[second]
-    x = xp.reshape(pixels, (-1, math.prod(shape[:first]), *sides, math.prod(shape[second + 1 :])))
-    x = xp.reshape(xp.transpose(x, (0, 2, 3, 1, 4)), (-1, *sides, x.shape[1] * x.shape[4]))
-    return xp.sign(x) * xp.log1p(xp.abs(x)) if max(sides) <= LARGEST_GRID else x / 127.5 - 1
+    """Return flat pixels as [B, H, W, C], in which each frame has channels of its own."""
+    axis, sides = height_axis(shape), sides_of(shape)
+    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 2 :])
+    x = xp.transpose(xp.reshape(pixels, (-1, before, *sides, after)), (0, 2, 3, 1, 4))
+    return xp.reshape(x, (-1, *sides, before * after))
 
 
-def patches(x: Any, size: int, stride: int, xp: Any) -> Any:
-    """Return [B, H', W', size size C]: the square that each output of a convolution sees."""
+def scaled(x: Any, xp: Any) -> Any:
+    """Return [B, H, W, C] pixels at a size that suits photographs and grids of small codes alike.
+
+    Each channel loses its mean, since a background that is left in slows learning. What remains is
+    divided by the root of its spread: faint differences grow, and strong ones stay the stronger.
+    The mean comes back at a small size, to tell a dark picture from a bright one.
+    """
     _, height, width, channels = x.shape
-    down, across = ((side - size) // stride + 1 for side in (height, width))
-    if size == stride:
-        x = xp.reshape(x[:, : down * size, : across * size], (-1, size, across, size * channels))
-        return xp.reshape(xp.transpose(x, (0, 2, 1, 3)), (-1, down, across, size * size * channels))
-    rows = xp.concatenate([x[:, i::stride][:, :down] for i in range(size)], -1)
-    return xp.concatenate([rows[:, :, i::stride][:, :, :across] for i in range(size)], -1)
+    rows = xp.reshape(x, (-1, height, width * channels))  # A short last axis would be slow.
+    sums = xp.sum(xp.reshape(xp.sum(rows, 1), (-1, width, channels)), 1, keepdims=True)
+    means = xp.tile(sums / (height * width), (1, 1, width))
+    centered = rows - means
+    spread = xp.sqrt(xp.mean(centered * centered, (1, 2), keepdims=True) + 1)
+    gain = 1 / (8 * xp.sqrt(spread))
+    return xp.reshape(centered * gain + means / 255, (-1, height, width, channels))
+
+
+def _scaled_as_in_version_1(x: Any, xp: Any) -> Any:
+    return xp.sign(x) * xp.log1p(xp.abs(x)) if max(x.shape[1:3]) <= 15 else x / 127.5 - 1
+
+
+def n_windows(sides: Sequence[int], size: int, stride: int) -> tuple[int, ...]:
+    """Return how many whole windows fit along each side."""
+    return tuple((side - size) // stride + 1 for side in sides)
+
+
+def tiles(x: Any, size: int, xp: Any) -> Any:
+    """Return [B, H', W', size size C]: squares that cover a picture. The last ones may overlap."""
+    _, height, width, channels = x.shape
+    down, across, run = math.ceil(height / size), math.ceil(width / size), size * channels
+    rows = xp.reshape(x, (-1, height, width * channels))
+    if height % size:
+        rows = xp.concatenate([rows[:, : (down - 1) * size], rows[:, -size:]], 1)
+    if width % size:
+        rows = xp.concatenate([rows[..., : (across - 1) * run], rows[..., -run:]], 2)
+    x = xp.transpose(xp.reshape(rows, (-1, size, across, run)), (0, 2, 1, 3))
+    return xp.reshape(x, (-1, down, across, size * run))
+
+
+def patches(x: Any, size: int, stride: int, counts: Sequence[int], xp: Any) -> Any:
+    """Return [B, H', W', size size C]: so many windows down and across, each column by column."""
+    _, height, width, channels = x.shape
+    down = _windows(height, size, stride, counts[0])
+    across = _windows(width, size, stride, counts[1])
+    places = down[:, None, None, :] * width + across[None, :, :, None]
+    taken = xp.take(xp.reshape(x, (-1, height * width, channels)), places.ravel(), 1)
+    return xp.reshape(taken, (-1, *counts, size * size * channels))
+
+
+def _windows(side: int, size: int, stride: int, count: int) -> np.ndarray:
+    """Return [count, size]: the places along a side that each window covers.
+
+    Where the stride would stop short of the edge, the last windows move apart until they reach it.
+    """
+    starts = np.maximum(stride * np.arange(count), side - size * np.arange(count, 0, -1))
+    return starts[:, None] + np.arange(size)
 
 
 @dataclass(frozen=True)
 class NumpyConvolutions:
-    """The twin of the layers for one picture. `squares` has the size and the stride of each."""
+    """The twin of the layers for one picture."""
 
     start: int
     shape: tuple[int, ...]
-    squares: tuple[tuple[int, int], ...]
+    squares: tuple[Square, ...]
     filters: list[NumpyMLP]
     last: NumpyMLP
+    version: int
 
     def __call__(self, flat: np.ndarray) -> np.ndarray:
         """Return the features of the picture in [B, O] flat observations."""
-        x = planes(flat[:, Picture(self.start, self.shape).columns], self.shape, np)
-        for square, layer in zip(self.squares, self.filters, strict=True):
-            x = patches(x, *square, np)
-            sums = x.reshape(len(x), -1, x.shape[3]) @ layer.kernels[0]  # A product for each row.
-            x = np.maximum(sums + layer.biases[0], 0).reshape(*x.shape[:3], -1)
-        return self.last(x.reshape(len(x), -1))
+        pixels = flat[:, Picture(self.start, self.shape).columns]
+        filters = [functools.partial(_filtered, layer) for layer in self.filters]
+        return self.last(convolved(pixels, self.shape, self.squares, filters, self.version, np))
+
+
+def _filtered(layer: NumpyMLP, x: np.ndarray) -> np.ndarray:
+    sums = x.reshape(len(x), -1, x.shape[3]) @ layer.kernels[0]  # A product for each row.
+    return np.maximum(sums + layer.biases[0], 0).reshape(*x.shape[:3], -1)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,9 @@ from metarl_tf.core import spaces
 
 SMALLEST_SIDE = 5
 
+LARGEST_TABLE = 1024
+"""On up to so many entries, dense layers have about as few weights as a picture encoder."""
+
 _PART_ENTRIES = 2**18
 
 
@@ -26,17 +29,35 @@ class Picture(NamedTuple):
 
 
 def is_picture(space: spaces.Space) -> bool:
-    """Return whether a space is a `uint8` Box from 0 to 255, of a picture or a stack of frames."""
-    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and 2 <= space.low.ndim <= 4):
+    """Return whether a space is a `uint8` Box of a picture or a stack of frames.
+
+    A small one with other bounds than 0 and 255, such as a board, is a table of numbers instead.
+    """
+    if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.low.ndim >= 2):
         return False
-    sides = (space.shape[axis] for axis in plane_of(space.shape))
-    return min(sides) >= SMALLEST_SIDE and space.low.max() == 0 and space.high.min() == 255
+    if min(sides_of(space.shape)) < SMALLEST_SIDE:
+        return False
+    return space.flat_dim > LARGEST_TABLE or (space.low.max() == 0 and space.high.min() == 255)
 
 
-def plane_of(shape: tuple[int, ...]) -> tuple[int, int]:
-    """Return the axes of a picture's height and width. The others are frames and channels."""
-    first = int(len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:])))
-    return first, first + 1
+def height_axis(shape: tuple[int, ...]) -> int:
+    """Return the axis of a picture's height. The next is its width; the rest, frames and channels.
+
+    They are the two neighbours that are nearest to a square, of those that are long enough. Of
+    four axes or more, the first counts frames.
+    """
+
+    def unlikeliness(axis: int) -> tuple[bool, float]:
+        shorter, longer = sorted(shape[axis : axis + 2])
+        return shorter < SMALLEST_SIDE, longer / max(shorter, 1)
+
+    return min(range(1 if len(shape) >= 4 else 0, len(shape) - 1), key=unlikeliness)
+
+
+def sides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return a picture's height and width."""
+    axis = height_axis(shape)
+    return shape[axis : axis + 2]
 
 
 def pictures_in(space: spaces.Space) -> list[Picture]:

@@ -8,11 +8,19 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors.layers import NumpyMLP, NumpySplitMLP
-from metarl_tf.actors.pictures import NumpyConvolutions, NumpyPictureEncoder, patches, planes
-from metarl_tf.core.pictures import Picture, between, columns, plane_of
+from metarl_tf.actors.pictures import (
+    VERSION,
+    NumpyConvolutions,
+    NumpyPictureEncoder,
+    Square,
+    convolved,
+    n_windows,
+)
+from metarl_tf.core.pictures import Picture, between, columns, sides_of
 from metarl_tf.networks.mlp import MLP
 
 FEATURES = 64
@@ -68,34 +76,44 @@ class PictureEncoder(keras.layers.Layer):
 class _Convolutions(keras.layers.Layer):
     """Tiles that bring a picture down to 24 pixels a side, and 3 x 3 filters that bring it to 6."""
 
-    saved = ('filters', 'last')
+    saved = ('filters', 'last', 'version')
 
     def __init__(self, start: int, shape: tuple[int, ...]) -> None:
         super().__init__()
-        sides = [shape[axis] for axis in plane_of(shape)]
+        sides = sides_of(shape)
         channels, tile = math.prod(shape) // math.prod(sides), -(-min(sides) // _FIRST_SIDE)
-        squares: list[tuple[int, int]] = []
+        squares: list[Square] = []
         self.filters = []
         square, width = ((tile, tile), 16) if tile > 1 else ((3, 1 + (min(sides) > 8)), 32)
         while not squares or min(sides) > _LAST_SIDE:
             squares.append(square)
             self.filters.append(MLP(square[0] ** 2 * channels, [width], 'relu', 'he_uniform'))
-            sides = [(side - square[0]) // square[1] + 1 for side in sides]
+            sides = n_windows(sides, *square)
             channels, square, width = width, (3, 2), 32
         self.start, self.shape, self.squares = start, shape, tuple(squares)
         self.last = MLP(math.prod(sides) * channels, [FEATURES], 'relu')
+        self.version = VERSION
         self.built = True
 
     def call(self, pixels: tf.Tensor) -> tf.Tensor:
-        x = planes(tf.cast(pixels, tf.float32), tuple(self.shape), keras.ops)
-        for square, layer in zip(self.squares, self.filters, strict=True):
-            x = layer(patches(x, *square, keras.ops))
-        features = self.last(tf.reshape(x, (-1, math.prod(x.shape[1:]))))
+        x = tf.cast(pixels, tf.float32)
+        x = convolved(x, tuple(self.shape), self.squares, self.filters, self.version, keras.ops)
+        features = self.last(x)
         return tf.reshape(features, tf.concat([tf.shape(pixels)[:-1], [FEATURES]], 0))
 
     def to_numpy(self) -> NumpyConvolutions:
-        squares = tuple((size, stride) for size, stride in self.squares)
-        filters = [layer.to_numpy() for layer in self.filters]
         return NumpyConvolutions(
-            self.start, tuple(self.shape), squares, filters, self.last.to_numpy()
+            start=self.start,
+            shape=tuple(self.shape),
+            squares=tuple((size, stride) for size, stride in self.squares),
+            filters=[layer.to_numpy() for layer in self.filters],
+            last=self.last.to_numpy(),
+            version=self.version,
         )
+
+    def save_own_variables(self, store: Any) -> None:
+        """Keep the version beside the weights in Keras's files."""
+        store['version'] = np.array(self.version)
+
+    def load_own_variables(self, store: Any) -> None:
+        self.version = int(np.asarray(store['version'])) if 'version' in store else 1

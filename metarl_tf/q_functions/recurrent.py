@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
+from metarl_tf.actors.layers import NORM_EPSILON
 from metarl_tf.core import spaces
 from metarl_tf.core.batches import CLOCK_SIZE
 from metarl_tf.core.specs import as_env_spec
@@ -95,9 +97,14 @@ class RecurrentQFunction(Model):
 
 
 class ValueHead(keras.layers.Layer):
-    """A Box's action joins the first hidden layer. Discrete actions have an output each."""
+    """A Box's action joins the first hidden layer. Discrete actions have an output each.
 
-    saved = ('situation_layer', 'action_layer', 'hidden', 'value_layer')
+    Attributes:
+        normalizes_first: True if the first hidden layer is normalised, which it is once the action
+            has joined it, and with no gains. Otherwise None, so that a state may lack it.
+    """
+
+    saved = ('situation_layer', 'action_layer', 'hidden', 'value_layer', 'normalizes_first')
 
     def __init__(
         self, space: spaces.Space, width: int, sizes: tuple[int, ...], layers: dict[str, Any]
@@ -108,6 +115,7 @@ class ValueHead(keras.layers.Layer):
         self.action_layer = MLP(space.flat_dim, sizes[:1], 'linear', *inits) if is_box else None
         if is_box:
             self.center, self.scale = spaces.center_and_scale(space)
+        self.normalizes_first = True if layers['layer_normalization'] else None
         self.hidden = MLP(sizes[0], sizes[1:], **layers)
         self.value_layer = MLP(sizes[-1], [1 if is_box else space.flat_dim])
         self.built = True
@@ -116,6 +124,18 @@ class ValueHead(keras.layers.Layer):
         """Map [..., W] and [..., A] to values, [...]."""
         if self.action_layer is not None:
             situations += self.action_layer((actions - self.center) / self.scale)
+        if self.normalizes_first:
+            mean, variance = tf.nn.moments(situations, [-1], keepdims=True)
+            situations = (situations - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
         first = keras.activations.get(self.hidden.activation)(situations)
         outputs = self.value_layer(self.hidden(first))
         return outputs[..., 0] if self.action_layer else tf.reduce_sum(outputs * actions, -1)
+
+    def save_own_variables(self, store: Any) -> None:
+        """Say beside the weights, in Keras's files, whether the first layer is normalised."""
+        if self.normalizes_first:
+            store['normalizes_first'] = np.array(True)
+
+    def load_own_variables(self, store: Any) -> None:
+        """Invert `save_own_variables`."""
+        self.normalizes_first = True if 'normalizes_first' in store else None

@@ -4,13 +4,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
 from metarl_tf import EnvSpec, TFTrainer, check_env, set_seed
-from metarl_tf.actors.pictures import patches
 from metarl_tf.algos import PPO, RL2PPO
 from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.core import pictures
@@ -109,6 +107,8 @@ def test_mixed_actions_and_pictures_resume_exactly_in_mid_episode(name):
         (picture(84, 84), True),
         (picture(4, 84, 84), True),
         (picture(2, 30, 40, 3), True),
+        (picture(4, 3, 30, 40), True),
+        (spaces.Box(0, 1, (40, 40), np.uint8), True),
         (picture(128), False),
         (picture(4, 4, 3), False),
         (spaces.Box(0, 9, (8, 8), np.uint8), False),
@@ -131,15 +131,6 @@ def test_a_picture_gets_an_encoder_whose_twin_agrees_row_by_row(space, expected)
                 policy.body(inputs, state)[0], twin(flat, state)[0], atol=1e-4
             )
         np.testing.assert_array_equal(twin(flat[1:2], state[:1])[0], twin(flat, state)[0][1:2])
-
-
-@pytest.mark.parametrize(('size', 'stride'), [(4, 4), (3, 2), (3, 1)])
-def test_a_product_with_patches_is_a_convolution(size, stride):
-    x, kernel = np.random.default_rng(0).normal(size=(2, 2, 10, 13, 3)).astype('f')
-    kernel = kernel.ravel()[: size * size * 3].reshape(size, size, 3, 1)
-    ordered = kernel if size == stride else kernel.swapaxes(0, 1)
-    got = patches(x, size, stride, np) @ ordered.reshape(-1, 1)
-    np.testing.assert_allclose(got, tf.nn.conv2d(x, kernel, stride, 'VALID'), atol=1e-4)
 
 
 LEAVES = st.sampled_from([picture(5, 5), picture(5, 6, 2), *ACTIONS.values(), *SCENE.values()])

@@ -1,0 +1,81 @@
+"""What the runs in `pictures/` were trained on. The last release of format 2 stored them.
+
+Their pickles name `Screen`. Each has what `actions_of` returned then in `actions.txt`, its policy
+or its critic in `model.keras`, and what `outputs_of` returned for that in `outputs.txt`.
+"""
+
+import functools
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.algos import RL2PPO, RL2SAC
+from metarl_tf.envs import RL2Env
+from metarl_tf.experiment import SetTaskSampler
+from metarl_tf.policies import RecurrentPolicy
+from metarl_tf.q_functions import RecurrentQFunction
+
+SHAPES = {'grid': (16, 16, 1), 'stack': (2, 1, 5, 5), 'vector': (2,)}
+
+
+class Screen(gymnasium.Env):
+    """Random pixels, and a reward for an action that is near the task."""
+
+    action_space, max_episode_length = gymnasium.spaces.Box(-1, 1, (1,)), 4
+
+    def __init__(self, shape):
+        self.observation_space, self.task = gymnasium.spaces.Box(0, 255, shape, np.uint8), 0.0
+
+    def sample_tasks(self, n):
+        return self.np_random.uniform(-1, 1, n).tolist()
+
+    def set_task(self, task):
+        self.task = task
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        return self._look(), {}
+
+    def step(self, action):
+        return self._look(), -abs(float(action[0]) - self.task), False, False, {}
+
+    def _look(self):
+        return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8)
+
+
+def build(name, policy_args=None, **settings):
+    """Return the algorithm of a run such as 'rl2_ppo-grid'."""
+    kind, screen = name.split('-')
+    make_env = functools.partial(Screen, SHAPES[screen])
+    policy_args = {'output_w_init': 'glorot_uniform', **(policy_args or {})}
+    policy_args |= {'memory': 'GRU(4)', 'encoder_sizes': (4,), 'head_sizes': (4,)}
+    settings |= {'task_sampler': SetTaskSampler(make_env), 'meta_batch_size': 2}
+    if kind == 'rl2_ppo':
+        steps = {'optimizer': 'sgd', 'max_optimization_epochs': 1, 'n_minibatches': 1}
+        return RL2PPO(policy_args=policy_args, optimizer_args=steps, **settings)
+    env = RL2Env(make_env())
+    policy = RecurrentPolicy(env, squash=True, **policy_args)
+    sizes = {'memory': 'GRU(4)', 'encoder_sizes': (4,), 'head_sizes': (4, 4)}
+    qf = RecurrentQFunction(env, layer_normalization=True, **sizes)
+    settings |= {'steps_per_epoch': 1, 'n_train_steps': 2, 'buffer_batch_size': 2}
+    return RL2SAC(policy=policy, qf=qf, normalize_args={}, min_buffer_size=1, **settings)
+
+
+def actions_of(agent, env):
+    observation, _ = env.reset(seed=0)
+    actions = []
+    for _ in range(4):
+        actions.append(agent.act(observation))
+        observation, *outcome = env.step(actions[-1])[:4]
+        agent.observe(observation, *outcome)
+    return np.ravel(actions)
+
+
+def outputs_of(model):
+    """Return a policy's means, or a critic's values, for some fixed inputs."""
+    rng = np.random.default_rng(0)
+    observations = rng.integers(256, size=(2, 3, model.env_spec.observation_space.flat_dim))
+    if isinstance(model, RecurrentQFunction):
+        clock, actions = rng.random((2, 3, 2), 'f'), rng.random((2, 3, 1), 'f')
+        return np.ravel(model(observations.astype('f') / 99, clock, actions))
+    return np.ravel(model(observations[0].astype('f'))[0]['mean'])
