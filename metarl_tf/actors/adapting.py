@@ -81,7 +81,6 @@ class AdaptingActor(Actor):
     weights: np.ndarray
     descend: Callable[[np.ndarray, Experience, int], np.ndarray]
     episodes_per_step: int
-    n_inner_steps: int
     noise_size: int
     state_size = 0
     observes = True

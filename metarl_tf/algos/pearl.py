@@ -449,11 +449,11 @@ class PEARL(Algorithm):
             for slot, task in enumerate(chosen):
                 episodes = batch.select(batch.episode_infos['slot'] == slot)
                 taken[behind[slot]] += len(episodes.rewards)
-                self.replay_buffers[task].add_episode_batch(episodes, **self._guidance(episodes))
+                self.replay_buffers[task].add_own_batch(episodes, **self._guidance(episodes))
                 if as_context:
                     changes = np.diff(episodes.raw_rewards, prepend=0)
                     changes[episodes.starts] = 0
-                    self.context_buffers[task].add_episode_batch(episodes, reward_changes=changes)
+                    self.context_buffers[task].add_own_batch(episodes, reward_changes=changes)
             batches.append(batch)
         return batches
 

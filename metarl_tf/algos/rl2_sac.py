@@ -188,6 +188,7 @@ class RL2SAC(Tempered, Algorithm):
             check_inputs_last(sampler.probe(), 'With episodes_per_trial=1')
         check_layers(self)
         super().setup(sampler)
+        self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         self._feed = Feed(sampler)
         sizes = self.episodes_per_trial, self.max_episode_length, self.window, self.burn_in
         self.replay = TrialReplay(self.replay_buffer, self._feed, *sizes, self.reward_focus)

@@ -143,6 +143,7 @@ class VariBAD(PPO):
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, whose time limit sets the length of a replayed trial."""
         super().setup(sampler)
+        self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         check_inputs_last(sampler.probe(), 'Under VariBAD')
         sizes = self.episodes_per_trial, self.max_episode_length
         self.replay = TrialReplay(self.replay_buffer, Feed(sampler), *sizes)

@@ -25,9 +25,6 @@ class Trunk(keras.layers.Layer):
     The model gets observations in the input shape that it declares, or else in their space's
     shape. Under `RL2Env` it may declare the shape of the env's own observation, an image say; the
     previous action, reward and end flag then go around it.
-
-    Attributes:
-        adds_losses: Whether the model has an activity regulariser, or calls `add_loss`.
     """
 
     saved = ('model',)
@@ -46,8 +43,14 @@ class Trunk(keras.layers.Layer):
                 f'trunk takes inputs of shape {self.shape}, but observations have shape {own}.'
             )
         self.output_size = int(self.call(tf.zeros((1, space.flat_dim))).shape[-1])
-        self.adds_losses = any(layer._losses for layer in model._flatten_layers())
+        self._added_losses = any(layer._losses for layer in model._flatten_layers())
         self.built = True
+
+    @property
+    def adds_losses(self) -> bool:
+        """Whether the model calls `add_loss`, or has an activity regulariser by now."""
+        layers = self.model._flatten_layers()
+        return self._added_losses or any(layer.activity_regularizer for layer in layers)
 
     def call(self, observations: tf.Tensor) -> tf.Tensor:
         """Map [..., O] to [..., output_size]."""

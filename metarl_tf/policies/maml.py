@@ -129,7 +129,7 @@ class MAMLPolicy(Policy):
 
     def actor(self) -> AdaptingActor:
         """Return the acting half, which adapts by itself."""
-        sizes = self.episodes_per_step, self.n_inner_steps, self.noise_size
+        sizes = self.episodes_per_step, self.noise_size
         return AdaptingActor(self._template(), self.flat_weights(), self._descend, *sizes)
 
     def on_tasks(self, weights: np.ndarray) -> FrozenPolicy:

@@ -94,7 +94,10 @@ class Policy(Model):
         head = self.head.to_numpy(self.env_spec.action_space)
         sizes, has_cache = (self.state_size, self.noise_size), self.state_size > MOST_RECORDED
         has_cache |= isinstance(self.body.memory, Transformer)
-        return NetworkActor(self.body.to_numpy(), head, *sizes, records_state=not has_cache)
+        start = self.body.input_size + 1 if self.body.use_changes else 0
+        return NetworkActor(
+            self.body.to_numpy(), head, *sizes, records_state=not has_cache, memory_start=start
+        )
 
     def state_of(self, task: int) -> np.ndarray:
         """Return the state, [H], in which it starts on a task or a skill."""

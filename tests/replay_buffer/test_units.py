@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 from gymnasium.spaces import Box, Dict
 
-from metarl_tf import EnvSpec, EpisodeBatch, StepType
+from metarl_tf import EnvSpec, EpisodeBatch, StepType, TFTrainer
+from metarl_tf.algos import SAC
 from metarl_tf.envs import RL2Env, normalize
 from metarl_tf.envs.transformed import pipeline_of
 from metarl_tf.envs.wrapper import spec_of
+from metarl_tf.policies import TanhGaussianMLPPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.transitions import transitions_of
 
@@ -22,6 +24,12 @@ class Heater(gymnasium.Env):
 
     def __init__(self, acted=WATTS):
         self.observation_space, self.action_space = KELVIN, acted
+
+    def reset(self, *, seed=None, options=None):
+        return KELVIN.low, {}
+
+    def step(self, action):
+        return KELVIN.low, 0.0, False, False, {}
 
 
 def log(action, acted=WATTS, observed=KELVIN):
@@ -115,3 +123,13 @@ def test_arrays_that_cannot_be_the_policys_actions_are_refused_before_setup_or_a
     (buffer := PathBuffer(9)).add_transition({name: x[0] for name, x in path.items()})
     with pytest.raises(ValueError, match=r'7500.*Scale'):
         serving(env, buffer)
+
+
+@pytest.mark.parametrize(('wrap', 'expected'), [(normalize, 0.5), (lambda env: env, 7500)])
+def test_sac_gets_a_log_in_its_policys_units_before_setup_or_after(wrap, expected):
+    env = wrap(Heater())
+    algo = SAC(env, TanhGaussianMLPPolicy(env, hidden_sizes=(2,)))
+    algo.replay_buffer.add_episode_batch(log(7500))
+    TFTrainer().setup(algo, env)
+    algo.replay_buffer.add_episode_batch(log(7500))
+    assert actions_in(algo.replay_buffer) == {expected}

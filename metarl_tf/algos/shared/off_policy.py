@@ -164,6 +164,7 @@ class OffPolicy(Algorithm):
         """Meet the sampler, and prepare the envs of evaluation."""
         check_layers(self)
         super().setup(sampler)
+        self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         steps = self.num_evaluation_episodes * (self._eval_limit or self.max_episode_length or 1)
         checks.count('num_evaluation_episodes x the time limit', steps, 0, checks.MAX_BATCH_STEPS)
         self._feed, self._evaluator = Feed(sampler), None
@@ -340,6 +341,7 @@ def take_buffer(buffer: Any, given: int | None) -> tuple[PathBuffer, int]:
     buffer = PathBuffer(1_000_000) if buffer is None else buffer
     if not isinstance(buffer, PathBuffer):
         raise TypeError(f'replay_buffer must be a PathBuffer, but got {buffer!r}.')
+    buffer.awaits_env = True
     capacity = buffer.capacity
     size = min(1000, capacity) if given is None else checks.count('min_buffer_size', given, 0)
     if size > capacity:
