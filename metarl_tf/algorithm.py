@@ -101,8 +101,13 @@ class _Plain:
 
     def __getattr__(self, name: str) -> Any:
         default = 0 if name == 'steps_before_update' else getattr(Algorithm, name, None)
-        is_hook = name in ('setup', 'check_plan', 'epoch_steps')
+        is_hook = name in ('check_plan', 'epoch_steps')
         return getattr(self._algo, name, (lambda *_: None) if is_hook else default)
+
+    def setup(self, sampler: Sampler) -> None:
+        bind_policy(self._algo.policy, sampler.probe().spec, sampler.probe().pipeline)
+        if hasattr(self._algo, 'setup'):
+            self._algo.setup(sampler)
 
 
 def as_algorithm(algo: Any) -> Algorithm:

@@ -33,7 +33,7 @@ from metarl_tf.experiment.warm_start import WarmStart
 from metarl_tf.sampler import LocalSampler, Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import set_state
-from metarl_tf.tasks.samplers import peek_task
+from metarl_tf.tasks.samplers import check_held_out, peek_task
 
 Callback = Callable[['TFTrainer', dict[str, Any]], Any]
 
@@ -424,7 +424,10 @@ class TFTrainer:
         checks.optional_count('batch_size', batch_size, checks.MAX_BATCH_STEPS)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):
             raise TypeError(f'callbacks must be a list of functions, but got {callbacks!r}.')
-        run.sampler.probe().refuse_others_statistics()  # Not in `setup`, so that `restore` works.
+        # These are not refused by `setup`, since every stored run must get through that.
+        run.sampler.probe().refuse_others_statistics()
+        if not done and (evaluator := run.declared.meta_evaluator) is not None:
+            check_held_out(run.declared.task_sampler, evaluator.task_sampler)
         pacing.check_length(run, n_epochs, batch_size)
 
     def _release_sampler(self) -> None:

@@ -26,6 +26,7 @@ from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
 from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
 from metarl_tf.evaluation.meta_evaluator import MetaEvaluator, check_meta_evaluator
+from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.linear import flatten
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
@@ -125,7 +126,8 @@ class _MAML(Algorithm):
         self.policy_ent_coeff = checks.number('policy_ent_coeff', policy_ent_coeff)
         self.meta_evaluator = check_meta_evaluator(meta_evaluator)
         self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
-        self.capacities, self.compiled_update = Capacities(), compile_function(self._update)
+        self.capacities = Capacities()
+        self._compiled_for: int | None = None
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse tasks that are wrapped otherwise than its env."""
@@ -146,6 +148,8 @@ class _MAML(Algorithm):
     def train(self, trainer: TrainerServices) -> None:
         """Adapt to `meta_batch_size` new tasks, and then improve the weights that began them."""
         for epoch in trainer.step_epochs():
+            if self._compiled_for != (key := fingerprint(layers_in(self.policy))):
+                self.compiled_update, self._compiled_for = compile_function(self._update), key
             with explain_exhaustion('meta_batch_size or episodes_per_step'):
                 rows = self._adapt(trainer, epoch)
                 plan = self._plan(seeding.generator(trainer.seed, 'minibatches', epoch))

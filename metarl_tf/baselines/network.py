@@ -14,6 +14,7 @@ from metarl_tf.core.moments import Moments
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import MLP, layer_sizes
+from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.padding import Capacities, pad_to
@@ -92,7 +93,7 @@ class _NetworkBaseline(Baseline):
         settings = FirstOrderOptimizer.settings(optimizer_args, _OPTIMIZER_DEFAULTS)
         self.optimizer = FirstOrderOptimizer(**settings)
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
-        self._update = compile_function(self._minimize)
+        self._compiled_for: int | None = None
 
     def predict(self, path: Path) -> np.ndarray:
         """Return [S] values."""
@@ -117,6 +118,8 @@ class _NetworkBaseline(Baseline):
             seeding.generator(self.seed, 'minibatches', self.optimizer.updates),
             most_rows=size,
         )
+        if self._compiled_for != (key := fingerprint(layers_in(self.model))):
+            self._update, self._compiled_for = compile_function(self._minimize), key
         read_metrics(self._update({k: pad_to(v, (size,)) for k, v in rows.items()}, plan), 'value')
 
     def _build(self, input_size: int) -> None:

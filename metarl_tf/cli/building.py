@@ -13,6 +13,7 @@ from metarl_tf import algos, envs, policies
 from metarl_tf.algos.pearl import DEFAULTS, N_TRAIN_TASKS, RATES
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import (
+    N_DEFAULT_TASKS,
     N_TEST_TASKS,
     EnvRecipe,
     held_out_tasks,
@@ -46,7 +47,6 @@ CLASSES: dict[str, Any] = {
 }
 _WITH_MEMORY = ('rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'ppo', 'trpo', 'novelty-ppo')
 _PEARL_RATE = 3e-3
-_DEFAULT_TASKS = 1000
 
 
 class Builder:
@@ -112,7 +112,7 @@ class Builder:
             if (needs_tasks and not is_recurrent_sac) or 'n_train_tasks' in own:
                 require_tasks(env, name)
             if has_tasks(env):
-                usual = N_TRAIN_TASKS if name == 'pearl' else _DEFAULT_TASKS
+                usual = N_TRAIN_TASKS if name == 'pearl' else N_DEFAULT_TASKS
                 self._draw_tasks(env, own.pop('n_train_tasks', usual), n_tests)
         self._latent_dim: Any = own.pop('latent_dim') if name == 'te-ppo' else None
         for key in own:

@@ -175,6 +175,9 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequen
 @click.option('--minutes', type=float, help='The budget of each run. By default, 2.')
 @click.option('--steps', type=_COUNT, help='Or else its env steps.')
 @click.option(
+    '--timeout', type=float, help='The seconds after which one call to the env is taken to hang.'
+)
+@click.option(
     '--test-vary', multiple=True, metavar='NAME=LOW:HIGH', help='Test on these tasks too.'
 )
 @_METRIC

@@ -13,17 +13,19 @@ import numpy as np
 
 from metarl_tf import load_agent
 from metarl_tf.cli.problem import (
+    N_DEFAULT_TASKS,
     N_TEST_TASKS,
     EnvRecipe,
     env_settings,
-    held_out_tasks,
     training_tasks,
+    unseen_tasks,
 )
 from metarl_tf.cli.syntax import merged, parse_settings, parse_variations
 from metarl_tf.core import checks, seeding
 from metarl_tf.core.outcomes import SUCCESS_KEYS
 from metarl_tf.core.run_files import VARIANT, VARIED
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
+from metarl_tf.envs.stability import check_physics
 from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.experiment.variant import describe
@@ -89,6 +91,8 @@ class Player:
                 f'{limit} for a Gymnasium id, or --set env.max_episode_length={limit}.'
             )
         self._trial = self.agent.n_exploration_eps + 1
+        n_trained = chosen.get('n_train_tasks', N_DEFAULT_TASKS)
+        self._n_trained = checks.count('n_train_tasks', n_trained, maximum=checks.MAX_TASKS)
         self._embedded = stored.get('algo') == 'te-ppo'
         self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
         self._check_not_in_tasks(given_arguments.keys() - parse_variations(recipe.vary)[1].keys())
@@ -111,7 +115,7 @@ class Player:
             return [known[i % len(known)] for i in range(n_tasks)]
         if not has_tasks(self.env):
             return [None] * n_tasks
-        return held_out_tasks(self.env, max(n_tasks, N_TEST_TASKS))[:n_tasks]
+        return unseen_tasks(self.env, n_tasks, self._n_trained)
 
     def evaluate(
         self, n_tasks: int = N_TEST_TASKS, n_episodes: int | None = None, seed: int = 0
@@ -201,6 +205,7 @@ class Player:
             observation, reward, terminated, truncated, info = self.env.step(
                 self.agent.act(observation)
             )
+            check_physics(self.env)
             total, steps = total + float(reward), steps + 1
             truncated = truncated or steps == self._limit
             if not (self._limit or terminated or truncated) and steps == checks.MAX_OPEN_EPISODE:

@@ -14,12 +14,12 @@ import gymnasium
 from metarl_tf import envs
 from metarl_tf.cli.syntax import parse_settings, parse_variations
 from metarl_tf.core import spaces
+from metarl_tf.envs.task_keys import task_key
 from metarl_tf.envs.wrapper import has_tasks, sample_tasks
-from metarl_tf.saving import pickling
 
 __all__ = ['EnvRecipe']  # Snapshots refer to it by this name.
 
-N_TEST_TASKS = 50
+N_DEFAULT_TASKS, N_TEST_TASKS = 1000, 50
 # Every run of a family has the same tasks, whatever its algorithm and seed.
 _TRAINING_SEED, _TEST_SEED = 1, 2
 
@@ -115,11 +115,22 @@ def training_tasks(
     env: gymnasium.Env, n_tasks: int, n_tests: int = N_TEST_TASKS
 ) -> tuple[list[Any], bool]:
     """Return training tasks, and whether the family is large enough to keep its test tasks out."""
-    tests = {pickling.dumps(task) for task in held_out_tasks(env, n_tests)}
+    tests = {task_key(task) for task in held_out_tasks(env, n_tests)}
     drawn = sample_tasks(env, max(2 * n_tasks, 100), _TRAINING_SEED, singly=True)
-    others = [task for task in drawn if pickling.dumps(task) not in tests]
+    others = [task for task in drawn if task_key(task) not in tests]
     disjoint = 2 * len(others) >= len(drawn)
     return (others if disjoint else drawn)[:n_tasks], disjoint
+
+
+def unseen_tasks(env: gymnasium.Env, n_tasks: int, n_trained: int) -> list[Any]:
+    """Return test tasks, of which any number leave out the training tasks if the first 50 do."""
+    drawn = held_out_tasks(env, max(n_tasks, N_TEST_TASKS))
+    if n_tasks <= N_TEST_TASKS:
+        return drawn[:n_tasks]
+    trained, disjoint = training_tasks(env, n_trained)
+    seen = set(map(task_key, trained)) if disjoint else set()
+    unseen = [task for task in drawn if task_key(task) not in seen] or held_out_tasks(env)
+    return [unseen[i % len(unseen)] for i in range(n_tasks)]
 
 
 def _readable(env: gymnasium.Env) -> gymnasium.Env:

@@ -1,14 +1,12 @@
 """Reading a policy from a run folder, without running any code that the folder holds."""
 
 import functools
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.deploy.agent import Agent
 from metarl_tf.deploy.stored_exploration import infer_exploration
-from metarl_tf.envs.interference import statistics_warning
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
 from metarl_tf.saving.codec import Decoder, UnavailableError
@@ -67,11 +65,7 @@ def load_agent(
             'wrapper changes observations or actions, and an agent cannot replay it. Train with it '
             'inside them, or use load_policy on an env that is wrapped as in training.'
         )
-    for name in settings.pop('wrappers_with_statistics', ()):
-        warnings.warn(
-            f'The run in {run_dir} was trained under {name}. {statistics_warning(name)}',
-            stacklevel=2,
-        )
+    normalizers = settings.pop('wrappers_with_statistics', ())
     # The stored actor stands for the Keras model, which takes seconds to load.
     description = settings.pop('actor', None)
     frozen = (
@@ -80,6 +74,13 @@ def load_agent(
     load_model = functools.partial(_policy, entries, run_dir, custom_objects)
     settings |= {'load_model': load_model} if frozen else {}
     agent = Agent(frozen or load_model(), **settings, deterministic=deterministic, seed=seed)
+    for name in normalizers:
+        if name != 'NormalizeReward' or agent.needs_reward:
+            raise SnapshotError(
+                f'The policy of {run_dir} was trained under {name}, whose running statistics are '
+                'not in the run, so an agent would misread its env. Use load_policy, on an env '
+                'under that wrapper. Or train again with normalize in its place.'
+            )
     if n_exploration_eps is not None:
         agent.n_exploration_eps = n_exploration_eps
     return agent

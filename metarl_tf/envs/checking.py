@@ -16,7 +16,7 @@ from metarl_tf.core.specs import layers
 from metarl_tf.envs import stability
 from metarl_tf.envs.batch.agreement import disagreement
 from metarl_tf.envs.copying import copy_env, pickle_env
-from metarl_tf.envs.interference import statistics_warning, wrappers_with_statistics
+from metarl_tf.envs.interference import statistics_fault, wrappers_with_statistics
 from metarl_tf.envs.probing import (
     Episode,
     Prober,
@@ -153,7 +153,7 @@ def _check_behaviour(env: gymnasium.Env, is_shared: bool) -> Iterator[Finding]:
     again = prober.play(last, steps=min(len(episodes[last].rewards), 100))
     if names := wrappers_with_statistics(env):
         for name in names:
-            yield Finding('statistics', *statistics_warning(name).replace('. ', '.\n').splitlines())
+            yield Finding('statistics', *statistics_fault(name).replace('. ', '.\n').splitlines())
     elif (step := again.first_difference(episodes[last])) is not None:
         yield Finding(
             'seed',

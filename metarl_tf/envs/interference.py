@@ -41,7 +41,7 @@ def wrappers_with_statistics(env: gymnasium.Env) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def statistics_warning(wrapper: str) -> str:
+def statistics_fault(wrapper: str) -> str:
     """Return what to tell the user of such a wrapper."""
     return (
         f'{wrapper} keeps running statistics, which each copy of the env learns by itself, '

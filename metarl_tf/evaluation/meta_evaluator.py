@@ -21,7 +21,7 @@ from metarl_tf.sampler.sampler import LocalSampler, Sampler, check_sampler_cls
 from metarl_tf.sampler.workers import RL2Worker
 from metarl_tf.saving import Saveable
 from metarl_tf.tasks.env_update import EnvUpdate
-from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, peek_task
+from metarl_tf.tasks.samplers import check_held_out, check_task_sampler, draw_tasks, peek_task
 from metarl_tf.transforms.pipeline import check_same_transforms
 
 _SET_BY_EVALUATOR = ('max_episode_length', 'seed', 'n_envs', 'worker_class', 'worker_args')
@@ -103,6 +103,8 @@ class MetaEvaluator(Saveable):
             itr: The value of the `Iteration` column.
         """
         algo = as_algorithm(algo)
+        if algo.meta_evaluator is not self:  # The trainer has checked a run's own.
+            check_held_out(algo.task_sampler, self.task_sampler)
         sampler = self._sampler(
             algo, draw_tasks(self.task_sampler, self.n_test_tasks, self._test_seed)
         )

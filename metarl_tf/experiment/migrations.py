@@ -89,6 +89,15 @@ def _ask_for_vectors(entries: Node, decode: Callable[[Any], Any]) -> None:
             scaling['normalize_obs'] = True
 
 
+def _drop_unused_test_limit(entries: Node, arrays: Arrays) -> None:
+    """An evaluator's time limit did not apply if it was longer than that of training."""
+    arguments = (entries.get('meta_evaluator') or {}).get('arguments', {})
+    given = arguments.get('max_episode_length')
+    trained = entries.get('agent', {}).get('max_episode_length')
+    if given and trained and given > trained:
+        arguments['max_episode_length'] = None
+
+
 def _is_a(node: Node, name: str) -> bool:
     return node.get('$') == 'object' and node['class'].get('name') == name
 
@@ -98,5 +107,6 @@ _MIGRATIONS: tuple[tuple[int, Callable[[Node, Arrays], None]], ...] = (
     (3, _keep_picture_encoders),
     (3, _keep_picture_axes),
     (3, _keep_picture_spaces),
+    (3, _drop_unused_test_limit),
 )
 """In the order in which they run, each with the first format that does not need it."""

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from metarl_tf.algos import RL2PPO
+from metarl_tf.cli.problem import held_out_tasks, training_tasks, unseen_tasks
 from metarl_tf.envs import GridGoalEnv
 from metarl_tf.envs.task_keys import task_key
-from metarl_tf.experiment import EnvPoolSampler, MetaWorldTaskSampler, SetTaskSampler
+from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, MetaWorldTaskSampler, SetTaskSampler
 from metarl_tf.tasks.samplers import check_held_out
-from tests.toys import ToyEnv
+from tests.toys import ToyEnv, train
 
 
 @given(st.dictionaries(st.text(max_size=3), st.lists(st.integers(-9, 9), min_size=1), min_size=1))
@@ -35,6 +37,26 @@ def test_the_parts_of_two_splits_are_refused_if_they_overlap():
     check_held_out(training, training)
     with pytest.raises(ValueError, match='of its 10 are training tasks'):
         check_held_out(training, SetTaskSampler(GridGoalEnv).split(1, 10)[1])
+
+
+def test_a_run_and_an_evaluation_refuse_them_too():
+    training, _ = SetTaskSampler(GridGoalEnv).split(15, 6)
+    evaluator = MetaEvaluator(test_task_sampler=SetTaskSampler(GridGoalEnv).split(1, 10)[1])
+    with pytest.raises(ValueError, match='are training tasks'):
+        train(RL2PPO(task_sampler=training, meta_evaluator=evaluator), None)
+    with pytest.raises(ValueError, match='are training tasks'):
+        evaluator.evaluate(RL2PPO(task_sampler=training))
+
+
+def test_the_command_tests_on_no_training_task_however_many_it_is_asked_for():
+    env = ToyEnv()
+    env.sample_tasks = lambda n: env.np_random.integers(400, size=n).tolist()
+    trained, disjoint = training_tasks(env, 1000)
+    tests = unseen_tasks(env, 300, n_trained=1000)
+    assert disjoint
+    assert len(tests) == 300
+    assert tests[:50] == held_out_tasks(env)
+    assert set(trained).isdisjoint(tests)
 
 
 @pytest.mark.usefixtures('few_goals')

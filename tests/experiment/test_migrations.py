@@ -14,6 +14,7 @@ from metarl_tf.core.earlier_pictures import earlier_space
 from metarl_tf.core.pictures import height_axis, is_picture
 from metarl_tf.core.spaces import Box
 from metarl_tf.experiment import SnapshotConfig, SnapshotError
+from metarl_tf.experiment.migrations import migrate
 from metarl_tf.policies import MLPPolicy
 from tests.stored_runs.screens import SHAPES, Screen, actions_of, build, outputs_of
 from tests.toys import progress
@@ -119,3 +120,10 @@ def test_a_stored_space_is_read_by_the_rule_of_format_2(shape, high):
         now = height_axis(space.shape)
         assert space.shape[now : now + 2] == tuple(shape[axis : axis + 2])
         assert np.prod(space.shape[:now]) == np.prod(shape[:axis])
+
+
+@pytest.mark.parametrize(('given', 'applied'), [(100, None), (7, 7), (5, 5), (None, None)])
+def test_an_evaluators_limit_that_had_no_effect_still_has_none(given, applied):
+    evaluator = {'arguments': {'max_episode_length': given}}
+    migrate({'agent': {'max_episode_length': 7}, 'meta_evaluator': evaluator}, {}, version=2)
+    assert evaluator['arguments']['max_episode_length'] == applied

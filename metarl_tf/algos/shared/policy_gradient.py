@@ -4,6 +4,7 @@ import dataclasses
 import math
 from typing import Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 from dowel import tabular
@@ -168,7 +169,7 @@ class PolicyGradient(Algorithm):
         sequences.step_extras.update(self._step_extras(episodes), rewards=episodes.rewards)
         gathered = isinstance(self.optimizer, FirstOrderOptimizer)
         padded = PaddedRows(sequences, self.capacities, gathered)
-        if self._compiled_for != fingerprint(layers_in(self.policy)):
+        if self._compiled_for != self._fingerprint():
             self._compile()
         with explain_exhaustion('the steps of a batch'):
             rows, baseline_metrics = self._prepare(sequences, padded)
@@ -262,9 +263,14 @@ class PolicyGradient(Algorithm):
         return loss + activity_penalty(self.body.trunk, self._inputs(rows), rows['mask']), metrics
 
     def _compile(self) -> None:
-        self._compiled_for, xla = fingerprint(layers_in(self.policy)), self._suits_xla()
+        self._compiled_for, xla = self._fingerprint(), self._suits_xla()
         self.compiled_look = compile_function(self._look, xla)
         self.compiled_update = compile_function(self._update, xla)
+
+    def _fingerprint(self) -> int:
+        """Return what changes if a layer is frozen or regularised, a subclass's own included."""
+        own = (x for x in vars(self).values() if isinstance(x, keras.Layer))
+        return fingerprint(layers_in(self.policy, self._value_head, *own))
 
     def _suits_xla(self) -> bool:
         return suits_xla(layers_in(self.policy))

@@ -12,7 +12,7 @@ from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.batch.native import has_native_batch
 from metarl_tf.envs.interference import (
     interfering_wrapper,
-    statistics_warning,
+    statistics_fault,
     wrappers_with_statistics,
 )
 from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_layers_by_task
@@ -128,7 +128,7 @@ class Anatomy:
     def refuse_others_statistics(self) -> None:
         """Refuse an env that has such a wrapper."""
         if names := self.wrappers_with_statistics:
-            raise ValueError(statistics_warning(names[0]))
+            raise ValueError(statistics_fault(names[0]))
 
 
 def _route(env: Any, task: int, transformed: list[TransformedEnv], through_multi: bool) -> Route:
