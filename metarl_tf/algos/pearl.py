@@ -60,7 +60,6 @@ DEFAULTS: dict[str, tuple[Any, Any]] = {
     'discount': (None, 0.95),
     'reward_scale': (14.0, 10.0),
     'soft_target_tau': (0.02, 0.01),
-    'episodes_per_trial': (2, 3),
     'n_epochs_per_eval': (2, 1),
 } | dict.fromkeys(RATES, (keras.optimizers.schedules.InverseTimeDecay(3e-3, 2000, 1.0), 1e-3))
 """The arguments that have one default beside `task_sampler`, and another beside `env`."""
@@ -90,7 +89,8 @@ class PEARL(Algorithm):
             sampler's `sample` returned, a list of envs, or a `FixedTaskSampler`.
         policy_args: The arguments of the default `inner_policy`.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
-        episodes_per_trial: The episodes of a meta-test, its last included: 2, or 3.
+        episodes_per_trial: The episodes of a meta-test, its last included. The first acts on the
+            prior, and often leaves the task in doubt, so by default a second explores too.
         observe_reward: If false, only the critics see the reward. The context then has the next
             observation in its place, and the agent runs where no reward can be measured.
         inner_policy: A `TanhGaussianMLPPolicy` on the spec from `augment_env_spec`. By default it
@@ -174,7 +174,7 @@ class PEARL(Algorithm):
         task_sampler: Any = None,
         policy_args: Mapping[str, Any] | None = None,
         normalize_args: Mapping[str, Any] | None = None,
-        episodes_per_trial: int | None = None,
+        episodes_per_trial: int = 3,
         observe_reward: bool = True,
         qf2: ContinuousMLPQFunction | None = None,
         num_train_tasks: int | None = None,
@@ -246,7 +246,7 @@ class PEARL(Algorithm):
         self.record(**chosen, **{'task_sampler' if env is None else 'env': tasks})
         self.meta_evaluator = _meta_evaluator(meta_evaluator, test_env_sampler, num_test_tasks)
         self.n_epochs_per_eval = checks.count('n_epochs_per_eval', chosen['n_epochs_per_eval'])
-        self.episodes_per_trial = checks.count('episodes_per_trial', chosen['episodes_per_trial'])
+        self.episodes_per_trial = checks.count('episodes_per_trial', episodes_per_trial)
 
         if inner_policy is None:
             sizes = checks.keywords('policy_args', policy_args, TanhGaussianMLPPolicy.__init__)

@@ -16,7 +16,7 @@ PRESETS: dict[str, dict[str, Any]] = {
     'rl2-ppo': {'epochs': 200},
     'rl2-trpo': {'epochs': 200},
     'rl2-sac': {'epochs': 40},
-    'pearl': {'epochs': 40},
+    'pearl': {'epochs': 40, 'episodes_per_trial': 2},  # As many as the others, to be compared.
     'varibad': {'epochs': 200},
     'maml-ppo': {'epochs': 200},
     'maml-trpo': {'epochs': 200},

@@ -65,7 +65,7 @@ def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
     settings = {'test_task_sampler': SetTaskSampler(point), 'n_exploration_eps': 0}
     assert MetaEvaluator(test_task_sampler=SetTaskSampler(point)).evaluate(algo).returns.shape == (
         50,
-        2,
+        3 if cls is PEARL else 2,
     )
     first = MetaEvaluator(**settings, n_test_tasks=1).evaluate(algo).episodes.actions[0]
     agent = load_agent('run', deterministic=True)
