@@ -8,7 +8,7 @@ import numpy as np
 from metarl_tf.actors.layers import NumpyEncoder
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor, Transitions
-from metarl_tf.core.pictures import Picture, pictures_in
+from metarl_tf.core.pictures import Picture
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.ops import beliefs
 
@@ -36,11 +36,9 @@ class ContextFormat:
         self._next = self._observed + len(self.center) + self.use_reward
         self.width = self._next + self._observed * use_next_obs + use_reward_change
 
-    @property
-    def pictures(self) -> list[Picture]:
-        """Where the observation's pictures lie, and then those of the next one."""
+    def pictures(self, found: list[Picture]) -> list[Picture]:
+        """Return where these pictures of the observation lie, and then those of the next one."""
         shifts = [0] + [self._next] * self.use_next_obs
-        found = pictures_in(self.spec.observation_space)
         return [Picture(start + shift, shape) for shift in shifts for start, shape in found]
 
     def join(self, steps: Transitions, xp: Any) -> Any:

@@ -113,14 +113,14 @@ def _windows(side: int, size: int, stride: int, count: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class NumpyConvolutions:
-    """The twin of the layers for one picture."""
+    """The twin of the layers for one picture. If it names no version, it is of the first."""
 
     start: int
     shape: tuple[int, ...]
     squares: tuple[Square, ...]
     filters: list[NumpyMLP]
     last: NumpyMLP
-    version: int
+    version: int = 1
 
     def __call__(self, flat: np.ndarray) -> np.ndarray:
         """Return the features of the picture in [B, O] flat observations."""

@@ -256,10 +256,12 @@ class PEARL(Algorithm):
         check_fits('inner_policy', inner_policy.env_spec, live.spec, latent_dim)
         flags = [bool(chosen[f'use_{x}_in_context']) for x in ('next_obs', 'reward_change')]
         context = ContextFormat(live.spec, flags[0], flags[1], use_reward=observe_reward)
+        trunk = inner_policy.body.trunk
+        found = trunk.pictures if isinstance(trunk, PictureEncoder) else []
         # A subclass of the encoder need know only of the options that are in use.
         options: dict[str, Any] = {
             'scale_inputs': bool(chosen['scale_context']),
-            'pictures': context.pictures * isinstance(inner_policy.body.trunk, PictureEncoder),
+            'pictures': context.pictures(found),
         }
         encoder = encoder_class(
             context.width,

@@ -4,10 +4,14 @@ Fewer spaces were pictures then, and some had other axes for their sides. A stor
 a form that today's rules read in that way, so that networks keep the weights that they had.
 """
 
+import dataclasses
+from typing import Any
+
 import numpy as np
 
 from metarl_tf.core import spaces
 from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
+from metarl_tf.core.specs import EnvSpec
 
 
 def was_a_vector(space: spaces.Box) -> bool:
@@ -38,6 +42,17 @@ def earlier_space(space: spaces.Space) -> spaces.Space:
     if was_a_vector(space):
         return spaces.Box(space.low, space.high, dtype=np.int16)
     return spaces.Box(0, 255, earlier_shape(space.shape), np.uint8)
+
+
+def earlier_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that build a network of that time."""
+    found = dict(arguments)
+    if isinstance(spec := found.get('env_spec'), EnvSpec):
+        space = earlier_space(spec.observation_space)
+        found['env_spec'] = dataclasses.replace(spec, observation_space=space)
+    if 'pictures' in found:
+        found['pictures'] = [(start, earlier_shape(shape)) for start, shape in found['pictures']]
+    return found
 
 
 def _earlier_height_axis(shape: tuple[int, ...]) -> int:

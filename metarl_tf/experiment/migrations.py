@@ -1,7 +1,8 @@
 """Brings the entries of a snapshot in an earlier format up to date, as they are read.
 
 A migration edits the manifest's JSON in memory, which `saving.codec` describes. The files stay as
-they are, and all that reads a snapshot sees the present format.
+they are, and all that reads a snapshot sees the present format. A part that a class has
+gained needs none: the class gives its earlier value in `formerly_lacked`.
 """
 
 from collections.abc import Callable, Iterator
@@ -31,20 +32,6 @@ def nodes_in(node: Any) -> Iterator[Node]:
             yield from nodes_in(part)
     if isinstance(node, dict):
         yield node
-
-
-def _keep_first_layers_plain(entries: Node, arrays: Arrays) -> None:
-    """A recurrent critic's heads normalised every hidden layer but their first."""
-    for node in nodes_in(entries):
-        if 'situation_layer' in node and 'value_layer' in node:
-            node['normalizes_first'] = None
-
-
-def _keep_picture_encoders(entries: Node, arrays: Arrays) -> None:
-    """Each picture's convolutions, and their twin, were of version 1."""
-    for node in nodes_in(entries):
-        if {'filters', 'last'} <= node.keys() <= {'filters', 'last', 'start', 'shape', 'squares'}:
-            node['version'] = 1
 
 
 def _keep_picture_axes(entries: Node, arrays: Arrays) -> None:
@@ -103,8 +90,6 @@ def _is_a(node: Node, name: str) -> bool:
 
 
 _MIGRATIONS: tuple[tuple[int, Callable[[Node, Arrays], None]], ...] = (
-    (3, _keep_first_layers_plain),
-    (3, _keep_picture_encoders),
     (3, _keep_picture_axes),
     (3, _keep_picture_spaces),
     (3, _drop_unused_test_limit),

@@ -49,10 +49,10 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
     algo = entries['algo']
     if algo.policy is not entries['policy']:  # The algorithm built its own.
         set_state(algo.policy, get_state(entries['policy']))
-    if replacements.keys() & {'env', 'task_sampler'}:
-        algo.policy.trained_under, algo.policy.trained_on = stored_meaning(stored, entries.decode)
-    else:  # These are the run's own envs, though `setup` may look at a task with other bounds.
-        algo.policy.trained_under = None
+    algo.policy.trained_under, algo.policy.trained_on = stored_meaning(stored, entries.decode)
+    if not replacements.keys() & {'env', 'task_sampler'}:
+        # These are the run's own envs, though `setup` may look at a task with other bounds.
+        algo.policy.trained_on = None
         if isinstance(getattr(algo, 'replay_buffer', None), PathBuffer):
             algo.replay_buffer.units = None
     _widen_states(entries['sampler']['state'], algo.policy)

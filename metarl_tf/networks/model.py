@@ -9,6 +9,8 @@ from typing import Any, ClassVar, Self
 import keras
 import numpy as np
 
+from metarl_tf.actors import pictures
+from metarl_tf.core.earlier_pictures import earlier_arguments
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.networks.settings import check_keras
@@ -109,6 +111,7 @@ class Model(Saveable, keras.Model):
         parts = {k: v for k, v in arguments.items() if isinstance(v, keras.Layer)}
         plain = {k: v for k, v in arguments.items() if k not in parts}
         entries = inline({'arguments': plain, 'settings': get_settings(self)})
+        entries['picture_rules'] = pictures.VERSION
         return entries | {'parts': keras.saving.serialize_keras_object(parts)}
 
     @classmethod
@@ -118,7 +121,10 @@ class Model(Saveable, keras.Model):
         for name, part in parts.items():  # Keras would build them only after the constructor.
             if not part.built and (shapes := config['parts'][name].get('build_config')):
                 part.build_from_config(shapes)
-        model = build(cls, Decoder(config)['arguments'] | parts)
+        arguments = Decoder(config)['arguments']
+        if 'picture_rules' not in config:
+            arguments = earlier_arguments(arguments)
+        model = build(cls, arguments | parts)
         if 'settings' in config:
             set_settings(model, Decoder(config)['settings'])
         return model

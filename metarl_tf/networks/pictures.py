@@ -5,6 +5,7 @@ Its convolutions are products with patches, so the NumPy twin does the same arit
 
 import math
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -77,6 +78,7 @@ class _Convolutions(keras.layers.Layer):
     """Tiles that bring a picture down to 24 pixels a side, and 3 x 3 filters that bring it to 6."""
 
     saved = ('filters', 'last', 'version')
+    formerly_lacked = MappingProxyType({'version': 1})
 
     def __init__(self, start: int, shape: tuple[int, ...]) -> None:
         super().__init__()

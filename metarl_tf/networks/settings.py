@@ -37,7 +37,8 @@ def fingerprint(layers: Iterable[Any]) -> int:
     """Return a hash of what a traced function takes for constant, so that it can be traced again.
 
     That is which weights are frozen, their regularisers and constraints, and the arrays that layers
-    hold beside their weights, such as the mean that a `Normalization` has adapted to.
+    hold beside their weights, such as the mean that a `Normalization` has adapted to. It is also
+    what tells a layer with stored weights to compute as it once did.
     """
     found: list[Any] = []
     for layer in layers:
@@ -45,6 +46,7 @@ def fingerprint(layers: Iterable[Any]) -> int:
         for variable in layer._trainable_variables:
             found.append(variable.trainable)
             found += [_rule_key(getattr(variable, kind)) for kind in KINDS]
+        found += [getattr(layer, name) for name in getattr(layer, 'formerly_lacked', ())]
         if not hasattr(layer, 'saved'):
             arrays = (x for x in vars(layer).values() if isinstance(x, np.ndarray | tf.Tensor))
             found += [np.asarray(x).tobytes() for x in arrays if not tf.is_symbolic_tensor(x)]

@@ -4,6 +4,7 @@ Axes: N sequences, T time, O flat observation, A flat action, W the first hidden
 """
 
 from collections.abc import Sequence
+from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -100,11 +101,12 @@ class ValueHead(keras.layers.Layer):
     """A Box's action joins the first hidden layer. Discrete actions have an output each.
 
     Attributes:
-        normalizes_first: True if the first hidden layer is normalised, which it is once the action
-            has joined it, and with no gains. Otherwise None, so that a state may lack it.
+        normalizes_first: Whether the first hidden layer is normalised, which it is once the action
+            has joined it, and with no gains.
     """
 
     saved = ('situation_layer', 'action_layer', 'hidden', 'value_layer', 'normalizes_first')
+    formerly_lacked = MappingProxyType({'normalizes_first': False})
 
     def __init__(
         self, space: spaces.Space, width: int, sizes: tuple[int, ...], layers: dict[str, Any]
@@ -115,7 +117,7 @@ class ValueHead(keras.layers.Layer):
         self.action_layer = MLP(space.flat_dim, sizes[:1], 'linear', *inits) if is_box else None
         if is_box:
             self.center, self.scale = spaces.center_and_scale(space)
-        self.normalizes_first = True if layers['layer_normalization'] else None
+        self.normalizes_first = bool(layers['layer_normalization'])
         self.hidden = MLP(sizes[0], sizes[1:], **layers)
         self.value_layer = MLP(sizes[-1], [1 if is_box else space.flat_dim])
         self.built = True
@@ -138,4 +140,4 @@ class ValueHead(keras.layers.Layer):
 
     def load_own_variables(self, store: Any) -> None:
         """Invert `save_own_variables`."""
-        self.normalizes_first = True if 'normalizes_first' in store else None
+        self.normalizes_first = 'normalizes_first' in store

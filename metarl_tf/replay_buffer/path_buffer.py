@@ -76,6 +76,12 @@ class PathBuffer(Saveable):
             self._serves, self._by_hand = units.pop('serves'), units.pop('by_hand')
             self.units = Units(**units)
 
+    @property
+    def packs_pictures(self) -> bool:
+        """Whether new rows may hold pictures as bytes. A stored buffer may have them as floats."""
+        held = self._ring.columns.get('observations')
+        return held is None or held.dtype == np.uint8
+
     def clear(self) -> None:
         """Drop everything."""
         self._ring = Ring(self.capacity)
@@ -251,8 +257,7 @@ class PathBuffer(Saveable):
                 first_rows[i] = first_row if continues[i] else first_rows[i]
                 if episodes.step_types[episodes.ends[i]] < StepType.TERMINAL:
                     unfinished[slot] = int(first_rows[i])
-        held = self._ring.columns.get('observations')  # Format 1 has pictures in a Dict as floats.
-        columns = transitions_of(episodes, held is None or held.dtype == np.uint8)
+        columns = transitions_of(episodes, self.packs_pictures)
         if units is not None:
             columns['actions'] = units.convert(columns['actions'], episodes.env_spec.action_space)
         self._append(_as_columns(columns | more), np.repeat(first_rows, episodes.lengths), last)

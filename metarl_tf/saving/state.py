@@ -30,11 +30,13 @@ class Saveable:
     variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
     all that snapshots, `pickle` and `copy.deepcopy` need. Attributes that hold weights are saved
     even if they are not listed. `formerly_saved` maps a name that stored states may have to its
-    present one, or to None.
+    present one, or to None. `formerly_lacked` has the value that a name stands for in a stored
+    state that lacks it.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
     formerly_saved: Mapping[str, str | None] = MappingProxyType({})
+    formerly_lacked: Mapping[str, Any] = MappingProxyType({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -144,6 +146,7 @@ def set_state(target: Any, state: Any) -> None:
         parts.pop(name, None)  # The class may have listed it since.
     renamed = getattr(target, 'formerly_saved', {})
     state = {new: value for key, value in state.items() if (new := renamed.get(key, key))}
+    state = {**getattr(target, 'formerly_lacked', {}), **state}
     # A class may gain an optional part, which states from before then do not mention.
     parts = {k: x for k, x in parts.items() if k in state or x is not None}
     if parts.keys() != state.keys():

@@ -13,8 +13,7 @@ from metarl_tf import TFTrainer, load_agent, load_policy
 from metarl_tf.core.earlier_pictures import earlier_space
 from metarl_tf.core.pictures import height_axis, is_picture
 from metarl_tf.core.spaces import Box
-from metarl_tf.experiment import SnapshotConfig, SnapshotError
-from metarl_tf.experiment.migrations import migrate
+from metarl_tf.experiment import SnapshotConfig, SnapshotError, migrations
 from metarl_tf.policies import MLPPolicy
 from tests.stored_runs.screens import SHAPES, Screen, actions_of, build, outputs_of
 from tests.toys import progress
@@ -56,7 +55,7 @@ def test_the_policy_computes_what_it_did(name):
     assert_computes_as_stored(load_policy(STORED / name), name)
 
 
-@pytest.mark.parametrize('name', [GRID, CRITIC])
+@pytest.mark.parametrize('name', RUNS)
 def test_a_keras_file_computes_what_it_did_and_can_be_saved_again(name):
     keras.saving.load_model(STORED / name / 'model.keras').save('again.keras')
     assert_computes_as_stored(keras.saving.load_model('again.keras'), name)
@@ -103,6 +102,20 @@ def test_a_stack_that_was_a_vector_resumes_in_place_with_the_settings_that_the_r
     assert_computes_as_stored(algo.policy, STACK)
 
 
+def test_a_restore_refuses_a_runs_own_env_that_is_now_normalised_in_another_way(monkeypatch):
+    monkeypatch.setattr(migrations, '_ask_for_vectors', lambda entries, decode: None)
+    with pytest.raises(ValueError, match=r'trained under \[Normalize .*in \[NormalizeVectors'):
+        TFTrainer().restore(STORED / STACK)
+
+
+def test_values_that_name_no_version_are_of_the_first():
+    policy = MLPPolicy(Screen(SHAPES['grid']))
+    values = policy.get_param_values()
+    del values['body']['trunk']['networks']['0']['version']
+    policy.set_param_values(values)
+    assert policy.body.trunk.networks[0].version == 1
+
+
 def test_a_new_policy_is_not_affected_by_an_old_one_in_the_same_process():
     old, new = load_policy(STORED / GRID), MLPPolicy(Screen(SHAPES['grid']))
     assert [each.body.trunk.networks[0].version for each in (old, new)] == [1, 2]
@@ -125,5 +138,7 @@ def test_a_stored_space_is_read_by_the_rule_of_format_2(shape, high):
 @pytest.mark.parametrize(('given', 'applied'), [(100, None), (7, 7), (5, 5), (None, None)])
 def test_an_evaluators_limit_that_had_no_effect_still_has_none(given, applied):
     evaluator = {'arguments': {'max_episode_length': given}}
-    migrate({'agent': {'max_episode_length': 7}, 'meta_evaluator': evaluator}, {}, version=2)
+    migrations.migrate(
+        {'agent': {'max_episode_length': 7}, 'meta_evaluator': evaluator}, {}, version=2
+    )
     assert evaluator['arguments']['max_episode_length'] == applied

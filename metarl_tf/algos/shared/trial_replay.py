@@ -69,7 +69,8 @@ class TrialReplay:
 
     def add(self, batch: EpisodeBatch, chained: bool = True) -> None:
         """Store each trial as one path. If `chained`, each episode leads on to the next."""
-        columns, ends = transitions_of(batch), batch.ends[self._episodes - 1 :: self._episodes]
+        columns = transitions_of(batch, self._buffer.packs_pictures)
+        ends = batch.ends[self._episodes - 1 :: self._episodes]
         columns['actions'] = spaces.network_input(batch.env_spec.action_space, columns['actions'])
         clock = np.zeros((len(batch.rewards), CLOCK_SIZE), np.float32)
         if chained and self._episodes > 1:
