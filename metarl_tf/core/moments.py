@@ -76,8 +76,9 @@ class Statistics:
 
     @property
     def moments(self) -> dict[str, dict[str, Any]]:
-        """The statistics as plain values."""
-        return {name: m.to_dict() for name, m in sorted(self._by_name.items()) if m.count}
+        """The statistics as plain values, but for those that are as they start."""
+        kept = {name: m for name, m in self._by_name.items() if m.count or not m.variance}
+        return {name: kept[name].to_dict() for name in sorted(kept)}
 
     @moments.setter
     def moments(self, values: dict[str, dict[str, Any]]) -> None:

@@ -1,6 +1,8 @@
 """How training batches teach `normalize` the sizes of observations and rewards."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,22 @@ import numpy as np
 from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.moments import Moments, Statistics
+from metarl_tf.core.pictures import is_picture
 from metarl_tf.envs.batch.anatomy import Anatomy
-from metarl_tf.transforms import Normalize
+from metarl_tf.transforms.normalize import standardize
 
 
-def hide_unmeasured(env: Anatomy, statistics: Statistics) -> None:
+@contextlib.contextmanager
+def unmeasured_hidden(statistics: Statistics) -> Iterator[None]:
     """Have `normalize` show zeros for what it has yet to measure, as it would in any units."""
-    pipeline = env.pipeline
-    scaled = {'observation': pipeline.observation_normalizer, 'reward': pipeline.normalizes_reward}
-    for name in scaled:
-        if scaled[name] and not statistics[name].count:
-            statistics[name] = Moments(variance=0.0)
+    unmeasured = [name for name in ('observation', 'reward') if not statistics[name].count]
+    for name in unmeasured:
+        statistics[name] = Moments(variance=0.0)
+    try:
+        yield
+    finally:
+        for name in unmeasured:
+            statistics[name] = Moments()
 
 
 def measure(batch: EpisodeBatch, env: Anatomy, statistics: Statistics, pace: float) -> EpisodeBatch:
@@ -28,22 +35,23 @@ def measure(batch: EpisodeBatch, env: Anatomy, statistics: Statistics, pace: flo
     as the policy saw it.
 
     Args:
-        batch: It was sampled after `hide_unmeasured`.
+        batch: It was sampled under `unmeasured_hidden`.
         env: One of the envs that it is from.
         statistics: Those of the policy that sampled it.
         pace: The weight of its steps, from 0 to 1. The first batch counts in full.
     """
     pipeline, filled = env.pipeline, dict[str, Any]()
     if (normalizer := pipeline.observation_normalizer) is not None:
-        was_hidden = not statistics['observation'].count
-        _merge(statistics['observation'], normalizer.measured(batch.raw_observations), pace)
+        moments = statistics['observation']
+        was_hidden = not moments.count
+        _merge(moments, normalizer.measured(batch.raw_observations), pace)
         if was_hidden and not env.interfering_wrapper:
             space = batch.env_spec.observation_space
             for name in ('observations', 'last_observations'):
-                raw, seen = getattr(batch, f'raw_{name}'), getattr(batch, name)
-                filled[name] = _standardized(normalizer, raw, space, seen)
+                standard = standardize(normalizer.measured(getattr(batch, f'raw_{name}')), moments)
+                filled[name] = _filled(space, getattr(batch, name), standard.astype(np.float32))
     if pipeline.normalizes_reward:
-        was_hidden = not pipeline.rewards(1.0)
+        was_hidden = not (statistics['reward'].count and pipeline.rewards(1.0))
         _merge(statistics['reward'], batch.raw_rewards, pace)
         if was_hidden and env.routes[0].lifted.normalizes_reward:
             filled['rewards'] = pipeline.rewards(batch.raw_rewards)
@@ -51,21 +59,25 @@ def measure(batch: EpisodeBatch, env: Anatomy, statistics: Statistics, pace: flo
 
 
 def _merge(moments: Moments, values: np.ndarray, pace: float) -> None:
-    if weight := pace if moments.count else 1:
+    weight = pace if moments.count else 1
+    if weight:
         moments.update(values, weight)
 
 
-def _standardized(
-    normalizer: Normalize, raw: np.ndarray, space: spaces.Space, seen: np.ndarray
-) -> np.ndarray:
-    """Return `seen` observations, with what came from the normaliser worked out again.
+def _filled(space: spaces.Space, seen: np.ndarray, standard: np.ndarray) -> np.ndarray:
+    """Return N observations, with [N, W] numbers in place of their first that are not pixels.
 
-    The transforms outside it only append entries or drop the last ones, so its own come first.
+    The transforms outside `normalize` only append entries or drop the last ones.
     """
-    rows = normalizer.observations(spaces.rows_of(normalizer.inner.observation_space, raw), None)
-    own = spaces.leaf_rows(normalizer.outer.observation_space, rows)
-    leaves = spaces.leaf_rows(space, spaces.rows_of(space, seen))  # These are copies.
-    for leaf, standard in zip(leaves, own, strict=False):
-        flat, standard = leaf.reshape(len(leaf), -1), standard.reshape(len(leaf), -1)
+    if space.shape is not None:
+        flat = seen.reshape(len(seen), -1).copy()
         flat[:, : standard.shape[1]] = standard[:, : flat.shape[1]]
-    return spaces.values_of(space, spaces.from_leaves(space, iter(leaves)))
+        return flat.reshape(seen.shape)
+    leaves, values = spaces.leaves(space).values(), []
+    for value, row in zip(seen, standard, strict=True):  # One by one, so no picture is copied.
+        parts = spaces.leaf_rows(space, value)
+        for i, leaf in enumerate(leaves):
+            if len(row) and not is_picture(leaf):
+                parts[i], row = np.split(row, [leaf.flat_dim])
+        values.append(spaces.from_leaves(space, iter(parts)))
+    return spaces.stack(space, values)

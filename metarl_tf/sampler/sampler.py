@@ -1,5 +1,6 @@
 """What all samplers share, and the one that runs in the training process."""
 
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -16,7 +17,7 @@ from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.probing import own_episode_length
-from metarl_tf.sampler.measuring import hide_unmeasured, measure
+from metarl_tf.sampler.measuring import measure, unmeasured_hidden
 from metarl_tf.sampler.plan import Collected, Plan, Unfinished
 from metarl_tf.sampler.storage import step_bytes
 from metarl_tf.sampler.workers import DefaultWorker
@@ -154,15 +155,15 @@ class Sampler(Saveable):
             self.trials[list(self.unfinished)] += 1
             self.unfinished = {}
         plan = self.worker.prepare(self._plan(num_samples, states))
-        if self._trains:
-            hide_unmeasured(self.probe(), self.worker.agent.statistics)
-        batch, trials, unfinished = self._collect(plan)
+        statistics = self.worker.agent.statistics
+        with unmeasured_hidden(statistics) if self._trains else contextlib.nullcontext():
+            batch, trials, unfinished = self._collect(plan)
         batch = self.worker.finish(batch)
         self.trials[: len(plan)] = trials
         self.unfinished = {slot: episode for slot, episode in enumerate(unfinished) if episode}
         self.total_env_steps += len(batch.rewards)
         if self._trains:
-            return measure(batch, self.probe(), self.worker.agent.statistics, self.pace)
+            return measure(batch, self.probe(), statistics, self.pace)
         return batch
 
     def sibling(self, agents: Any, envs: Any, **kwargs: Any) -> 'Sampler':
