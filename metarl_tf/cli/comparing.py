@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf import TFTrainer
+from metarl_tf.algos.shared.off_policy import MIN_BUFFER_SIZE
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
 from metarl_tf.cli.building import Builder
 from metarl_tf.cli.comparison_folder import check_as_scored, claim
@@ -67,6 +68,8 @@ class _Terms:
         del settings['epochs']
         if options['algo'] == 'rl2-sac':  # Short epochs end closer to the budget.
             settings.setdefault('steps_per_epoch', 1)
+        if options['algo'] in ('rl2-sac', 'sac') and self.steps and self.steps < MIN_BUFFER_SIZE:
+            settings.setdefault('min_buffer_size', self.steps)
         bare = EnvRecipe.take(self.env, self.vary, options['reveal'], settings)
         return Builder(options['algo'], bare, settings, None, self.n_tests)
 

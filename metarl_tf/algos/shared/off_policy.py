@@ -33,6 +33,9 @@ from metarl_tf.saving.chunks import Arrays
 DEFAULT_CYCLE = 50
 """The env steps of a cycle, if `train` is given no `batch_size`."""
 
+MIN_BUFFER_SIZE = 1000
+"""The transitions that updates wait for by default."""
+
 MAX_MINIBATCH = 2**20
 
 
@@ -343,7 +346,8 @@ def take_buffer(buffer: Any, given: int | None) -> tuple[PathBuffer, int]:
         raise TypeError(f'replay_buffer must be a PathBuffer, but got {buffer!r}.')
     buffer.awaits_env = True
     capacity = buffer.capacity
-    size = min(1000, capacity) if given is None else checks.count('min_buffer_size', given, 0)
+    size = min(MIN_BUFFER_SIZE, capacity) if given is None else given
+    size = checks.count('min_buffer_size', size, minimum=0)
     if size > capacity:
         raise ValueError(
             f'min_buffer_size is {size:,}, but the buffer holds at most {capacity:,} transitions, '
