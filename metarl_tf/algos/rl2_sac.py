@@ -38,7 +38,7 @@ from metarl_tf.networks.heads import CategoricalHead
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.linear import or_zeros
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.ops.losses import masked_mean, td_targets, weight_penalty
+from metarl_tf.ops.losses import masked_mean, trial_targets, weight_penalty
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.q_functions import RecurrentQFunction
@@ -236,8 +236,9 @@ class RL2SAC(Tempered, Algorithm):
 
         later = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
         rewards = self.reward_scale * rows['rewards']
-        discounts = self.discount ** (1 + rows['idle_steps'])
-        targets = td_targets(rewards, rows['terminals'], later[:, 1:], discounts)
+        targets = trial_targets(
+            rewards, rows['terminals'], later, rows['next_start'], rows['steps_left'], self.discount
+        )
         situations = self.qf.situations(observations[:, :-1], clock[:, :-1])
         values = self.qf.values(situations, rows['actions'])
         critics = {

@@ -90,7 +90,8 @@ class Player:
                 f'{self._limit} steps. Raise its own limit instead: --set env.max_episode_steps='
                 f'{limit} for a Gymnasium id, or --set env.max_episode_length={limit}.'
             )
-        self._trial = self.agent.n_exploration_eps + 1
+        explored = self.agent.n_exploration_eps  # MAML learns nothing from a part of a step's.
+        self._trial = explored - explored % self.agent.episodes_per_step + 1
         n_trained = chosen.get('n_train_tasks', N_DEFAULT_TASKS)
         self._n_trained = checks.count('n_train_tasks', n_trained, maximum=checks.MAX_TASKS)
         self._embedded = stored.get('algo') == 'te-ppo'

@@ -3,11 +3,18 @@
 from typing import Any
 
 import keras
+import numpy as np
 
 from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.saving import Saveable, trainable_variables
 from metarl_tf.saving.state import named_parts
+
+_FULL_RATE = float(np.float32(5e-4))
+"""A policy at this rate follows its statistics. One that starts faster is measured by its start."""
+
+_ABOUT = 0.99
+"""A schedule such as a cosine is zero in float32 a little before its end."""
 
 
 class Rates:
@@ -28,23 +35,23 @@ class Rates:
             optimizer.scale_rate(factor)
 
     def pace(self) -> float:
-        """Return how fast the policy learns now, as a share of how fast it did at first."""
+        """Return how fast the policy's slowest part learns now, from 0 to 1."""
         if getattr(self._policy, 'weights', ()) and not trainable_variables(self._policy):
             return 0.0
-        shares = [optimizer.rate_share for optimizer in self._of_policy()]
-        shares += [1.0 if optimizer.learning_rate > 0 else 0.0 for optimizer in self._users]
-        return max(shares, default=1.0)
+        shares = [x.rate / max(x.first_rate, _FULL_RATE) for x in self._of_policy()]
+        shares += [float(x.learning_rate) / _FULL_RATE for x in self._users]
+        return min([*shares, 1.0])
 
     def extend(self, done: int, planned: int, n_epochs: int) -> None:
         """Stretch each schedule that lasts for the `planned` epochs, but not for `n_epochs`."""
         for optimizer in self._ours if done else ():
-            if optimizer.lasts(planned / done) and not optimizer.lasts(n_epochs / done):
-                optimizer.stretch = (optimizer.stretch or 1) * n_epochs / planned
+            last_epoch = done * optimizer.lifetime()
+            if _ABOUT * planned <= last_epoch < n_epochs and planned < n_epochs:
+                optimizer.stretch = (optimizer.stretch or 1) * n_epochs / last_epoch
 
     def have_run_out(self) -> bool:
-        """Return whether the schedules of the policy's rates have all fallen to zero."""
-        optimizers = self._of_policy()
-        return bool(optimizers) and all(optimizer.has_run_out for optimizer in optimizers)
+        """Return whether the schedule of one of the policy's rates has fallen to zero."""
+        return any(optimizer.lifetime() <= 1 for optimizer in self._of_policy())
 
     def _of_policy(self) -> list[Descent | FirstOrderOptimizer]:
         trained = set(map(id, trainable_variables(self._policy)))

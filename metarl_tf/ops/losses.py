@@ -46,7 +46,34 @@ def squashed_log_prob(mean: tf.Tensor, log_std: tf.Tensor, noise: tf.Tensor) -> 
 
 
 def td_targets(
-    rewards: tf.Tensor, terminals: tf.Tensor, next_values: tf.Tensor, discount: float | tf.Tensor
+    rewards: tf.Tensor, terminals: tf.Tensor, next_values: tf.Tensor, discount: float
 ) -> tf.Tensor:
     """Return r + discount V(s'), with no V(s') after a termination. It has no gradient."""
     return tf.stop_gradient(rewards + discount * (1 - terminals) * next_values)
+
+
+def trial_targets(
+    rewards: tf.Tensor,
+    terminals: tf.Tensor,
+    values: tf.Tensor,
+    next_start: tf.Tensor,
+    steps_left: tf.Tensor,
+    discount: float,
+) -> tf.Tensor:
+    """Return `td_targets` in trials, with episodes weighed as `returns.trial_advantages` does.
+
+    Args:
+        rewards: [N, T].
+        terminals: [N, T], where nothing follows.
+        values: [N, T + 1], of each step's observation and of the one after the last.
+        next_start: [N, T], the place in `values` of the next episode's start, or 0 if it has none.
+        steps_left: [N, T], the usual length of an episode less the steps before this one.
+        discount: In [0, 1].
+    """
+    places = tf.cast(next_start, tf.int32)
+    ends_episode = tf.cast(places == tf.range(1, rewards.shape[1] + 1), tf.float32)
+    worth, next_worth = (discount ** tf.maximum(steps_left - i, 1) for i in (0, 1))
+    # The next step's value holds some of the later episodes' worth. The rest is paid at once.
+    paid = tf.sign(next_start) * (worth - discount * next_worth * (1 - ends_episode))
+    later = paid * tf.gather(values, places, batch_dims=1)
+    return td_targets(rewards + later, tf.maximum(terminals, ends_episode), values[:, 1:], discount)

@@ -1,5 +1,6 @@
 """Single gradient steps."""
 
+import bisect
 import functools
 import math
 import warnings
@@ -15,6 +16,8 @@ from metarl_tf.core.room import check_weights
 from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.saving import trainable_variables
+
+_MOST_STEPS = 2**30
 
 
 class _Stretched(keras.optimizers.schedules.LearningRateSchedule):
@@ -103,21 +106,22 @@ class Descent:
             self._schedule.factor.assign(factor or 1.0)
 
     @property
-    def rate_share(self) -> float:
-        """The next step's rate as a share of the first, and at most 1."""
-        first = np.float32(self._schedule(0) if self._schedule else self.learning_rate).item()
-        rate = np.float32(self.keras_optimizer.learning_rate).item()
-        return rate / max(first, rate) if rate else 0.0
+    def rate(self) -> float:
+        """The next step's learning rate."""
+        return np.float32(self.keras_optimizer.learning_rate).item()
 
     @property
-    def has_run_out(self) -> bool:
-        """Whether its schedule has fallen to zero."""
-        return bool(self._schedule and self._steps and not self.rate_share)
+    def first_rate(self) -> float:
+        """That of the first step."""
+        return np.float32(self._schedule(0) if self._schedule else self.learning_rate).item()
 
-    def lasts(self, times: float) -> bool:
-        """Return whether its schedule stays above zero for so many times its steps so far."""
-        last_step = math.floor(times * self._steps + 0.5) - 1
-        return self._schedule is None or last_step < 0 or bool(self._schedule(last_step) > 0)
+    def lifetime(self) -> float:
+        """Return when its schedule reaches zero, as a multiple of the steps so far; or infinity."""
+        schedule, taken = self._schedule, int(self.keras_optimizer.iterations.numpy())
+        if schedule is None or not taken or schedule(_MOST_STEPS) > 0:
+            return math.inf
+        steps = range(_MOST_STEPS)  # The first is left out, since a warm-up may start from zero.
+        return bisect.bisect(steps, False, lo=1, key=lambda i: bool(schedule(i) <= 0)) / taken
 
     def scale_rate(self, factor: float) -> None:
         """Go on at this share of the first learning rate, unless that is a schedule."""
@@ -134,10 +138,6 @@ class Descent:
         """Take a step, given a gradient for each variable."""
         optimizer = self.keras_optimizer  # One that scales losses divides its gradients again.
         optimizer.apply([optimizer.scale_loss(g) for g in gradients], self.variables)
-
-    @property
-    def _steps(self) -> int:
-        return int(self.keras_optimizer.iterations.numpy())
 
 
 def penalized_gradients(

@@ -97,20 +97,22 @@ class FirstOrderOptimizer(Saveable):
         self._descent.stretch = factor
 
     @property
-    def rate_share(self) -> float:
-        """The next update's rate as a share of the first, and at most 1."""
-        if self.decay_epochs and self._descent.learning_rate:
-            return self._decayed(self.updates)
-        return self._descent.rate_share
+    def rate(self) -> float:
+        """The next update's learning rate."""
+        if self.decay_epochs:
+            return self.first_rate * self._decayed(self.updates)
+        return self._descent.rate
 
     @property
-    def has_run_out(self) -> bool:
-        """Whether its schedule or decay has fallen to zero."""
-        return not self._decayed(self.updates) or self._descent.has_run_out
+    def first_rate(self) -> float:
+        """That of the first update."""
+        return self._descent.first_rate
 
-    def lasts(self, times: float) -> bool:
-        """Return whether its rate stays above zero for so many times its updates so far."""
-        return self._decayed(round(times * self.updates) - 1) > 0 and self._descent.lasts(times)
+    def lifetime(self) -> float:
+        """Return when its rate reaches zero, as a multiple of the updates so far; or infinity."""
+        if self.decay_epochs and self.updates:
+            return self._horizon() / self.updates
+        return self._descent.lifetime()
 
     def scale_rate(self, factor: Any) -> None:
         """Go on at this share of the first learning rate, unless that falls by itself."""
@@ -208,9 +210,10 @@ class FirstOrderOptimizer(Saveable):
 
     def _decayed(self, update: int) -> float:
         """Return the share of the first rate that `decay_epochs` leaves an update."""
-        if self.decay_epochs is None:
-            return 1.0
-        return max(0.0, 1 - update / round(self.decay_epochs * (self.stretch or 1)))
+        return max(0.0, 1 - update / self._horizon())
+
+    def _horizon(self) -> float:
+        return round(self.decay_epochs * (self.stretch or 1)) if self.decay_epochs else math.inf
 
 
 def read_metrics(metrics: Scalars, subject: str) -> dict[str, float]:

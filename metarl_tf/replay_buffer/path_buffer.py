@@ -98,7 +98,10 @@ class PathBuffer(Saveable):
         """
         units, ring = Units.of_env(spec, pipeline), self._ring
         if len(ring) and self.units is not None:
-            units.check(self.units, "The buffer's transitions are not of this env")
+            what = "The buffer's transitions are not of this env"
+            units.check(self.units, what)
+            if self._serves:  # Its bounds are another env's own, even if they are [-1, 1].
+                units.bare().check(self.units, what)
         if 'actions' in ring.columns:
             by_hand = np.zeros(len(ring), bool)
             for start, stop in self._by_hand:

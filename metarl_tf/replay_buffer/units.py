@@ -45,6 +45,10 @@ class Units:
         observed = (normalizer.inner if normalizer else spec).observation_space
         return cls(observed, spec.action_space, bare.action_space, pipeline.has_rl2_inputs)
 
+    def bare(self) -> 'Units':
+        """Return the same, with the actions in the env's own bounds."""
+        return dataclasses.replace(self, action_space=self.bare_action_space)
+
     def normalized(self) -> 'Units':
         """Return the same, with each bounded action in [-1, 1]."""
         space = self.action_space

@@ -47,6 +47,21 @@ def test_a_decay_that_outlasts_the_longer_run_is_left_alone():
 
 
 @pytest.mark.usefixtures('eager')
+def test_one_that_does_not_is_stretched_no_further_than_to_the_new_end():
+    train(*one_step_an_epoch(decay_epochs=4), 1, folder='run').resume(5)
+    assert rates() == pytest.approx([1, 0.8, 0.6, 0.4, 0.2])
+
+
+@pytest.mark.usefixtures('eager')
+def test_a_cosine_that_rounds_to_zero_before_the_runs_end_is_stretched_too():
+    cosine = keras.optimizers.schedules.CosineDecay(1e-3, 20_000)
+    trainer = train(*one_step_an_epoch(learning_rate=cosine), 1)
+    trainer.algo.optimizer.keras_optimizer.iterations.assign(20_000)
+    trainer.resume(2)
+    assert trainer.algo.optimizer.rate == pytest.approx(5e-4, rel=0.01)
+
+
+@pytest.mark.usefixtures('eager')
 def test_more_epochs_at_a_rate_that_has_run_out_are_refused():
     trainer = train(*one_step_an_epoch(decay_epochs=1), 3, callbacks=[lambda *_: True])
     trainer.resume()

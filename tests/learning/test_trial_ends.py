@@ -3,15 +3,19 @@
 import gymnasium
 import numpy as np
 import pytest
+import tensorflow as tf
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
+from metarl_tf import TFTrainer
 from metarl_tf.algos import RL2PPO, RL2SAC
 from metarl_tf.algos.shared import advantages
+from metarl_tf.algos.shared.sequences import trial_clock
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
-from metarl_tf.ops.returns import generalized_advantages, trial_advantages
-from tests.toys import ToyEnv, small_algo, train
+from metarl_tf.ops.losses import trial_targets
+from metarl_tf.ops.returns import discounted_sums, generalized_advantages, trial_advantages
+from tests.toys import ToyEnv, ragged, small_algo, train
 
 SHARES = st.floats(0, 1)
 SMALL = {'memory': 'GRU(8)', 'policy_args': {'encoder_sizes': (16,), 'head_sizes': (16,)}}
@@ -147,23 +151,26 @@ def test_rl2_sac_does_not_give_up_an_episode_to_reach_the_next():
     assert first_lengths(lambda: Ledge(staying=1, leaving=2), RL2SAC, 2, **sizes) > 7
 
 
-@pytest.mark.usefixtures('eager')
-def test_rl2_sac_waits_out_the_longest_episode_after_a_shorter_one():
-    lengths = iter([2, 5, 3, 1] * 99)
+@pytest.mark.parametrize('window', ['trial', 9])
+def test_rl2_sacs_targets_are_the_returns_that_ppo_has(window):
+    """Given those returns as values, the targets are the same again."""
+    env = ToyEnv(limit=9, terminates=ragged, reward=lambda env, action: env.t)
+    trainer = TFTrainer()
+    sizes = {'meta_batch_size': 1, 'episodes_per_trial': 3, 'window': window}
+    trainer.setup(*small_algo('rl2_sac', lambda: env, **sizes))
+    batch, replay = trainer.obtain_episodes(0), trainer.algo.replay
+    replay.add(batch)
+    lengths, rows = batch.lengths[None], replay.sample(40, np.random.default_rng(0))
+    assert len(set(batch.lengths)) > 1
 
-    def ends(env):
-        env.length = next(lengths) if env.t == 1 else env.length
-        return env.t == env.length
-
-    sizes = {'meta_batch_size': 1, 'n_train_steps': 1, 'steps_per_epoch': 2, 'discount': 0.5}
-    algo, env = small_algo('rl2_sac', lambda: ToyEnv(limit=9, terminates=ends), **sizes)
-    train(algo, env, 1)
-    rows = algo.replay.sample(20, np.random.default_rng(0))
-    is_step = rows['mask'] > 0
-    starts_next = is_step & (rows['observations'][:, 1:, -1] > 0) & (rows['terminals'] == 0)
-    assert starts_next.sum(1).tolist() == [1] * 20
-    longest = np.rint(9 * rows['clock'][:, :-1, 1][is_step].max()) + 1
-    first_lengths = starts_next.argmax(1) + 1
-    assert len(set(first_lengths)) > 1
-    np.testing.assert_array_equal(rows['idle_steps'][starts_next], longest - first_lengths)
-    assert not rows['idle_steps'][is_step & ~starts_next & (rows['terminals'] == 0)].any()
+    if window == 'trial':
+        returns = trial_advantages(batch.rewards, 0 * batch.rewards, lengths, 0.8, 1)
+    else:  # Each episode idles until it is as long as the longest.
+        padded = batch.pad(batch.rewards).ravel()
+        returns = discounted_sums(padded, np.array([len(padded)]), 0.8)[batch.valids.ravel() > 0]
+    times = trial_clock(batch, 3, 9)[:, 0]
+    steps = times.searchsorted(rows['clock'][..., 0])
+    values, is_step = np.float32(returns[steps]), rows['mask'] > 0
+    given = rows['rewards'], rows['terminals'], values, rows['next_start'], rows['steps_left']
+    targets = trial_targets(*map(tf.constant, given), 0.8).numpy()
+    np.testing.assert_allclose(targets[is_step], values[:, :-1][is_step], rtol=1e-5)

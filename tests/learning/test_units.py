@@ -12,6 +12,7 @@ from metarl_tf.algos import PPO
 from metarl_tf.core.moments import Moments, Statistics
 from metarl_tf.envs import RL2Env, TaskOnehotWrapper, normalize
 from metarl_tf.experiment import Budget
+from metarl_tf.experiment.rates import Rates
 from metarl_tf.saving import trainable_variables
 from tests.toys import ToyEnv, small_algo, small_policy, train, weights
 
@@ -171,3 +172,16 @@ def test_the_statistics_slow_down_with_the_learning_rate():
     train(algo, env, Budget(steps=160), 40, folder='run')
     counted = load_agent('run').policy.statistics['observation'].count
     assert counted == pytest.approx(40 * (1 + 3 / 4 + 2 / 4 + 1 / 4))
+
+
+@pytest.mark.parametrize(
+    ('name', 'settings', 'pace'),
+    [
+        ('ppo', {}, 1),
+        ('trpo', {}, 1),
+        ('ppo', {'optimizer_args': {'learning_rate': 5e-7}}, 1e-3),
+        ('varibad', {'optimizer_args': {'learning_rate': 0}}, 0),
+    ],
+)
+def test_they_keep_to_the_pace_of_the_policys_slowest_part(name, settings, pace):
+    assert Rates(small_algo(name, reaching, **settings)[0]).pace() == pytest.approx(pace)

@@ -133,3 +133,11 @@ def test_sac_gets_a_log_in_its_policys_units_before_setup_or_after(wrap, expecte
     TFTrainer().setup(algo, env)
     algo.replay_buffer.add_episode_batch(log(7500))
     assert actions_in(algo.replay_buffer) == {expected}
+
+
+def test_a_buffer_of_an_env_with_unit_actions_is_not_taken_for_anothers_normalised_ones():
+    buffer, small, large = PathBuffer(9), normalize(Heater(UNIT)), normalize(Heater())
+    buffer.serve(spec_of(small), pipeline_of(small))
+    buffer.add_episode_batch(log(0.5, UNIT))
+    with pytest.raises(ValueError, match='not of this env'):
+        buffer.serve(spec_of(large), pipeline_of(large))

@@ -99,24 +99,31 @@ class TrialReplay:
 
         Returns:
             `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
-            `rewards`, `terminals`, `idle_steps` and `mask`, [N, T].
+            `rewards`, `terminals`, `mask`, `next_start` and `steps_left`, [N, T]. The last two
+            are as `ops.losses.trial_targets` takes them.
         """
         rows = self.steps(n, rng)
-        rows['idle_steps'] = self._idle_steps(rows['clock'], rows['next_clock'])
+        rows |= self._episode_ends(rows)
         for name in ('observations', 'clock'):
             rows[name] = np.concatenate([rows[name][:, :1], rows.pop(f'next_{name}')], axis=1)
         if self._episodes == 1:  # A value goes on past the time limit, as if no end flag had risen.
             rows['observations'][:, 1:, -1] = rows['observations'][:, :1, -1]
         return rows
 
-    def _idle_steps(self, clock: np.ndarray, next_clock: np.ndarray) -> np.ndarray:
-        """Return the steps, with no reward, that are taken to pass before the next observation.
-
-        They make each episode as long as the longest, so that no end brings the next one nearer.
-        """
-        elapsed = np.rint(clock[..., 1] * self._limit)
-        ends_episode = next_clock[..., 1] == 0
-        return (elapsed.max() - elapsed) * ends_episode
+    def _episode_ends(self, rows: Arrays) -> Arrays:
+        """Return the `next_start` and the `steps_left` of each step."""
+        elapsed, is_step = np.rint(rows['clock'][..., 1] * self._limit), rows['mask'] > 0
+        leads_on = (rows['next_clock'][..., 1] == 0) & (rows['terminals'] == 0)
+        leads_on &= self._episodes > 1
+        places = np.where(leads_on, np.arange(1, self.length + 1), np.inf)
+        next_start = np.minimum.accumulate(places[:, ::-1], axis=1)[:, ::-1]
+        # Steps past the usual length need the next episode's start, which a window may not hold.
+        are_whole = self.length == self._longest
+        usual = is_step.sum(axis=1).mean() / self._episodes if are_whole else elapsed.max() + 1
+        return {
+            'next_start': np.where(next_start < np.inf, next_start, 0).astype(np.float32),
+            'steps_left': (usual - elapsed).astype(np.float32),
+        }
 
 
 def check_inputs_last(env: Anatomy, when: str) -> None:
