@@ -10,9 +10,6 @@ from metarl_tf.core import spaces
 
 SMALLEST_SIDE = 5
 
-LARGEST_TABLE = 1024
-"""On up to so many entries, dense layers have about as few weights as a picture encoder."""
-
 _PART_ENTRIES = 2**18
 
 
@@ -29,15 +26,11 @@ class Picture(NamedTuple):
 
 
 def is_picture(space: spaces.Space) -> bool:
-    """Return whether a space is a `uint8` Box of a picture or a stack of frames.
-
-    A small one with other bounds than 0 and 255, such as a board, is a table of numbers instead.
-    """
+    """Return whether a space is a `uint8` Box from 0 to 255, of a picture or a stack of frames."""
     if not (isinstance(space, spaces.Box) and space.dtype == np.uint8 and space.low.ndim >= 2):
         return False
-    if min(sides_of(space.shape)) < SMALLEST_SIDE:
-        return False
-    return space.flat_dim > LARGEST_TABLE or (space.low.max() == 0 and space.high.min() == 255)
+    has_sides = min(sides_of(space.shape)) >= SMALLEST_SIDE
+    return has_sides and space.low.max() == 0 and space.high.min() == 255
 
 
 def height_axis(shape: tuple[int, ...]) -> int:

@@ -5,6 +5,7 @@ import warnings
 import gymnasium
 
 from metarl_tf.core import checks, spaces
+from metarl_tf.core.earlier_pictures import as_read
 from metarl_tf.core.pictures import is_picture
 from metarl_tf.envs.transformed import TransformedEnv, pipeline_of
 from metarl_tf.envs.wrapper import spec_of
@@ -38,7 +39,7 @@ class NormalizedEnv(TransformedEnv):
         normalize_reward: bool = False,
         expected_action_scale: float = 1.0,
     ) -> None:
-        spec, cls = spec_of(env), Normalize
+        spec, cls = as_read(spec_of(env)), Normalize
         if isinstance(normalize_obs, str):
             checks.choice('normalize_obs', normalize_obs, ['vectors'])
         for inner in (t for t in pipeline_of(env).transforms if isinstance(t, Normalize)):

@@ -7,9 +7,11 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import spaces, trees
+from metarl_tf.core.earlier_pictures import as_read
 from metarl_tf.core.specs import layers
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.wrapper import Step, Wrapper
+from metarl_tf.saving import build, get_state, set_state
 from metarl_tf.transforms import Pipeline, Transform
 
 
@@ -23,8 +25,12 @@ class TransformedEnv(Wrapper):
     memory: Tree = None
 
     def __init__(self, env: gymnasium.Env, transform: Transform) -> None:
+        transform = _on_spec_as_read(transform)
         super().__init__(env, transform.outer)
         self.transform = transform
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, transform=_on_spec_as_read(state['transform']))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -57,6 +63,16 @@ class TransformedEnv(Wrapper):
         transform.watch(observations=rows)
         state = transform.initial_state(1) if self.memory is None else self.memory
         return trees.take(transform.observations(rows, state), 0)
+
+
+def _on_spec_as_read(transform: Transform) -> Transform:
+    """Return a transform, built again if a restored run reads its observations in another way."""
+    spec = as_read(transform.inner)
+    if spec is transform.inner or 'inner' not in transform.arguments:
+        return transform
+    again = build(type(transform), transform.arguments | {'inner': spec})
+    set_state(again, get_state(transform))
+    return again
 
 
 def transformed_layers(env: Any) -> Iterator[TransformedEnv]:

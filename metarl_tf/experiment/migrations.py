@@ -8,8 +8,12 @@ gained needs none: the class gives its earlier value in `formerly_lacked`.
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from metarl_tf.core.earlier_pictures import earlier_shape, earlier_space, was_a_vector
-from metarl_tf.core.pictures import pictures_in
+from metarl_tf.core.earlier_pictures import (
+    as_vector,
+    earlier_shape,
+    stands_for_a_stack,
+    with_earlier_axes,
+)
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.saving.codec import Decoder, Encoder
 
@@ -34,46 +38,31 @@ def nodes_in(node: Any) -> Iterator[Node]:
         yield node
 
 
+def reads_stacks_as_vectors(entries: Node, decode: Callable[[Any], Any]) -> bool:
+    """Return whether a run began in an earlier format, on a stack that is now a picture."""
+    return any(stands_for_a_stack(decode(node)) for node in _boxes_in(entries, 'int16'))
+
+
+def _keep_vectors(entries: Node, arrays: Arrays) -> None:
+    """The stacks of frames that were vectors still are."""
+    _change_boxes(_boxes_in(entries, 'uint8'), as_vector, arrays)
+
+
 def _keep_picture_axes(entries: Node, arrays: Arrays) -> None:
-    """The encoders that are given shapes, not spaces, keep the axes that they took for sides."""
+    """Picture encoders keep the axes that they took for sides."""
+    shapes, needs_true_shape = [], [entries.get('agent')]
     for node in nodes_in(entries):
-        shapes = []
         if 'NumpyConvolutions' in node:
-            shapes = [node['NumpyConvolutions']['shape']]
+            shapes.append(node['NumpyConvolutions']['shape'])
         elif _is_a(node, 'metarl_tf.embeddings:MLPEncoder'):
-            shapes = [picture['items'][1] for picture in node['arguments'].get('pictures', ())]
-        for shape in shapes:
-            shape['items'] = list(earlier_shape(tuple(shape['items'])))
-
-
-def _keep_picture_spaces(entries: Node, arrays: Arrays) -> None:
-    """Spaces are read as they were."""
-    decode = Decoder({}, arrays).decode
-    has_vectors = False
-    for name, entry in entries.items():
-        for node in nodes_in(entry):
-            if _is_a(node, 'metarl_tf.spaces:Box') and node['arguments']['dtype'] == 'uint8':
-                space = decode(node)
-                has_vectors |= was_a_vector(space)
-                # Only networks need other axes. The agent's spaces give the shapes of its inputs.
-                is_reshaped = name != 'agent' and earlier_space(space).shape != space.shape
-                if is_reshaped or was_a_vector(space):
-                    node.update(Encoder(inline_arrays=True).encode(earlier_space(space), name))
-    if has_vectors:
-        _ask_for_vectors(entries, decode)
-
-
-def _ask_for_vectors(entries: Node, decode: Callable[[Any], Any]) -> None:
-    """Spell out the arguments whose defaults would now find a picture in the run's env."""
-    for node in nodes_in(entries):
-        if node.get('trunk') == 'pictures' and 'env_spec' in node:
-            has_pictures = pictures_in(decode(node['env_spec']).observation_space)
-            node['trunk'] = 'pictures' if has_pictures else None
-    scaling = entries.get('algo', {}).get('arguments', {}).get('normalize_args') or {}
-    if scaling.get('normalize_obs') == 'vectors':
-        outermost = entries['agent']['transforms'][0]
-        if _is_a(outermost, 'metarl_tf.envs:Normalize') and outermost['arguments']['normalize_obs']:
-            scaling['normalize_obs'] = True
+            shapes += [picture['items'][1] for picture in node['arguments'].get('pictures', ())]
+        elif node.get('trunk', 'pictures') != 'pictures':
+            needs_true_shape.append(node.get('env_spec'))
+    for shape in shapes:
+        shape['items'] = list(earlier_shape(tuple(shape['items'])))
+    kept = {id(box) for box in _boxes_in(needs_true_shape, 'uint8')}
+    boxes = [box for box in _boxes_in(entries, 'uint8') if id(box) not in kept]
+    _change_boxes(boxes, with_earlier_axes, arrays)
 
 
 def _drop_unused_test_limit(entries: Node, arrays: Arrays) -> None:
@@ -85,13 +74,25 @@ def _drop_unused_test_limit(entries: Node, arrays: Arrays) -> None:
         arguments['max_episode_length'] = None
 
 
+def _boxes_in(value: Any, dtype: str) -> list[Node]:
+    boxes = (node for node in nodes_in(value) if _is_a(node, 'metarl_tf.spaces:Box'))
+    return [box for box in boxes if box['arguments']['dtype'] == dtype]
+
+
+def _change_boxes(boxes: list[Node], change: Callable[[Any], Any], arrays: Arrays) -> None:
+    for node in boxes:
+        space = Decoder({}, arrays).decode(node)
+        if (changed := change(space)) is not space:
+            node.update(Encoder(inline_arrays=True).encode(changed, ''))
+
+
 def _is_a(node: Node, name: str) -> bool:
     return node.get('$') == 'object' and node['class'].get('name') == name
 
 
 _MIGRATIONS: tuple[tuple[int, Callable[[Node, Arrays], None]], ...] = (
+    (3, _keep_vectors),
     (3, _keep_picture_axes),
-    (3, _keep_picture_spaces),
     (3, _drop_unused_test_limit),
 )
 """In the order in which they run, each with the first format that does not need it."""

@@ -9,8 +9,11 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from metarl_tf.algorithm import as_algorithm
 from metarl_tf.core import checks, runtime, seeding
+from metarl_tf.core.earlier_pictures import stacks_as_vectors
 from metarl_tf.experiment.in_place import fill, is_fillable
+from metarl_tf.experiment.migrations import reads_stacks_as_vectors
 from metarl_tf.experiment.run_state import REPLACEABLE, Progress, Run
 from metarl_tf.experiment.snapshot import DamagedSnapshotError, Snapshot, SnapshotError
 from metarl_tf.replay_buffer import PathBuffer
@@ -20,11 +23,16 @@ from metarl_tf.saving import Saveable, get_state, set_state
 from metarl_tf.saving.codec import Decoder, UnavailableError
 from metarl_tf.saving.state import SETTINGS
 from metarl_tf.tasks import SetTaskSampler
+from metarl_tf.tasks.earlier_pictures import StacksAsVectors
 from metarl_tf.transforms import Pipeline
 from metarl_tf.transforms.meaning import Meaning
 
 _WHAT_IS_SAMPLED = inspect.signature(Sampler).parameters.keys() - {'n_workers'}
 """The arguments of a sampler that bear on its results. The others only say where it runs."""
+
+
+OR_RESTORE = 'Or go on with trainer.restore(run_dir), which builds all of the run as it was.'
+"""The remedy that also serves for networks which today's defaults would build otherwise."""
 
 
 def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
@@ -37,9 +45,11 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
     for name in replacements:
         if name != 'env' and stored.get(name) is None:
             raise ValueError(f'The run has no {name} to replace.')
+    has_vectors = reads_stacks_as_vectors(stored, entries.decode)
     for name in (name for name in ('policy', *REPLACEABLE, 'algo') if name in stored):
         try:
-            entries[name]
+            with stacks_as_vectors(has_vectors):
+                entries[name]
         except (UnavailableError, DamagedSnapshotError) as error:
             remedy = f' Pass it again: restore(run_dir, {name}=...).' if name in REPLACEABLE else ''
             raise SnapshotError(
@@ -47,6 +57,8 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
                 f'{str(error).rstrip(".")}.{remedy}'
             ) from error
     algo = entries['algo']
+    if has_vectors:
+        _keep_stacks_as_vectors(algo)
     if algo.policy is not entries['policy']:  # The algorithm built its own.
         set_state(algo.policy, get_state(entries['policy']))
     algo.policy.trained_under, algo.policy.trained_on = stored_meaning(stored, entries.decode)
@@ -57,6 +69,16 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
             algo.replay_buffer.units = None
     _widen_states(entries['sampler']['state'], algo.policy)
     return entries
+
+
+def _keep_stacks_as_vectors(algo: Any) -> None:
+    """See to the envs that are built from now on."""
+    declared = as_algorithm(algo)
+    algo.wrap_tasks = StacksAsVectors(declared.wrap_tasks)
+    if declared.eval_env is not None:
+        algo.eval_env = StacksAsVectors()(declared.eval_env)
+        if isinstance(algo, Saveable):
+            algo.record(eval_env=algo.eval_env)
 
 
 def stored_meaning(nodes: dict[str, Any], decode: Callable[[Any], Any]) -> Meaning:
@@ -117,11 +139,14 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
     if differences:
         raise SnapshotError(
             f'The run in {run_dir} cannot be resumed, since it had other '
-            f'settings: {"; ".join(differences[:5])}. Put them back, or use another folder.'
+            f'settings: {"; ".join(differences[:5])}. Put them back, or use another folder. '
+            f'{OR_RESTORE}'
         )
     env = run.sampler.probe()
     if misfit := stored_meaning(nodes, entries.decode).misfit(Meaning.of(env.spec, env.pipeline)):
-        raise SnapshotError(f'The run in {run_dir} was trained {misfit} Or use another folder.')
+        raise SnapshotError(
+            f'The run in {run_dir} was trained {misfit} Or use another folder. {OR_RESTORE}'
+        )
     _match_threads(entries['runtime']['threads'])
     try:
         decoded = [(target, entries.decode(node)) for target, node in states]
@@ -131,10 +156,16 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
             'Call restore, which takes a task_sampler= and a meta_evaluator= in place of its own.'
         ) from error
     for target, state in decoded:
-        if isinstance(target, Saveable):
-            set_state(target, state)
-        else:
+        if not isinstance(target, Saveable):
             _fill_pickled(target, state, live.values())
+            continue
+        try:
+            set_state(target, state)
+        except (ValueError, TypeError) as error:
+            raise SnapshotError(
+                f'The run in {run_dir} cannot be resumed, since its {type(target).__name__} had '
+                f'other parts or shapes. Build it as it was, or use another folder. {OR_RESTORE}'
+            ) from error
     if not is_saveable:  # It names no state, so all is taken from its pickle.
         vars(algo).update(vars(entries['algo']))
     sampler_state = entries.decode(nodes['sampler']['state'])

@@ -8,7 +8,7 @@ import keras
 
 from metarl_tf.core.specs import check_same_spaces
 from metarl_tf.experiment.likeness import activation_changes, network_changes
-from metarl_tf.experiment.restoring import find_node, stored_meaning
+from metarl_tf.experiment.restoring import OR_RESTORE, find_node, stored_meaning
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
@@ -63,7 +63,7 @@ class WarmStart:
                 set_state(learned[each], state)
             raise SnapshotError(
                 f'The {_name(path)} of {self.folder} does not fit this one: its weights have other '
-                'shapes. Build it as that run did.'
+                f'shapes. Build it as that run did. {OR_RESTORE}'
             ) from error
         for part in learned.values():
             if isinstance(part, Target):
@@ -76,11 +76,13 @@ class WarmStart:
 
     def _check_env(self, policy: Any, wrappers: str) -> None:
         if misfit := self._meaning.misfit(Meaning(wrappers, getattr(policy, 'trained_on', None))):
-            raise SnapshotError(f'The run in {self.folder} was trained {misfit}')
+            raise SnapshotError(f'The run in {self.folder} was trained {misfit} {OR_RESTORE}')
         if spec := self._find('policy', 'arguments', 'env_spec'):
-            check_same_spaces(
-                f'the policy of {self.folder}', self._decode(spec), 'this one', policy.env_spec
-            )
+            stored, name = self._decode(spec), f'the policy of {self.folder}'
+            try:
+                check_same_spaces(name, stored, 'this one', policy.env_spec)
+            except ValueError as error:
+                raise SnapshotError(f'{error} {OR_RESTORE}') from None
 
     def _check_networks(self, algo: Any) -> None:
         changes = network_changes(self._nodes['policy'], algo.policy, 'policy')

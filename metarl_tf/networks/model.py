@@ -121,10 +121,10 @@ class Model(Saveable, keras.Model):
         for name, part in parts.items():  # Keras would build them only after the constructor.
             if not part.built and (shapes := config['parts'][name].get('build_config')):
                 part.build_from_config(shapes)
-        arguments = Decoder(config)['arguments']
+        arguments = Decoder(config)['arguments'] | parts
         if 'picture_rules' not in config:
             arguments = earlier_arguments(arguments)
-        model = build(cls, arguments | parts)
+        model = build(cls, arguments)
         if 'settings' in config:
             set_settings(model, Decoder(config)['settings'])
         return model

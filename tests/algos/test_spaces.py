@@ -108,7 +108,7 @@ def test_mixed_actions_and_pictures_resume_exactly_in_mid_episode(name):
         (picture(4, 84, 84), True),
         (picture(2, 30, 40, 3), True),
         (picture(4, 3, 30, 40), True),
-        (spaces.Box(0, 1, (40, 40), np.uint8), True),
+        (spaces.Box(0, 1, (40, 40), np.uint8), False),
         (picture(128), False),
         (picture(4, 4, 3), False),
         (spaces.Box(0, 9, (8, 8), np.uint8), False),

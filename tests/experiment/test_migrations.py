@@ -10,21 +10,34 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer, load_agent, load_policy
-from metarl_tf.core.earlier_pictures import earlier_space
-from metarl_tf.core.pictures import height_axis, is_picture
+from metarl_tf.core.earlier_pictures import as_vector, with_earlier_axes
+from metarl_tf.core.pictures import height_axis, is_picture, pictures_in
 from metarl_tf.core.spaces import Box
-from metarl_tf.experiment import SnapshotConfig, SnapshotError, migrations
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.envs import RL2Env
+from metarl_tf.experiment import SetTaskSampler, SnapshotConfig, SnapshotError, migrations
 from metarl_tf.policies import MLPPolicy
-from tests.stored_runs.screens import SHAPES, Screen, actions_of, build, outputs_of
+from metarl_tf.saving import pickling
+from metarl_tf.saving.codec import Decoder, Encoder
+from tests.stored_runs.screens import (
+    SHAPES,
+    Screen,
+    actions_of,
+    build,
+    build_with_env,
+    normalized_stack,
+    outputs_of,
+)
 from tests.toys import progress
 
 pytestmark = [
     pytest.mark.usefixtures('eager'),
-    pytest.mark.filterwarnings('ignore:normalize_obs=True makes floats'),
+    pytest.mark.filterwarnings('error:normalize_obs=True makes floats'),
 ]
 
 STORED = Path(__file__).parents[1] / 'stored_runs' / 'pictures'
 GRID, STACK, CRITIC = RUNS = 'rl2_ppo-grid', 'rl2_ppo-stack', 'rl2_sac-vector'
+WITH_ENVS = 'ppo-function', 'ppo-instance', 'td3-bare'
 
 
 def assert_computes_as_stored(model, name):
@@ -79,11 +92,11 @@ def test_a_warm_start_gives_new_networks_the_stored_ones_arithmetic(name):
     assert_computes_as_stored(network_of(algo), name)
 
 
-def resume_in_place(name, algo):
+def resume_in_place(name, algo, env=None, batch_size=None):
     shutil.copytree(STORED / name, 'run', dirs_exist_ok=True)
     trainer = TFTrainer(SnapshotConfig('run', resume=True), show_progress=False)
-    trainer.setup(algo)
-    trainer.train(1)
+    trainer.setup(algo, env)
+    trainer.train(1, batch_size)
 
 
 @pytest.mark.parametrize('name', [GRID, CRITIC])
@@ -92,20 +105,51 @@ def test_so_does_resuming_in_place(name):
     assert_computes_as_stored(network_of(algo), name)
 
 
-def test_a_stack_that_was_a_vector_resumes_in_place_with_the_settings_that_the_refusal_names():
-    with pytest.raises(SnapshotError, match=r'policy\.trunk was None.*normalize_obs was True'):
-        resume_in_place(STACK, build(STACK))
-    algo = build(
-        STACK, {'trunk': None, 'use_changes': True}, normalize_args={'normalize_obs': True}
-    )
-    resume_in_place(STACK, algo)
-    assert_computes_as_stored(algo.policy, STACK)
+@pytest.mark.parametrize('name', WITH_ENVS)
+def test_a_run_goes_on_in_its_own_envs_in_which_a_stack_was_a_vector(name):
+    shutil.copytree(STORED / name, 'run')
+    trainer = restored('run')
+    assert_computes_as_stored(trainer.algo.policy, name)
+    trainer.resume(2)
+    again = restored('run')
+    again.resume(3)
+    assert len(progress('run')) == 3
+    shapes = [each.shape for each in pictures_in(again.sampler.env_spec.observation_space)]
+    assert shapes == ([(5, 5)] if name == 'ppo-instance' else [])
 
 
-def test_a_restore_refuses_a_runs_own_env_that_is_now_normalised_in_another_way(monkeypatch):
-    monkeypatch.setattr(migrations, '_ask_for_vectors', lambda entries, decode: None)
-    with pytest.raises(ValueError, match=r'trained under \[Normalize .*in \[NormalizeVectors'):
-        TFTrainer().restore(STORED / STACK)
+def test_such_an_env_is_built_in_the_same_way_from_its_pickle_as_in_a_worker():
+    (task,) = restored(shutil.copytree(STORED / 'ppo-function', 'run')).sampler.updates
+    assert pickling.loads(pickling.dumps(task))().observation_space.dtype == np.float32
+
+
+def test_so_are_the_tasks_that_restore_is_given():
+    trainer = TFTrainer('fork', show_progress=False)
+    tasks = SetTaskSampler(lambda: Screen(SHAPES['stack']), wrapper=lambda env, _: RL2Env(env))
+    trainer.restore(STORED / STACK, task_sampler=tasks)
+    trainer.resume(2)
+    assert trainer.sampler.env_spec.observation_space.shape == (53,)
+
+
+def test_other_envs_in_the_process_keep_their_pictures():
+    restored(shutil.copytree(STORED / 'ppo-function', 'run'))
+    assert is_picture(normalized_stack().spec.observation_space)
+
+
+@pytest.mark.parametrize('name', WITH_ENVS)
+def test_a_script_that_now_builds_other_networks_is_told_to_restore(name):
+    with pytest.raises(SnapshotError, match=r'trainer\.restore'):
+        TFTrainer().setup(*build_with_env(name), warm_start=STORED / name)
+    with pytest.raises(SnapshotError, match=r'trainer\.restore'):
+        resume_in_place(name, *build_with_env(name), batch_size=8)
+
+
+@pytest.mark.parametrize(('trunk', 'shape'), [('pictures', (5, 1, 6, 11, 1)), (None, (5, 6, 11))])
+def test_only_the_picture_encoder_is_given_other_axes(trunk, shape):
+    spec = EnvSpec(Box(0, 255, (5, 6, 11), np.uint8), Box(-1, 1, (1,)))
+    entries = Encoder(inline_arrays=True).entries({'policy': {'env_spec': spec, 'trunk': trunk}})
+    migrations.migrate(entries, {}, version=2)
+    assert Decoder(entries)['policy']['env_spec'].observation_space.shape == shape
 
 
 def test_values_that_name_no_version_are_of_the_first():
@@ -123,7 +167,7 @@ def test_a_new_policy_is_not_affected_by_an_old_one_in_the_same_process():
 
 @given(st.lists(st.integers(1, 12), min_size=2, max_size=5), st.sampled_from([1, 255]))
 def test_a_stored_space_is_read_by_the_rule_of_format_2(shape, high):
-    space = earlier_space(Box(0, high, tuple(shape), np.uint8))
+    space = with_earlier_axes(as_vector(Box(0, high, tuple(shape), np.uint8)))
     axis = int(len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:])))
     assert is_picture(space) == (
         len(shape) < 5 and high == 255 and min(shape[axis : axis + 2]) >= 5

@@ -1,7 +1,8 @@
 """What the runs in `pictures/` were trained on. The last release of format 2 stored them.
 
-Their pickles name `Screen`. Each has what `actions_of` returned then in `actions.txt`, its policy
-or its critic in `model.keras`, and what `outputs_of` returned for that in `outputs.txt`.
+Their pickles name `Screen`, `Screens` and `normalized_stack`. Each run of `build` has what
+`actions_of` returned then in `actions.txt`, its policy or its critic in `model.keras`, and what
+`outputs_of` returned for that in `outputs.txt`. The runs of `build_with_env` have only the last.
 """
 
 import functools
@@ -9,11 +10,13 @@ import functools
 import gymnasium
 import numpy as np
 
-from metarl_tf.algos import RL2PPO, RL2SAC
-from metarl_tf.envs import RL2Env
+from metarl_tf.algos import PPO, RL2PPO, RL2SAC, TD3
+from metarl_tf.baselines import LinearFeatureBaseline
+from metarl_tf.envs import RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
-from metarl_tf.policies import RecurrentPolicy
-from metarl_tf.q_functions import RecurrentQFunction
+from metarl_tf.policies import ContinuousMLPPolicy, MLPPolicy, RecurrentPolicy
+from metarl_tf.q_functions import ContinuousMLPQFunction, RecurrentQFunction
+from metarl_tf.replay_buffer import PathBuffer
 
 SHAPES = {'grid': (16, 16, 1), 'stack': (2, 1, 5, 5), 'vector': (2,)}
 
@@ -41,6 +44,43 @@ class Screen(gymnasium.Env):
 
     def _look(self):
         return self.np_random.integers(256, size=self.observation_space.shape, dtype=np.uint8)
+
+
+class Screens(Screen):
+    """A Dict of a stack, and of another part that is a picture or not."""
+
+    def __init__(self, other_shape):
+        super().__init__(SHAPES['stack'])
+        other = gymnasium.spaces.Box(0, 255, other_shape, np.uint8)
+        self.observation_space = gymnasium.spaces.Dict(a=self.observation_space, b=other)
+
+    def _look(self):
+        parts = self.observation_space.items()
+        return {key: self.np_random.integers(256, size=x.shape, dtype=np.uint8) for key, x in parts}
+
+
+def normalized_stack():
+    return normalize(Screen(SHAPES['stack']), normalize_obs='vectors')
+
+
+def build_with_env(name):
+    """Return the algorithm of 'ppo-function', 'ppo-instance' or 'td3-bare', and its env."""
+    small = {'hidden_sizes': (4,), 'output_w_init': 'glorot_uniform'}
+    if name == 'td3-bare':
+        env = Screens((2,))
+        networks = ContinuousMLPPolicy(env, **small), ContinuousMLPQFunction(env, **small)
+        settings = {'min_buffer_size': 1, 'steps_per_epoch': 1, 'n_train_steps': 2}
+        settings |= {'buffer_batch_size': 2, 'num_evaluation_episodes': 1}
+        settings |= {'replay_buffer': PathBuffer(100), 'eval_env': Screens((2,))}
+        return TD3(env_spec=env, policy=networks[0], qf=networks[1], **settings), env
+    if name == 'ppo-function':
+        env, given = normalized_stack(), normalized_stack
+    else:
+        env = given = normalize(RL2Env(Screens((5, 5))), normalize_obs='vectors')
+    steps = {'optimizer': 'sgd', 'max_optimization_epochs': 1, 'n_minibatches': 1}
+    return PPO(
+        env, MLPPolicy(env, **small), LinearFeatureBaseline(env), optimizer_args=steps
+    ), given
 
 
 def build(name, policy_args=None, **settings):
@@ -78,4 +118,6 @@ def outputs_of(model):
     if isinstance(model, RecurrentQFunction):
         clock, actions = rng.random((2, 3, 2), 'f'), rng.random((2, 3, 1), 'f')
         return np.ravel(model(observations.astype('f') / 99, clock, actions))
+    if isinstance(model, ContinuousMLPPolicy):
+        return np.ravel(model.get_actions(observations[0].astype('f') / 999)[0])
     return np.ravel(model(observations[0].astype('f'))[0]['mean'])
