@@ -6,6 +6,7 @@ from typing import Any, cast
 
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.run_files import META_TEST
+from metarl_tf.describing import Describer
 from metarl_tf.sampler import DefaultWorker, Sampler
 from metarl_tf.saving import Saveable
 from metarl_tf.transforms.meaning import bind_policy
@@ -59,6 +60,11 @@ class Algorithm(Saveable):
     exploration_policy: Any = None
     discount = 1.0
     wrappers: str | None = None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every setting in force, as plain data: given or default, a subclass's or inherited."""
+        return Describer().describe(self.arguments_in_force)
 
     @property
     def steps_before_update(self) -> int:

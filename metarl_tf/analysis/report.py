@@ -28,7 +28,11 @@ _TABLES = ('summary', 'success', 'settings', 'runs')
 
 
 def write_report(
-    runs: Paths, out: str | os.PathLike[str] = 'report', *, metrics: Sequence[str] | None = None
+    runs: Paths,
+    out: str | os.PathLike[str] = 'report',
+    *,
+    metrics: Sequence[str] | None = None,
+    ignore_edits: bool = False,
 ) -> Path:
     """Write `index.html`, its figures as PDF and PNG, and its tables as CSV. Return the first.
 
@@ -36,8 +40,10 @@ def write_report(
         runs: What `load_runs` takes.
         out: The folder to write to. A path that ends in `.html` names the page too.
         metrics: More columns to draw learning curves of, beside the returns and success rates.
+        ignore_edits: As for `load_runs`.
     """
-    records = [run.with_spellings(metrics or ()) for run in read_runs(runs)]
+    found = read_runs(runs, ignore_edits=ignore_edits)
+    records = [run.with_spellings(metrics or ()) for run in found]
     out = Path(out).expanduser()
     columns = list(dict.fromkeys(name for run in records for name in run.progress))
     if not columns:

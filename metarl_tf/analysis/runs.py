@@ -1,6 +1,7 @@
 """Finding runs, and grouping those that differ only by their seed."""
 
 import collections
+import functools
 import json
 import os
 import re
@@ -15,20 +16,13 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis.progress import read_progress
+from metarl_tf.core import identity
 from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT, VARIED
 from metarl_tf.core.tables import respelled
 
 MAX_RUNS = 10_000
 
 Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
-
-_INCIDENTAL = re.compile(
-    r'(.*\.)?(seed|n_epochs|epochs|n_workers|sampler_args\..*|sampler_cls)|run_id'
-    r'|warm_start\.run_(dir|id)|parameters\.from|budget\..*'
-    r'|(runtime|snapshots|versions)\..*'
-    r'|sampler\.(class|arguments\.(timeout|start_timeout|max_retries|address|cpus_per_worker))'
-)
-"""Settings in which the runs of one group may differ."""
 
 _SEED_SUFFIX = re.compile(r'([/_,-]?seed[=_-]?\d+|[/_-]s?\d+|^\d+)$')
 
@@ -41,7 +35,7 @@ class RunRecord:
         name: Its path, from the folder that all the runs are in.
         file: Its table of progress.
         progress: One row an epoch.
-        settings: `variant.json`, flat, with dots in the keys. Empty if there is none.
+        variant: What `variant.json` holds. Empty if there is none.
         tests: The arrays of its latest evaluation on test tasks, if it has one.
         group: The name of the runs that differ from it only by their seed.
     """
@@ -49,7 +43,7 @@ class RunRecord:
     name: str
     file: Path
     progress: pd.DataFrame
-    settings: dict[str, Any]
+    variant: dict[str, Any]
     tests: dict[str, np.ndarray] | None
     group: str = ''
 
@@ -61,37 +55,38 @@ class RunRecord:
     @property
     def seed(self) -> Any:
         """The run seed, if it is known."""
-        return self.settings.get('seed')
+        return self.variant.get('seed')
 
     @property
     def varied(self) -> dict[str, Any]:
         """The [low, high] of each attribute that was varied in training."""
-        pairs = ((key.partition('.'), text) for key, text in self.settings.items())
+        pairs = ((key.partition('.'), text) for key, text in _flatten(self.variant))
         return {path: json.loads(text) for (group, _, path), text in pairs if group == VARIED}
 
-    @property
+    @functools.cached_property
     def essentials(self) -> dict[str, Any]:
-        """The settings that bear on what is learned."""
-        return {k: v for k, v in self.settings.items() if not _INCIDENTAL.fullmatch(k)}
+        """The settings that bear on what is learned, flat, with dots in the keys."""
+        return {key: x for key, x in _flatten(self.variant) if identity.is_essential(key)}
 
 
-def load_runs(*paths: Paths) -> pd.DataFrame:
+def load_runs(*paths: Paths, ignore_edits: bool = False) -> pd.DataFrame:
     """Return the epochs of some runs as one frame, with their `run`, `group` and `seed`.
 
     A run has only the rows that it has logged, and NaN in the columns that it lacks.
 
     Args:
         *paths: Run folders, folders with runs beneath them, or CSV files; or lists of those.
+        ignore_edits: Group runs although their launchers, their envs or the code of those differ.
     """
     frames = []
-    for run in read_runs(*paths):
+    for run in read_runs(*paths, ignore_edits=ignore_edits):
         labels = {'run': run.name, 'group': run.group, 'seed': run.seed}
         logged = run.progress.rename(columns={name: f'logged/{name}' for name in labels})
         frames.append(pd.concat([pd.DataFrame(labels, logged.index), logged], axis=1))
     return pd.concat([frame for frame in frames if len(frame)] or frames, ignore_index=True)
 
 
-def read_runs(*paths: Paths) -> list[RunRecord]:
+def read_runs(*paths: Paths, ignore_edits: bool = False) -> list[RunRecord]:
     """Return the runs at some paths, each once, with their groups."""
     given = [x for each in paths for x in ([each] if isinstance(each, str | os.PathLike) else each)]
     files: dict[Path, Path] = {}
@@ -108,7 +103,7 @@ def read_runs(*paths: Paths) -> list[RunRecord]:
     places = {f: f.parent if f.name == PROGRESS else f.with_suffix('') for f in files.values()}
     root = os.path.commonpath([place.parent for place in places.values()])
     runs = [_read(file, place.relative_to(root).as_posix()) for file, place in places.items()]
-    _group(runs, Path(root).name)
+    _group(runs, Path(root).name, ignore_edits)
     return runs
 
 
@@ -154,15 +149,15 @@ def _order(path: Path) -> tuple[Any, ...]:
 
 def _read(file: Path, name: str) -> RunRecord:
     is_folder = file.name == PROGRESS
-    settings = _read_settings(file.with_name(VARIANT)) if is_folder else {}
+    variant = _read_variant(file.with_name(VARIANT)) if is_folder else {}
     tests = _read_tests(file.with_name(META_TEST)) if is_folder else None
     name = name.encode(errors='replace').decode()
-    return RunRecord(name, file, read_progress(file), settings, tests)
+    return RunRecord(name, file, read_progress(file), variant, tests)
 
 
-def _read_settings(path: Path) -> dict[str, Any]:
+def _read_variant(path: Path) -> dict[str, Any]:
     try:
-        return dict(_flatten(dict(json.loads(path.read_bytes()))))
+        return dict(json.loads(path.read_bytes()))
     except FileNotFoundError:
         return {}
     except (ValueError, TypeError) as error:
@@ -186,18 +181,32 @@ def _read_tests(folder: Path) -> dict[str, np.ndarray] | None:
     return next(filter(None, map(read_test, paths)), None)
 
 
-def _group(runs: list[RunRecord], root: str) -> None:
+def _alike(runs: list[RunRecord], ignore_edits: bool) -> list[list[RunRecord]]:
+    """Return the sets of runs that are the same run but for their seed."""
+    equal = collections.defaultdict(list)  # So that most runs need no comparing.
+    for run in runs:
+        equal[json.dumps(run.essentials, sort_keys=True)].append(run)
+    sets: list[list[RunRecord]] = []
+    for members in equal.values():
+        for known in sets:
+            pair = known[0].variant, members[0].variant
+            if not any(identity.differences(*pair, any_seed=True, ignore_edits=ignore_edits)):
+                known += members
+                break
+        else:
+            sets.append(members)
+    return sets
+
+
+def _group(runs: list[RunRecord], root: str, ignore_edits: bool) -> None:
     """Group by the settings. Where those are unknown, or hide a difference, go by the name too."""
     stems = {run.name: _SEED_SUFFIX.sub('', run.name) or root for run in runs}
-    alike = collections.defaultdict(list)
-    for run in runs:
-        alike[json.dumps(run.essentials, sort_keys=True)].append(run)
     groups = collections.defaultdict(list)
-    for signature, members in alike.items():
+    for number, members in enumerate(_alike(runs, ignore_edits)):
         seeds = {json.dumps(run.seed) for run in members}
         trusted = members[0].essentials and len(seeds) == len(members)
         for run in members:
-            groups[signature, None if trusted else stems[run.name]].append(run)
+            groups[number, None if trusted else stems[run.name]].append(run)
 
     def label(members: list[RunRecord]) -> str:
         names = list(dict.fromkeys(stems[run.name] for run in members))

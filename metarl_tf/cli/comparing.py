@@ -1,7 +1,6 @@
 """Training every method on one family with one budget, and testing all on the same tasks."""
 
 import dataclasses
-import hashlib
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -9,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import gymnasium
-import numpy as np
 import pandas as pd
 
 from metarl_tf import TFTrainer
@@ -24,16 +22,17 @@ from metarl_tf.cli.syntax import merged, parse_settings, varied_path
 from metarl_tf.core import checks
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.run_files import META_TEST, check_folder
-from metarl_tf.envs.probing import Prober, held_still
+from metarl_tf.describing import Describer
+from metarl_tf.envs.probing import Prober
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.evaluation import MetaEvaluator, MetaTestResult
 from metarl_tf.experiment import Budget, sweep
 from metarl_tf.experiment.epoch import clear_table
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.hangs import interrupting_hangs
+from metarl_tf.experiment.run_state import identify
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.sweeps import check_table, stored_outcome
-from metarl_tf.experiment.variant import describe
 from metarl_tf.tasks import SetTaskSampler
 
 MINUTES = 2.0
@@ -93,12 +92,14 @@ def compare(
     n_workers: int | None = None,
     address: str | None = None,
     timeout: float | None = None,
+    ignore_edits: bool = False,
     show_progress: bool = True,
 ) -> pd.DataFrame:
     """Train and test several methods on a family of tasks, and write `index.html` and `scores.csv`.
 
     Called again, it keeps the runs that finished and resumes the others. It may then be given more
-    methods or seeds. A run that fails does not stop the rest.
+    methods or seeds. It refuses runs that had other settings, defaults or env code. A run that
+    fails does not stop the rest.
 
     Args:
         env: A Gymnasium id, a built-in env's name, `module:Class`, or a function that builds one.
@@ -118,6 +119,8 @@ def compare(
         timeout: The seconds after which one call to the env, such as a step, is taken to hang, and
             its run fails. By default 30, a tenth of the run's minutes, or ten times the slowest
             call in a first try of the env, whichever is most.
+        ignore_edits: Keep and resume the runs although the env or its code has changed, since the
+            change makes no difference.
         show_progress: Say how long it will take, and print a line as each run ends.
 
     Returns:
@@ -141,10 +144,12 @@ def compare(
         n_tests = min(max(fitting, _FEWEST_TESTS), _MOST_TESTS)
         terms = _Terms(env, [*vary], [*test_vary], budget.steps, budget.minutes, n_tests)
         points = grid_points({'method': chosen}, seeds)
-        unseen = [_check_method(terms, method, options[method]) for method in chosen]
-        if not all(unseen):
+        records, unseen = {}, {}
+        for method in chosen:
+            records[method], unseen[method] = _rehearse(terms, method, options[method])
+        if not all(unseen.values()):
             notes.append('The family has few tasks, so training meets the test tasks too.')
-        claim(root, vars(terms) | {"the env's fingerprint": _fingerprint(family)} | options)
+        claim(root, Describer().describe(vars(terms)), records, ignore_edits)
         for name in points:
             check_as_scored(root / name, n_tests)
         left = [p['method'] for name, p in points.items() if not stored_outcome(root / name)]
@@ -167,6 +172,7 @@ def compare(
         n_workers=n_workers,
         address=address,
         timeout=timeout,
+        ignore_edits=True,  # `claim` has compared the runs already.
         show_progress=show_progress,
     )
     each = f'{steps:,} env steps' if steps else f'{budget.minutes:g} minutes'
@@ -177,11 +183,18 @@ def compare(
     return write_comparison(root, bare.label, runs, facts, metrics)
 
 
-def _check_method(terms: _Terms, method: str, options: dict[str, Any]) -> bool:
-    """Refuse what would fail in each of a method's runs. Return whether its tests are unseen."""
+def _rehearse(terms: _Terms, method: str, options: dict[str, Any]) -> tuple[dict[str, Any], bool]:
+    """Set up one of a method's runs, so as to refuse what would fail in each.
+
+    Returns:
+        The record that its runs are known by, and whether its tests are unseen.
+    """
     try:
         builder = terms.builder(options)
-        builder.algo()
+        with TFTrainer() as trainer:
+            trainer.setup(builder.algo(), builder.env)
+            trainer.algo.check_plan(1, builder.batch_size)
+            identity = identify(trainer.algo, trainer.sampler)
         if terms.test_vary:
             with builder.env() as inside, terms.outside(builder.env)() as outside:
                 if inside.observation_space != outside.observation_space:
@@ -191,20 +204,8 @@ def _check_method(terms: _Terms, method: str, options: dict[str, Any]) -> bool:
     except (TypeError, ValueError) as error:
         error.add_note(f'That is for {method}.')
         raise
-    return builder.tests_are_unseen
-
-
-def _fingerprint(env: gymnasium.Env) -> str:
-    """Return a digest of a few tasks and steps, which tells envs of one name apart."""
-    prober, tasks = Prober(env, 5), held_out_tasks(env, 3)
-    facts = [describe(spec_of(env)), describe(tasks)]
-    with held_still(env), np.printoptions(precision=3):
-        for task in tasks:
-            find_attribute(env, 'set_task')(task)
-            episode = prober.play(0)
-            if episode.first_difference(prober.play(0)) is None:  # Not every env repeats itself.
-                facts.append(str((episode.observations, np.array(episode.rewards))))
-    return hashlib.sha256(str(facts).encode()).hexdigest()[:12]
+    record = {'set': options['set'], 'batch_size': builder.batch_size, **identity}
+    return record, builder.tests_are_unseen
 
 
 def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once: int | None) -> str:

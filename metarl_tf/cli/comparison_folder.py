@@ -2,35 +2,48 @@
 
 import contextlib
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import last_value
+from metarl_tf.core import identity
 from metarl_tf.core.run_files import PROGRESS, STEPS
 from metarl_tf.experiment.files import replace_synced
+from metarl_tf.experiment.grid import folder_name
+from metarl_tf.experiment.snapshotter import stored_snapshots
 from metarl_tf.experiment.sweeps import stored_outcome
-from metarl_tf.experiment.variant import describe
 
 TERMS = 'comparison.json'
 
 
-def claim(root: Path, terms: dict[str, Any]) -> None:
-    """Write down the terms, and refuse a folder whose runs had others."""
-    now, before, path = describe(terms), _stored_terms(root), root / TERMS
+def claim(
+    root: Path, terms: dict[str, Any], methods: Mapping[str, dict[str, Any]], ignore_edits: bool
+) -> None:
+    """Write down the terms and each method's record, and refuse a folder whose runs had others.
+
+    A method that has neither a result nor a snapshot yet holds the folder to nothing.
+    """
+    before, path = _stored_terms(root), root / TERMS
     if not before and path.exists():
         raise ValueError(
             f'{path} is not the terms of a comparison, so it is kept. Move it away, or write to '
             'another folder.'
         )
-    for key, value in now.items():
-        if before.get(key, value) != value:
-            raise ValueError(
-                f'{root} holds a comparison in which {key} was {before[key]!r}, not {value!r}. '
-                'Put that back, or write this one to another folder.'
-            )
+    begun = {
+        name: x for name, x in before.items() if isinstance(x, dict) and _has_begun(root, name)
+    }
+    for name, record in begun.items():
+        stored = {key: before.get(key) for key in terms} | record
+        now = terms | methods.get(name, record)
+        if 'code' not in record:  # An earlier release kept only the command's own words.
+            stored, now = ({key: each[key] for key in (*terms, 'set')} for each in (stored, now))
+        found = list(identity.differences(stored, now, ignore_edits=ignore_edits, any_seed=True))
+        if found:
+            raise ValueError(f'{root} holds other runs of {name}: {identity.explain(found)}')
     root.mkdir(parents=True, exist_ok=True)
-    replace_synced(path, json.dumps(before | now, indent=2).encode())
+    replace_synced(path, json.dumps({**terms, **begun, **methods}, indent=2).encode())
 
 
 def check_as_scored(run: Path, n_tests: int) -> None:
@@ -57,6 +70,11 @@ def check_not_compared(run: Path) -> None:
             'same budget and test. To finish it, repeat the compare command. To train its agent '
             f'further, give train --from {run} and another folder.'
         )
+
+
+def _has_begun(root: Path, method: str) -> bool:
+    runs = (root / folder_name({'method': method})).glob('seed=*')
+    return any(stored_outcome(run) or stored_snapshots(run, 'epoch') for run in runs)
 
 
 def _stored_terms(root: Path) -> dict[str, Any]:

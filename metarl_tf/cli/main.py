@@ -56,6 +56,9 @@ _EPOCH = click.option(
     help="The snapshot: 'last', 'best' or a number of epochs.",
 )
 _METRIC = click.option('--metric', multiple=True, help='A column of progress.csv to plot too.')
+_IGNORE_EDITS = click.option(
+    '--ignore-edits', is_flag=True, help='Edits to the env or to other code have changed no result.'
+)
 _WHERE = _options(
     click.option('--workers', type=_NUMBER, help='Sample in this many processes; 0 for none.'),
     click.option('--ray', metavar='ADDRESS', help="Sample on Ray: 'host:port', 'auto' or 'local'."),
@@ -181,6 +184,7 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequen
     '--test-vary', multiple=True, metavar='NAME=LOW:HIGH', help='Test on these tasks too.'
 )
 @_METRIC
+@_IGNORE_EDITS
 @click.option(
     '--out', type=_FOLDER, default='comparison', show_default=True, help='The folder to write.'
 )
@@ -307,14 +311,15 @@ def export(
 @click.argument('runs', nargs=-1, required=True, type=_PATH)
 @click.option('--out', type=_PATH, default='report', show_default=True, help='The folder to write.')
 @_METRIC
-def report(runs: Sequence[Path], out: Path, metric: Sequence[str]) -> None:
+@_IGNORE_EDITS
+def report(runs: Sequence[Path], out: Path, metric: Sequence[str], ignore_edits: bool) -> None:
     """Compare RUNS in one HTML page, with its figures as PDF and PNG.
 
     Each is a run folder, a folder with runs beneath it, or a progress.csv.
     """
     from metarl_tf.analysis import write_report
 
-    print(f'Wrote {write_report(runs, out, metrics=metric or None)}')
+    print(f'Wrote {write_report(runs, out, metrics=metric or None, ignore_edits=ignore_edits)}')
 
 
 @commands.command()

@@ -38,7 +38,7 @@ def grid_points(grid: Any, seeds: Sequence[int]) -> dict[str, dict[str, Any]]:
         if 'seed' in setting:
             raise ValueError('Give the seeds as seeds=, not in the grid.')
         for seed in seeds:
-            if (name := f'{_folder_name(setting)}/seed={seed}') in points:
+            if (name := f'{folder_name(setting)}/seed={seed}') in points:
                 raise ValueError(
                     f'Two runs would share the folder {name}. Leave out repeats, and put names in '
                     'the grid in place of objects that print alike.'
@@ -51,7 +51,7 @@ def _is_list(value: Any) -> bool:
     return isinstance(value, Sequence | np.ndarray) and not isinstance(value, str | bytes)
 
 
-def _folder_name(setting: Mapping[str, Any]) -> str:
+def folder_name(setting: Mapping[str, Any]) -> str:
     """Return a name that is the same at every call, and is safe on any file system."""
     described = dict(sorted(describe(setting).items()))
     text = ','.join(f'{name}={value}' for name, value in described.items()) or 'default'

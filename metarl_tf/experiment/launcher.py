@@ -20,9 +20,11 @@ class ExperimentContext(SnapshotConfig):
 
     Attributes:
         parameters: The launcher's other arguments, which go into `variant.json`.
+        launcher: The function itself, whose code is part of what the run is.
     """
 
     parameters: Mapping[str, Any] = field(default_factory=dict)
+    launcher: Callable[..., Any] | None = field(default=None, kw_only=True)
 
 
 def wrap_experiment(function: Callable[..., Any] | None = None, **options: Any) -> Any:
@@ -35,9 +37,9 @@ def wrap_experiment(function: Callable[..., Any] | None = None, **options: Any) 
         function: The launcher.
         **options: `name` (by default the function's), `prefix` ('experiment'), `log_dir` (by
             default `data/local/<prefix>/<name>`), `name_parameters` ('passed' or 'all' adds the
-            launcher's arguments to the name), `snapshot_mode`, `snapshot_gap`, `resume` (see
-            `SnapshotConfig`) and `use_existing_dir`. Unless one of the last two is true, a folder
-            in use gets a suffix: `_1`, `_2`...
+            launcher's arguments to the name), `snapshot_mode`, `snapshot_gap`, `resume` and
+            `ignore_edits` (see `SnapshotConfig`), and `use_existing_dir`. Unless that or `resume`
+            is true, a folder in use gets a suffix: `_1`, `_2`...
     """
     _check_options(options)
     if function is None:
@@ -55,7 +57,7 @@ def wrap_experiment(function: Callable[..., Any] | None = None, **options: Any) 
         bound.apply_defaults()
         every = dict(list(bound.arguments.items())[1:])
         chosen: dict[str, Any] = {'name': name} | options | _check_options(overrides)
-        return function(_context(kwargs, every, **chosen), **kwargs)
+        return function(_context(function, kwargs, every, **chosen), **kwargs)
 
     launch.is_launcher = True  # type: ignore[attr-defined]
     return launch
@@ -66,6 +68,7 @@ def _check_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 def _context(
+    launcher: Callable[..., Any],
     passed: Mapping[str, Any],
     every: Mapping[str, Any],
     /,
@@ -78,8 +81,10 @@ def _context(
     snapshot_gap: int = 1,
     use_existing_dir: bool = False,
     resume: bool = False,
+    ignore_edits: bool = False,
 ) -> ExperimentContext:
-    SnapshotConfig('', snapshot_mode, snapshot_gap)  # Refused before any folder is made.
+    resuming = {'resume': resume, 'ignore_edits': ignore_edits}
+    SnapshotConfig('', snapshot_mode, snapshot_gap, **resuming)  # Refused before a folder is made.
     if name_parameters is not None:
         kind = checks.choice('name_parameters', name_parameters, ('passed', 'all'))
         pairs = (passed if kind == 'passed' else every).items()
@@ -96,4 +101,6 @@ def _context(
             # An empty folder that the user named was made for this run.
             if log_dir is not None and not number and folder.is_dir() and not any(folder.iterdir()):
                 break
-    return ExperimentContext(str(folder), snapshot_mode, snapshot_gap, every, resume=resume)
+    return ExperimentContext(
+        str(folder), snapshot_mode, snapshot_gap, every, launcher=launcher, **resuming
+    )

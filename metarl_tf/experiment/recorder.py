@@ -11,7 +11,7 @@ import dowel
 
 from metarl_tf.experiment.logs import RunLogs, attached
 from metarl_tf.experiment.run_folder import RunFolder
-from metarl_tf.experiment.run_state import Run, report_failures
+from metarl_tf.experiment.run_state import Run, identify, report_failures
 from metarl_tf.experiment.snapshot import Contents, SnapshotError
 from metarl_tf.experiment.snapshotter import (
     SnapshotConfig,
@@ -42,6 +42,9 @@ class Recorder:
         self._logs: RunLogs | None = None
         self._best_score = -math.inf
         self._reported: set[str] = set()
+        if origin is None:
+            launched = getattr(config, 'launcher', None), getattr(config, 'parameters', None)
+            run.identity = identify(run.algo, run.sampler, *launched)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
@@ -115,7 +118,7 @@ class Recorder:
         else:
             moved, what = folder.move_run_aside(), 'the run that was there'
             run_id = uuid.uuid4().hex
-        folder.write_variant({'run_id': run_id, **self._run.variant(self._settings)})
+        folder.write_variant({'run_id': run_id, **self._run.record(), 'snapshots': self._settings})
         if origin is not None and forks:  # Only now, since the variant marks the files as ours.
             folder.copy_history(origin, epoch)
         self._origin, self._origin_id = folder, run_id

@@ -53,12 +53,16 @@ class RunFolder:
             lock.release()
 
     @property
+    def variant(self) -> dict[str, Any]:
+        """The record of the run that is here. It is empty if there is none."""
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.path / VARIANT).read_bytes()))
+        return {}
+
+    @property
     def run_id(self) -> str | None:
         """What tells the run that is here now from any other that was or will be."""
-        try:
-            return json.loads((self.path / VARIANT).read_bytes())['run_id']
-        except (OSError, ValueError, KeyError, TypeError):
-            return None
+        return self.variant.get('run_id')
 
     def write_variant(self, variant: dict[str, Any]) -> None:
         """Write the run's settings."""

@@ -1,6 +1,7 @@
 """What a snapshot holds of a run, and how a run is built again from one."""
 
 import warnings
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import runtime, seeding
 from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.run_files import VARIED
+from metarl_tf.describing import Describer
 from metarl_tf.envs.vary import varied_ranges
 from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents
@@ -39,6 +41,8 @@ class Run:
     Attributes:
         parameters: Its launcher's, as JSON data.
         warm_start: The run that its networks came from, if any.
+        identity: What `identify` returned at `setup`, before training could change anything. None
+            if the run has no folder, or was restored without it.
     """
 
     algo: Any
@@ -47,6 +51,7 @@ class Run:
     parameters: dict[str, Any]
     progress: Progress = field(default_factory=Progress)
     warm_start: dict[str, Any] | None = None
+    identity: dict[str, Any] | None = None
 
     @property
     def declared(self) -> Algorithm:
@@ -70,7 +75,12 @@ class Run:
             'env': envs if algo.task_sampler is None else None,  # Otherwise they are drawn anew.
             'algo': self.algo,
             'sampler': self._sampler_entry() | {'state': get_state(sampler)},
-            'run': {'seed': self.seed, 'parameters': self.parameters, **self._origin},
+            'run': {
+                'seed': self.seed,
+                'parameters': self.parameters,
+                'identity': self.identity,
+                **self._origin,
+            },
             'progress': asdict(self.progress),
             'seeding': get_state(seeding.root),
             'runtime': runtime.settings(),
@@ -78,24 +88,24 @@ class Run:
         }
         return Contents(entries)
 
-    def variant(self, snapshot_settings: dict[str, Any]) -> dict[str, Any]:
-        """Return the settings in force, for people to read."""
-        budget = self.progress.budget
+    def record(self) -> dict[str, Any]:
+        """Return what `variant.json` says of the run, and what it is compared with others by."""
+        budget, sampler = self.progress.budget, self._sampler_entry()
+        sampler['arguments']['worker_class'] = type(self.sampler.worker)
         settings = {
             'seed': self.seed,
             'parameters': self.parameters,
             **({'budget': budget} if budget else {'n_epochs': self.progress.n_epochs}),
             'batch_size': self.progress.batch_size,
-            'algo': self.algo,
             'env': str(env := self.sampler.probe().env),
             **({VARIED: ranges} if (ranges := varied_ranges(env)) else {}),
             **self._origin,
-            'sampler': self._sampler_entry(),
-            'snapshots': snapshot_settings,
+            'sampler': sampler,
             'runtime': runtime.settings(),
             'versions': variant.versions(),
         }
-        return variant.describe(settings)
+        identity = self.identity or {'algo': Describer().describe(self.algo)}
+        return variant.describe(settings) | identity
 
     @property
     def _origin(self) -> dict[str, Any]:
@@ -126,6 +136,21 @@ class Run:
     def _sampler_entry(self) -> dict[str, Any]:
         arguments = {k: v for k, v in self.sampler.arguments.items() if k not in ('agents', 'envs')}
         return {'class': type(self.sampler), 'arguments': arguments}
+
+
+def identify(
+    algo: Any,
+    sampler: Sampler,
+    launcher: Callable[..., Any] | None = None,
+    parameters: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Return the settings, launcher, envs and code of an algorithm that has just been set up."""
+    describer = Describer()
+    found = describer.describe({'launcher': launcher, 'parameters': parameters or {}, 'algo': algo})
+    describer.read_env(sampler.probe().env)
+    if as_algorithm(algo).task_sampler is None:  # Otherwise the algorithm's settings have them.
+        found |= describer.describe_tasks(sampler.updates)
+    return found | {'code': describer.code}
 
 
 def report_failures(contents: Contents) -> None:

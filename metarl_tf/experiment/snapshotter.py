@@ -42,16 +42,21 @@ class SnapshotConfig:
         snapshot_gap: The gap of the two modes that have one.
         resume: Have `train` carry on with the run that is in the folder, if there is one. The same
             script can then be started again and again, until it has finished.
+        ignore_edits: With `resume`, carry on although the launcher, the env or their code has
+            changed, since the change makes no difference. Other settings must still agree.
     """
 
     snapshot_dir: StrPath
     snapshot_mode: str = 'last'
     snapshot_gap: int = 1
     resume: bool = field(default=False, kw_only=True)
+    ignore_edits: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
         if not isinstance(self.snapshot_dir, str | os.PathLike):
             raise TypeError(f'snapshot_dir must be a path, but got {self.snapshot_dir!r}.')
+        if self.ignore_edits and not self.resume:
+            raise ValueError('ignore_edits has no effect on a fresh run. Add resume=True.')
         checks.choice('snapshot_mode', self.snapshot_mode, MODES)
         if checks.count('snapshot_gap', self.snapshot_gap) != 1 and 'gap' not in self.snapshot_mode:
             raise ValueError(

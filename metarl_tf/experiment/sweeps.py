@@ -12,18 +12,20 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from metarl_tf.core import checks, runtime, seeding
+from metarl_tf.core import checks, identity, runtime, seeding
 from metarl_tf.core.engines.cluster import RayEngine, check_address
 from metarl_tf.core.engines.engine import Engine, Process
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.outputs import Outputs
 from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS, check_folder
 from metarl_tf.core.tables import csv_bytes, decode
+from metarl_tf.describing import Describer
 from metarl_tf.experiment import hangs
 from metarl_tf.experiment.files import replace_synced, send_stderr_to
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
-from metarl_tf.experiment.snapshotter import StrPath
+from metarl_tf.experiment.run_folder import RunFolder
+from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.variant import describe
 from metarl_tf.saving import pickling
 
@@ -33,6 +35,9 @@ if TYPE_CHECKING:
 OUTPUT, TABLE = 'output.log', 'results.csv'
 RESULTS = ('result.json', 'sweep_result.json')
 """Where a finished run's outcome is kept: in the second, if the launcher has written the first."""
+
+_RECORD = 'launched_as'
+"""The key, in that file, of the launcher and the code that gave the outcome."""
 
 _HEADLINES = (STEPS, RETURN, 'MetaTest/AverageReturn', SECONDS)
 
@@ -52,12 +57,14 @@ def sweep(
     address: str | None = None,
     timeout: float | None = 1800.0,
     start_timeout: float = 60.0,
+    ignore_edits: bool = False,
     show_progress: bool = True,
 ) -> 'pd.DataFrame':
     """Run a launcher on each point of a grid with each seed, and return a table of the results.
 
-    Called again, it skips the runs that finished, and resumes the others from their snapshots. A
-    run that fails does not stop the rest. The table is also written to `results.csv`.
+    Called again, it skips the runs that finished, and resumes the others from their snapshots. It
+    refuses runs that another launcher or other code gave. A run that fails does not stop the rest.
+    The table is also written to `results.csv`.
 
     Args:
         launcher: `f(ctxt, ...)`, with or without `wrap_experiment`. It gets `seed` if it takes
@@ -73,6 +80,8 @@ def sweep(
         timeout: The seconds after which one call to an env, such as a step, is taken to hang, and
             its run fails. With None it may take for ever.
         start_timeout: The seconds to wait for a process, while no run is going.
+        ignore_edits: Keep and resume the runs although the launcher, the env or their code has
+            changed, since the change makes no difference.
         show_progress: Print a line as each run ends.
 
     Returns:
@@ -80,15 +89,15 @@ def sweep(
         what it returned, any `error`, and its `folder`.
     """
     points = grid_points(grid, seeds)
-    call = _pack(launcher, points)
+    jobs = _jobs(launcher, points, ignore_edits)
     checks.optional_count('n_workers', n_workers)
     timeout = math.inf if timeout is None else checks.positive('timeout', timeout)
     checks.positive('start_timeout', start_timeout)
     root = Path('data', 'local', 'sweep', _name(launcher)) if log_dir is None else Path(log_dir)
     root = check_folder('log_dir', root)
     check_table(root)
-    outcomes = {name: found for name in points if (found := stored_outcome(root / name))}
-    calls = {name: (call[name], root / name, threads) for name in points if name not in outcomes}
+    outcomes = {name: kept for name in points if (kept := _kept_outcome(jobs[name], root / name))}
+    calls = {name: (jobs[name], root / name, threads) for name in points if name not in outcomes}
     with contextlib.ExitStack() as stack:
         place = _open_engine(engine, address, checks.count('threads', threads))
         stack.callback(place.close)
@@ -112,15 +121,28 @@ def _name(launcher: Any) -> str:
     return getattr(launcher, '__name__', 'launcher').strip('<>')
 
 
-def _pack(launcher: Any, points: Mapping[str, dict[str, Any]]) -> dict[str, tuple[bytes, bytes]]:
-    """Refuse arguments that the launcher does not take, and return the pickles of each run."""
+class _Job(NamedTuple):
+    """What a run's process is sent: two pickles, and the record to keep with the outcome."""
+
+    launcher: bytes
+    arguments: bytes
+    seed: int
+    record: dict[str, Any]
+    ignore_edits: bool
+
+
+def _jobs(
+    launcher: Any, points: Mapping[str, dict[str, Any]], ignore_edits: bool
+) -> dict[str, _Job]:
+    """Refuse arguments that the launcher does not take, and return the job of each run."""
     if not callable(launcher):
         raise TypeError(f'launcher must be a function, f(ctxt, ...), but got {launcher!r}.')
-    signature, calls = inspect.signature(launcher), {}
+    signature, jobs = inspect.signature(launcher), {}
     takes_seed = any(
         p.name == 'seed' or p.kind is p.VAR_KEYWORD for p in signature.parameters.values()
     )
-    code = pickling.dumps(launcher)
+    pickled, describer = pickling.dumps(launcher), Describer()
+    described, code = describer.describe(launcher), describer.code
     for name, point in points.items():
         arguments = {key: value for key, value in point.items() if takes_seed or key != 'seed'}
         try:
@@ -129,8 +151,31 @@ def _pack(launcher: Any, points: Mapping[str, dict[str, Any]]) -> dict[str, tupl
             raise TypeError(
                 f'The grid does not fit {_name(launcher)}{signature}: {error}.'
             ) from None
-        calls[name] = code, pickling.dumps((arguments, point['seed']))
-    return calls
+        describer = Describer()
+        record = {'launcher': described, 'parameters': describer.describe(arguments)}
+        record['code'] = describer.code | code
+        jobs[name] = _Job(pickled, pickling.dumps(arguments), point['seed'], record, ignore_edits)
+    return jobs
+
+
+def _kept_outcome(job: _Job, folder: Path) -> Outcome | None:
+    """Return a finished run's outcome if it still holds, and refuse the folder of another run."""
+    outcome = stored_outcome(folder)
+    if outcome is None:
+        return None
+    before = outcome.pop(_RECORD, None)
+    if before is None:  # An earlier release kept no record, so this launcher is taken for its own.
+        _store_outcome(folder, outcome, job.record)
+        return outcome
+    if before | job.record == before:
+        return outcome
+    edits = list(identity.differences(before, job.record))
+    if edits and not job.ignore_edits:
+        raise ValueError(f'{folder} holds another run: {identity.explain(edits)}')
+    if edits and not stored_snapshots(folder, 'epoch', 'last'):
+        _store_outcome(folder, outcome, job.record)
+        return outcome
+    return None  # It may be asked for more epochs, which only running the launcher can tell.
 
 
 def _open_engine(engine: str | None, address: str | None, threads: int) -> Engine:
@@ -195,7 +240,7 @@ def _outcome(call: Future[Outcome], pulse: hangs.Pulse) -> Outcome | None:
     return call.result()
 
 
-def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
+def _run(job: _Job, folder: Path, threads: int) -> Outcome:
     """Do one run, in a new process."""
     folder.mkdir(parents=True, exist_ok=True)
     with (
@@ -205,15 +250,15 @@ def _run(call: tuple[bytes, bytes], folder: Path, threads: int) -> Outcome:
     ):
         try:
             runtime.configure(threads=threads, device='cpu')
-            launcher, (arguments, seed) = map(pickling.loads, call)
-            seeding.set_seed(seed)
+            launcher, arguments = pickling.loads(job.launcher), pickling.loads(job.arguments)
+            seeding.set_seed(job.seed)
             if not hasattr(launcher, 'is_launcher'):
                 launcher = wrap_experiment(launcher)
+            options = {'log_dir': folder, 'resume': True, 'ignore_edits': job.ignore_edits}
             with hangs.beating(folder):
-                returned = launcher({'log_dir': folder, 'resume': True}, **arguments)
+                returned = launcher(options, **arguments)
             outcome = {'status': 'finished', **_last_figures(folder), **_as_cells(returned)}
-            name = RESULTS[(folder / RESULTS[0]).exists()]
-            replace_synced(folder / name, json.dumps(outcome).encode())
+            _store_outcome(folder, outcome, job.record)
         except (Exception, SystemExit) as error:
             traceback.print_exc()
             outcome = {'status': 'failed', 'error': f'{type(error).__name__}: {error}'}
@@ -232,7 +277,7 @@ def _last_figures(folder: Path) -> Outcome:
 def _as_cells(returned: Any) -> Outcome:
     if not isinstance(returned, Mapping):
         returned = {} if returned is None else {'result': returned}
-    taken = ('status', 'error', 'folder')
+    taken = ('status', 'error', 'folder', _RECORD)
     return {
         f'result/{key}' if key in taken else str(key): (
             value if isinstance(value, float) else describe(value)
@@ -242,12 +287,23 @@ def _as_cells(returned: Any) -> Outcome:
 
 
 def stored_outcome(folder: Path) -> Outcome | None:
-    """Return the outcome of the run in a folder, if it has finished."""
-    for name in reversed(RESULTS):
-        with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-            if (outcome := json.loads((folder / name).read_bytes()))['status'] == 'finished':
-                return outcome
+    """Return the outcome of the run in a folder, with its record, if it has finished."""
+    return _read_outcome(folder / RESULTS[1]) or _read_outcome(folder / RESULTS[0])
+
+
+def _read_outcome(path: Path) -> Outcome | None:
+    with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):
+        if (outcome := json.loads(path.read_bytes()))['status'] == 'finished':
+            return outcome
     return None
+
+
+def _store_outcome(folder: Path, outcome: Outcome, record: identity.Record) -> None:
+    first, second = (folder / name for name in RESULTS)
+    is_taken = first.exists() and _RECORD not in (_read_outcome(first) or ())  # By the launcher.
+    path = second if is_taken or second.exists() else first
+    length = {k: x for k, x in RunFolder(folder).variant.items() if k in ('n_epochs', 'budget')}
+    replace_synced(path, json.dumps(outcome | {_RECORD: {**record, **length}}).encode())
 
 
 def check_table(root: Path) -> None:

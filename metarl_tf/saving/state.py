@@ -49,20 +49,35 @@ class Saveable:
         call = vars(self).get('_call')
         return {} if call is None else dict(call.arguments)
 
+    @property
+    def arguments_in_force(self) -> dict[str, Any]:
+        """Those, and for a user's class its own defaults and the arguments of its parent of ours."""
+        call = vars(self).get('_call')
+        if call is None or call.parent is None:
+            return self.arguments
+        inherited, own = call.parent.arguments, {}
+        for name, value in call.own.items():
+            if name not in inherited:
+                own[name] = value
+            elif value is not inherited[name]:  # The parent may mean something else by the name.
+                own[f'own_{name}'] = value
+        return call.own_keywords | own | inherited
+
     def record(self, **effective: Any) -> None:
         """Replace remembered arguments, such as defaults, by the values that they stood for."""
-        arguments = vars(self)['_call'].arguments
-        arguments.update({name: effective[name] for name in effective if name in arguments})
+        for call in vars(self)['_call'].with_parent():
+            call.arguments.update({k: x for k, x in effective.items() if k in call.arguments})
 
     def forget(self, name: str) -> None:
         """Drop a remembered argument of a parent class, which the subclass makes itself."""
-        vars(self)['_call'].arguments.pop(name, None)
+        for call in vars(self)['_call'].with_parent():
+            call.arguments.pop(name, None)
 
     def stand_for(self, part: 'Saveable') -> None:
         """Remember the arguments of a part that was built from `**kwargs`, and not a parent's."""
-        call = vars(self)['_call']
-        if call.passes_keywords_on:
-            call.arguments, call.passes_keywords_on = part.arguments | call.arguments, False
+        for call in vars(self)['_call'].with_parent():
+            if call.passes_keywords_on:
+                call.arguments, call.passes_keywords_on = part.arguments | call.arguments, False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (type(self), self.arguments), (get_state(self),)
@@ -72,34 +87,49 @@ class Saveable:
 
 
 class _Call:
-    """Holds arguments where Keras does not look for weights to track."""
+    """Holds arguments where Keras does not look for weights to track.
+
+    Attributes:
+        parent: If the constructor is a user's, the call that it makes to ours.
+        own: The named arguments of the user's constructors, defaults included.
+        own_keywords: What went into their `**kwargs`.
+    """
 
     def __init__(self) -> None:
         self.arguments: dict[str, Any] = {}
         self.passes_keywords_on = True
+        self.parent: _Call | None = None
+        self.own: dict[str, Any] = {}
+        self.own_keywords: dict[str, Any] = {}
+
+    def with_parent(self) -> list['_Call']:
+        return [self] if self.parent is None else [self, self.parent]
 
 
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
     signature = inspect.signature(init)
-    rest = [name for name, p in signature.parameters.items() if p.kind is p.VAR_KEYWORD]
+    parameters = list(signature.parameters.values())[1:]
+    names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    takes_keywords = any(p.kind is p.VAR_KEYWORD for p in parameters)
 
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        try:
+            bound = signature.bind(self, *args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f'{type(self).__name__}() {error}') from None
+        bound.apply_defaults()
+        named = {name: bound.arguments[name] for name in names}
         call = vars(self).setdefault('_call', _Call())
-        # A constructor of the user's own is called again exactly as it was.
-        if call.passes_keywords_on and not is_ours(init):
-            call.arguments = {POSITIONAL: args, **kwargs} if args else dict(kwargs)
-            call.passes_keywords_on = False
-        elif call.passes_keywords_on:
+        if not is_ours(init):
+            if call.passes_keywords_on:  # A user's constructor is called again exactly as it was.
+                call.arguments = {POSITIONAL: args, **kwargs} if args else dict(kwargs)
+                call.passes_keywords_on, call.parent = False, _Call()
+            call.own |= named
+            call.own_keywords |= {name: x for name, x in kwargs.items() if name not in named}
+        elif (ours := call.parent or call).passes_keywords_on:
             # Our defaults are remembered too, so that changing one never changes a stored run.
-            try:
-                bound = signature.bind(self, *args, **kwargs)
-            except TypeError as error:
-                raise TypeError(f'{type(self).__name__}() {error}') from None
-            bound.apply_defaults()
-            named = {k: v for k, v in bound.arguments.items() if k not in ('self', *rest)}
-            call.arguments = named | call.arguments
-            call.passes_keywords_on = bool(rest)
+            ours.arguments, ours.passes_keywords_on = named | ours.arguments, takes_keywords
         init(self, *args, **kwargs)
 
     vars(recording_init)['__signature__'] = signature  # Keras reads it without unwrapping.

@@ -111,8 +111,8 @@ def test_a_sweep_replaces_neither_a_users_table_nor_a_launchers_result():
     def launcher(ctxt):
         Path(ctxt.snapshot_dir, 'result.json').write_text('{"score": 3}')
 
-    (call,) = sweeps._pack(launcher, {'a': {'seed': 1}}).values()
-    assert sweeps._run(call, Path('a'), 1) == sweeps.stored_outcome(Path('a'))
+    (job,) = sweeps._jobs(launcher, {'a': {'seed': 1}}, ignore_edits=False).values()
+    assert sweeps._run(job, Path('a'), 1) == sweeps._kept_outcome(job, Path('a'))
     assert json.loads(Path('a/result.json').read_text()) == {'score': 3}
 
 

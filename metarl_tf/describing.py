@@ -1,0 +1,322 @@
+"""Settings, envs and the user's code as JSON data that is the same in every process."""
+
+import argparse
+import contextlib
+import enum
+import functools
+import importlib
+import importlib.util
+import inspect
+import json
+import math
+import os
+import re
+import sys
+import types
+from collections.abc import Iterable, Mapping, Sequence, Set
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf.core import bytecode, checks
+from metarl_tf.core.bytecode import digest
+from metarl_tf.core.specs import EnvSpec, layers
+from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.saving import Saveable
+from metarl_tf.saving.names import PACKAGE, is_ours
+from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.tasks.samplers import FixedTaskSampler, SetTaskSampler
+
+_MOST_ITEMS = 100
+"""A longer list or array is given as its digest."""
+
+_SETS_LENGTH = re.compile(r"'(train|resume|n_epochs|decay_epochs)'")
+_SETTERS = ('__init__', '__post_init__', 'set_task')
+
+
+class Describer:
+    """Describes values, and reads the user's code that they lead to.
+
+    An object is its class and its arguments, and a function is its name. Code leads on to the
+    functions, classes and values that it names. The code of installed packages is not read.
+    """
+
+    def __init__(self) -> None:
+        self._code: dict[str, dict[str, Any]] = {}
+        self._read: set[Any] = set()
+        self._within: set[int] = set()
+        self._changed: set[str] = set()
+        self._folders = [Path.cwd()]
+
+    @property
+    def code(self) -> dict[str, Any]:
+        """By name, each function and class that has been met, with the values that it reads."""
+        code: dict[str, Any] = {
+            # A variable that the code itself changes, such as a counter, is no setting.
+            name: {key: x for key, x in entry.items() if key not in self._changed}
+            for name, entry in sorted(self._code.items())
+        }
+        python = {'Python': f'{sys.version_info.major}.{sys.version_info.minor}'}
+        return python | code if code else {}
+
+    def describe(self, value: Any) -> Any:
+        """Return a value as strict JSON data."""
+        if isinstance(value, np.ndarray) and value.size > _MOST_ITEMS and value.dtype != object:
+            return f'{value.shape} array {digest(value.tobytes())}'
+        if isinstance(value, np.ndarray | np.generic):
+            value = value.tolist()
+        if isinstance(value, enum.Enum | range | slice | complex | np.dtype | gymnasium.Space):
+            return str(value)
+        if isinstance(value, str | os.PathLike):
+            return self._text(os.fspath(value))
+        if isinstance(value, float) and not math.isfinite(value):
+            return repr(value)
+        if isinstance(value, bool | int | float | None):
+            return value
+        if isinstance(value, bytes):
+            return digest(value)
+        if id(value) in self._within:
+            return type(value).__name__
+        self._within.add(id(value))
+        described = self._compound(value)
+        self._within.remove(id(value))
+        return described
+
+    def describe_tasks(self, updates: Sequence[EnvUpdate]) -> dict[str, Any]:
+        """Return the different envs of some tasks, and a digest of the tasks."""
+        makers = {(id(x.source.origin), id(x.wrapper)): x for x in updates}.values()
+        envs = {}
+        for update in makers:
+            env = self.describe(update.source.origin)
+            if update.wrapper is not None:
+                env = {'env': env, 'wrapper': self.describe(update.wrapper)}
+            envs[json.dumps(env)] = env
+        tasks = [self.describe(update.task) for update in updates]
+        return {'envs': [*envs.values()], 'drawn_tasks': digest(json.dumps(tasks, sort_keys=True))}
+
+    def read_env(self, env: gymnasium.Env) -> None:
+        """Read the code of an env and its wrappers, however it was built."""
+        for layer in layers(env):
+            self._read_class(type(layer))
+
+    def _compound(self, value: Any) -> Any:
+        if isinstance(value, argparse.Namespace | types.SimpleNamespace):
+            value = vars(value)
+        if isinstance(value, Mapping) and value is not os.environ:
+            return {str(key): self.describe(item) for key, item in value.items()}
+        if isinstance(value, EnvUpdate):
+            return self.describe_tasks([value])
+        if isinstance(value, list | tuple | Set):
+            return self._items(value)
+        if isinstance(value, functools.partial):
+            positional = {'positional': value.args} if value.args else {}
+            return self.describe({'function': value.func, **positional, **value.keywords})
+        if isinstance(value, types.MethodType):
+            return self.describe({'method': value.__name__, 'of': value.__self__})
+        if isinstance(value, types.ModuleType):
+            return value.__name__
+        if isinstance(value, type):
+            self._read_class(value)
+            return value.__qualname__
+        if inspect.isroutine(value) or '__wrapped__' in getattr(value, '__dict__', ()):
+            self._read_function(value)
+            return getattr(value, '__qualname__', type(value).__name__)
+        if isinstance(value, np.ufunc):
+            return value.__name__
+        return self._object(value)
+
+    def _items(self, items: Any) -> Any:
+        if items and all(isinstance(item, EnvUpdate) for item in items):
+            return self.describe_tasks([*items])
+        described = [self.describe(item) for item in items]
+        if isinstance(items, Set):
+            described.sort(key=json.dumps)
+        if len(described) > _MOST_ITEMS:
+            return f'{len(described)} items {digest(json.dumps(described, sort_keys=True))}'
+        return described
+
+    def _object(self, value: Any) -> Any:
+        cls = type(value)
+        self._read_class(cls)
+        name = vars(cls).get('saved_as', cls).__name__
+        if isinstance(value, EnvSpec):
+            fields = ('observation_space', 'action_space', 'max_episode_length')
+            return {field: self.describe(getattr(value, field)) for field in fields}
+        if isinstance(value, FixedTaskSampler):
+            return {'class': name, **self.describe_tasks(value.updates)}
+        arguments = _arguments_of(value)
+        return {'class': name, **self.describe(arguments)} if arguments else name
+
+    def _text(self, text: str) -> str:
+        """Read the env that a Gymnasium id stands for. Make a path in the project relative."""
+        maker = getattr(gymnasium.registry.get(text), 'entry_point', None)
+        if isinstance(maker, str):
+            module, _, name = maker.partition(':')
+            self._read_module(_import_users(module), [name])
+        elif maker is not None:
+            self.describe(maker)
+        for folder in self._folders:
+            if text == str(folder) or text.startswith(f'{folder}{os.sep}'):
+                return Path(text).relative_to(folder).as_posix()
+        return text
+
+    def _read_class(self, cls: type) -> None:
+        for base in cls.__mro__:
+            if base in self._read or not _is_users(base.__module__):
+                continue
+            self._read.add(base)
+            entry: dict[str, Any] = {'bases': [parent.__name__ for parent in base.__bases__]}
+            state = _changed_by(vars(base).values())
+            for name, member in list(vars(base).items()):
+                if functions := list(bytecode.functions_of(member)):
+                    entry[name] = self.describe(functions)[0]
+                elif not name.startswith(('__', '_abc_')) and name not in state:
+                    entry[name] = self.describe(member)
+            # A method has an entry of its own.
+            own = {k: x for k, x in entry.items() if x != f'{base.__qualname__}.{k}'}
+            self._add(base.__qualname__, own)
+
+    def _read_function(self, function: Any) -> None:
+        if wrapped := getattr(function, '__wrapped__', None):
+            self.describe(wrapped)
+        if not isinstance(function, types.FunctionType) or function in self._read:
+            return
+        if not _is_users(function.__globals__.get('__name__', '__main__')):
+            return
+        self._read.add(function)
+        code, reading = function.__code__, bytecode.read(function.__code__)
+        if (folder := Path(code.co_filename).parent).is_absolute() and folder not in self._folders:
+            self._folders.insert(-1, folder)
+
+        values = _variables_of(function, reading.variables)
+        imported = (
+            _import_users(x, function.__globals__.get('__package__')) for x in reading.imports
+        )
+        for module in (*imported, *values.values()):
+            self._read_module(module, reading.attributes)
+        for text in reading.texts:
+            self._text(text)
+        self._changed |= reading.changed & values.keys()
+        entry: dict[str, Any] = {'instructions': digest(repr((reading.steps, reading.integers)))}
+        if _SETS_LENGTH.search(repr(reading.steps)):  # One of its numbers may be the run's length.
+            entry = {'instructions': digest(repr(reading.steps)), 'integers': reading.integers}
+        data = {name: x for name, x in values.items() if not isinstance(x, types.ModuleType)}
+        described = self.describe(data | _defaults_of(function))
+        self._add(code.co_qualname, entry | {k: x for k, x in described.items() if x != k})
+
+    def _read_module(self, module: Any, names: Iterable[str]) -> None:
+        """Read those members of a module of the user's that have one of some names."""
+        if not isinstance(module, types.ModuleType) or not _is_users(module.__name__):
+            return
+        for name in names:
+            if name in vars(module) and (module, name) not in self._read:
+                self._read.add((module, name))
+                self._read_module(vars(module)[name], names)
+                if (described := self.describe(vars(module)[name])) != name:
+                    self._code.setdefault(module.__name__, {})[name] = described
+
+    def _add(self, name: str, entry: dict[str, Any]) -> None:
+        """Keep an entry. Lambdas share a name, so those that differ are marked."""
+        while self._code.setdefault(name, entry) != entry:
+            name += "'"
+
+
+def _arguments_of(value: Any) -> Mapping[str, Any]:
+    """Return what an object was built with, as far as that can be told."""
+    if isinstance(value, Saveable):
+        return value.arguments_in_force
+    if isinstance(value, SetTaskSampler):
+        return {'envs': [value.source.origin], 'env': value.env, 'wrapper': value.wrapper}
+    if isinstance(value, VaryAttributes):
+        ranges = {
+            f'{path}*' if each.is_factor else path: each.source
+            for path, each in value.variations.items()
+        }
+        return {'env': value.env, 'ranges': ranges}
+    cls = type(value)
+    if any(base.__module__.startswith('keras.') for base in cls.__mro__):
+        return _keras_arguments(value)
+    if not (isinstance(value, gymnasium.Env) or is_ours(cls) or _is_users(cls.__module__)):
+        return {}
+    held, state = getattr(value, '__dict__', {}), _state_of(cls)
+    arguments = {
+        name: held[attribute]
+        for name in checks.parameters(cls)
+        for attribute in (f'_{name}', name)
+        if attribute in held and attribute not in state
+    }
+    if isinstance(value, gymnasium.Wrapper):
+        return arguments | {'env': value.env}
+    made_with = getattr(held.get('spec'), 'kwargs', {}) | held.get('_ezpickle_kwargs', {})
+    return {name: x for name, x in (made_with | arguments).items() if name != 'render_mode'}
+
+
+def _keras_arguments(part: Any) -> dict[str, Any]:
+    import keras
+
+    def without_names(config: Any) -> Any:  # Keras numbers its layers, and draws their seeds.
+        if not isinstance(config, dict):
+            return config
+        return {k: without_names(x) for k, x in config.items() if k not in ('name', 'seed')}
+
+    if isinstance(part, keras.Model):
+        return {'layers': part.layers}
+    if isinstance(part, keras.layers.Lambda):
+        return {'function': part._function, 'arguments': part.arguments}
+    with contextlib.suppress(AttributeError, NotImplementedError):
+        return without_names(part.get_config())
+    return {}
+
+
+def _state_of(cls: type) -> set[str]:
+    """Return the attributes that an object changes as it runs, which no longer hold an argument."""
+    return _changed_by(
+        member
+        for base in cls.__mro__
+        for name, member in vars(base).items()
+        if name not in _SETTERS and not isinstance(member, property)
+    )
+
+
+def _changed_by(members: Iterable[Any]) -> set[str]:
+    functions = (function for member in members for function in bytecode.functions_of(member))
+    return {name for x in functions for name in bytecode.read(x.__code__).changed}
+
+
+def _variables_of(function: types.FunctionType, names: Iterable[str]) -> dict[str, Any]:
+    """Return the global and enclosing variables that a function reads, of those that are set."""
+    known = function.__globals__
+    values = {name: known[name] for name in names if name in known and not name.startswith('__')}
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with contextlib.suppress(ValueError):
+            values[name] = cell.cell_contents
+    values.pop('__class__', None)
+    return values
+
+
+def _defaults_of(function: types.FunctionType) -> dict[str, Any]:
+    parameters = inspect.signature(function, follow_wrapped=False).parameters.values()
+    return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+
+def _is_users(module: str | None) -> bool:
+    """Return whether a module is neither Python's, nor this library's, nor an installed one."""
+    top = (module or 'builtins').partition('.')[0]
+    if top == PACKAGE or top in sys.stdlib_module_names:
+        return False
+    places = [getattr(sys.modules.get(top), '__file__', None)]
+    if top not in sys.modules and (spec := importlib.util.find_spec(top)):
+        places = [spec.origin, *(spec.submodule_search_locations or ())]
+    places += getattr(sys.modules.get(top), '__path__', [])
+    return top == '__main__' or not any('-packages' in (place or '') for place in places)
+
+
+def _import_users(name: str, package: str | None = None) -> types.ModuleType | None:
+    """Import a module if it is the user's."""
+    with contextlib.suppress(ImportError):
+        name = importlib.util.resolve_name(name, package)
+        if _is_users(name):
+            return importlib.import_module(name)
+    return None
