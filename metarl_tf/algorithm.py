@@ -9,6 +9,8 @@ from metarl_tf.core.run_files import META_TEST
 from metarl_tf.describing import Describer
 from metarl_tf.sampler import DefaultWorker, Sampler
 from metarl_tf.saving import Saveable
+from metarl_tf.saving.names import is_ours
+from metarl_tf.tasks.wrapping import TaskWrapper
 from metarl_tf.transforms.meaning import bind_policy
 
 
@@ -60,6 +62,16 @@ class Algorithm(Saveable):
     exploration_policy: Any = None
     discount = 1.0
     wrappers: str | None = None
+
+    @property
+    def arguments_in_force(self) -> dict[str, Any]:
+        """A user's class builds its policy and wrappers anew, so its arguments do not hold them."""
+        arguments = super().arguments_in_force
+        if is_ours(type(self)):
+            return arguments
+        if isinstance(self.wrap_tasks, TaskWrapper):
+            arguments['normalize_args'] = self.wrap_tasks.normalize_args
+        return arguments | {'policy': self.policy}
 
     @property
     def settings(self) -> dict[str, Any]:

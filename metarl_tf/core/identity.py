@@ -10,9 +10,6 @@ from typing import Any, NamedTuple
 
 Record = Mapping[str, Any]
 
-UNKNOWN: Any = object()
-"""In a record, a value that cannot be compared."""
-
 _ABSENT: Any = object()
 
 _INCIDENTAL = re.compile(
@@ -27,7 +24,7 @@ _INCIDENTAL = re.compile(
 _FROM_THE_SEED = re.compile(r'(.+\.)?(seed|drawn_tasks)|warm_start\.run_id', re.IGNORECASE)
 
 _EDITABLE = re.compile(
-    r'(code|launcher|parameters|envs?|drawn_tasks|warm_start'
+    r'(code|launcher|parameters|envs?|wrappers|drawn_tasks|warm_start'
     r'|algo\.(task_sampler|meta_evaluator|eval_env|env))(\..+)?'
 )
 """What a user can vouch for. An algorithm's other settings always matter."""
@@ -99,7 +96,7 @@ def is_essential(key: str) -> bool:
 
 
 def _compare(key: str, before: Any, now: Any, shared_only: bool) -> Iterator[Difference]:
-    if before == now or before is UNKNOWN:
+    if before == now:
         return
     if isinstance(before, list) and isinstance(now, list) and len(before) == len(now):
         before, now = dict(enumerate(before)), dict(enumerate(now))
@@ -117,7 +114,7 @@ def _compare(key: str, before: Any, now: Any, shared_only: bool) -> Iterator[Dif
 
 
 def _follows_length(found: Difference, before: Record, now: Record) -> bool:
-    """Return whether a number has changed just as the run's length has, so that it stands for it."""
+    """Return whether a number stands for the run's length, since it has changed just as that."""
     old, new = _length(before), _length(now)
     if not (old and type(found.before) is type(found.now) is int):
         return False

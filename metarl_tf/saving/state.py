@@ -51,7 +51,7 @@ class Saveable:
 
     @property
     def arguments_in_force(self) -> dict[str, Any]:
-        """Those, and for a user's class its own defaults and the arguments of its parent of ours."""
+        """Those, and for a user's class also its defaults and the arguments that it inherits."""
         call = vars(self).get('_call')
         if call is None or call.parent is None:
             return self.arguments
@@ -61,7 +61,8 @@ class Saveable:
                 own[name] = value
             elif value is not inherited[name]:  # The parent may mean something else by the name.
                 own[f'own_{name}'] = value
-        return call.own_keywords | own | inherited
+        unclaimed = {k: x for k, x in call.own_keywords.items() if k not in inherited}
+        return own | unclaimed | inherited
 
     def record(self, **effective: Any) -> None:
         """Replace remembered arguments, such as defaults, by the values that they stood for."""

@@ -91,7 +91,7 @@ def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its
         scores = compare(family, methods=['blind', 'oracle'], seeds=[1], minutes=1e-4, **ranges)
         other = lambda: ToyEnv(None, spaces.Discrete(2), 1, lambda env, action: -env.size)  # noqa: E731
         other.__qualname__ = family.__qualname__
-        with pytest.raises(ValueError, match='has been edited|is gone'):
+        with pytest.raises(ValueError, match='has been edited'):
             compare(other, methods=['blind'], minutes=1e-4, **ranges)
     finally:
         del ToyEnv.size
@@ -100,6 +100,30 @@ def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its
     assert scores.attrs['ranking']['Place'] == ['1 to 2'] * 2
     assert all(x.startswith('5.') for x in pd.read_csv('comparison/outside.csv')['Return'])
     assert json.loads(Path('comparison/comparison.json').read_text())['test_vary'] == ['size=5:6']
+
+
+@pytest.mark.usefixtures('in_process', 'eager')
+def test_only_runs_that_have_begun_hold_a_folder_to_their_defaults_and_code(monkeypatch):
+    class Paid(BanditEnv):
+        pay = 1
+
+    def scores(*settings, **options):
+        terms = {'methods': ['blind'], 'seeds': [1], 'steps': 4, 'show_progress': False}
+        small = ['optimizer_args.max_optimization_epochs=1', 'batch_size=4']
+        return compare(Paid, settings=[*small, *settings], **terms, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(comparing, '_run', fail_at(1))
+        with pytest.warns(UserWarning, match='1 of 1 runs failed'):
+            scores('discount=0.5')
+    first = scores()
+    Paid.pay = 2
+    with pytest.raises(ValueError, match=r'Paid\.pay was 1, not 2'):
+        scores()
+    pd.testing.assert_frame_equal(scores(ignore_edits=True), first)
+    monkeypatch.setitem(comparing.PRESETS['ppo'], 'gae_lambda', 0.1)
+    with pytest.raises(ValueError, match=r'algo\.gae_lambda was .*, not 0\.1'):
+        scores(ignore_edits=True)
 
 
 def test_methods_and_settings_go_where_they_fit():
@@ -126,6 +150,7 @@ def test_methods_and_settings_go_where_they_fit():
         ('BanditEnv', {'methods': ['blind:gru']}, 'no memory'),
         ('BanditEnv', {'settings': ['discuont=1']}, 'takes --set discuont'),
         ('BanditEnv', {'settings': ['discount=2']}, 'That is for rl2-ppo'),
+        ('BanditEnv', {'methods': ['rl2-sac'], 'settings': ['buffer_batch_size=99999999']}, 'most'),
         ('BanditEnv', {'settings': ['epochs=3']}, 'takes --set epochs'),
         ('BanditEnv', {'steps': 9, 'minutes': 1}, 'one of them'),
         ('BanditEnv', {'vary': 'g=1:2'}, 'list of text'),
