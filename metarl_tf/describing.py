@@ -1,6 +1,7 @@
 """Settings, envs and the user's code as JSON data that is the same in every process."""
 
 import argparse
+import collections
 import contextlib
 import enum
 import functools
@@ -12,6 +13,7 @@ import math
 import os
 import re
 import sys
+import sysconfig
 import types
 from collections.abc import Iterable, Mapping, Sequence, Set
 from pathlib import Path
@@ -20,7 +22,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import bytecode, checks
+from metarl_tf.core import bytecode
 from metarl_tf.core.bytecode import digest
 from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.vary import VaryAttributes
@@ -30,7 +32,7 @@ from metarl_tf.tasks.env_update import EnvUpdate
 from metarl_tf.tasks.samplers import FixedTaskSampler, SetTaskSampler
 
 _MOST_ITEMS = 100
-"""A longer list or array is given as its digest."""
+"""A longer list, dict or array is given as its digest."""
 
 _SETS_LENGTH = re.compile(r"'(train|resume|n_epochs|decay_epochs)'")
 _SETTERS = ('__init__', '__post_init__', 'set_task')
@@ -45,21 +47,27 @@ class Describer:
 
     def __init__(self) -> None:
         self._code: dict[str, dict[str, Any]] = {}
-        self._read: set[Any] = set()
+        self._met: set[Any] = set()
+        self._unread: collections.deque[types.FunctionType] = collections.deque()
         self._within: set[int] = set()
         self._changed: set[str] = set()
         self._folders = [Path.cwd()]
 
-    @property
-    def code(self) -> dict[str, Any]:
-        """By name, each function and class that has been met, with the values that it reads."""
+    def code(self, *, has_run: bool) -> dict[str, Any]:
+        """Return each function and class that has been met, by name, with the values that it reads.
+
+        Args:
+            has_run: Whether the code may have run in this process. The variables that it changes,
+                such as counters, are then left out.
+        """
+        while self._unread:
+            self._read_function(self._unread.popleft())
+        left_out = self._changed if has_run else set()
         code: dict[str, Any] = {
-            # A variable that the code itself changes, such as a counter, is no setting.
-            name: {key: x for key, x in entry.items() if key not in self._changed}
+            name: {key: x for key, x in entry.items() if key not in left_out}
             for name, entry in sorted(self._code.items())
         }
-        python = {'Python': f'{sys.version_info.major}.{sys.version_info.minor}'}
-        return python | code if code else {}
+        return {'Python': sysconfig.get_python_version(), **code} if code else {}
 
     def describe(self, value: Any) -> Any:
         """Return a value as strict JSON data."""
@@ -105,7 +113,7 @@ class Describer:
         if isinstance(value, argparse.Namespace | types.SimpleNamespace):
             value = vars(value)
         if isinstance(value, Mapping) and value is not os.environ:
-            return {str(key): self.describe(item) for key, item in value.items()}
+            return _shortened({str(key): self.describe(item) for key, item in value.items()})
         if isinstance(value, EnvUpdate):
             return self.describe_tasks([value])
         if isinstance(value, list | tuple | Set):
@@ -121,7 +129,7 @@ class Describer:
             self._read_class(value)
             return value.__qualname__
         if inspect.isroutine(value) or '__wrapped__' in getattr(value, '__dict__', ()):
-            self._read_function(value)
+            self._meet_function(value)
             return getattr(value, '__qualname__', type(value).__name__)
         if isinstance(value, np.ufunc):
             return value.__name__
@@ -133,9 +141,7 @@ class Describer:
         described = [self.describe(item) for item in items]
         if isinstance(items, Set):
             described.sort(key=json.dumps)
-        if len(described) > _MOST_ITEMS:
-            return f'{len(described)} items {digest(json.dumps(described, sort_keys=True))}'
-        return described
+        return _shortened(described)
 
     def _object(self, value: Any) -> Any:
         cls = type(value)
@@ -146,8 +152,8 @@ class Describer:
             return {field: self.describe(getattr(value, field)) for field in fields}
         if isinstance(value, FixedTaskSampler):
             return {'class': name, **self.describe_tasks(value.updates)}
-        arguments = _arguments_of(value)
-        return {'class': name, **self.describe(arguments)} if arguments else name
+        described = {key: self.describe(x) for key, x in _arguments_of(value).items()}
+        return {'class': name, **described} if described else name
 
     def _text(self, text: str) -> str:
         """Read the env that a Gymnasium id stands for. Make a path in the project relative."""
@@ -164,9 +170,9 @@ class Describer:
 
     def _read_class(self, cls: type) -> None:
         for base in cls.__mro__:
-            if base in self._read or not _is_users(base.__module__):
+            if base in self._met or not _is_users(base.__module__):
                 continue
-            self._read.add(base)
+            self._met.add(base)
             entry: dict[str, Any] = {'bases': [parent.__name__ for parent in base.__bases__]}
             state = _changed_by(vars(base).values())
             for name, member in list(vars(base).items()):
@@ -178,41 +184,46 @@ class Describer:
             own = {k: x for k, x in entry.items() if x != f'{base.__qualname__}.{k}'}
             self._add(base.__qualname__, own)
 
-    def _read_function(self, function: Any) -> None:
+    def _meet_function(self, function: Any) -> None:
         if wrapped := getattr(function, '__wrapped__', None):
             self.describe(wrapped)
-        if not isinstance(function, types.FunctionType) or function in self._read:
+        if not isinstance(function, types.FunctionType) or function in self._met:
             return
-        if not _is_users(function.__globals__.get('__name__', '__main__')):
-            return
-        self._read.add(function)
-        code, reading = function.__code__, bytecode.read(function.__code__)
-        if (folder := Path(code.co_filename).parent).is_absolute() and folder not in self._folders:
-            self._folders.insert(-1, folder)
+        if _is_users(function.__globals__.get('__name__', '__main__')):
+            self._met.add(function)
+            self._unread.append(function)
+            folder = Path(function.__code__.co_filename).parent
+            if folder.is_absolute() and folder not in self._folders:
+                self._folders.insert(-1, folder)
 
-        values = _variables_of(function, reading.variables)
-        imported = (
-            _import_users(x, function.__globals__.get('__package__')) for x in reading.imports
-        )
-        for module in (*imported, *values.values()):
-            self._read_module(module, reading.attributes)
+    def _read_function(self, function: types.FunctionType) -> None:
+        reading, package = bytecode.read(function.__code__), function.__globals__.get('__package__')
+        variables = _variables_of(function, reading.variables)
+        self._changed |= reading.changed_variables & variables.keys()
+        for name in reading.imports:
+            self._read_module(_import_users(name, package), reading.attributes)
         for text in reading.texts:
             self._text(text)
-        self._changed |= reading.changed & values.keys()
-        entry: dict[str, Any] = {'instructions': digest(repr((reading.steps, reading.integers)))}
-        if _SETS_LENGTH.search(repr(reading.steps)):  # One of its numbers may be the run's length.
-            entry = {'instructions': digest(repr(reading.steps)), 'integers': reading.integers}
-        data = {name: x for name, x in values.items() if not isinstance(x, types.ModuleType)}
-        described = self.describe(data | _defaults_of(function))
-        self._add(code.co_qualname, entry | {k: x for k, x in described.items() if x != k})
+        entry = {}
+        for name, value in (variables | _defaults_of(function)).items():
+            if isinstance(value, types.ModuleType):
+                self._read_module(value, reading.attributes)
+            elif (described := self.describe(value)) != name:  # A function's name says nothing.
+                entry[name] = described
+        steps = repr(reading.steps)
+        if _SETS_LENGTH.search(steps):  # One of its numbers may be the run's length.
+            entry |= {'instructions': digest(steps), 'integers': reading.integers}
+        else:
+            entry |= {'instructions': digest(f'{steps}{reading.integers}')}
+        self._add(function.__code__.co_qualname, entry)
 
     def _read_module(self, module: Any, names: Iterable[str]) -> None:
         """Read those members of a module of the user's that have one of some names."""
         if not isinstance(module, types.ModuleType) or not _is_users(module.__name__):
             return
         for name in names:
-            if name in vars(module) and (module, name) not in self._read:
-                self._read.add((module, name))
+            if name in vars(module) and (module, name) not in self._met:
+                self._met.add((module, name))
                 self._read_module(vars(module)[name], names)
                 if (described := self.describe(vars(module)[name])) != name:
                     self._code.setdefault(module.__name__, {})[name] = described
@@ -221,6 +232,12 @@ class Describer:
         """Keep an entry. Lambdas share a name, so those that differ are marked."""
         while self._code.setdefault(name, entry) != entry:
             name += "'"
+
+
+def _shortened(items: list[Any] | dict[str, Any]) -> Any:
+    if len(items) <= _MOST_ITEMS:
+        return items
+    return f'{len(items)} items {digest(json.dumps(items, sort_keys=True))}'
 
 
 def _arguments_of(value: Any) -> Mapping[str, Any]:
@@ -243,7 +260,7 @@ def _arguments_of(value: Any) -> Mapping[str, Any]:
     held, state = getattr(value, '__dict__', {}), _state_of(cls)
     arguments = {
         name: held[attribute]
-        for name in checks.parameters(cls)
+        for name in _parameters_of(cls)
         for attribute in (f'_{name}', name)
         if attribute in held and attribute not in state
     }
@@ -270,6 +287,12 @@ def _keras_arguments(part: Any) -> dict[str, Any]:
     return {}
 
 
+def _parameters_of(cls: type) -> list[str]:
+    inits = (vars(base).get('__init__') for base in cls.__mro__)
+    functions = (init for init in inits if isinstance(init, types.FunctionType))
+    return [name for init in functions for name in inspect.signature(init).parameters]
+
+
 def _state_of(cls: type) -> set[str]:
     """Return the attributes that an object changes as it runs, which no longer hold an argument."""
     return _changed_by(
@@ -282,7 +305,7 @@ def _state_of(cls: type) -> set[str]:
 
 def _changed_by(members: Iterable[Any]) -> set[str]:
     functions = (function for member in members for function in bytecode.functions_of(member))
-    return {name for x in functions for name in bytecode.read(x.__code__).changed}
+    return {name for x in functions for name in bytecode.read(x.__code__).changed_attributes}
 
 
 def _variables_of(function: types.FunctionType, names: Iterable[str]) -> dict[str, Any]:
@@ -310,12 +333,13 @@ def _is_users(module: str | None) -> bool:
     if top not in sys.modules and (spec := importlib.util.find_spec(top)):
         places = [spec.origin, *(spec.submodule_search_locations or ())]
     places += getattr(sys.modules.get(top), '__path__', [])
-    return top == '__main__' or not any('-packages' in (place or '') for place in places)
+    parts = {part for place in places if place for part in Path(place).parts}
+    return top == '__main__' or parts.isdisjoint(('site-packages', 'dist-packages'))
 
 
 def _import_users(name: str, package: str | None = None) -> types.ModuleType | None:
     """Import a module if it is the user's."""
-    with contextlib.suppress(ImportError):
+    with contextlib.suppress(Exception):  # The run itself will meet the error, if it needs to.
         name = importlib.util.resolve_name(name, package)
         if _is_users(name):
             return importlib.import_module(name)

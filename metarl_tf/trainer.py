@@ -21,6 +21,7 @@ from metarl_tf.experiment.logs import attached, scalars
 from metarl_tf.experiment.progress import Screen
 from metarl_tf.experiment.recorder import Recorder
 from metarl_tf.experiment.restoring import fill_run, moved_sampler, open_run
+from metarl_tf.experiment.resuming import differences_from
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.run_state import Progress, Run
 from metarl_tf.experiment.snapshotter import (
@@ -191,7 +192,8 @@ class TFTrainer:
         """Start a run. If the run folder holds an earlier one, that is first moved aside.
 
         Under a `SnapshotConfig` with `resume=True` it is carried on with instead: its state is
-        loaded into the very objects that `setup` was given.
+        loaded into the very objects that `setup` was given. It must be the same run, by its
+        settings, launcher, envs and code, though it may have been shorter.
 
         Args:
             n_epochs: The number of epochs, or a `Budget` of env steps or minutes.
@@ -206,7 +208,7 @@ class TFTrainer:
         self._check_plan(fresh, n_epochs, batch_size, callbacks)
         if self.epochs_done:
             self._begin(fresh, self._config)
-        elif self._config is not None and self._config.resume and self._pick_up():
+        elif self._pick_up(n_epochs, batch_size):
             n_epochs = n_epochs if isinstance(n_epochs, Budget) else max(n_epochs, self.epochs_done)
         return self.resume(n_epochs, batch_size, callbacks=callbacks)
 
@@ -389,13 +391,23 @@ class TFTrainer:
             )
         return start
 
-    def _pick_up(self) -> bool:
-        """Load the state of the run in the folder, and return whether there is one."""
-        folder = self.run_dir
-        if folder is None or not stored_snapshots(folder, 'epoch', 'last'):
+    def _pick_up(self, n_epochs: int | Budget, batch_size: int | None) -> bool:
+        """Load the state of the run in the folder, and return whether there is one to load."""
+        folder, config = self.run_dir, self._config
+        if not (config and config.resume and folder and stored_snapshots(folder, 'epoch', 'last')):
             return False
-        fill_run(self._run, open_snapshot(folder, check_chunks=True))
-        self._begin(self._run, self._config, RunFolder(folder))
+        snapshot = open_snapshot(folder, check_chunks=True)
+        asked = Progress(batch_size=batch_size)
+        if isinstance(n_epochs, Budget):
+            asked.budget = dataclasses.asdict(n_epochs)
+        else:
+            asked.n_epochs = n_epochs
+        run = dataclasses.replace(self._run, progress=asked)
+        differences = differences_from(snapshot, run, config.ignore_edits)
+        if differences and not snapshot.manifest['epoch'] and not stored_snapshots(folder, 'epoch'):
+            return False  # The other run has learned nothing, and nobody has asked to keep it.
+        fill_run(self._run, snapshot, differences)
+        self._begin(self._run, config, RunFolder(folder))
         return True
 
     def _warn_if_interrupted(self) -> None:

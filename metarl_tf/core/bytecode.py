@@ -25,10 +25,11 @@ class Reading:
         steps: Its instructions, without `integers`.
         integers: The whole numbers that are written in it, in order.
         texts: The strings that are written in it.
-        variables: The global and enclosing variables that it reads.
+        variables: The global variables that it reads.
         attributes: The attributes that it reads, of any object.
         imports: The modules that it imports. A relative one has its leading dots.
-        changed: The variables and attributes that it assigns to or adds to.
+        changed_variables: The global and enclosing variables that it assigns to or adds to.
+        changed_attributes: The same for attributes.
     """
 
     steps: list[Any] = field(default_factory=list)
@@ -37,7 +38,8 @@ class Reading:
     variables: list[str] = field(default_factory=list)
     attributes: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
-    changed: set[str] = field(default_factory=set)
+    changed_variables: set[str] = field(default_factory=set)
+    changed_attributes: set[str] = field(default_factory=set)
 
 
 def digest(text: str | bytes) -> str:
@@ -80,14 +82,15 @@ def _read_into(reading: Reading, code: types.CodeType) -> None:
             value = bisect.bisect_left(offsets, value)
         elif name == 'LOAD_SMALL_INT':
             value = _constant(reading, value)
-        elif name in ('LOAD_GLOBAL', 'LOAD_NAME', 'LOAD_DEREF'):
+        elif name in ('LOAD_GLOBAL', 'LOAD_NAME'):
             reading.variables.append(value)
         elif name in ('LOAD_ATTR', 'LOAD_METHOD', 'IMPORT_FROM'):
             reading.attributes.append(value)
         elif name == 'IMPORT_NAME':
             reading.imports.append('.' * steps[i - 2].argval + value)
         if name in ('STORE_GLOBAL', 'STORE_DEREF', 'STORE_ATTR') or _is_added_to(steps[i : i + 3]):
-            reading.changed.add(value)
+            changed = reading.changed_attributes if 'ATTR' in name else reading.changed_variables
+            changed.add(value)
         reading.steps.append((name, value))
 
 

@@ -123,8 +123,8 @@ def _follows_length(found: Difference, before: Record, now: Record) -> bool:
     # A sweep does not know the new length, which the trainer checks when the launcher runs.
     if found.before != old or new not in (found.now, None):
         return False
-    code = before.get('code', {})
-    training = (f'code.{name}.' for name in code if 'integers' in code[name])
+    code = before['code'] if isinstance(before.get('code'), Mapping) else {}
+    training = (f'code.{k}.' for k, x in code.items() if isinstance(x, Mapping) and 'integers' in x)
     return found.key.startswith(('launcher.', 'parameters.', *training))
 
 

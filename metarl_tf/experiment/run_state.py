@@ -64,10 +64,14 @@ class Run:
 
     def contents(self, snapshot_settings: dict[str, Any]) -> Contents:
         """Encode the whole run as it stands."""
+        return Contents(self.entries(snapshot_settings))
+
+    def entries(self, snapshot_settings: dict[str, Any]) -> dict[str, Any]:
+        """Return the objects of a snapshot, by name."""
         algo, sampler = self.declared, self.sampler
         # A source whose pickle would act otherwise stands for the envs, and refuses to be pickled.
         envs = next((u.source for u in sampler.updates if u.source.refuses_pickling), sampler.envs)
-        entries = {
+        return {
             **self._agent_entries(),
             'task_sampler': algo.task_sampler,
             'meta_evaluator': algo.meta_evaluator,
@@ -86,7 +90,6 @@ class Run:
             'runtime': runtime.settings(),
             'snapshots': snapshot_settings,
         }
-        return Contents(entries)
 
     def record(self) -> dict[str, Any]:
         """Return what `variant.json` says of the run, and what it is compared with others by."""
@@ -150,7 +153,7 @@ def identify(
     describer.read_env(sampler.probe().env)
     if as_algorithm(algo).task_sampler is None:  # Otherwise the algorithm's settings have them.
         found |= describer.describe_tasks(sampler.updates)
-    return found | {'wrappers': sampler.probe().wrappers, 'code': describer.code}
+    return found | {'wrappers': sampler.probe().wrappers, 'code': describer.code(has_run=True)}
 
 
 def report_failures(contents: Contents) -> None:

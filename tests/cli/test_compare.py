@@ -90,8 +90,7 @@ def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its
         ranges = {'vary': ['size=0:1'], 'test_vary': ['size=5:6'], 'settings': small}
         scores = compare(family, methods=['blind', 'oracle'], seeds=[1], minutes=1e-4, **ranges)
         other = lambda: ToyEnv(None, spaces.Discrete(2), 1, lambda env, action: -env.size)  # noqa: E731
-        other.__qualname__ = family.__qualname__
-        with pytest.raises(ValueError, match='has been edited'):
+        with pytest.raises(ValueError, match='family is gone'):
             compare(other, methods=['blind'], minutes=1e-4, **ranges)
     finally:
         del ToyEnv.size

@@ -201,7 +201,7 @@ def test_code_is_described_alike_in_every_process(monkeypatch):
     printed = set()
     for hash_seed in '12':
         monkeypatch.setenv('PYTHONHASHSEED', hash_seed)
-        printed.add(python('-c', f'{command}; print(d.code)').stdout)
+        printed.add(python('-c', f'{command}; print(d.code(has_run=False))').stdout)
     (text,) = printed
     assert "'NAMES': ['a', 'b', 'c']" in text
 
@@ -220,7 +220,15 @@ def test_code_is_followed_through_an_import_and_a_gymnasium_id(monkeypatch):
 
     describer = Describer()
     describer.describe(launcher)
-    assert describer.code['Far.reset']['SIZE'] == 3
+    assert describer.code(has_run=False)['Far.reset']['SIZE'] == 3
+
+
+def test_a_long_chain_of_functions_is_read_to_its_end():
+    functions = {'__name__': '__main__'}
+    exec('\n'.join(f'def f{i}(): return f{i + 1}()' for i in range(1000)), functions)
+    describer = Describer()
+    describer.describe(functions['f0'])
+    assert 'f999' in describer.code(has_run=False)
 
 
 @pytest.mark.parametrize(
@@ -238,7 +246,7 @@ def test_code_is_followed_through_an_import_and_a_gymnasium_id(monkeypatch):
 def test_objects_differ_by_their_arguments_and_not_by_their_use(build):
     def record(value):
         describer = Describer()
-        return json.loads(json.dumps({'x': describer.describe(value), 'code': describer.code}))
+        return {'x': describer.describe(value), 'code': describer.code(has_run=True)}
 
     used = build(1)
     if hasattr(used, 'reset'):

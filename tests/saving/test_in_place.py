@@ -80,7 +80,7 @@ def test_so_do_the_test_tasks_and_any_other_argument():
         evaluator = MetaEvaluator(test_task_sampler=Widening(level), n_test_tasks=1)
         run(n_epochs, level, task_sampler=tasks, meta_evaluator=evaluator)
     assert level.reach == 3
-    with pytest.raises(SnapshotError, match=r'had a SetTaskSampler.*has a Widening'):
+    with pytest.raises(SnapshotError, match="was 'SetTaskSampler', not 'Widening'"):
         run(3, level, task_sampler=Widening(level))
 
 
