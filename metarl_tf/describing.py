@@ -29,7 +29,7 @@ from metarl_tf.envs.vary import VaryAttributes
 from metarl_tf.saving import Saveable
 from metarl_tf.saving.names import PACKAGE, is_ours
 from metarl_tf.tasks.env_update import EnvUpdate
-from metarl_tf.tasks.samplers import FixedTaskSampler, SetTaskSampler
+from metarl_tf.tasks.samplers import SetTaskSampler
 
 _MOST_ITEMS = 100
 """A longer list, dict or array is given as its digest."""
@@ -150,8 +150,6 @@ class Describer:
         if isinstance(value, EnvSpec):
             fields = ('observation_space', 'action_space', 'max_episode_length')
             return {field: self.describe(getattr(value, field)) for field in fields}
-        if isinstance(value, FixedTaskSampler):
-            return {'class': name, **self.describe_tasks(value.updates)}
         described = {key: self.describe(x) for key, x in _arguments_of(value).items()}
         return {'class': name, **described} if described else name
 
@@ -174,7 +172,7 @@ class Describer:
                 continue
             self._met.add(base)
             entry: dict[str, Any] = {'bases': [parent.__name__ for parent in base.__bases__]}
-            state = _changed_by(vars(base).values())
+            state = _state_of(base)
             for name, member in list(vars(base).items()):
                 if functions := list(bytecode.functions_of(member)):
                     entry[name] = self.describe(functions)[0]
@@ -294,18 +292,15 @@ def _parameters_of(cls: type) -> list[str]:
 
 
 def _state_of(cls: type) -> set[str]:
-    """Return the attributes that an object changes as it runs, which no longer hold an argument."""
-    return _changed_by(
-        member
+    """Return the attributes that an object changes as it runs, which no longer hold a setting."""
+    return {
+        attribute
         for base in cls.__mro__
         for name, member in vars(base).items()
         if name not in _SETTERS and not isinstance(member, property)
-    )
-
-
-def _changed_by(members: Iterable[Any]) -> set[str]:
-    functions = (function for member in members for function in bytecode.functions_of(member))
-    return {name for x in functions for name in bytecode.read(x.__code__).changed_attributes}
+        for function in bytecode.functions_of(member)
+        for attribute in bytecode.read(function.__code__).changed_attributes
+    }
 
 
 def _variables_of(function: types.FunctionType, names: Iterable[str]) -> dict[str, Any]:
