@@ -16,9 +16,9 @@ import gymnasium
 from benchmarks import learning, runs
 from benchmarks.cue import CueEnv
 from metarl_tf.algos import PPO
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs import BanditEnv, GymEnv, KeyDoorEnv, RL2Env, TabularMDPEnv, normalize
 from metarl_tf.memories.choosing import BUILT_IN, read_memory
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.sampler import LocalSampler
 

@@ -22,13 +22,12 @@ import numpy as np
 
 from benchmarks import runs
 from benchmarks.pearl import decaying
-from metarl_tf import load_policy, set_seed
+from metarl_tf import load_policy, seeding, set_seed
 from metarl_tf.algos import MTSAC, PEARL, PPO, RL2PPO, TEPPO
-from metarl_tf.core import seeding
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, RL2Env, normalize, round_robin_strategy
 from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import (
     GaussianGRUPolicy,
     GaussianMLPPolicy,

@@ -18,8 +18,8 @@ import numpy as np
 from benchmarks import runs
 from metarl_tf import load_agent, set_seed
 from metarl_tf.algos import PPO, MirrorSymmetry, NoveltyPPO, train_novel_policies
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs import DeceptiveMazeEnv, FourWayMazeEnv, GymEnv, normalize
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 

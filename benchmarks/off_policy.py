@@ -15,8 +15,8 @@ import numpy as np
 
 from benchmarks import runs
 from metarl_tf.algos import SAC, TD3
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs import GymEnv
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import ContinuousMLPPolicy, TanhGaussianMLPPolicy
 from metarl_tf.sampler import LocalSampler
 

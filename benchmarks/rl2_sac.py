@@ -17,9 +17,9 @@ import keras
 from benchmarks import runs
 from metarl_tf import envs
 from metarl_tf.algos import RL2SAC, SAC
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs.wrapper import has_tasks
 from metarl_tf.experiment import ConstructEnvsSampler, SetTaskSampler
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import TanhGaussianMLPPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import LocalSampler

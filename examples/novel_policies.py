@@ -6,12 +6,12 @@ from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
-from metarl_tf.outcomes import outcomes
 
 from metarl_tf import set_seed, wrap_experiment
 from metarl_tf.algos import NoveltyPPO, train_novel_policies
 from metarl_tf.envs import DeceptiveMazeEnv, FourWayMazeEnv
 from metarl_tf.experiment import SnapshotConfig
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import GaussianMLPPolicy
 from metarl_tf.sampler import LocalSampler
 

@@ -1,11 +1,9 @@
 """Meta-reinforcement learning on TensorFlow 2 and Keras 3."""
 
 import os
-import sys
 from typing import TYPE_CHECKING
 
 from metarl_tf.core.imports import lazy_names
-from metarl_tf.core.moved import MovedModules
 
 if TYPE_CHECKING:
     from metarl_tf.cli.comparing import compare as compare
@@ -15,13 +13,13 @@ if TYPE_CHECKING:
     from metarl_tf.core.metrics import log_multitask_performance as log_multitask_performance
     from metarl_tf.core.metrics import log_performance as log_performance
     from metarl_tf.core.runtime import configure as configure
-    from metarl_tf.core.seeding import set_seed as set_seed
     from metarl_tf.core.specs import EnvSpec as EnvSpec
     from metarl_tf.core.specs import InOutSpec as InOutSpec
     from metarl_tf.deploy import load_agent as load_agent
     from metarl_tf.deploy import load_policy as load_policy
     from metarl_tf.envs.checking import check_env as check_env
     from metarl_tf.experiment import wrap_experiment as wrap_experiment
+    from metarl_tf.seeding import set_seed as set_seed
     from metarl_tf.trainer import TFTrainer as TFTrainer
     from metarl_tf.trainer import Trainer as Trainer
 
@@ -29,8 +27,6 @@ __version__ = '0.1.0'
 
 # Keeps TensorFlow's notes about missing GPUs off the screen, if it has not loaded yet.
 os.environ.setdefault('TF_CPP_MIN_LOG_LEVEL', '3')
-
-sys.meta_path.append(MovedModules())
 
 # Names load on first use, because importing TensorFlow takes seconds.
 _HOMES = {
@@ -48,13 +44,11 @@ _HOMES = {
     'load_policy': 'deploy',
     'log_multitask_performance': 'core.metrics',
     'log_performance': 'core.metrics',
-    'set_seed': 'core.seeding',
+    'set_seed': 'seeding',
     'wrap_experiment': 'experiment',
 }
 __all__ = list(_HOMES)
-__getattr__ = lazy_names(
-    __name__, _HOMES | dict.fromkeys(('outcomes', 'seeding', 'spaces'), 'core')
-)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

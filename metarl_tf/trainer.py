@@ -11,8 +11,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.experiment import pacing, variant
 from metarl_tf.experiment.budget import Budget

@@ -14,11 +14,11 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.shared.replay import named
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.pictures import pictures_in
 from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.embeddings import MLPEncoder
@@ -27,6 +27,7 @@ from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import Policy, SkillPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_inner, check_latent_dim
 from metarl_tf.replay_buffer.transitions import raw_inputs

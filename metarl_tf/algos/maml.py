@@ -14,15 +14,15 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.actors.adapting import Experience
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import tasks
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
 from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
 from metarl_tf.evaluation.meta_evaluator import MetaEvaluator, check_meta_evaluator
@@ -34,6 +34,7 @@ from metarl_tf.ops.padding import Capacities
 from metarl_tf.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
 from metarl_tf.optimizers.first_order import Plan, read_metrics
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import MAMLPolicy, MLPPolicy, Policy
 from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables

@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from metarl_tf import seeding
 from metarl_tf.algos.novelty_ppo import NoveltyPPO
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.deploy import load_policy
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.experiment.files import replace_synced

@@ -12,6 +12,7 @@ import keras
 import numpy as np
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.actors.belief import ContextFormat
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.pearl_learner import Learner, value_spec
@@ -19,7 +20,7 @@ from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
 from metarl_tf.algos.shared.tasks import first_task, record_policy, take_tasks
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices, Transitions
 from metarl_tf.core.metrics import log_episodes, log_performance

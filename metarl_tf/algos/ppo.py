@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf import seeding
 from metarl_tf.algos.shared.mirror import MirrorSymmetry
 from metarl_tf.algos.shared.policy_gradient import PolicyGradient, check_optimizer
 from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.baselines import Baseline
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean

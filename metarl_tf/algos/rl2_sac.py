@@ -17,6 +17,7 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, check_own_weights, take_buffer
@@ -25,7 +26,7 @@ from metarl_tf.algos.shared.replay import Feed, Updates, named
 from metarl_tf.algos.shared.tasks import tasks_of_batch
 from metarl_tf.algos.shared.temperature import Tempered
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes

@@ -15,13 +15,14 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.layers import NumpyMLP
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared.policy_gradient import check_optimizer
 from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
-from metarl_tf.core import checks, pictures, seeding, spaces
+from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.specs import InOutSpec, as_env_spec

@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from metarl_tf import seeding
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.rl2 import Trials
 from metarl_tf.algos.shared import trials
@@ -21,7 +22,7 @@ from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
 from metarl_tf.algos.varibad_learner import STEP, BeliefLearner
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.networks.mlp import layer_sizes

@@ -7,8 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf import seeding
 from metarl_tf.baselines.baseline import Baseline, Path, clock_of
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import CLOCK_SIZE
 from metarl_tf.core.moments import Moments
 from metarl_tf.core.runtime import compile_function

@@ -138,6 +138,8 @@ def compare(
     bare = EnvRecipe.take(env, vary, False, parse_settings(shared_settings(settings)))
     with interrupting_hangs(first_timeout) as watch, bare() as family:
         require_tasks(family, 'compare')
+        find_attribute(family, 'set_task')(held_out_tasks(family, 1)[0])
+        Prober(family, 5).play(0)  # An env that hangs or fails does so here, and not in each run.
         chosen, notes = choose_methods(methods, family, settings)
         options = train_options(chosen, family, settings, budget.steps)
         fitting = _TEST_STEPS // (spec_of(family).max_episode_length or _TEST_STEPS)
@@ -214,7 +216,6 @@ def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once:
         return 'Every run has finished already.'
     minutes = [budget.minutes or 0.0] * len(algos)
     if budget.steps:
-        find_attribute(env, 'set_task')(held_out_tasks(env, 1)[0])
         start = time.monotonic()
         played = len(Prober(env, 200).play(0, deadline=start + 1).rewards)
         stepping = (time.monotonic() - start) / played

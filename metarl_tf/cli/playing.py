@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from metarl_tf import load_agent
+from metarl_tf import load_agent, seeding
 from metarl_tf.cli.problem import (
     N_DEFAULT_TASKS,
     N_TEST_TASKS,
@@ -21,14 +21,14 @@ from metarl_tf.cli.problem import (
     unseen_tasks,
 )
 from metarl_tf.cli.syntax import merged, parse_settings, parse_variations
-from metarl_tf.core import checks, seeding
-from metarl_tf.core.outcomes import SUCCESS_KEYS
+from metarl_tf.core import checks
 from metarl_tf.core.run_files import VARIANT, VARIED
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.envs.stability import check_physics
 from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.experiment.variant import describe
+from metarl_tf.outcomes import SUCCESS_KEYS
 
 Watcher = Callable[[int], None]
 """Is called with an episode's number, from 0, after its reset and after each step."""

@@ -4,10 +4,9 @@ import dataclasses
 import operator
 from typing import Any
 
-from metarl_tf import envs, sampler
+from metarl_tf import envs, sampler, seeding
 from metarl_tf.compat.old_envs import EnvStep, modern_env
 from metarl_tf.compat.translation import Arguments, Old
-from metarl_tf.core import seeding
 from metarl_tf.core.batches import StepType
 from metarl_tf.core.specs import EnvSpec
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import seeding
+from metarl_tf import seeding
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.policies import Policy

@@ -7,7 +7,7 @@ import numpy as np
 from dowel import tabular
 
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.outcomes import Outcomes, outcomes
+from metarl_tf.outcomes import Outcomes, outcomes
 
 _MOST_LOGGED_IDS = 1000
 

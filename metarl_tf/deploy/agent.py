@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from metarl_tf import seeding
 from metarl_tf.actors.adapting import AdaptingActor
-from metarl_tf.core import checks, seeding, spaces, trees
+from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.contracts import Transitions, actor_of
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree

@@ -10,7 +10,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.core import checks, seeding
+from metarl_tf import seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.specs import EnvSpec, as_env_spec

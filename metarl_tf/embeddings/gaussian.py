@@ -7,8 +7,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf import seeding
 from metarl_tf.actors.heads import NumpyGaussianHead, Parameters
-from metarl_tf.core import seeding, spaces
+from metarl_tf.core import spaces
 from metarl_tf.core.specs import InOutSpec
 from metarl_tf.networks.heads import GaussianHead
 from metarl_tf.networks.mlp import MLP

@@ -11,7 +11,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import spaces
 from metarl_tf.core.specs import layers
 from metarl_tf.envs import stability
 from metarl_tf.envs.batch.agreement import disagreement

@@ -10,10 +10,10 @@ import numpy as np
 from metarl_tf.actors.layers import NumpyMLP
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.moments import Moments
-from metarl_tf.core.outcomes import SUCCESS_KEYS
 from metarl_tf.envs.families.task_dicts import task_values
 from metarl_tf.envs.transformed import pipeline_of, transformed_layers
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
+from metarl_tf.outcomes import SUCCESS_KEYS
 from metarl_tf.transforms.normalize import standardize
 
 

@@ -7,7 +7,8 @@ import gymnasium
 import numpy as np
 from gymnasium.utils.env_checker import data_equivalence
 
-from metarl_tf.core import seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import spaces
 from metarl_tf.core.specs import as_env_spec, layers
 from metarl_tf.envs.multi_env import every_layer
 from metarl_tf.envs.transformed import transformed_layers

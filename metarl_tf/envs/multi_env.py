@@ -9,7 +9,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.transformed import TransformedEnv, pipeline_of, transformed_layers

@@ -5,10 +5,10 @@ import warnings
 import gymnasium
 
 from metarl_tf.core import checks, spaces
-from metarl_tf.core.earlier_pictures import as_read
 from metarl_tf.core.pictures import is_picture
 from metarl_tf.envs.transformed import TransformedEnv, pipeline_of
 from metarl_tf.envs.wrapper import spec_of
+from metarl_tf.saving.migrations import as_read
 from metarl_tf.transforms import Normalize, NormalizeVectors
 
 

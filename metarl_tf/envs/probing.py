@@ -12,7 +12,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.stability import check_physics

@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import pictures, seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import pictures, spaces
 from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.vary import VaryAttributes

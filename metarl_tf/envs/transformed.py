@@ -7,11 +7,11 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import spaces, trees
-from metarl_tf.core.earlier_pictures import as_read
 from metarl_tf.core.specs import layers
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.wrapper import Step, Wrapper
 from metarl_tf.saving import build, get_state, set_state
+from metarl_tf.saving.migrations import as_read
 from metarl_tf.transforms import Pipeline, Transform
 
 

@@ -26,8 +26,6 @@ INNER = 'inner'
 _EXTREME_TASKS = 40
 """How many tasks are tried at once on a MuJoCo model, so that one that it cannot take is found."""
 
-_Variation = Variation  # The name that stored runs have for it.
-
 
 class VaryAttributes(Wrapper):
     """Makes each task a setting of some of the env's attributes: `{'g': 7.3, 'm': 1.1}`.

@@ -7,7 +7,7 @@ from typing import Any, Self
 import gymnasium
 from gymnasium.envs import registration
 
-from metarl_tf.core import seeding
+from metarl_tf import seeding
 from metarl_tf.core.spaces import to_gymnasium
 from metarl_tf.core.specs import EnvSpec, as_env_spec, layers, smallest_limit
 from metarl_tf.envs.copying import copy_env

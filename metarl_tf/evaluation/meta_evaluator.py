@@ -8,15 +8,16 @@ from typing import Any
 import numpy as np
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
-from metarl_tf.core import checks, seeding, trees
+from metarl_tf.core import checks, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import actor_of
 from metarl_tf.core.exploration import exploration_episodes
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import smallest_limit
 from metarl_tf.evaluation.meta_test_result import MetaTestResult
+from metarl_tf.outcomes import outcomes
 from metarl_tf.sampler.sampler import LocalSampler, Sampler, check_sampler_cls
 from metarl_tf.sampler.workers import RL2Worker
 from metarl_tf.saving import Saveable

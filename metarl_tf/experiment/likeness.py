@@ -7,7 +7,10 @@ from typing import Any
 
 import keras
 
-from metarl_tf.experiment.restoring import class_name, find_node, match_settings
+from metarl_tf.core import identity
+from metarl_tf.describing import Describer
+from metarl_tf.experiment.restoring import class_name, find_node
+from metarl_tf.experiment.resuming import stored_settings
 from metarl_tf.saving import Saveable
 from metarl_tf.saving.names import is_ours
 
@@ -32,7 +35,7 @@ def network_changes(node: Any, live: Any, path: str) -> list[str]:
         config = json.loads(json.dumps(keras.saving.serialize_keras_object(live)))
         return _layer_changes(node['config'], config, path)
     if kind != 'object' or not isinstance(live, Saveable):
-        return match_settings(node, live, path, [])
+        return _value_changes(node, live, path)
     if not _is_of_kind(live, class_name(node), is_stored_ours=node['class']['$'] == 'class'):
         return [f'{path} was a {class_name(node)}, not a {type(live).__name__}']
     stored, given = node['arguments'], live.arguments
@@ -48,7 +51,13 @@ def activation_changes(node: Any, live: Saveable, path: str) -> list[str]:
     """Do the same for an object that has a network among other things, as a baseline does."""
     stored = find_node(node, 'arguments') or {}
     names = [name for name in live.arguments if name in stored and name.endswith('nonlinearity')]
-    return match_settings({name: stored[name] for name in names}, live.arguments, path, [])
+    return _value_changes({name: stored[name] for name in names}, live.arguments, path)
+
+
+def _value_changes(node: Any, live: Any, path: str) -> list[str]:
+    before = stored_settings({path: node})
+    now = Describer().describe({path: live}) if before else {}
+    return [str(each) for each in identity.differences(before, now, shared_only=True)]
 
 
 def _is_free(name: str, stored: Any, given: Any) -> bool:

@@ -1,19 +1,17 @@
 """Bringing a run back from a snapshot: by building it anew, or into objects that exist."""
 
 import inspect
-import numbers
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import gymnasium
 import numpy as np
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import as_algorithm
-from metarl_tf.core import checks, runtime, seeding
-from metarl_tf.core.earlier_pictures import stacks_as_vectors
+from metarl_tf.core import checks, identity, runtime
 from metarl_tf.experiment.in_place import fill, is_fillable
-from metarl_tf.experiment.migrations import reads_stacks_as_vectors
 from metarl_tf.experiment.run_state import REPLACEABLE, Progress, Run
 from metarl_tf.experiment.snapshot import DamagedSnapshotError, Snapshot, SnapshotError
 from metarl_tf.replay_buffer import PathBuffer
@@ -21,6 +19,7 @@ from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import Saveable, get_state, set_state
 from metarl_tf.saving.codec import Decoder, UnavailableError
+from metarl_tf.saving.migrations import reads_stacks_as_vectors, stacks_as_vectors
 from metarl_tf.saving.state import SETTINGS
 from metarl_tf.tasks import SetTaskSampler
 from metarl_tf.tasks.earlier_pictures import StacksAsVectors
@@ -119,28 +118,17 @@ def moved_sampler(
     return sampler_cls, arguments | given | ({} if n_workers is None else {'n_workers': n_workers})
 
 
-def fill_run(run: Run, snapshot: Snapshot) -> None:
-    """Load a snapshot's state into a run that has just been set up with the same settings."""
-    nodes, algo = snapshot.manifest['entries'], run.algo
+def fill_run(run: Run, snapshot: Snapshot, differences: Sequence[identity.Difference]) -> None:
+    """Load a snapshot's state into a run that has just been set up, unless the two differ."""
+    nodes, algo, run_dir = snapshot.manifest['entries'], run.algo, snapshot.folder.parent.parent
     live = {name: getattr(run.declared, name) for name in ('policy', *REPLACEABLE) if name != 'env'}
     entries = snapshot.entries(trusted=True, replacements=live | {'env': run.sampler.envs})
-    stored_sampler, own = nodes['sampler']['arguments'], run.sampler.arguments
-    states: list[tuple[Any, Any]] = []
     is_saveable = isinstance(algo, Saveable)
-    differences = [
-        *match_settings(nodes['run']['seed'], run.seed, 'the seed', states),
-        *match_settings(nodes['policy'], algo.policy, 'policy', states),
-        *(match_settings(nodes['algo'], algo, 'algo', states) if is_saveable else ()),
-        *match_settings({k: stored_sampler[k] for k in ('seed', 'n_envs')}, own, 'sampler', states),
-    ]
-    run_dir = snapshot.folder.parent.parent
-    for name in ('task_sampler', 'meta_evaluator'):  # They may have changed, but have state too.
-        match_settings(nodes[name], live[name], name, states)
+    objects = {'policy': algo.policy, 'algo': algo if is_saveable else None}
+    objects |= {name: live[name] for name in ('task_sampler', 'meta_evaluator')}
     if differences:
         raise SnapshotError(
-            f'The run in {run_dir} cannot be resumed, since it had other '
-            f'settings: {"; ".join(differences[:5])}. Put them back, or use another folder. '
-            f'{OR_RESTORE}'
+            f'{run_dir} holds another run: {identity.explain(differences)} {OR_RESTORE}'
         )
     env = run.sampler.probe()
     if misfit := stored_meaning(nodes, entries.decode).misfit(Meaning.of(env.spec, env.pipeline)):
@@ -149,7 +137,7 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
         )
     _match_threads(entries['runtime']['threads'])
     try:
-        decoded = [(target, entries.decode(node)) for target, node in states]
+        decoded = [(target, entries.decode(node)) for target, node in _states(nodes, objects)]
     except UnavailableError as error:
         raise SnapshotError(
             f"The run in {run_dir} cannot be resumed, since an object's state is lost: {error}. "
@@ -175,33 +163,28 @@ def fill_run(run: Run, snapshot: Snapshot) -> None:
     run.progress = Progress(**entries['progress'])
 
 
-def match_settings(node: Any, live: Any, path: str, states: list[tuple[Any, Any]]) -> list[str]:
-    """Return how a stored value's plain settings differ from a live one's.
+def _states(node: Any, live: Any) -> Iterator[tuple[Any, Any]]:
+    """Yield each object within a live value, with the node of its stored state or its pickle.
 
-    Each object within it is added to `states`, after its own arguments, with the node of its stored
-    state or of its pickle.
+    An object comes after its own arguments.
     """
     kind = node.get('$') if isinstance(node, dict) else None
     if kind == 'object' and isinstance(live, Saveable):
-        if (name := class_name(node)) != vars(type(live)).get('saved_as', type(live)).__name__:
-            return [f'{path} was a {name}, not a {type(live).__name__}']
-        found = match_settings(node['arguments'], live.arguments, path, states)
-        states += [(live, node['state'])] if 'state' in node else []
-        return found
-    if kind in ('pickle', 'missing') and _may_have_state(live):
-        pickled = node.get('attributes') if kind == 'missing' else node
-        states += [(live, pickled)] if pickled else []
-    if kind not in (None, 'tuple'):
-        return []
-    node = node['items'] if kind == 'tuple' else node
-    if isinstance(node, dict) and isinstance(live, Mapping):
-        pairs = [(key, node[key], live.get(key)) for key in node]
+        if class_name(node) == vars(type(live)).get('saved_as', type(live)).__name__:
+            yield from _states(node['arguments'], live.arguments)
+            if 'state' in node:
+                yield live, node['state']
+    elif kind in ('pickle', 'missing') and _may_have_state(live):
+        if pickled := node.get('attributes') if kind == 'missing' else node:
+            yield live, pickled
+    elif kind == 'tuple':
+        yield from _states(node['items'], live)
+    elif kind is None and isinstance(node, dict) and isinstance(live, Mapping):
+        for key in live:
+            yield from _states(node.get(key), live[key])
     elif isinstance(node, list) and isinstance(live, list | tuple) and len(node) == len(live):
-        pairs = list(zip(map(str, range(len(node))), node, live, strict=True))
-    else:
-        same = isinstance(live, type(None) | str | numbers.Number | np.generic) and node == live
-        return [] if same else [f'{path} was {node!r:.60}, not {live!r:.60}']
-    return [each for key, a, b in pairs for each in match_settings(a, b, f'{path}.{key}', states)]
+        for pair in zip(node, live, strict=True):
+            yield from _states(*pair)
 
 
 def _may_have_state(value: Any) -> bool:

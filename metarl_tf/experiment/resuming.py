@@ -4,6 +4,7 @@ from typing import Any
 
 from metarl_tf.core import identity
 from metarl_tf.describing import Describer
+from metarl_tf.experiment.restoring import class_name
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.run_state import Run
 from metarl_tf.experiment.snapshot import Snapshot
@@ -26,11 +27,6 @@ def differences_from(snapshot: Snapshot, run: Run, ignore_edits: bool) -> list[i
 def stored_settings(nodes: dict[str, Any]) -> dict[str, Any]:
     """Return the plain values within a manifest's nodes, as a `Describer` gives them."""
     return Describer().describe(_plain(nodes))
-
-
-def class_name(node: dict[str, Any]) -> str:
-    """Return the name of the class of a manifest's `object`."""
-    return node['class'].get('name', '').rpartition(':')[2]
 
 
 def _record_in(entries: dict[str, Any]) -> dict[str, Any]:

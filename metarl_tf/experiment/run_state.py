@@ -5,9 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from metarl_tf import seeding
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.algorithm import Algorithm, as_algorithm
-from metarl_tf.core import runtime, seeding
+from metarl_tf.core import runtime
 from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.run_files import VARIED
 from metarl_tf.describing import Describer

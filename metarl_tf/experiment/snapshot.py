@@ -17,9 +17,9 @@ import numpy as np
 
 import metarl_tf
 from metarl_tf.experiment.files import replace_synced, sync_folder, write_synced
-from metarl_tf.experiment.migrations import FORMAT_VERSION, migrate
 from metarl_tf.saving.chunks import Arrays, Chunk
-from metarl_tf.saving.codec import Decoder, Encoder
+from metarl_tf.saving.codec import Decoder, Encoder, codec_of
+from metarl_tf.saving.migrations import FORMAT_VERSION, migrate
 
 MANIFEST, ARRAYS, PICKLES = 'manifest.json', 'arrays.npz', 'objects.pkl'
 PARTIAL = '.partial'
@@ -90,7 +90,7 @@ class Snapshot:
     ) -> None:
         self.folder, self.manifest = folder, _read_manifest(folder / MANIFEST)
         self._arrays = _unarchive(self._read(ARRAYS))
-        migrate(self.manifest['entries'], self._arrays, int(self.manifest['format_version']))
+        migrate(self.manifest['entries'], codec_of(self._arrays), self.manifest['format_version'])
         self._pickles = self._read(PICKLES) if check_pickles else None
         self._chunks = self.manifest.get('chunks', [])
         for digest in self._chunks if check_chunks else ():

@@ -12,7 +12,8 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from metarl_tf.core import checks, identity, runtime, seeding
+from metarl_tf import seeding
+from metarl_tf.core import checks, identity, runtime
 from metarl_tf.core.engines.cluster import RayEngine, check_address
 from metarl_tf.core.engines.engine import Engine, Process
 from metarl_tf.core.engines.local import LocalEngine

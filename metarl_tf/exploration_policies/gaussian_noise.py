@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from metarl_tf import seeding
 from metarl_tf.actors.network import NoisyActor
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import as_env_spec

@@ -10,12 +10,12 @@ import keras
 import numpy as np
 
 from metarl_tf.actors import pictures
-from metarl_tf.core.earlier_pictures import earlier_arguments
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.networks.settings import check_keras
 from metarl_tf.saving import Saveable, build, get_state, set_state
 from metarl_tf.saving.codec import Decoder, Encoder
+from metarl_tf.saving.migrations import earlier_arguments
 from metarl_tf.saving.state import derive_from_weights, get_settings, plain_parts, set_settings
 
 _BESIDE_WEIGHTS = 'metarl_tf'

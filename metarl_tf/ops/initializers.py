@@ -4,7 +4,7 @@ from typing import Any
 
 import keras
 
-from metarl_tf.core import seeding
+from metarl_tf import seeding
 
 
 def fresh(initializer: Any) -> Any:

@@ -10,8 +10,9 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf import seeding
 from metarl_tf.actors.belief import BeliefActor, ContextFormat, split_state, with_latent
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.contracts import Transitions
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.embeddings import MLPEncoder

@@ -6,9 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf import seeding
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.network import NetworkActor
-from metarl_tf.core import seeding, spaces, trees
+from metarl_tf.core import spaces, trees
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import EnvSpec, as_env_spec

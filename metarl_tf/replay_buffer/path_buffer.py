@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding
+from metarl_tf import seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch, StepType
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.replay_buffer.ring import Ring

@@ -6,7 +6,7 @@ import warnings
 
 import gymnasium
 
-from metarl_tf.core import seeding
+from metarl_tf import seeding
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import WrappedBatch
 from metarl_tf.envs.multi_env import every_layer

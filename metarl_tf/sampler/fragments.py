@@ -10,7 +10,7 @@ import numpy as np
 from metarl_tf.core import checks, infos, spaces, trees
 from metarl_tf.core.batches import StepType
 from metarl_tf.core.contracts import Actor
-from metarl_tf.core.outcomes import step_successes
+from metarl_tf.outcomes import step_successes
 from metarl_tf.sampler.loop import Rollout
 from metarl_tf.sampler.plan import Collected, Plan, Unfinished
 from metarl_tf.sampler.workers import MAX_LIVE_ENVS, DefaultWorker

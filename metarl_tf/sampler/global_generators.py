@@ -9,7 +9,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from metarl_tf.core import seeding
+from metarl_tf import seeding
 
 
 class GlobalsUsedError(Exception):

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding, spaces, trees
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.envs.batch.native import NativeBatches

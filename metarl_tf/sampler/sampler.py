@@ -10,7 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding, trees
+from metarl_tf import seeding
+from metarl_tf.core import checks, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.room import check_bytes
 from metarl_tf.core.specs import EnvSpec, smallest_limit

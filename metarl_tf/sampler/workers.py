@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import threadpoolctl
 
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch, TimeStep
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.specs import check_same_spaces, smallest_limit, time_limit

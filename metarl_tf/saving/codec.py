@@ -20,6 +20,7 @@ from metarl_tf.core import spaces
 from metarl_tf.core.specs import EnvSpec, InOutSpec
 from metarl_tf.saving import pickling, trust
 from metarl_tf.saving.chunks import Chunk
+from metarl_tf.saving.migrations import Codec, present_name
 from metarl_tf.saving.names import is_ours, public_name, resolve_class
 from metarl_tf.saving.rules import Rule
 from metarl_tf.saving.state import Saveable, build, get_state, set_state
@@ -197,7 +198,7 @@ class Decoder:
             if not isinstance(node, dict):
                 return not isinstance(node, list) or all(map(plain, node))
             if node.get('$') == 'class':
-                return node['name'] in trust.DATA_CLASSES
+                return present_name(node['name']) in trust.DATA_CLASSES
             if node.get('$') == 'rule':  # It bears only on training.
                 return True
             foreign = node.get('$') in ('keras', 'pickle') or 'class_name' in node
@@ -232,11 +233,12 @@ class Decoder:
             case 'chunk':
                 return self._chunks[node['index']]
             case 'class':
-                if self._read_pickle is None and node['name'] not in trust.DATA_CLASSES:
+                name = present_name(node['name'])
+                if self._read_pickle is None and name not in trust.DATA_CLASSES:
                     raise UnavailableError(
-                        f'{node["name"]!r} is not a class of this version that agents are made of'
+                        f'{name!r} is not a class of this version that agents are made of'
                     )
-                return resolve_class(node['name'])
+                return resolve_class(name)
             case 'object':
                 cls, arguments = self.decode(node['class']), self.decode(node['arguments'])
                 if cls.__module__ != spaces.__name__:  # Keras takes configs as initialisers.
@@ -291,6 +293,11 @@ class Decoder:
             raise UnavailableError(
                 f'its pickle does not load here ({type(error).__name__}: {error})'
             ) from error
+
+
+def codec_of(arrays: Mapping[str, np.ndarray]) -> Codec:
+    """Return what a migration needs to read and write single nodes, as data."""
+    return Codec(Decoder({}, arrays).decode, lambda x: Encoder(inline_arrays=True).encode(x, ''))
 
 
 def _is_foreign(value: Any) -> bool:

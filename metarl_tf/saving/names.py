@@ -7,14 +7,6 @@ from typing import Any
 
 PACKAGE = 'metarl_tf'
 
-_STORED_AS = {
-    'metarl_tf.core.spaces': 'metarl_tf.spaces',
-    'metarl_tf.evaluation': 'metarl_tf.sampler',
-    'metarl_tf.tasks': 'metarl_tf.sampler',
-    'metarl_tf.transforms': 'metarl_tf.envs',
-}
-"""Modules whose classes are exported by another one too, which is the name that files use."""
-
 
 def is_ours(target: Any) -> bool:
     """Return whether a class or function is the library's own."""
@@ -29,7 +21,7 @@ def public_name(target: Any) -> str | None:
         module = importlib.import_module('.'.join(parts[:depth]))
         exported = target.__name__ in getattr(module, '__all__', ())
         if exported and getattr(module, target.__name__) is target:
-            return f'{_STORED_AS.get(module.__name__, module.__name__)}:{target.__name__}'
+            return f'{module.__name__}:{target.__name__}'
     return None
 
 

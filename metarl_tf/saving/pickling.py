@@ -15,6 +15,7 @@ import cloudpickle
 import gymnasium
 import numpy as np
 
+from metarl_tf.saving.migrations import present_name
 from metarl_tf.saving.names import is_ours, public_name
 
 _HANDLES = '_metarl_tf_handles'
@@ -94,5 +95,11 @@ def loads(data: bytes, find_shared: Callable[[str], Any] | None = None) -> Any:
     class Unpickler(pickle.Unpickler):
         def persistent_load(self, pid: str) -> Any:
             return find_shared(pid) if find_shared else super().persistent_load(pid)
+
+        def find_class(self, module: str, name: str) -> Any:
+            found = super().find_class(*present_name(f'{module}:{name}').split(':'))
+            if found is pkgutil.resolve_name or found is cloudpickle.cloudpickle.subimport:
+                return lambda stored: found(present_name(stored))
+            return found
 
     return Unpickler(io.BytesIO(data)).load()

@@ -13,15 +13,15 @@ from metarl_tf.saving.names import is_ours
 
 _LIBRARY = {
     'metarl_tf': 'EnvSpec InOutSpec',
+    'metarl_tf.core.spaces': 'Box Dict Discrete MultiBinary MultiDiscrete Tuple',
     'metarl_tf.embeddings': 'GaussianMLPEmbedding MLPEncoder TrajectoryAutoencoder',
-    'metarl_tf.envs': 'AddOnehot DropOnehot Normalize NormalizeVectors RL2Inputs',
     'metarl_tf.policies': """
         CategoricalGRUPolicy CategoricalMLPPolicy ContextConditionedPolicy ContinuousMLPPolicy
         GaussianGRUPolicy GaussianMLPPolicy GaussianMLPTaskEmbeddingPolicy MAMLPolicy MLPPolicy
         Policy RecurrentPolicy SkillPolicy TanhGaussianMLPPolicy UniformRandomPolicy
         VariBADPolicy""",
     'metarl_tf.q_functions': 'ContinuousMLPQFunction RecurrentQFunction',
-    'metarl_tf.spaces': 'Box Dict Discrete MultiBinary MultiDiscrete Tuple',
+    'metarl_tf.transforms': 'AddOnehot DropOnehot Normalize NormalizeVectors RL2Inputs',
 }
 DATA_CLASSES = {f'{module}:{name}' for module in _LIBRARY for name in _LIBRARY[module].split()}
 """The library's classes that agents are made of, by their stored names."""

@@ -1,4 +1,4 @@
-"""The envs of a restored run in which stacks of frames are vectors. See `core.earlier_pictures`."""
+"""The envs of a restored run in which stacks of frames are vectors. See `saving.migrations`."""
 
 import functools
 import weakref
@@ -7,8 +7,8 @@ from typing import Any
 
 import gymnasium
 
-from metarl_tf.core.earlier_pictures import as_read, stacks_as_vectors
 from metarl_tf.envs.wrapper import GymEnv, Wrapper, spec_of
+from metarl_tf.saving.migrations import as_read, stacks_as_vectors
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium
 
-from metarl_tf.core import seeding
+from metarl_tf import seeding
 from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
 from metarl_tf.envs.task_keys import task_key
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate

@@ -8,7 +8,8 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import checks, seeding
+from metarl_tf import seeding
+from metarl_tf.core import checks
 from metarl_tf.envs.task_keys import task_key
 from metarl_tf.envs.wrapper import find_attribute, sample_tasks
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates

@@ -7,9 +7,8 @@ import numpy as np
 import pytest
 import scipy.special
 
-from metarl_tf import TFTrainer, load_agent, load_policy, set_seed
+from metarl_tf import TFTrainer, load_agent, load_policy, seeding, set_seed
 from metarl_tf.algos import DIAYN
-from metarl_tf.core import seeding
 from metarl_tf.envs import DiaynEnvWrapper, PointEnv, ReachGoal, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler
 from metarl_tf.sampler import LocalSampler

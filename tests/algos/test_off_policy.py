@@ -14,10 +14,10 @@ from gymnasium import spaces, wrappers
 from metarl_tf import TFTrainer, configure, load_policy, set_seed
 from metarl_tf.algos import PPO, SAC, TD3
 from metarl_tf.algos.shared import replay
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import SnapshotConfig, SnapshotError
 from metarl_tf.exploration_policies import AddGaussianNoise
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import ContinuousMLPPolicy, TanhGaussianMLPPolicy, UniformRandomPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer, ring

@@ -10,8 +10,8 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metarl_tf import check_env
-from metarl_tf.core import seeding, trees
+from metarl_tf import check_env, seeding
+from metarl_tf.core import trees
 from metarl_tf.core.contracts import Actor
 from metarl_tf.envs import (
     AntDirEnv,

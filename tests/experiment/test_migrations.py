@@ -1,5 +1,7 @@
 """Runs and Keras files of format 2 whose weights today's networks would read otherwise."""
 
+import pickle
+import pkgutil
 import shutil
 from pathlib import Path
 
@@ -9,16 +11,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metarl_tf import TFTrainer, load_agent, load_policy
-from metarl_tf.core.earlier_pictures import as_vector, with_earlier_axes
+from metarl_tf import TFTrainer, load_agent, load_policy, seeding
 from metarl_tf.core.pictures import height_axis, is_picture, pictures_in
 from metarl_tf.core.spaces import Box
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.envs import RL2Env
-from metarl_tf.experiment import SetTaskSampler, SnapshotConfig, SnapshotError, migrations
+from metarl_tf.experiment import SetTaskSampler, SnapshotConfig, SnapshotError
 from metarl_tf.policies import MLPPolicy
-from metarl_tf.saving import pickling
-from metarl_tf.saving.codec import Decoder, Encoder
+from metarl_tf.saving import migrations, pickling
+from metarl_tf.saving.codec import Decoder, Encoder, codec_of
+from metarl_tf.saving.migrations import as_vector, with_earlier_axes
 from tests.stored_runs.screens import (
     SHAPES,
     Screen,
@@ -148,7 +150,7 @@ def test_a_script_that_now_builds_other_networks_is_told_to_restore(name):
 def test_only_the_picture_encoder_is_given_other_axes(trunk, shape):
     spec = EnvSpec(Box(0, 255, (5, 6, 11), np.uint8), Box(-1, 1, (1,)))
     entries = Encoder(inline_arrays=True).entries({'policy': {'env_spec': spec, 'trunk': trunk}})
-    migrations.migrate(entries, {}, version=2)
+    migrations.migrate(entries, codec_of({}), version=2)
     assert Decoder(entries)['policy']['env_spec'].observation_space.shape == shape
 
 
@@ -186,3 +188,17 @@ def test_an_evaluators_limit_that_had_no_effect_still_has_none(given, applied):
         {'agent': {'max_episode_length': 7}, 'meta_evaluator': evaluator}, {}, version=2
     )
     assert evaluator['arguments']['max_episode_length'] == applied
+
+
+@pytest.mark.parametrize('stored', migrations.FORMER_NAMES)
+def test_every_former_name_leads_somewhere(stored):
+    present = migrations.present_name(f'metarl_tf.{stored}')
+    assert pkgutil.resolve_name(present).__name__.endswith(present.rpartition(':')[2])
+
+
+def test_a_stored_pickle_may_name_a_module_that_has_moved():
+    function = b'cmetarl_tf.core.seeding\ngenerator\n.'
+    module = b'ccloudpickle.cloudpickle\nsubimport\n(Vmetarl_tf.core.seeding\ntR.'
+    assert (pickling.loads(function), pickling.loads(module)) == (seeding.generator, seeding)
+    with pytest.raises(ModuleNotFoundError):
+        pickle.loads(function)

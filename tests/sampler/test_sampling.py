@@ -4,9 +4,9 @@ import pytest
 from gymnasium import spaces
 
 from metarl_tf import EpisodeBatch, StepType, set_seed
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, SetTaskSampler
+from metarl_tf.outcomes import outcomes
 from metarl_tf.sampler import DefaultWorker, FragmentWorker, LocalSampler, RL2Worker, workers
 from metarl_tf.saving import get_state, set_state
 from tests.toys import Robot, ToyEnv, counter, ragged, randomize, sample, small_policy

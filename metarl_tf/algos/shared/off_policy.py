@@ -7,10 +7,11 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance

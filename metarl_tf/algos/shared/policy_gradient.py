@@ -9,6 +9,7 @@ import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import advantages
 from metarl_tf.algos.shared.experience import Episodes
@@ -16,7 +17,7 @@ from metarl_tf.algos.shared.own_layers import check_layers, own_variables
 from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import Path, clock_of
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes

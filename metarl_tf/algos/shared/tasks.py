@@ -2,8 +2,9 @@
 
 from typing import Any
 
+from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm
-from metarl_tf.core import checks, seeding
+from metarl_tf.core import checks
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.env_pool import look_at

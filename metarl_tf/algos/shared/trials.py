@@ -8,10 +8,10 @@ from typing import Any
 from metarl_tf.algos.shared.tasks import check_tasks, first_task, record_policy, take_tasks
 from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.outcomes import outcomes
 from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator, log_by_episode
 from metarl_tf.memories.choosing import read_memory
+from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.sampler import Sampler
 

@@ -8,11 +8,11 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core import spaces, trees
-from metarl_tf.core.outcomes import SUCCESS_KEYS
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.copies import Copies
 from metarl_tf.envs.batch.native import NativeBatches
 from metarl_tf.envs.wrapper import spec_of
+from metarl_tf.outcomes import SUCCESS_KEYS
 
 _ROWS, _STEPS = 4, 200
 _NAMES = ('observation', 'reward', 'terminated', 'truncated', 'info')

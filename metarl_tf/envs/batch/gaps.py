@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import seeding, spaces, trees
+from metarl_tf import seeding
+from metarl_tf.core import spaces, trees
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
 

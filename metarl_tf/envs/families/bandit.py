@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.families.task_dicts import task_values

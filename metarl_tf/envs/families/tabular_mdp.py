@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 import scipy  # It loads `special` at first use.
 
-from metarl_tf.core import checks, seeding, spaces
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch.arrays import TimedArrayEnv
 from metarl_tf.envs.families.task_dicts import chosen, task_values

@@ -1,0 +1,214 @@
+"""All that is needed to read what earlier releases stored. The files stay as they are.
+
+There are three parts: the names that classes and modules had, the migrations of a snapshot's
+entries, and the rules by which formats 1 and 2 read pictures. A part that a class has gained needs
+no migration: the class gives its earlier value in `formerly_lacked`.
+"""
+
+import contextlib
+import contextvars
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from metarl_tf.core import spaces
+from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
+from metarl_tf.core.specs import EnvSpec
+
+FORMAT_VERSION = 3
+
+Node = dict[str, Any]
+
+FORMER_NAMES = {
+    'core.outcomes': 'outcomes',
+    'core.seeding': 'seeding',
+    'moments': 'core.moments',
+    'spaces': 'core.spaces',
+    'envs.vary:_Variation': 'envs.variation:Variation',
+    **{
+        f'envs:{name}': f'transforms:{name}'
+        for name in ('AddOnehot', 'DropOnehot', 'Normalize', 'NormalizeVectors', 'RL2Inputs')
+    },
+}
+"""What each stored 'module' or 'module:name' is called now, less the package's name."""
+
+
+def present_name(name: str) -> str:
+    """Return today's 'module' or 'module:name' for a stored one."""
+    if not name.startswith('metarl_tf.'):
+        return name
+    stored = name.removeprefix('metarl_tf.')
+    module, colon, member = stored.partition(':')
+    present = FORMER_NAMES.get(stored) or f'{FORMER_NAMES.get(module, module)}{colon}{member}'
+    return f'metarl_tf.{present}'
+
+
+class Codec(NamedTuple):
+    """Turns a node of a manifest into a value, and back. `saving.codec` describes the nodes."""
+
+    decode: Callable[[Node], Any]
+    encode: Callable[[Any], Node]
+
+
+def migrate(entries: Node, codec: Codec, version: int) -> None:
+    """Bring the entries of a snapshot of this format up to date, in place."""
+    for since, migration in _MIGRATIONS:
+        if version < since:
+            migration(entries, codec)
+
+
+def nodes_in(node: Any) -> Iterator[Node]:
+    """Yield every JSON object within a value, each after those that it holds."""
+    if isinstance(node, dict | list):
+        for part in list(node.values() if isinstance(node, dict) else node):
+            yield from nodes_in(part)
+    if isinstance(node, dict):
+        yield node
+
+
+def reads_stacks_as_vectors(entries: Node, decode: Callable[[Any], Any]) -> bool:
+    """Return whether a run began in an earlier format, on a stack that is now a picture."""
+    return any(stands_for_a_stack(decode(node)) for node in _boxes_in(entries, 'int16'))
+
+
+def _keep_vectors(entries: Node, codec: Codec) -> None:
+    """The stacks of frames that were vectors still are."""
+    _change_boxes(_boxes_in(entries, 'uint8'), as_vector, codec)
+
+
+def _keep_picture_axes(entries: Node, codec: Codec) -> None:
+    """Picture encoders keep the axes that they took for sides."""
+    shapes, needs_true_shape = [], [entries.get('agent')]
+    for node in nodes_in(entries):
+        if 'NumpyConvolutions' in node:
+            shapes.append(node['NumpyConvolutions']['shape'])
+        elif _is_a(node, 'metarl_tf.embeddings:MLPEncoder'):
+            shapes += [picture['items'][1] for picture in node['arguments'].get('pictures', ())]
+        elif node.get('trunk', 'pictures') != 'pictures':
+            needs_true_shape.append(node.get('env_spec'))
+    for shape in shapes:
+        shape['items'] = list(earlier_shape(tuple(shape['items'])))
+    kept = {id(box) for box in _boxes_in(needs_true_shape, 'uint8')}
+    boxes = [box for box in _boxes_in(entries, 'uint8') if id(box) not in kept]
+    _change_boxes(boxes, with_earlier_axes, codec)
+
+
+def _drop_unused_test_limit(entries: Node, codec: Codec) -> None:
+    """An evaluator's time limit did not apply if it was longer than that of training."""
+    arguments = (entries.get('meta_evaluator') or {}).get('arguments', {})
+    given = arguments.get('max_episode_length')
+    trained = entries.get('agent', {}).get('max_episode_length')
+    if given and trained and given > trained:
+        arguments['max_episode_length'] = None
+
+
+def _boxes_in(value: Any, dtype: str) -> list[Node]:
+    boxes = (node for node in nodes_in(value) if _is_a(node, 'metarl_tf.core.spaces:Box'))
+    return [box for box in boxes if box['arguments']['dtype'] == dtype]
+
+
+def _change_boxes(boxes: list[Node], change: Callable[[Any], Any], codec: Codec) -> None:
+    for node in boxes:
+        space = codec.decode(node)
+        if (changed := change(space)) is not space:
+            node.update(codec.encode(changed))
+
+
+def _is_a(node: Node, name: str) -> bool:
+    return node.get('$') == 'object' and present_name(node['class'].get('name', '')) == name
+
+
+_MIGRATIONS: tuple[tuple[int, Callable[[Node, Codec], None]], ...] = (
+    (3, _keep_vectors),
+    (3, _keep_picture_axes),
+    (3, _drop_unused_test_limit),
+)
+"""In the order in which they run, each with the first format that does not need it."""
+
+
+# In formats 1 and 2, some stacks of frames were vectors, and some pictures had other axes for their
+# sides. A stored space is given a form that today's rules read in that way, so that networks keep
+# their weights: such a stack becomes `int16`, and such a picture gains axes of length 1.
+
+_STACKS_ARE_VECTORS = contextvars.ContextVar('stacks_are_vectors', default=False)
+
+
+def was_a_vector(space: spaces.Space) -> bool:
+    """Return whether one of today's pictures was read as a vector."""
+    if not is_picture(space):
+        return False
+    axis = _earlier_height_axis(space.shape)
+    return len(space.shape) > 4 or min(space.shape[axis : axis + 2]) < SMALLEST_SIDE
+
+
+def as_vector(space: spaces.Space) -> spaces.Space:
+    """Return a stack that was a vector as one that still is, and any other space as it is."""
+    return spaces.Box(0, 255, space.shape, np.int16) if was_a_vector(space) else space
+
+
+def stands_for_a_stack(space: spaces.Box) -> bool:
+    """Return whether a Box is one that `as_vector` makes."""
+    stack = spaces.Box(0, 255, space.shape, np.uint8)
+    return space.dtype == np.int16 and space == as_vector(stack)
+
+
+@contextlib.contextmanager
+def stacks_as_vectors(on: bool = True) -> Iterator[None]:
+    """Have the wrappers that are built or unpickled meanwhile read stacks as they did."""
+    token = _STACKS_ARE_VECTORS.set(on)
+    try:
+        yield
+    finally:
+        _STACKS_ARE_VECTORS.reset(token)
+
+
+def as_read(spec: EnvSpec) -> EnvSpec:
+    """Return the spec that a wrapper is to work on: the same one, but for `stacks_as_vectors`."""
+    leaves = spaces.leaves(spec.observation_space).values()
+    if _STACKS_ARE_VECTORS.get() and any(map(was_a_vector, leaves)):
+        return _with_leaves(spec, as_vector)
+    return spec
+
+
+def earlier_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """Return a picture's shape. If its sides were other axes, axes of 1 now set those apart."""
+    axis = _earlier_height_axis(shape)
+    if axis == height_axis(shape):
+        return shape
+    return (*shape[:axis], 1, *shape[axis : axis + 2], 1, *shape[axis + 2 :])
+
+
+def with_earlier_axes(space: spaces.Space) -> spaces.Space:
+    """Return a picture in its `earlier_shape`, and any other space as it is."""
+    if is_picture(space) and earlier_shape(space.shape) != space.shape:
+        return spaces.Box(0, 255, earlier_shape(space.shape), np.uint8)
+    return space
+
+
+def earlier_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return the arguments that build a network of that time."""
+    found = dict(arguments)
+    if isinstance(spec := found.get('env_spec'), EnvSpec):
+        found['env_spec'] = _with_leaves(spec, as_vector)
+        if found.get('trunk', 'pictures') == 'pictures':  # A user's trunk gets the true shape.
+            found['env_spec'] = _with_leaves(found['env_spec'], with_earlier_axes)
+    if 'pictures' in found:
+        found['pictures'] = [(start, earlier_shape(shape)) for start, shape in found['pictures']]
+    return found
+
+
+def _with_leaves(spec: EnvSpec, change: Callable[[spaces.Space], spaces.Space]) -> EnvSpec:
+    def changed(space: spaces.Space) -> spaces.Space:
+        if isinstance(space, spaces.Dict):
+            return spaces.Dict({key: changed(part) for key, part in space.spaces.items()})
+        if isinstance(space, spaces.Tuple):
+            return spaces.Tuple(map(changed, space.spaces))
+        return change(space)
+
+    return dataclasses.replace(spec, observation_space=changed(spec.observation_space))
+
+
+def _earlier_height_axis(shape: tuple[int, ...]) -> int:
+    return int(len(shape) == 4 or (len(shape) == 3 and shape[0] < min(shape[1:])))
