@@ -4,7 +4,6 @@ import contextlib
 import copy
 import gc
 import types
-from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -14,18 +13,27 @@ from metarl_tf.saving import pickling
 
 
 def copy_env(env: gymnasium.Env) -> gymnasium.Env:
-    """Return a deep copy. `copy.deepcopy` would leave functions pointing at the original."""
+    """Return a deep copy.
+
+    `copy.deepcopy` shares functions, so a lambda that refers to the env would go on reading the
+    original. An env that has one is copied through cloudpickle, which copies the lambda too.
+    """
     memo: dict[int, Any] = {}
     twin = _deep_copy(env, memo)
-    parts = gc.get_referents(*memo.get(id(memo), ()))
-    tied = {f for f in parts if isinstance(f, types.FunctionType) and _is_tied(f, memo)}
+    originals = memo[id(memo)]  # `deepcopy` keeps there each object that it has copied.
+    functions = [x for x in gc.get_referents(*originals) if isinstance(x, types.FunctionType)]
+
+    def was_copied(value: Any) -> bool:
+        return id(value.__self__ if isinstance(value, types.MethodType) else value) in memo
+
+    tied = [function for function in functions if any(map(was_copied, _used_by(function)))]
     if not tied:
         return twin
-    blanks = {function: _blank(function, memo) for function in tied}
-    twin = _deep_copy(env, memo := {id(function): blank for function, blank in blanks.items()})
-    for function, blank in blanks.items():
-        _fill(blank, function, memo)
-    return twin
+    outside = [value for function in tied for value in _used_by(function) if not was_copied(value)]
+    outside += [function for function in functions if function not in tied]
+    shared = {str(id(value)): value for value in (*outside, *map(type, originals))}
+    data = pickling.dumps(env, {id(value): name for name, value in shared.items()})
+    return pickling.loads(data, shared.__getitem__)
 
 
 def pickle_env(env: gymnasium.Env) -> gymnasium.Env:
@@ -43,63 +51,11 @@ def _deep_copy(env: gymnasium.Env, memo: dict[int, Any]) -> gymnasium.Env:
     return copy.deepcopy(env, memo)
 
 
-class _Globals(dict[str, Any]):
-    """A module's globals as they are at each moment, but for the names that are set here."""
-
-    def __init__(self, module: dict[str, Any]) -> None:
-        self._module = module
-
-    def __missing__(self, name: str) -> Any:
-        return self._module[name]
-
-
-def _cells(function: Any) -> Iterator[tuple[int, Any]]:
-    for i, cell in enumerate(function.__closure__ or ()):
+def _used_by(function: Any) -> list[Any]:
+    """Return the values of a function's defaults, and of the outer variables that it reads."""
+    known = function.__globals__
+    values = [known[name] for name in function.__code__.co_names if name in known]
+    for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # It has no value yet.
-            yield i, cell.cell_contents
-
-
-def _named(function: Any) -> dict[str, Any]:
-    return {
-        k: function.__globals__[k] for k in function.__code__.co_names if k in function.__globals__
-    }
-
-
-def _is_tied(function: Any, memo: dict[int, Any]) -> bool:
-    """Return whether a function refers to something that was copied."""
-    values = (
-        *dict(_cells(function)).values(),
-        *_named(function).values(),
-        *(function.__defaults__ or ()),
-        *(function.__kwdefaults__ or {}).values(),
-    )
-    return any(_counterpart(value, memo) is not value for value in values)
-
-
-def _counterpart(value: Any, memo: dict[int, Any]) -> Any:
-    if isinstance(value, types.MethodType) and id(value.__self__) in memo:
-        return types.MethodType(value.__func__, memo[id(value.__self__)])
-    return memo.get(id(value), value)
-
-
-def _blank(function: Any, memo: dict[int, Any]) -> Any:
-    """Return a twin of a function. It shares the variables that hold nothing which was copied."""
-    cells, names = list(function.__closure__ or ()), function.__globals__
-    for i, value in _cells(function):
-        cells[i] = cells[i] if _counterpart(value, memo) is value else types.CellType()
-    if any(_counterpart(value, memo) is not value for value in _named(function).values()):
-        names = _Globals(names)
-    return types.FunctionType(function.__code__, names, closure=tuple(cells))
-
-
-def _fill(blank: Any, function: Any, memo: dict[int, Any]) -> None:
-    for i, value in _cells(function):
-        if blank.__closure__[i] is not function.__closure__[i]:
-            blank.__closure__[i].cell_contents = _counterpart(value, memo)
-    for name, value in _named(function).items():
-        other = _counterpart(value, memo)
-        if other is not value and blank.__globals__ is not function.__globals__:
-            blank.__globals__[name] = other
-    blank.__defaults__ = tuple(_counterpart(x, memo) for x in function.__defaults__ or ())
-    defaults = (function.__kwdefaults__ or {}).items()
-    blank.__kwdefaults__ = {name: _counterpart(value, memo) for name, value in defaults}
+            values.append(cell.cell_contents)
+    return [*values, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]

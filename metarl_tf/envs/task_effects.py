@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import re
-import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NoReturn
@@ -12,7 +11,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core.specs import layers
-from metarl_tf.envs import attributes
+from metarl_tf.envs.attributes import Attribute
 from metarl_tf.envs.probing import Prober, differ
 from metarl_tf.envs.task_wrappers import RevealTask
 from metarl_tf.envs.variation import Variation
@@ -65,17 +64,19 @@ def is_idle(prober: Prober, tasks: list[Any], variation: Variation, values: Iter
 def reads_its_task(
     prober: Prober, tasks: list[Any], after_playing: Callable[[], None] = lambda: None
 ) -> bool:
-    """Return whether playing reads an attribute of the bare env that differs between tasks."""
+    """Return whether playing uses an attribute of the bare env that differs between tasks."""
     core, states = prober.env.unwrapped, collections.defaultdict(set)
     for task in tasks:
         find_attribute(prober.env, 'set_task')(task)
-        with _recording(core) as read:
-            prober.play(0, _STEPS)
+        prober.play(0, _STEPS)
         after_playing()
-        for name in read & vars(core).keys():
+        for name, value in vars(core).items():
             with contextlib.suppress(Exception):  # What does not pickle is not compared.
-                states[name].add(pickling.dumps(vars(core)[name]))
-    return any(len(values) > 1 for values in states.values())
+                states[name].add(pickling.dumps(value, {id(core): 'env'}))
+    differing = [name for name, values in states.items() if len(values) > 1]
+    if any(callable(vars(core)[name]) for name in differing):  # A task may be a reward function.
+        return True
+    return any(_trips(prober, Attribute(prober.env, name)) for name in differing)
 
 
 @contextlib.contextmanager
@@ -101,6 +102,12 @@ def _is_used(prober: Prober, tasks: list[Any], variation: Variation) -> bool:
     value = attribute.read(env)
     if reads_its_task(prober, tasks, after_playing=lambda: attribute.write(env, value)):
         return True
+    return _trips(prober, attribute)
+
+
+def _trips(prober: Prober, attribute: Attribute) -> bool:
+    """Return whether an episode fails when a tripwire stands in an attribute's place."""
+    env = prober.env
     with contextlib.ExitStack() as stack:
         for layer in layers(env):
             if isinstance(layer, VaryAttributes):
@@ -125,21 +132,3 @@ class _Tripwire:
 
     # Arithmetic, ordering, indexing and the rest fail on any plain object.
     __eq__ = __bool__ = __hash__ = _trip
-
-
-@contextlib.contextmanager
-def _recording(target: Any) -> Iterator[set[str]]:
-    """Collect the names of the attributes that are read from an object, but by `VaryAttributes`."""
-    kind: Any = type(target)
-    read: set[str] = set()
-
-    def look_up(self: Any, name: str) -> Any:
-        if sys._getframe(1).f_globals.get('__name__') != attributes.__name__:
-            read.add(name)
-        return kind.__getattribute__(self, name)
-
-    target.__class__ = type(kind)(kind.__name__, (kind,), {'__getattribute__': look_up})
-    try:
-        yield read
-    finally:
-        target.__class__ = kind
