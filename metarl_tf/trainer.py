@@ -35,7 +35,7 @@ from metarl_tf.experiment.warm_start import WarmStart
 from metarl_tf.sampler import LocalSampler, Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import set_state
-from metarl_tf.tasks.samplers import check_held_out, peek_task
+from metarl_tf.tasks.samplers import TaskSampler, check_held_out, peek_task
 
 Callback = Callable[['TFTrainer', dict[str, Any]], Any]
 
@@ -336,6 +336,8 @@ class TFTrainer:
             self._epoch = epoch = Epoch()
             yield number
             row, self._epoch = epoch.finish(progress), None
+            if isinstance(tasks := self._run.declared.task_sampler, TaskSampler):
+                tasks.end_epoch(scalars(row))
             spent = length.spent(self) if isinstance(length, Budget) else None
             summary = self._screen.show(progress.epoch, scalars(row), spent)
             if self._recorder is not None:

@@ -13,8 +13,9 @@ import tensorflow as tf
 
 from benchmarks.headlines import headlines
 from metarl_tf import TFTrainer, set_seed
+from metarl_tf.algos import RL2PPO
 from metarl_tf.envs import BanditEnv, PointEnv
-from metarl_tf.experiment import MetaEvaluator
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.sampler import MultiprocessingSampler
 from tests.toys import ROOT, progress, small_policy, train
 
@@ -51,7 +52,7 @@ def test_a_pages_snippets_run(page, run):
         return code.replace('RL2SAC(', 'RL2SAC(n_train_steps=1, ')
 
     run(script_of(page, shorten))
-    assert page.stem in ('envs', 'metaworld', 'own_env') or list(Path().rglob('progress.csv'))
+    assert page.stem in ('metaworld', 'own_env') or list(Path().rglob('progress.csv'))
 
 
 def test_the_readmes_snippet_runs(run):
@@ -131,6 +132,28 @@ def test_the_manuals_meta_learner_adapts_resumes_and_deploys():
         pulls.append(agent.act(env.reset()[0]))
         agent.observe(*env.step(pulls[-1])[:4])
     assert agent.state.tolist() == [pulls.count(arm) for arm in range(5)]
+
+
+@pytest.mark.usefixtures('no_xla')
+def test_the_manuals_curriculum_widens_and_resumes_exactly():
+    code = CODE.findall((ROOT / 'docs/envs.md').read_text('utf-8'))[-1][0]
+    names = {'SetTaskSampler': SetTaskSampler, '__name__': '__main__'}
+    exec(code[: code.index('with TFTrainer')], names)
+
+    def run(folder, n_epochs):
+        set_seed(1)
+        algo = RL2PPO(task_sampler=names['Widening'](), meta_batch_size=8, max_episode_length=5)
+        trainer = TFTrainer(SnapshotConfig(folder, resume=True), show_progress=False)
+        trainer.setup(algo)
+        trainer.train(n_epochs)
+        return algo.task_sampler.reach
+
+    assert 0.1 < run('broken', 2) < (reach := run('whole', 3))
+    forked = TFTrainer('forked', show_progress=False)
+    forked.restore('broken')
+    forked.resume(3)
+    assert run('broken', 3) == forked.algo.task_sampler.reach == reach
+    assert progress('broken') == progress('forked') == progress('whole')
 
 
 def test_the_readmes_figures_are_those_of_the_raw_results():

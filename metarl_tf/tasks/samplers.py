@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import gymnasium
@@ -16,7 +16,7 @@ from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
 
 
 class TaskSampler:
-    """A distribution of tasks. A subclass defines `draw`.
+    """A distribution of tasks. A subclass defines `draw` and, for a curriculum, `end_epoch`.
 
     Attributes:
         held_out: Whether these are test tasks, none of which a run may train on as well.
@@ -32,6 +32,9 @@ class TaskSampler:
     def draw(self, n_tasks: int, seed: int, with_replacement: bool = False) -> list[EnvUpdate]:
         """Return the tasks that a seed stands for."""
         raise NotImplementedError(f'{type(self).__name__} must define draw or sample.')
+
+    def end_epoch(self, metrics: Mapping[str, Any]) -> None:
+        """Take note of an epoch's row of metrics. What this changes is saved with that epoch."""
 
     def sample(self, n_tasks: int, with_replacement: bool = False) -> list[EnvUpdate]:
         """Return new tasks. Call one to get its env.

@@ -86,7 +86,7 @@ def test_three_epochs_a_new_process_and_three_more_equal_six(xla, request):
 
 @pytest.mark.usefixtures('no_xla')
 def test_signals_leave_a_run_that_resumes_to_the_same_result():
-    run('ppo', 'run', 1)
+    run('ppo', 'run', 10_000, [lambda trainer, metrics: True])
     codes = []
     for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
         process = python('-c', NO_XLA + RESUME, 10_000, 'run', wait=False)
