@@ -262,6 +262,11 @@ def train(algo, env, n_epochs=2, batch_size=40, folder=None, callbacks=(), **set
     return trainer
 
 
+def begin(algo, env, n_epochs=2, **kwargs):
+    """Do the first epochs of a long run, which may end before its first update."""
+    return train(algo, env, 1000, callbacks=[lambda t, _: t.epochs_done == n_epochs], **kwargs)
+
+
 def stateful_run(name, folder, **setup):
     """Return a trainer, set up with every kind of state that the algorithm can have."""
 

@@ -76,4 +76,4 @@ def task_advantages(
 def _standardized(rows: np.ndarray, is_step: np.ndarray) -> np.ndarray:
     counts = is_step.sum(axis=-1, keepdims=True)
     rows = (rows - rows.sum(axis=-1, keepdims=True) / counts) * is_step
-    return rows / (np.sqrt(np.vecdot(rows, rows)[..., None] / counts) + 1e-8)
+    return rows / np.maximum(np.sqrt(np.vecdot(rows, rows)[..., None] / counts), 1e-8)

@@ -12,7 +12,7 @@ from metarl_tf.algos import DIAYN
 from metarl_tf.envs import DiaynEnvWrapper, PointEnv, ReachGoal, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler
 from metarl_tf.sampler import LocalSampler
-from tests.toys import ToyEnv, progress, randomize, sample, small_algo, train, weights
+from tests.toys import ToyEnv, begin, progress, randomize, sample, small_algo, train, weights
 
 
 def point():
@@ -69,7 +69,7 @@ def test_a_skills_task_pays_the_discriminators_reward_on_raw_observations():
     standardized = lambda: normalize(point(), normalize_obs=True)  # noqa: E731
     algo, env = small_algo('diayn', standardized, min_buffer_size=999)
     randomize(algo.policy)
-    train(algo, env, n_epochs=1, folder='run')
+    begin(algo, env, n_epochs=1, folder='run')
     batch = LocalSampler(algo.policy, env).obtain_samples()
     logits = algo.policy.logits(batch.next_observations)
     expected = scipy.special.log_softmax(logits, 1)[:, 2] + math.log(3)
@@ -110,7 +110,7 @@ def test_a_skills_goal_is_where_it_ends_up_in_raw_units_and_its_task_pays_for_ne
     with pytest.raises(RuntimeError, match='Set up'):
         algo.skill_goals()
     randomize(algo.policy, 2)
-    train(algo, env, n_epochs=1, folder='run')
+    begin(algo, env, n_epochs=1, folder='run')
     steps, seed = algo.training_sampler.total_env_steps, algo.training_sampler.seed
     sampler = LocalSampler(algo.policy, env, n_envs=6, seed=seeding.derive(seed, 'skill goals'))
     batch = sampler.obtain_samples(states=np.eye(3, dtype='f'))

@@ -26,6 +26,7 @@ from tests.toys import (
     OFF_POLICY,
     Robot,
     ToyEnv,
+    begin,
     counter,
     progress,
     randomize,
@@ -225,17 +226,17 @@ def test_evaluation_never_steps_an_env_that_is_in_mid_episode(given):
     envs = [ToyEnv(limit=9, observation=counter) for _ in range(2)]
     settings = {'eval_env': envs} if given == 'as eval_env too' else {}
     algo, _ = small_algo('td3', lambda: envs[0], min_buffer_size=999, **settings)
-    train(algo, envs if settings else [lambda env=env: env for env in envs], batch_size=4)
+    begin(algo, envs if settings else [lambda env=env: env for env in envs], batch_size=4)
     assert [env.t for env in envs] == [8, 8]
 
 
 def test_a_robot_trains_with_no_copy_or_with_an_eval_env_of_its_own():
     with pytest.warns(UserWarning, match='cannot be copied.*eval_env'):
-        trainer = train(*small_algo('td3', Robot, n_envs=1, min_buffer_size=999), n_epochs=1)
+        trainer = begin(*small_algo('td3', Robot, n_envs=1, min_buffer_size=999), n_epochs=1)
     assert not trainer.algo.evaluates_last
     algo, env = small_algo('td3', PointEnv, eval_env=Robot(), min_buffer_size=999)
     with pytest.warns(UserWarning, match=r'restore\(run_dir, eval_env='):
-        train(algo, env, folder='run')
+        begin(algo, env, folder='run')
     assert dict(progress('run')[0])['Evaluation/AverageLength'] == '6.0'
     trainer, other = (
         TFTrainer(show_progress=False),
@@ -290,7 +291,7 @@ def test_a_capacity_is_a_ceiling_and_only_the_planned_steps_must_fit():
     with pytest.raises(ValueError, match=r'GB.*capacity_in_transitions'):
         train(algo, env, n_epochs=10**12, folder='run')
     assert not Path('run').exists()
-    assert train(algo, env).total_env_steps == 160
+    assert begin(algo, env).total_env_steps == 160
 
 
 def test_a_wrapper_whose_work_a_replay_would_lose_is_refused():

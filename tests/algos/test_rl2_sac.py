@@ -20,6 +20,7 @@ from metarl_tf.saving import trainable_variables
 from tests.toys import (
     RunningPeak,
     ToyEnv,
+    begin,
     counter,
     progress,
     ragged,
@@ -36,7 +37,7 @@ SMALL = {'policy_args': {'encoder_sizes': (16,), 'head_sizes': (16, 16)}, 'min_b
 def filled(make, **kwargs):
     """Return an algorithm with random weights that has sampled and not updated, and some rows."""
     algo, env = small_algo('rl2_sac', make, min_buffer_size=1000, **kwargs)
-    train(algo, env, 2)
+    begin(algo, env)
     randomize(algo.policy, 0.3), randomize(algo.qf, 0.3)
     return algo, {name: x[0] for name, x in algo._minibatches(1, np.random.default_rng(0)).items()}
 
