@@ -243,7 +243,7 @@ def test_a_robot_trains_with_no_copy_or_with_an_eval_env_of_its_own():
         ToyEnv(spaces.Box(-1, 1, (2,)), env.action_space),
     )
     trainer.restore('run', eval_env=other)
-    assert trainer.resume(3) == 5
+    assert trainer.resume(callbacks=[lambda *_: True]) == 5
     assert not other.closed
 
 
