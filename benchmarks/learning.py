@@ -155,15 +155,16 @@ def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
 def build(workload: Workload, tasks: SetTaskSampler, **more: Any) -> Any:
     spec = tasks.sample(1)[0]().spec
     episodes = 1 if workload.forgetful else workload.episodes
-    decay = {'decay_epochs': workload.n_epochs} if workload.algo is RL2PPO else {}
+    steps = {'learning_rate': 1.5e-3, 'n_minibatches': 2, 'decay_epochs': workload.n_epochs}
     return workload.algo(
         env_spec=spec,
         policy=workload.policy(spec, **workload.policy_args),
         task_sampler=tasks,
         meta_batch_size=workload.trials * workload.episodes // episodes,
         episodes_per_trial=episodes,
-        optimizer_args=decay | workload.optimizer_args,
-        **workload.algo_args | more,
+        optimizer_args=(steps if workload.algo is RL2PPO else {}) | workload.optimizer_args,
+        normalize_args=False,
+        **{'discount': 0.99, 'gae_lambda': 0.95} | workload.algo_args | more,
     )
 
 

@@ -85,6 +85,7 @@ def ml1_rl2(seed: int, folder: Path) -> dict[str, Any]:
         env_spec=env,
         policy=GaussianGRUPolicy(env),
         task_sampler=train,
+        normalize_args=False,
         meta_batch_size=8,
         episodes_per_trial=3,
         discount=0.95,
@@ -163,6 +164,14 @@ def ml1_pearl(seed: int, folder: Path) -> dict[str, Any]:
         num_steps_per_epoch=1000,
         embedding_batch_size=64,
         reward_scale=8.0,
+        normalize_args=False,
+        use_next_obs_in_context=False,
+        use_reward_change_in_context=False,
+        scale_context=False,
+        num_steps_posterior=0,
+        kl_lambda=0.1,
+        discount=0.95,
+        soft_target_tau=0.01,
         **decaying(n_epochs * 1000),
     )
     algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)

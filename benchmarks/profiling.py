@@ -57,7 +57,9 @@ def work(name: str, algo: Any, steps: float) -> list[tuple[Any, float]]:
     """Return each network with its rows an epoch. A gradient counts as three passes forward."""
     if name == 'pearl':
         learner, policy, updates = algo.learner, algo.policy, algo.num_steps_per_epoch
-        rows, context = (updates * 16 * size for size in (algo.batch_size, algo.context_size))
+        rows, context = (
+            updates * 16 * size for size in (algo.batch_size, algo.embedding_batch_size)
+        )
         passes = [(policy.inner, 3), (learner.qf, 2 * (3 + 2)), (learner.vf, 1 + 3)]
         return [(policy.context_encoder, 3 * context)] + [(net, n * rows) for net, n in passes]
     if name.startswith('rl2_sac'):

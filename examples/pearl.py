@@ -15,6 +15,13 @@ from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, PointEnv, SparsePointEnv, 
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 
 EPOCHS = 50
+PAPERS_CONTEXT = {
+    'normalize_args': False,
+    'use_next_obs_in_context': False,
+    'use_reward_change_in_context': False,
+    'scale_context': False,
+}
+"""As in the paper, the encoder sees an observation, an action and a reward, all as they come."""
 
 
 def falling_rates(updates: int) -> dict[str, Any]:
@@ -50,14 +57,27 @@ def sparse_point(tasks: Any) -> PEARL:
         discount=0.8,
         reward_scale=7.0,  # Low enough that it wanders about where it arrives.
         soft_target_tau=0.03,
+        **PAPERS_CONTEXT,
         **falling_rates(350),
     )
 
 
 def half_cheetah_vel(tasks: Any) -> PEARL:
     """This one needs MuJoCo."""
-    steps = {'num_initial_steps': 200, 'num_steps_prior': 200, 'num_extra_rl_steps_posterior': 400}
-    return PEARL(tasks, reward_scale=20.0, **steps, **falling_rates(1000))
+    return PEARL(
+        tasks,
+        num_initial_steps=200,
+        num_steps_prior=200,
+        num_steps_posterior=0,
+        num_extra_rl_steps_posterior=400,
+        embedding_batch_size=32,
+        kl_lambda=0.1,
+        discount=0.95,
+        reward_scale=20.0,
+        soft_target_tau=0.01,
+        **PAPERS_CONTEXT,
+        **falling_rates(1000),
+    )
 
 
 ENVS = {

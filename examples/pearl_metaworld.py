@@ -35,6 +35,15 @@ def pearl_metaworld(
         max_episode_length=steps,
         embedding_batch_size=64,
         reward_scale=8.0,
+        normalize_args=False,  # The tasks are wrapped already.
+        # The rest is as in the paper.
+        use_next_obs_in_context=False,
+        use_reward_change_in_context=False,
+        scale_context=False,
+        num_steps_posterior=0,
+        kl_lambda=0.1,
+        discount=0.95,
+        soft_target_tau=0.01,
         **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), rate),
     )
     with TFTrainer(ctxt) as trainer:

@@ -33,6 +33,7 @@ def quickstart(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None:
         env_spec=spec,
         policy=GaussianGRUPolicy(env_spec=spec),
         task_sampler=train_tasks,
+        normalize_args=False,  # The tasks are wrapped already.
         meta_batch_size=80,
         episodes_per_trial=4,
         discount=0.95,

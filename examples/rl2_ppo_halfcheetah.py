@@ -25,11 +25,12 @@ def rl2_ppo_halfcheetah(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None:
         env_spec=spec,
         policy=GaussianGRUPolicy(env_spec=spec, hidden_dim=64),
         task_sampler=train_tasks,
+        normalize_args=False,  # The tasks are wrapped already.
         meta_batch_size=20,
         episodes_per_trial=4,
         discount=0.95,
         gae_lambda=0.9,
-        optimizer_args={'decay_epochs': n_epochs},
+        optimizer_args={'learning_rate': 1.5e-3, 'n_minibatches': 2, 'decay_epochs': n_epochs},
         meta_evaluator=evaluator,
         n_epochs_per_eval=50,
     )

@@ -29,6 +29,7 @@ def rl2_ppo_metaworld(
         env_spec=spec,
         policy=GaussianGRUPolicy(spec),
         task_sampler=train_tasks,
+        normalize_args=False,  # The tasks are wrapped already.
         meta_batch_size=max(8, len(train_tasks.env_names)),
         episodes_per_trial=3,
         max_episode_length=steps,

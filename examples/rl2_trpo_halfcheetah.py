@@ -23,6 +23,7 @@ def rl2_trpo_halfcheetah(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None
         env_spec=spec,
         policy=GaussianGRUPolicy(env_spec=spec),
         task_sampler=tasks,
+        normalize_args=False,  # The tasks are wrapped already.
         meta_batch_size=40,
         episodes_per_trial=2,
         discount=0.97,

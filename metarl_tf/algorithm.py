@@ -1,23 +1,126 @@
-"""What the trainer expects of an algorithm."""
+"""What the trainer and the command expect of an algorithm, and how it declares its settings."""
 
+import dataclasses
+import inspect
+import typing
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from metarl_tf.core import checks
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.run_files import META_TEST
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.describing import Describer
 from metarl_tf.sampler import DefaultWorker, Sampler
 from metarl_tf.saving import Saveable
 from metarl_tf.saving.names import is_ours
-from metarl_tf.tasks.wrapping import TaskWrapper
 from metarl_tf.transforms.meaning import bind_policy
+
+
+@dataclass(kw_only=True)
+class Settings:
+    """A method's settings: a dataclass with a field for each, which has its type and its default.
+
+    Each value is checked against its annotation (see `checks.as_declared`), and then `resolve`
+    fills in the defaults that follow from the task. The result is what a run records.
+
+    Attributes:
+        positional: The settings that may be given without their names, in order.
+    """
+
+    positional: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        for name, parameter in self.signature().parameters.items():
+            setattr(self, name, checks.as_declared(name, getattr(self, name), parameter.annotation))
+        self.resolve()
+
+    def resolve(self) -> None:
+        """Replace each None that stands for a default, and refuse settings that conflict.
+
+        Resolving the result again must change nothing, since that is how a stored run is built.
+        """
+
+    def as_arguments(self) -> dict[str, Any]:
+        """Return the arguments that build the same algorithm again."""
+        return {name: getattr(self, name) for name in self.signature().parameters}
+
+    @classmethod
+    def signature(cls) -> inspect.Signature:
+        """Return the signature of the algorithm's constructor."""
+        named, annotations = dict(inspect.signature(cls).parameters), _annotations(cls)
+        first = [
+            named.pop(name).replace(kind=inspect.Parameter.POSITIONAL_OR_KEYWORD)
+            for name in cls.positional
+        ]
+        every = [*first, *named.values()]
+        return inspect.Signature([p.replace(annotation=annotations[p.name]) for p in every])
+
+    @classmethod
+    def by_name(cls, method: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+        """Return the arguments of a call by their names, and refuse any that is not a setting."""
+        signature, kwargs = cls.signature(), dict(kwargs)
+        for field in dataclasses.fields(cls):
+            if 'reason' in field.metadata and kwargs.pop(field.name, None) is not None:
+                raise ValueError(f'{method} takes no {field.name}. {field.metadata["reason"]}')
+        for name in kwargs:
+            if name not in signature.parameters:
+                raise TypeError(
+                    f'{method}() got an unexpected keyword argument {name!r}.'
+                    f'{checks.suggestion(name, signature.parameters)}'
+                )
+        try:
+            return dict(signature.bind(*args, **kwargs).arguments)
+        except TypeError as error:
+            raise TypeError(f'{method}() {error}') from None
+
+
+def withheld(reason: str) -> Any:
+    """Declare that a method does not take one of its parent's settings, and say why."""
+    return dataclasses.field(default=None, init=False, metadata={'reason': reason})
+
+
+def _annotations(cls: type) -> dict[str, Any]:
+    """Return the annotations of a dataclass's fields, which a user's module may keep as text."""
+    found = {field.name: field.type for field in dataclasses.fields(cls)}
+    if any(isinstance(annotation, str) for annotation in found.values()):
+        return typing.get_type_hints(cls, include_extras=True)
+    return found
+
+
+@dataclass(frozen=True, kw_only=True)
+class Preset:
+    """How the command `train` runs a method, beyond the method's own settings.
+
+    Attributes:
+        epochs: The default of `--epochs`.
+        batch_size: That of `TFTrainer.train`, for a method that takes no `task_sampler`.
+        normalizes: Whether such a method's observations and rewards are normalised.
+        n_train_tasks: How many tasks of a family are trained on.
+        multi_task: Whether those are given as one `MultiEnvWrapper`.
+        rates_fall: Whether the learning rates fall to zero at the last epoch: through
+            `optimizer_args` if the method has that, and otherwise each setting that ends in `_lr`.
+        updates_per_epoch: For the latter, the settings whose product is the updates of an epoch.
+    """
+
+    epochs: int = 100
+    batch_size: int = 4000
+    normalizes: bool = False
+    n_train_tasks: int = 1000
+    multi_task: bool = False
+    rates_fall: bool = False
+    updates_per_epoch: tuple[str, ...] = ()
 
 
 class Algorithm(Saveable):
     """A subclass sets `policy`, defines `train`, and lists the rest of its state in `saved`.
 
-    Constructor arguments are saved with their own state, so the policy need not be listed.
+    It takes its settings through a constructor of its own, or declares them in a nested dataclass
+    `Settings` that extends its parent's. This constructor then checks and resolves them, and makes
+    each an attribute. Either way they are saved with their own state, so the policy need not be
+    listed.
 
     Attributes:
         policy: What is trained, sampled and deployed.
@@ -41,8 +144,11 @@ class Algorithm(Saveable):
         exploration_policy: What acts in training, if it is not the policy itself.
         discount: The discount of the returns that are logged.
         wrappers: After `setup`, a description of the transforms on the training env.
+        preset: How the command runs it, or None if only a script can.
     """
 
+    Settings: ClassVar[Any] = Settings
+    preset: ClassVar[Preset | None] = Preset()
     policy: Any
     sampler: Sampler | None = None
     training_sampler: Sampler | None = None
@@ -63,15 +169,38 @@ class Algorithm(Saveable):
     discount = 1.0
     wrappers: str | None = None
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        has_settings = isinstance(cls.Settings, type) and issubclass(cls.Settings, Settings)
+        if has_settings and '__dataclass_fields__' not in vars(cls.Settings):
+            dataclass(kw_only=True)(cls.Settings)
+        # `help` then shows the settings, in place of *args and **kwargs.
+        shown = cls.Settings.signature() if has_settings and is_ours(cls.__init__) else None
+        cls.__signature__ = shown  # type: ignore[attr-defined]
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        def resolve(given: dict[str, Any]) -> dict[str, Any]:
+            settings = self.Settings(**given)
+            for field in dataclasses.fields(settings):
+                setattr(self, field.name, getattr(settings, field.name))
+            return settings.as_arguments()
+
+        self._resolve(self.Settings.by_name(type(self).__name__, args, kwargs), resolve)
+
+    if TYPE_CHECKING:  # A type checker cannot see that each setting is an attribute.
+
+        def __getattr__(self, name: str) -> Any: ...
+
+    @classmethod
+    def misfit(cls, spec: EnvSpec, observe_reward: bool = True) -> str | None:
+        """Return why it cannot learn an env with these spaces, if it cannot. `compare` asks."""
+        return None
+
     @property
     def arguments_in_force(self) -> dict[str, Any]:
-        """A user's class builds its policy and wrappers anew, so its arguments do not hold them."""
+        """The settings as objects. A user's constructor may build a policy that none holds."""
         arguments = super().arguments_in_force
-        if is_ours(type(self)):
-            return arguments
-        if isinstance(self.wrap_tasks, TaskWrapper):
-            arguments['normalize_args'] = self.wrap_tasks.normalize_args
-        return arguments | {'policy': self.policy}
+        return arguments if is_ours(type(self)) else {'policy': self.policy} | arguments
 
     @property
     def settings(self) -> dict[str, Any]:

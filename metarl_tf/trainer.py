@@ -54,6 +54,7 @@ class TFTrainer:
         step_itr: The number of the present epoch, from 0.
     """
 
+    @checks.with_flags
     def __init__(
         self, snapshot_config: SnapshotConfig | StrPath | None = None, *, show_progress: bool = True
     ) -> None:

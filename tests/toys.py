@@ -61,6 +61,19 @@ CLASSES = {
 ALGORITHMS = tuple(CLASSES)
 MAML = tuple(name for name in ALGORITHMS if name.startswith('maml'))
 META_LEARNERS = tuple(name for name in ALGORITHMS if 'task_sampler' in parameters(CLASSES[name]))
+PAPERS_PEARL = {
+    'normalize_args': False,
+    'use_next_obs_in_context': False,
+    'use_reward_change_in_context': False,
+    'scale_context': False,
+    'discount': 0.95,
+    'reward_scale': 10.0,
+    'soft_target_tau': 0.01,
+    'n_epochs_per_eval': 1,
+    **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
+}
+"""The paper's method, to which tests add one mechanism at a time. `test_bare_tasks` has ours."""
+
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
     a=spaces.Box(-1, 1, (4,), np.float64),
@@ -189,7 +202,7 @@ def small_algo(name, make_env, **kwargs):
         sizes |= {'num_extra_rl_steps_posterior': 5, 'num_steps_per_epoch': 3, 'batch_size': 4}
         sizes |= {'meta_batch_size': 3, 'embedding_batch_size': 6, 'encoder_hidden_sizes': (8,)}
         inner = TanhGaussianMLPPolicy(PEARL.augment_env_spec(env, 2), hidden_sizes=(8,))
-        return PEARL(**sizes | {'inner_policy': inner} | kwargs), env
+        return PEARL(**PAPERS_PEARL | sizes | {'inner_policy': inner} | kwargs), env
     if name in (*OFF_POLICY, 'mtsac', 'diayn'):
         env = MultiEnvWrapper([make_env(), make_env()]) if name == 'mtsac' else make_env()
         sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}

@@ -91,6 +91,7 @@ def rl2_sac(job):
         steps_per_epoch=1,
         n_train_steps=job.updates,
         window=job.window or 'trial',
+        burn_in=0,
         buffer_batch_size=job.sequences,
         min_buffer_size=0,
     )
@@ -169,6 +170,12 @@ def pearl(job):
         num_steps_prior=200,
         num_steps_posterior=0,
         num_extra_rl_steps_posterior=200,
+        # garage's context, on its own inputs.
+        normalize_args=False,
+        use_next_obs_in_context=False,
+        use_reward_change_in_context=False,
+        scale_context=False,
+        **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
     )
     return Run(algo)
 

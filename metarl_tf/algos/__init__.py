@@ -1,6 +1,6 @@
 """The algorithms."""
 
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Algorithm, Preset
 from metarl_tf.algos.diayn import DIAYN
 from metarl_tf.algos.maml import MAMLPPO, MAMLTRPO
 from metarl_tf.algos.mtsac import MTSAC
@@ -17,23 +17,25 @@ from metarl_tf.algos.te_ppo import TEPPO
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.algos.varibad import VariBAD
 
-__all__ = [
-    'DIAYN',
+# The command lists the methods, and `compare` runs them, in this order.
+__all__ = [  # noqa: RUF022
+    'RL2PPO',
+    'RL2TRPO',
+    'RL2SAC',
+    'PEARL',
+    'VariBAD',
     'MAMLPPO',
     'MAMLTRPO',
-    'MTSAC',
-    'PEARL',
-    'PPO',
-    'RL2PPO',
-    'RL2SAC',
-    'RL2TRPO',
-    'SAC',
-    'TD3',
     'TEPPO',
+    'PPO',
     'TRPO',
+    'NoveltyPPO',
+    'TD3',
+    'SAC',
+    'MTSAC',
+    'DIAYN',
     'Algorithm',
     'MirrorSymmetry',
-    'NoveltyPPO',
-    'VariBAD',
+    'Preset',
     'train_novel_policies',
 ]

@@ -7,7 +7,8 @@ it is at the update, not as it was when the step was taken.
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
 
 import gymnasium
 import numpy as np
@@ -15,15 +16,17 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
+from metarl_tf.algorithm import withheld
 from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.shared.replay import named
+from metarl_tf.algos.shared.settings import Rate, Widths
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import CountOrZero, NonNegative
 from metarl_tf.core.pictures import pictures_in
-from metarl_tf.core.specs import EnvSpec, as_env_spec
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.envs import ReachGoal
-from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
@@ -47,54 +50,83 @@ class DIAYN(SAC):
         skills_num: The number of skills.
         inner_policy: A `TanhGaussianMLPPolicy`. It and any `qf` and `qf2` are built on the spec
             from `augment_env_spec`. By default they have two layers of 128.
+        policy_args: The arguments of the default `inner_policy`.
         observation_indices: The entries of the flat observation that the discriminator sees, and so
             those in which the skills differ. By default, all.
         discriminator_hidden_sizes: The widths of its hidden layers.
         discriminator_lr: Its learning rate, with Adam.
         num_evaluation_episodes: By default one for each skill. They take the skills in turn.
-        **kwargs: The keyword arguments of `SAC`. Unless one of them is about alpha, it is fixed at
-            0.1. There are no `start_steps`, since every step needs a skill.
+        fixed_alpha: With 'auto' it is 0.1, as in the paper, unless `target_entropy` or
+            `initial_log_entropy` asks for a learned alpha.
+        **kwargs: The keyword arguments of `SAC`. There are no `start_steps`, since every step needs
+            a skill.
     """
 
     saved = (*SAC.saved, 'policy', 'discriminator_descent')
     keeps_memory = True
     policy: SkillPolicy
 
-    def __init__(
-        self,
-        env_spec: Any,
-        skills_num: int,
-        inner_policy: TanhGaussianMLPPolicy | None = None,
-        *,
-        observation_indices: Sequence[int] | None = None,
-        discriminator_hidden_sizes: Sequence[int] = (64, 64),
-        discriminator_lr: Any = 1e-3,
-        num_evaluation_episodes: int | None = None,
-        **kwargs: Any,
-    ) -> None:
-        spec = as_env_spec(env_spec)
-        self.skills_num = checks.count('skills_num', check_latent_dim(skills_num, 'skills_num'), 2)
-        if inner_policy is None:
-            inner_policy = TanhGaussianMLPPolicy(augment(spec, skills_num), hidden_sizes=(128, 128))
-        indices = checks.indices(
-            'observation_indices', observation_indices, spec.observation_space.flat_dim
-        )
-        sizes = layer_sizes('discriminator_hidden_sizes', discriminator_hidden_sizes)
-        sees_all = indices == list(range(spec.observation_space.flat_dim))
-        encodes = isinstance(check_inner('inner_policy', inner_policy).body.trunk, PictureEncoder)
-        found = pictures_in(spec.observation_space) if sees_all and encodes else []
-        discriminator = MLPEncoder(len(indices), skills_num, sizes, pictures=found)
-        policy = SkillPolicy(spec, inner_policy, discriminator, indices)
-        if kwargs.setdefault('start_steps', 0) or kwargs.get('uniform_random_policy'):
-            raise ValueError('DIAYN takes no random start_steps, since every step needs a skill.')
-        if not kwargs.keys() & {'fixed_alpha', 'target_entropy', 'initial_log_entropy'}:
-            kwargs['fixed_alpha'] = _PAPERS_ALPHA
-        episodes = skills_num if num_evaluation_episodes is None else num_evaluation_episodes
-        super().__init__(spec, policy, num_evaluation_episodes=episodes, **kwargs)
-        self.record(inner_policy=inner_policy, observation_indices=indices)
-        self.forget('policy')
+    @dataclass(kw_only=True)
+    class Settings(SAC.Settings):
+        """Its settings and their defaults."""
+
+        positional = ('env_spec', 'skills_num', 'inner_policy')
+
+        policy: Any = withheld('It builds that around inner_policy, so give that.')
+        skills_num: Annotated[int, checks.whole(minimum=2)] = 8
+        inner_policy: Any = None
+        observation_indices: Sequence[int] | None = None
+        discriminator_hidden_sizes: Widths = (64, 64)
+        discriminator_lr: Rate = 1e-3
+        start_steps: CountOrZero = 0
+        fixed_alpha: NonNegative | Literal['auto'] | None = 'auto'  # type: ignore[assignment]
+        num_evaluation_episodes: Annotated[int, checks.whole(0, checks.MAX_TASKS)] | None = None  # type: ignore[assignment]
+
+        def resolve(self) -> None:
+            """Choose the temperature, and an evaluation of every skill."""
+            check_latent_dim(self.skills_num, 'skills_num')
+            if self.start_steps or self.uniform_random_policy:
+                raise ValueError(
+                    'DIAYN takes no random start_steps, since every step needs a skill.'
+                )
+            if self.fixed_alpha == 'auto':
+                is_learned = self.target_entropy is not None or self.initial_log_entropy is not None
+                self.fixed_alpha = None if is_learned else _PAPERS_ALPHA
+            if self.num_evaluation_episodes is None:
+                self.num_evaluation_episodes = self.skills_num
+            super().resolve()
+
+        def given_policy(self) -> Any:
+            """Return the inner policy that the user gave, if any."""
+            return self.inner_policy
+
+        def network(self) -> Policy:
+            """Return the policy on [observation, skill]."""
+            return self.inner_policy
+
+        def default_policy(self) -> SkillPolicy:
+            """Return the inner policy with a new discriminator."""
+            space = self.env_spec.observation_space
+            if self.inner_policy is None:
+                spec = augment(self.env_spec, self.skills_num)
+                self.inner_policy = self.build_policy(
+                    TanhGaussianMLPPolicy, spec, hidden_sizes=(128, 128)
+                )
+            trunk = check_inner('inner_policy', self.inner_policy).body.trunk
+            self.observation_indices = indices = checks.indices(
+                'observation_indices', self.observation_indices, space.flat_dim
+            )
+            sees_all = indices == list(range(space.flat_dim))
+            found = pictures_in(space) if sees_all and isinstance(trunk, PictureEncoder) else []
+            discriminator = MLPEncoder(
+                len(indices), self.skills_num, self.discriminator_hidden_sizes, pictures=found
+            )
+            return SkillPolicy(self.env_spec, self.inner_policy, discriminator, indices)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         self.discriminator_descent = Descent(
-            'discriminator', [policy.discriminator], 'adam', discriminator_lr
+            'discriminator', [self.policy.discriminator], 'adam', self.discriminator_lr
         )
 
     @staticmethod
@@ -102,6 +134,7 @@ class DIAYN(SAC):
         """Return the spec of the networks that take an observation and a skill."""
         return augment(env_spec, check_latent_dim(skills_num, 'skills_num'))
 
+    @checks.with_flags
     def skill_goals(self, n_goals: int = 100, *, reflect: bool = False) -> np.ndarray:
         """Return [n_goals, I]: where the skills lead, in the entries that the discriminator sees.
 
@@ -135,6 +168,7 @@ class DIAYN(SAC):
             goals[half:] = 2 * steps[episodes.starts[half:]] - goals[half:]
         return goals[:, self.policy.observation_indices]
 
+    @checks.with_flags
     def skill_tasks(
         self, env: gymnasium.Env, n_tasks: int = 100, *, reflect: bool = False
     ) -> FixedTaskSampler:

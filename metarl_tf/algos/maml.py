@@ -7,7 +7,9 @@ exploring policy near its last self. Each episode is a finite-horizon problem, a
 Axes: M tasks, S the steps of one task's episodes, P the trainable weights, laid end to end.
 """
 
+import math
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -17,15 +19,16 @@ from dowel import tabular
 from metarl_tf import seeding
 from metarl_tf.actors.adapting import Experience
 from metarl_tf.actors.heads import Parameters
-from metarl_tf.algorithm import Algorithm
-from metarl_tf.algos.shared import tasks
-from metarl_tf.core import checks, spaces
+from metarl_tf.algorithm import Algorithm, Preset, withheld
+from metarl_tf.algos.shared import trials
+from metarl_tf.algos.shared.settings import TaskSettings, optimizer_arguments
+from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Count, Fraction, Positive
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
-from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
-from metarl_tf.evaluation.meta_evaluator import MetaEvaluator, check_meta_evaluator
+from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.linear import flatten
 from metarl_tf.ops.loops import Rows, Scalars
@@ -40,99 +43,107 @@ from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
 
 _EPISODES_PER_STEP = 20
-_PAPERS = {'inner_lr': 0.1, 'discount': 0.99}
-_CONTINUOUS = {'inner_lr': 0.15, 'discount': 0.95}
-_DISCRETE = {'inner_lr': 3.0, 'discount': 0.95}
-"""The defaults with a policy of the user's, and else by the actions. Logits need long steps."""
+_CONTINUOUS_INNER_LR, _DISCRETE_INNER_LR = 0.15, 3.0
+"""Logits hardly move under a short step, so discrete actions take a longer one."""
 
 _SHORT_EPISODE = 100
-"""Longer ones leave time for few outer updates, so the defaults make those cheaper and larger."""
 
-_PPO_STEPS = {
-    'learning_rate': 1e-3,
-    'max_optimization_epochs': 2,
-    'n_minibatches': 5,
-    'max_grad_norm': 0.5,
-}
+
+@dataclass(kw_only=True)
+class MAMLSettings(TaskSettings):
+    """The settings that MAML has under PPO and under TRPO alike. `MAMLPPO` describes them."""
+
+    memory: Any = withheld('It adapts through its weights, and has no memory. Use RL2PPO.')
+    meta_batch_size: Count | None = None
+    episodes_per_step: Count | None = None
+    episodes_per_trial: Count | None = None
+    n_inner_steps: Count = 1
+    inner_lr: float | Sequence[float] | None = None
+    first_order: bool = False
+    discount: Fraction = 0.95
+    gae_lambda: Fraction = 1.0
+    policy_ent_coeff: float = 0.0
+    optimizer_args: Mapping[str, Any] | None = None
+    n_envs: int | None = withheld('It has one env for each episode of each task.')
+
+    def resolve(self) -> None:
+        """Fit the inner step to the actions, and the batch to the time limit."""
+        if not self.observe_reward:
+            raise ValueError(
+                'MAML adapts by a gradient of the reward, so it must observe that. Use RL2PPO, '
+                'RL2SAC, VariBAD or PEARL.'
+            )
+        if isinstance(self.policy, MAMLPolicy):
+            self.policy = self.policy.inner
+        super().resolve()
+        if self.inner_lr is None:
+            is_continuous = spaces.is_float_box(self.env_spec.action_space)
+            self.inner_lr = _CONTINUOUS_INNER_LR if is_continuous else _DISCRETE_INNER_LR
+        if self.meta_batch_size is None:
+            self.meta_batch_size = round(self.by_time_limit(short=20, long=5))
+        self.episodes_per_step = _per_step(
+            self.episodes_per_step, self.episodes_per_trial, self.n_inner_steps
+        )
+        self.episodes_per_trial = self.n_inner_steps * self.episodes_per_step + 1
+        self.n_envs = checks.count(
+            'meta_batch_size x episodes_per_step',
+            self.meta_batch_size * self.episodes_per_step,
+            maximum=checks.MAX_TASKS,
+        )
+
+    def by_time_limit(self, short: float, long: float) -> float:
+        """Return `short` for a time limit of up to 100 steps, `long` from 200, or one between.
+
+        Long episodes leave time for few outer updates, so each is made cheaper and larger.
+        """
+        steps = max(self.time_limit or 0, _SHORT_EPISODE)
+        share = min(math.log2(steps / _SHORT_EPISODE), 1)
+        return short ** (1 - share) * long**share
+
+    def default_policy(self) -> MLPPolicy:
+        """Return an `MLPPolicy`."""
+        return self.build_policy(MLPPolicy, self.env_spec)
+
+    def check_policy(self) -> None:
+        """Refuse what is no policy. `MAMLPolicy` refuses one that cannot be adapted."""
+        if not isinstance(self.policy, Policy):
+            raise TypeError(f"MAML's policy must be an MLPPolicy, but got {self.policy!r}.")
 
 
 class _MAML(Algorithm):
-    """MAML, short of its outer optimiser. `MAMLPPO` describes the arguments."""
+    """MAML, short of its outer optimiser."""
 
     saved: ClassVar[tuple[str, ...]] = ('policy', 'optimizer', 'capacities')
     policy: MAMLPolicy
     training_sampler: Sampler
     optimizer: Any
 
-    def __init__(
-        self,
-        *,
-        task_sampler: Any,
-        env_spec: Any = None,
-        policy: Policy | None = None,
-        policy_args: Mapping[str, Any] | None = None,
-        memory: None = None,
-        observe_reward: bool = True,
-        sampler: Sampler | None = None,
-        normalize_args: Mapping[str, Any] | None = None,
-        meta_batch_size: int | None = None,
-        episodes_per_step: int | None = None,
-        episodes_per_trial: int | None = None,
-        n_inner_steps: int = 1,
-        inner_lr: float | Sequence[float] | None = None,
-        first_order: bool = False,
-        max_episode_length: int | None = None,
-        discount: float | None = None,
-        gae_lambda: float = 1.0,
-        policy_ent_coeff: float = 0.0,
-        meta_evaluator: MetaEvaluator | None = None,
-        n_epochs_per_eval: int = 10,
-    ) -> None:
-        if memory is not None:
-            raise ValueError('MAML adapts through its weights, and takes no memory. Use RL2PPO.')
-        if not observe_reward:
-            raise ValueError(
-                'MAML adapts by a gradient of the reward, so it must observe that. Use RL2PPO, '
-                'RL2SAC, VariBAD or PEARL.'
-            )
-        policy = policy.inner if isinstance(policy, MAMLPolicy) else policy
-        tasks.take_tasks(self, task_sampler, policy, policy_args, normalize_args, rl2=False)
-        usual = _PAPERS
-        if policy is None:
-            settings = checks.keywords('policy_args', policy_args, MLPPolicy.__init__)
-            policy = MLPPolicy(tasks.first_task(self).spec, **settings)
-            usual = _CONTINUOUS if spaces.is_float_box(policy.action_space) else _DISCRETE
-        inner_lr = usual['inner_lr'] if inner_lr is None else inner_lr
-        discount = usual['discount'] if discount is None else discount
-        self.record(inner_lr=inner_lr, discount=discount)
-        tasks.record_policy(self, 'policy', policy)
-        steps = checks.count('n_inner_steps', n_inner_steps)
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.exploration_policy = self.policy
         self.policy = MAMLPolicy(
-            policy, inner_lr=inner_lr, n_inner_steps=steps, discount=discount, gae_lambda=gae_lambda
+            self.exploration_policy,
+            inner_lr=self.inner_lr,
+            n_inner_steps=self.n_inner_steps,
+            episodes_per_step=self.episodes_per_step,
+            discount=self.discount,
+            gae_lambda=self.gae_lambda,
         )
-        self.exploration_policy, self.sampler, self.discount = policy, sampler, discount
-        self.env_spec = spec = as_env_spec(policy.env_spec if env_spec is None else env_spec)
-        check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
-        self.record(env_spec=spec, sampler=None)
-
-        self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
-        is_long = (self.max_episode_length or 0) > _SHORT_EPISODE
-        self._hurries = is_long and usual is not _PAPERS
-        if meta_batch_size is None:
-            meta_batch_size = 5 if self._hurries else 20
-        self.meta_batch_size = checks.count('meta_batch_size', meta_batch_size)
-        self.record(meta_batch_size=self.meta_batch_size)
-        self._set_episodes(_per_step(episodes_per_step, episodes_per_trial, steps))
-        self.first_order = bool(first_order)
-        self.policy_ent_coeff = checks.number('policy_ent_coeff', policy_ent_coeff)
-        self.meta_evaluator = check_meta_evaluator(meta_evaluator)
-        self.n_epochs_per_eval = checks.count('n_epochs_per_eval', n_epochs_per_eval)
+        limits = self.max_episode_length, self.env_spec.max_episode_length
+        self.max_episode_length = smallest_limit(*limits)
         self.capacities = Capacities()
         self._compiled_for: int | None = None
 
+    @classmethod
+    def misfit(cls, spec: EnvSpec, observe_reward: bool = True) -> str | None:
+        """Return why it cannot learn an env with these spaces, if it cannot."""
+        if spec.action_space.shape is None or pictures.pictures_in(spec.observation_space):
+            return 'it takes no pictures, and no Dict or Tuple of actions'
+        return None if observe_reward else 'it must observe the reward'
+
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse tasks that are wrapped otherwise than its env."""
-        tasks.check_tasks(sampler, tasks.first_task(self))
+        trials.check_tasks(sampler, trials.first_task(self))
         if sampler.worker.unit.fragments or sampler.worker.unit.deterministic:
             raise ValueError('MAML learns from whole episodes with noise: use the default worker.')
         super().setup(sampler)
@@ -178,18 +189,10 @@ class _MAML(Algorithm):
         """Return each step's objective, given how much likelier its action has become."""
         return ratio * advantages
 
-    def _set_episodes(self, per_step: int) -> None:
-        product, slots = 'meta_batch_size x episodes_per_step', self.meta_batch_size * per_step
-        self.n_envs = checks.count(product, slots, maximum=checks.MAX_TASKS)
-        self.episodes_per_step = self.policy.episodes_per_step = per_step
-        self.episodes_per_trial = self.policy.n_inner_steps * per_step + 1
-        for part in (self, self.policy):
-            part.record(episodes_per_step=per_step, episodes_per_trial=self.episodes_per_trial)
-
     def _adapt(self, trainer: TrainerServices, epoch: int) -> Rows:
         """Sample before each gradient step and after the last, and return the rows of `loss`."""
         policy, found = self.policy, list[Rows]()
-        drawn = tasks.tasks_of_batch(self, trainer.seed, epoch)
+        drawn = trials.tasks_of_batch(self, trainer.seed, epoch)
         slots = [task for task in drawn for _ in range(self.episodes_per_step)]
         weights = np.tile(policy.flat_weights(), (len(drawn), 1))
         for step in range(policy.n_inner_steps + 1):
@@ -242,52 +245,66 @@ class MAMLPPO(_MAML):
     """MAML whose outer update is PPO's, which is ProMP. It needs only its tasks.
 
     Args:
-        task_sampler: The training tasks. With no `policy`, they are wrapped in `normalize`.
+        task_sampler: The training tasks, which it wraps in `normalize`.
         env_spec: By default, the policy's.
-        policy: An `MLPPolicy` with no trunk. `algo.policy` is a `MAMLPolicy` around it.
+        policy: An `MLPPolicy` with no trunk. `algo.policy` is a `MAMLPolicy` around it. If it was
+            not built for the wrapped tasks' spaces, the tasks are taken as they are.
         policy_args: The arguments of the default one.
         sampler: A sampler of your own making. By default the trainer builds one.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
-        meta_batch_size: The tasks of an epoch: by default 20, or 5 if the time limit is over 100
-            steps and there is no `policy`.
+            With False the tasks are taken as they are.
+        meta_batch_size: The tasks of an epoch. By default 20, which falls to 5 as the time limit
+            grows from 100 steps to 200.
         episodes_per_step: The episodes that a gradient step is taken on; 20 by default. In
             training, as many follow the last step.
         episodes_per_trial: Another way to give that: all the exploring episodes, and one more.
         n_inner_steps: The gradient steps on each task, in training.
         inner_lr: Their size, or a size for each in turn. The last serves for all later steps, those
             that a test takes beyond `n_inner_steps` too. By default 0.15 for a float Box of
-            actions and 3 for others; with a `policy`, 0.1.
+            actions and 3 for others.
         first_order: Take the derivative of an inner step to be 1. It is faster, and learns less.
         max_episode_length: A time limit. The env's applies instead if it is smaller.
-        discount: The discount factor: by default 0.95, or with a `policy`, 0.99.
+        discount: The discount factor.
         gae_lambda: GAE's lambda.
         policy_ent_coeff: The weight of the adapted policies' entropy in the outer objective.
         meta_evaluator: Measures adaptation to test tasks while training.
         n_epochs_per_eval: It does so after every this many epochs.
         lr_clip_range: The likelihood ratio gains nothing beyond 1 plus or minus this.
         optimizer_args: Those of `FirstOrderOptimizer`, whose `batch_size` here counts tasks. By
-            default there are 2 passes of 5 minibatches, at a rate of 1e-3, or of 3e-3 if the time
-            limit is over 100 steps and there is no `policy`.
+            default there are 2 passes of 5 minibatches, at a rate of 1e-3, which rises to 3e-3 as
+            the time limit grows from 100 steps to 200.
     """
 
-    def __init__(
-        self,
-        *,
-        lr_clip_range: float = 0.2,
-        optimizer_args: Mapping[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(**kwargs)
-        self.lr_clip_range = checks.positive('lr_clip_range', lr_clip_range)
-        usual = _PPO_STEPS | ({'learning_rate': 3e-3} if self._hurries else {})
-        self.optimizer = FirstOrderOptimizer(**FirstOrderOptimizer.settings(optimizer_args, usual))
-        if self.optimizer.minibatch_steps:
-            raise ValueError(
-                "minibatch_steps would cut up a task's episodes. Use batch_size, which counts "
-                'tasks, or n_minibatches.'
+    preset = Preset(epochs=200, rates_fall=True)
+
+    @dataclass(kw_only=True)
+    class Settings(MAMLSettings):
+        """Its settings and their defaults."""
+
+        lr_clip_range: Positive = 0.2
+
+        def resolve(self) -> None:
+            """Complete the optimiser's arguments."""
+            super().resolve()
+            defaults = {
+                'learning_rate': self.by_time_limit(short=1e-3, long=3e-3),
+                'max_optimization_epochs': 2,
+                'n_minibatches': 5,
+                'max_grad_norm': 0.5,
+            }
+            self.optimizer_args = optimizer_arguments(
+                'optimizer_args', FirstOrderOptimizer, self.optimizer_args, defaults
             )
+            if self.optimizer_args['minibatch_steps']:
+                raise ValueError(
+                    "minibatch_steps would cut up a task's episodes. Use batch_size, which counts "
+                    'tasks, or n_minibatches.'
+                )
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.optimizer = FirstOrderOptimizer(**self.optimizer_args)
         self.optimizer.build([self.policy])
-        self.record(optimizer_args=self.optimizer.arguments)
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's clipped objective."""
@@ -310,18 +327,24 @@ class MAMLTRPO(_MAML):
         **kwargs: The other arguments of `MAMLPPO`, but for `lr_clip_range`.
     """
 
-    def __init__(
-        self,
-        *,
-        max_kl_step: float = 0.01,
-        optimizer_args: Mapping[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
+    preset = Preset(epochs=200)
+
+    @dataclass(kw_only=True)
+    class Settings(MAMLSettings):
+        """Its settings and their defaults."""
+
+        max_kl_step: Positive = 0.01
+
+        def resolve(self) -> None:
+            """Complete the optimiser's arguments."""
+            super().resolve()
+            self.optimizer_args = optimizer_arguments(
+                'optimizer_args', ConjugateGradientOptimizer, self.optimizer_args
+            )
+
+    def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self.max_kl_step = checks.positive('max_kl_step', max_kl_step)
-        settings = checks.keywords('optimizer_args', optimizer_args, ConjugateGradientOptimizer)
-        self.optimizer = ConjugateGradientOptimizer(**settings)
-        self.record(optimizer_args=self.optimizer.arguments)
+        self.optimizer = ConjugateGradientOptimizer(**self.optimizer_args)
 
     def _update(self, rows: Rows, plan: None) -> Scalars:
         def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:

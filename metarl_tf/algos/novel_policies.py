@@ -30,6 +30,7 @@ class NovelPolicy(NamedTuple):
     autoencoder: TrajectoryAutoencoder
 
 
+@checks.with_flags
 def train_novel_policies(
     snapshot_config: SnapshotConfig | StrPath,
     env: Any,

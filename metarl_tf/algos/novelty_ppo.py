@@ -7,24 +7,24 @@ paper's code, the env knows nothing of this: the reward is computed after sampli
 
 import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf.algorithm import Preset
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared import advantages
 from metarl_tf.algos.shared.sequences import Sequences
-from metarl_tf.baselines import Baseline, RecurrentBaseline
+from metarl_tf.baselines import RecurrentBaseline
 from metarl_tf.baselines.baseline import Path
-from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import NonNegative, Positive
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean, weight_penalty
 from metarl_tf.optimizers.first_order import Plan
-from metarl_tf.policies import Policy
 from metarl_tf.sampler import FragmentWorker, Sampler
 
 _SHARPNESS = 70
@@ -44,47 +44,55 @@ class NoveltyPPO(PPO):
         novelty_scale: Errors well above its inverse count as wholly new. By default it is 70 over
             the variance of the windows that the autoencoders were fitted to, whatever their units.
         novelty_baseline: The baseline of the novelty reward. By default, PPO's default.
-        **kwargs: These and the first four are the arguments of `PPO`.
+        **kwargs: The arguments of `PPO`.
     """
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: Policy,
-        baseline: Baseline | None = None,
-        sampler: Sampler | None = None,
-        *,
-        autoencoders: Sequence[TrajectoryAutoencoder] = (),
-        combine: str = 'bisector',
-        novelty_weight: float | None = None,
-        novelty_scale: float | None = None,
-        novelty_baseline: Baseline | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(env_spec, policy, baseline, sampler, **kwargs)
-        if not isinstance(autoencoders, list | tuple):
-            raise TypeError(f'autoencoders must be a list, but got {autoencoders!r}.')
-        self.autoencoders = [self._check(each) for each in autoencoders]
-        self.combine = checks.choice('combine', combine, ('bisector', 'sum'))
-        if novelty_weight is not None and combine != 'sum':
-            raise ValueError("novelty_weight has no effect unless combine='sum'.")
-        weight = 1.0 if novelty_weight is None else novelty_weight
-        self.novelty_weight = checks.number('novelty_weight', weight, low=0)
-        if novelty_scale is None:
-            variances = [each.variance for each in self.autoencoders] or [1.0]
-            novelty_scale = _SHARPNESS / float(np.mean(variances))
-        self.novelty_scale = checks.positive('novelty_scale', novelty_scale)
-        if novelty_baseline is self.baseline:
-            raise ValueError('novelty_baseline must be another object than baseline.')
+    preset = Preset(epochs=40, normalizes=True)
+
+    @dataclasses.dataclass(kw_only=True)
+    class Settings(PPO.Settings):
+        """Its settings and their defaults."""
+
+        autoencoders: Sequence[TrajectoryAutoencoder] = ()
+        combine: Literal['bisector', 'sum'] = 'bisector'
+        novelty_weight: NonNegative | None = None
+        novelty_scale: Positive | None = None
+        novelty_baseline: Any = None
+
+        def resolve(self) -> None:
+            """Fit the novelty reward's scale to the autoencoders, and build its baseline."""
+            super().resolve()
+            if not isinstance(self.autoencoders, list | tuple):
+                raise TypeError(f'autoencoders must be a list, but got {self.autoencoders!r}.')
+            self.autoencoders = [self._fitted(each) for each in self.autoencoders]
+            if self.novelty_weight is not None and self.combine != 'sum':
+                raise ValueError("novelty_weight has no effect unless combine='sum'.")
+            if self.novelty_weight is None and self.combine == 'sum':
+                self.novelty_weight = 1.0
+            if self.novelty_scale is None:
+                variances = [each.variance for each in self.autoencoders] or [1.0]
+                self.novelty_scale = _SHARPNESS / float(np.mean(variances))
+            if self.novelty_baseline is self.baseline:
+                raise ValueError('novelty_baseline must be another object than baseline.')
+            if self.novelty_baseline is None and self.autoencoders:
+                self.novelty_baseline = self.default_baseline()
+
+        def _fitted(self, autoencoder: Any) -> TrajectoryAutoencoder:
+            if not isinstance(autoencoder, TrajectoryAutoencoder):
+                raise TypeError(f'Expected a TrajectoryAutoencoder, but got {autoencoder!r}.')
+            autoencoder.check(self.env_spec)
+            if not autoencoder.variance:
+                raise ValueError(
+                    "An autoencoder has not been fitted. Call its fit on a policy's batch."
+                )
+            return autoencoder
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
         if self.autoencoders:
-            self.novelty_baseline = novelty_baseline = self._check_baseline(novelty_baseline)
-            if isinstance(novelty_baseline, RecurrentBaseline):
-                novelty_baseline.attach(self.body.output_size, joint=False)
-        self.record(
-            autoencoders=self.autoencoders,
-            novelty_scale=novelty_scale,
-            novelty_baseline=novelty_baseline,
-        )
+            baseline = self._check_baseline(self.novelty_baseline)
+            if isinstance(baseline, RecurrentBaseline):
+                baseline.attach(self.body.output_size, joint=False)
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse fragments, which would cut the windows short."""
@@ -96,16 +104,6 @@ class NoveltyPPO(PPO):
         """Return [S] rewards: -1 where an earlier policy went just so, and near 0 far from all."""
         errors = np.min([each.errors(episodes) for each in self.autoencoders], axis=0)
         return -np.exp(-self.novelty_scale * errors.astype(np.float64))
-
-    def _check(self, autoencoder: Any) -> TrajectoryAutoencoder:
-        if not isinstance(autoencoder, TrajectoryAutoencoder):
-            raise TypeError(f'Expected a TrajectoryAutoencoder, but got {autoencoder!r}.')
-        autoencoder.check(self.env_spec)
-        if not autoencoder.variance:
-            raise ValueError(
-                "An autoencoder has not been fitted. Call its fit on a policy's batch."
-            )
-        return autoencoder
 
     def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
         novelty = {'novelty': self.novelty_rewards(episodes)} if self.autoencoders else {}

@@ -5,8 +5,8 @@ collection is drawn from the posterior, the first included. `pearl_learner` has 
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Annotated, Any
 
 import keras
 import numpy as np
@@ -14,34 +14,41 @@ from dowel import tabular
 
 from metarl_tf import seeding
 from metarl_tf.actors.belief import ContextFormat
-from metarl_tf.algorithm import Algorithm
-from metarl_tf.algos.pearl_learner import Learner, value_spec
+from metarl_tf.algorithm import Algorithm, Preset, withheld
+from metarl_tf.algos.pearl_learner import Learner, critics_for, value_spec
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
-from metarl_tf.algos.shared.tasks import first_task, record_policy, take_tasks
+from metarl_tf.algos.shared.settings import Rate, TaskSettings, Widths
+from metarl_tf.algos.shared.trials import first_task
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+    TaskCount,
+)
 from metarl_tf.core.contracts import TrainerServices, Transitions
 from metarl_tf.core.metrics import log_episodes, log_performance
 from metarl_tf.core.room import check_room
-from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit
+from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.evaluation import MetaEvaluator
-from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
-from metarl_tf.networks.mlp import layer_sizes
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.ops.beliefs import encoding_size
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_fits, check_inner
-from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
 from metarl_tf.replay_buffer.task_buffers import sample_by_task
 from metarl_tf.sampler import PEARLWorker, Sampler
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import FixedTaskSampler
-from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks, is_stateless
+from metarl_tf.tasks.samplers import TaskSampler, check_task_sampler, draw_tasks, is_stateless
 from metarl_tf.transforms.pipeline import check_same_transforms
 
 N_TRAIN_TASKS = 100
@@ -49,27 +56,22 @@ N_TRAIN_TASKS = 100
 
 RATES = ('policy_lr', 'qf_lr', 'vf_lr', 'context_lr')
 
-DEFAULTS: dict[str, tuple[Any, Any]] = {
-    'use_next_obs_in_context': (True, False),
-    'use_reward_change_in_context': (True, False),
-    'scale_context': (True, False),
-    'embedding_batch_size': (128, 32),
-    'kl_lambda': (0.005, 0.1),
-    'num_steps_posterior': (1, 0),
-    'num_extra_rl_steps_posterior': (1, 100),
-    'num_steps_per_epoch': (1000, 500),
-    'discount': (None, 0.95),
-    'reward_scale': (14.0, 10.0),
-    'soft_target_tau': (0.02, 0.01),
-    'n_epochs_per_eval': (2, 1),
-} | dict.fromkeys(RATES, (keras.optimizers.schedules.InverseTimeDecay(3e-3, 2000, 1.0), 1e-3))
-"""The arguments that have one default beside `task_sampler`, and another beside `env`."""
+_FALLING_RATE = keras.optimizers.schedules.InverseTimeDecay(3e-3, 2000, 1.0)
+_KL_LAMBDA = 0.005
 
 _WITHOUT_REWARD = {
     'use_next_obs_in_context': True,
     'use_reward_change_in_context': False,
     'use_zero_rewards_in_context': True,
 }
+"""What the context must be if the agent does not observe the reward."""
+
+_COLLECTED = (
+    'num_initial_steps',
+    'num_steps_prior',
+    'num_steps_posterior',
+    'num_extra_rl_steps_posterior',
+)
 
 _HORIZONS = 12
 """How many times the default discount's horizon fits in an episode."""
@@ -81,15 +83,14 @@ class PEARL(Algorithm):
     An epoch collects episodes on some tasks, and then makes `num_steps_per_epoch` updates. Each
     count of env steps is for one task, and is rounded up to whole episodes.
 
-    Give `task_sampler` or `env`. Where an argument has two defaults, they are for these in turn.
-
     Args:
-        task_sampler: A family to draw the training tasks from. With no `inner_policy`, or with
-            `normalize_args`, they are wrapped in `normalize`.
-        env: The training tasks, wrapped only if there are `normalize_args`: what a task
-            sampler's `sample` returned, a list of envs, or a `FixedTaskSampler`.
+        task_sampler: A family to draw the training tasks from. They are wrapped in `normalize`,
+            unless an `inner_policy` or a `qf` was built for other spaces than that gives.
+        env: Or else the training tasks themselves: what a task sampler's `sample` returned, a list
+            of envs, or a `FixedTaskSampler`. They are wrapped in the same way.
         policy_args: The arguments of the default `inner_policy`.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
+            With False the tasks are taken as they are.
         episodes_per_trial: The episodes of a meta-test, its last included. The first acts on the
             prior, and often leaves the task in doubt, so by default a second explores too.
         observe_reward: If false, only the critics see the reward. The context then has the next
@@ -108,40 +109,39 @@ class PEARL(Algorithm):
         use_information_bottleneck: Make the latent a Gaussian belief. If false it is the mean of
             the transitions' encodings, with no noise to explore by.
         kl_lambda: The weight of the beliefs' KL divergences from the prior, which are summed over
-            the meta-batch: 0.005, or 0.1.
+            the meta-batch; 0.005 by default.
         use_next_obs_in_context: Show the encoder the next observation. Tasks that differ in their
-            dynamics need this. True, or False.
+            dynamics need this.
         use_reward_change_in_context: Show it how the reward has changed since the step before,
             as the paper does not. Under a dense reward that tells which way the goal lies.
-            True, or False.
+            By default it is shown wherever the reward is.
         use_zero_rewards_in_context: If false, only steps that were paid change the belief, so the
             agent explores from the prior until it finds a sparse reward. Updates then leave out
             the tasks on which it has not.
         scale_context: Divide each of the encoder's inputs by its usual size, so that small changes
-            count for as much as the rest. True, or False.
+            count for as much as the rest.
         critic_reward_key: The critics learn from this entry of each step's `info`, which
             `normalize` does not scale. The context keeps the env's reward, so the agent needs the
             entry in training alone.
         num_initial_steps: Env steps on every task before the first update, from the prior.
         num_tasks_sample: The tasks that an epoch collects on. Their context buffers start afresh.
         num_steps_prior: Env steps with latents from the prior.
-        num_steps_posterior: Env steps with latents from the posterior: 1, or 0.
-        num_extra_rl_steps_posterior: More of those, kept out of the context buffer: 1, or 100.
+        num_steps_posterior: Env steps with latents from the posterior.
+        num_extra_rl_steps_posterior: More of those, kept out of the context buffer.
         update_post_train: A posterior is inferred anew after this many full episodes' steps.
         replay_buffer_size: The capacity of each task's buffers.
-        num_steps_per_epoch: The updates of an epoch: 1,000, or 500.
+        num_steps_per_epoch: The updates of an epoch.
         meta_batch_size: The tasks of an update, drawn with replacement.
         batch_size: The transitions of each that the actor and the critics learn from.
-        embedding_batch_size: The transitions of each that its posterior is from: 128, or 32.
+        embedding_batch_size: The transitions of each that its posterior is from.
         embedding_mini_batch_size: If given, it must be the same.
-        discount: The discount factor: 1 - 12 / the time limit, from 0.8 to 0.99; or 0.95.
+        discount: The discount factor. By default 1 - 12 / the time limit, from 0.8 to 0.99.
         reward_scale: A factor for the rewards. The entropy has a weight of 1, so this sets how
-            random the policy is: 14, or 10.
-        soft_target_tau: The share of the way that the target value network moves at each update:
-            0.02, or 0.01.
+            random the policy is.
+        soft_target_tau: The share of the way that the target value network moves at each update.
         optimizer_class: A Keras optimiser's class or name.
         policy_lr: A learning rate, or a Keras schedule, which counts updates. By default it is
-            3e-3 / (1 + updates / 2,000), or 1e-3.
+            3e-3 / (1 + updates / 2,000).
         qf_lr: The same for the critics.
         vf_lr: The same for the value network.
         context_lr: The same for the encoder.
@@ -152,7 +152,7 @@ class PEARL(Algorithm):
         meta_evaluator: Measures adaptation to test tasks while training.
         test_env_sampler: Builds one on these tasks instead, with two exploration episodes.
         num_test_tasks: How many of those to draw. By default, all of a finite set.
-        n_epochs_per_eval: It evaluates after every this many epochs: 2, or 1.
+        n_epochs_per_eval: It evaluates after every this many epochs.
 
     Attributes:
         replay_buffers: For each task, all that was collected on it.
@@ -163,186 +163,201 @@ class PEARL(Algorithm):
     worker_class = PEARLWorker
     policy: ContextConditionedPolicy
     training_sampler: Sampler
+    preset = Preset(
+        epochs=40,
+        n_train_tasks=N_TRAIN_TASKS,
+        rates_fall=True,
+        updates_per_epoch=('num_steps_per_epoch',),
+    )
 
-    def __init__(
-        self,
-        env: Any = None,
-        inner_policy: TanhGaussianMLPPolicy | None = None,
-        qf: ContinuousMLPQFunction | None = None,
-        vf: ContinuousMLPQFunction | None = None,
-        sampler: Sampler | None = None,
-        *,
-        task_sampler: Any = None,
-        policy_args: Mapping[str, Any] | None = None,
-        normalize_args: Mapping[str, Any] | None = None,
-        episodes_per_trial: int = 3,
-        observe_reward: bool = True,
-        qf2: ContinuousMLPQFunction | None = None,
-        num_train_tasks: int | None = None,
-        latent_dim: int = 5,
-        encoder_hidden_sizes: Sequence[int] = (64, 64),
-        policy_class: type[ContextConditionedPolicy] = ContextConditionedPolicy,
-        encoder_class: type[MLPEncoder] = MLPEncoder,
-        use_information_bottleneck: bool = True,
-        kl_lambda: float | None = None,
-        use_next_obs_in_context: bool | None = None,
-        use_reward_change_in_context: bool | None = None,
-        use_zero_rewards_in_context: bool = True,
-        scale_context: bool | None = None,
-        critic_reward_key: str | None = None,
-        num_initial_steps: int = 100,
-        num_tasks_sample: int = 10,
-        num_steps_prior: int = 100,
-        num_steps_posterior: int | None = None,
-        num_extra_rl_steps_posterior: int | None = None,
-        update_post_train: int = 1,
-        replay_buffer_size: int = 1_000_000,
-        num_steps_per_epoch: int | None = None,
-        meta_batch_size: int = 16,
-        batch_size: int = 16,
-        embedding_batch_size: int | None = None,
-        embedding_mini_batch_size: int | None = None,
-        discount: float | None = None,
-        reward_scale: float | None = None,
-        soft_target_tau: float | None = None,
-        optimizer_class: Any = 'adam',
-        policy_lr: Any = None,
-        qf_lr: Any = None,
-        vf_lr: Any = None,
-        context_lr: Any = None,
-        policy_mean_reg_coeff: float = 1e-3,
-        policy_std_reg_coeff: float = 1e-3,
-        policy_pre_activation_coeff: float = 0.0,
-        max_episode_length: int | None = None,
-        meta_evaluator: MetaEvaluator | None = None,
-        test_env_sampler: Any = None,
-        num_test_tasks: int | None = None,
-        n_epochs_per_eval: int | None = None,
-    ) -> None:
-        if (env is None) == (task_sampler is None):
-            raise TypeError('PEARL needs its tasks once: as task_sampler, or as a list in env.')
-        given = locals()
-        chosen: dict[str, Any] = {
-            name: defaults[env is not None] if given[name] is None else given[name]
-            for name, defaults in DEFAULTS.items()
-        }
-        if not checks.flag('observe_reward', observe_reward):
-            for name, needed in _WITHOUT_REWARD.items():
-                if given[name] not in (None, needed):
-                    raise ValueError(f'observe_reward=False needs {name}={needed}. Leave it out.')
-            chosen |= _WITHOUT_REWARD
-        if kl_lambda and not use_information_bottleneck:
-            raise ValueError('kl_lambda has no effect with use_information_bottleneck=False.')
-        chosen |= {} if use_information_bottleneck else {'kl_lambda': 0.0}
-        tasks = _training_tasks(env, task_sampler, num_train_tasks)
-        wrapping = normalize_args, False, observe_reward
-        take_tasks(self, tasks, inner_policy, policy_args, *wrapping, as_they_are=env is not None)
-        n_tasks = _count_tasks(tasks, num_train_tasks)
-        self.sampler, live = sampler, first_task(self)
-        self.env_spec, self._task_wrappers = live.spec, live.wrappers
-        self.max_episode_length = smallest_limit(max_episode_length)
-        if chosen['discount'] is None:
-            limit = smallest_limit(max_episode_length, live.spec.max_episode_length) or math.inf
-            chosen['discount'] = min(max(1 - _HORIZONS / limit, 0.8), 0.99)
-        self.record(**chosen, **{'task_sampler' if env is None else 'env': tasks})
-        self.meta_evaluator = _meta_evaluator(meta_evaluator, test_env_sampler, num_test_tasks)
-        self.n_epochs_per_eval = checks.count('n_epochs_per_eval', chosen['n_epochs_per_eval'])
-        self.episodes_per_trial = checks.count('episodes_per_trial', episodes_per_trial)
+    @dataclass(kw_only=True)
+    class Settings(TaskSettings):
+        """Its settings and their defaults."""
 
-        if inner_policy is None:
-            sizes = checks.keywords('policy_args', policy_args, TanhGaussianMLPPolicy.__init__)
-            sizes.setdefault('hidden_sizes', (128, 128))
-            inner_policy = TanhGaussianMLPPolicy(augment(live.spec, latent_dim), **sizes)
-        check_inner('inner_policy', inner_policy)
-        check_fits('inner_policy', inner_policy.env_spec, live.spec, latent_dim)
-        flags = [bool(chosen[f'use_{x}_in_context']) for x in ('next_obs', 'reward_change')]
-        context = ContextFormat(live.spec, flags[0], flags[1], use_reward=observe_reward)
-        trunk = inner_policy.body.trunk
-        found = trunk.pictures if isinstance(trunk, PictureEncoder) else []
-        # A subclass of the encoder need know only of the options that are in use.
-        options: dict[str, Any] = {
-            'scale_inputs': bool(chosen['scale_context']),
-            'pictures': context.pictures(found),
-        }
-        encoder = encoder_class(
-            context.width,
-            encoding_size(latent_dim, use_information_bottleneck),
-            layer_sizes('encoder_hidden_sizes', encoder_hidden_sizes),
-            **{name: value for name, value in options.items() if value},
-        )
-        used = {'use_zero_rewards': use_zero_rewards_in_context, 'use_reward': observe_reward}
-        left_out: dict[str, Any] = {name: False for name in used if not used[name]}
-        self.policy = policy_class(
-            latent_dim,
-            encoder,
-            inner_policy,
-            use_information_bottleneck,
-            use_next_obs=flags[0],
-            use_reward_change=flags[1],
-            env_spec=live.spec,
-            **left_out,
-        )
-        self.learner = learner = Learner(
-            self.policy,
-            qf,
-            qf2,
-            vf,
-            optimizer_class=optimizer_class,
-            rates={name.removesuffix('_lr'): chosen[name] for name in RATES},
-            regularizers={
-                'policy_mean_reg_coeff': policy_mean_reg_coeff,
-                'policy_std_reg_coeff': policy_std_reg_coeff,
-                'policy_pre_activation_coeff': policy_pre_activation_coeff,
-            },
-            discount=chosen['discount'],
-            reward_scale=chosen['reward_scale'],
-            soft_target_tau=chosen['soft_target_tau'],
-            kl_lambda=chosen['kl_lambda'],
-        )
-        self.discount, self.critic_reward_key = learner.discount, critic_reward_key
-        record_policy(self, 'inner_policy', inner_policy)
-        self.record(sampler=None)
-        self.record(qf=learner.qf, qf2=learner.qf2, vf=learner.vf)
-        self.record(meta_evaluator=self.meta_evaluator, test_env_sampler=None, num_test_tasks=None)
+        positional = ('env', 'inner_policy', 'qf', 'vf', 'sampler')
 
-        self.num_tasks_sample = side_by_side = checks.count(
-            'num_tasks_sample', num_tasks_sample, 1, checks.MAX_TASKS
-        )
+        env_spec: Any = withheld('It takes that from its tasks.')
+        policy: Any = withheld('It builds that around inner_policy, so give that.')
+        task_sampler: Any = None
+        env: Any = None
+        num_train_tasks: TaskCount | None = None
+        episodes_per_trial: Count = 3
 
-        def steps(name: str, value: int, minimum: int = 0) -> int:
-            total = checks.count(name, value, minimum) * side_by_side
-            checks.count(f'{name} x num_tasks_sample', total, 0, checks.MAX_BATCH_STEPS)
-            return value
+        inner_policy: Any = None
+        qf: Any = None
+        qf2: Any = None
+        vf: Any = None
+        latent_dim: Count = 5
+        encoder_hidden_sizes: Widths = (64, 64)
+        policy_class: type[ContextConditionedPolicy] = ContextConditionedPolicy
+        encoder_class: type[MLPEncoder] = MLPEncoder
+        use_information_bottleneck: bool = True
+        kl_lambda: NonNegative | None = None
+        use_next_obs_in_context: bool = True
+        use_reward_change_in_context: bool | None = None
+        use_zero_rewards_in_context: bool = True
+        scale_context: bool = True
+        critic_reward_key: str | None = None
 
-        self.num_initial_steps = steps('num_initial_steps', num_initial_steps, 1)
-        self.num_steps_prior = steps('num_steps_prior', num_steps_prior)
-        self.num_steps_posterior, self.num_extra_steps = (
-            steps(name, chosen[name])
-            for name in ('num_steps_posterior', 'num_extra_rl_steps_posterior')
-        )
-        if not num_steps_prior + self.num_steps_posterior:
-            raise ValueError('The context needs num_steps_prior or num_steps_posterior above 0.')
-        self.update_post_train = checks.count('update_post_train', update_post_train)
-        capacity = checks.count('replay_buffer_size', replay_buffer_size)
-        self.replay_buffers = [PathBuffer(capacity) for _ in range(n_tasks)]
-        self.context_buffers = [PathBuffer(capacity) for _ in range(n_tasks)]
-        self.worker_args = {'accum_context': False}
+        num_initial_steps: Count = 100
+        num_tasks_sample: TaskCount = 10
+        num_steps_prior: CountOrZero = 100
+        num_steps_posterior: CountOrZero = 1
+        num_extra_rl_steps_posterior: CountOrZero = 1
+        update_post_train: Count = 1
+        replay_buffer_size: Count = 1_000_000
 
-        self.num_steps_per_epoch = checks.count(
-            'num_steps_per_epoch', chosen['num_steps_per_epoch']
-        )
-        self.meta_batch_size = checks.count('meta_batch_size', meta_batch_size, 1, MAX_MINIBATCH)
-        most = MAX_MINIBATCH // meta_batch_size
-        self.batch_size = checks.count('batch_size', batch_size, 1, most)
-        size = checks.count('embedding_batch_size', chosen['embedding_batch_size'], 1, most)
-        self.context_size = size
-        if embedding_mini_batch_size not in (None, size):
-            raise ValueError(
-                f'embedding_mini_batch_size is {embedding_mini_batch_size}, but must equal '
-                f'embedding_batch_size, {size}: it is for recurrent encoders.'
+        num_steps_per_epoch: Count = 1000
+        meta_batch_size: Annotated[int, checks.whole(maximum=MAX_MINIBATCH)] = 16
+        batch_size: Count = 16
+        embedding_batch_size: Count = 128
+        embedding_mini_batch_size: Count | None = None
+        discount: Fraction | None = None
+        reward_scale: Positive = 14.0
+        soft_target_tau: PositiveFraction = 0.02
+        optimizer_class: Any = 'adam'
+        policy_lr: Rate = _FALLING_RATE
+        qf_lr: Rate = _FALLING_RATE
+        vf_lr: Rate = _FALLING_RATE
+        context_lr: Rate = _FALLING_RATE
+        policy_mean_reg_coeff: NonNegative = 1e-3
+        policy_std_reg_coeff: NonNegative = 1e-3
+        policy_pre_activation_coeff: NonNegative = 0.0
+
+        test_env_sampler: Any = None
+        num_test_tasks: TaskCount | None = None
+        n_epochs_per_eval: Count = 2
+
+        @property
+        def tasks(self) -> Any:
+            """The task sampler to train on."""
+            return self.task_sampler if self.env is None else self.env
+
+        def resolve(self) -> None:
+            """Fix the training tasks, fit the discount to them, and build the networks."""
+            if (self.env is None) == (self.task_sampler is None):
+                raise TypeError('PEARL needs its tasks once: as task_sampler, or as a list in env.')
+            self._resolve_context()
+            self._check_sizes()
+            tasks = _training_tasks(self.env, self.task_sampler, self.num_train_tasks)
+            self.task_sampler, self.env = (tasks, None) if self.env is None else (None, tasks)
+            self.num_train_tasks = _count_tasks(tasks, self.num_train_tasks)
+            self.meta_evaluator = _meta_evaluator(
+                self.meta_evaluator, self.test_env_sampler, self.num_test_tasks
             )
-        critics = [learner.qf, learner.qf2, learner.vf]
-        self.updates = Updates(learner.step, [self.policy, *critics])
+            self.test_env_sampler = self.num_test_tasks = None
+            super().resolve()
+            if self.discount is None:
+                self.discount = min(max(1 - _HORIZONS / (self.time_limit or math.inf), 0.8), 0.99)
+            self.qf, self.qf2, self.vf = critics_for(self.policy, self.qf, self.qf2, self.vf)
+
+        def given_policy(self) -> Any:
+            """Return the inner policy that the user gave, if any."""
+            return self.inner_policy
+
+        def given_spec(self) -> EnvSpec | None:
+            """Return the spec that the user's inner policy or critic was built on, if any."""
+            return super().given_spec() or getattr(self.qf, 'env_spec', None)
+
+        def network_spec(self, spec: EnvSpec) -> EnvSpec:
+            """Return the spec with the latent after the observation."""
+            return augment(spec, self.latent_dim)
+
+        def default_policy(self) -> ContextConditionedPolicy:
+            """Return the inner policy with a new encoder."""
+            spec, size = self.env_spec, self.latent_dim
+            if self.inner_policy is None:
+                self.inner_policy = self.build_policy(
+                    TanhGaussianMLPPolicy, augment(spec, size), hidden_sizes=(128, 128)
+                )
+            trunk = check_inner('inner_policy', self.inner_policy).body.trunk
+            check_fits('inner_policy', self.inner_policy.env_spec, spec, size)
+            shown: dict[str, Any] = {
+                'use_next_obs': self.use_next_obs_in_context,
+                'use_reward_change': self.use_reward_change_in_context,
+            }
+            context = ContextFormat(spec, **shown, use_reward=self.observe_reward)
+
+            # The user's subclasses are given only the options that are in use.
+            options: dict[str, Any] = {}
+            if self.scale_context:
+                options['scale_inputs'] = True
+            if isinstance(trunk, PictureEncoder):
+                options['pictures'] = context.pictures(trunk.pictures)
+            if not self.use_zero_rewards_in_context:
+                shown['use_zero_rewards'] = False
+            if not self.observe_reward:
+                shown['use_reward'] = False
+            is_gaussian = self.use_information_bottleneck
+            encoder = self.encoder_class(
+                context.width,
+                encoding_size(size, is_gaussian),
+                self.encoder_hidden_sizes,
+                **options,
+            )
+            return self.policy_class(
+                size, encoder, self.inner_policy, is_gaussian, env_spec=spec, **shown
+            )
+
+        def _resolve_context(self) -> None:
+            if self.use_reward_change_in_context is None:
+                self.use_reward_change_in_context = self.observe_reward
+            for name, needed in _WITHOUT_REWARD.items():
+                if not self.observe_reward and getattr(self, name) != needed:
+                    raise ValueError(f'observe_reward=False needs {name}={needed}. Leave it out.')
+            if self.kl_lambda and not self.use_information_bottleneck:
+                raise ValueError('kl_lambda has no effect with use_information_bottleneck=False.')
+            if self.kl_lambda is None:
+                self.kl_lambda = _KL_LAMBDA if self.use_information_bottleneck else 0.0
+
+        def _check_sizes(self) -> None:
+            for name in _COLLECTED:
+                total = getattr(self, name) * self.num_tasks_sample
+                checks.count(f'{name} x num_tasks_sample', total, 0, checks.MAX_BATCH_STEPS)
+            if not self.num_steps_prior + self.num_steps_posterior:
+                raise ValueError(
+                    'The context needs num_steps_prior or num_steps_posterior above 0.'
+                )
+            for name in ('batch_size', 'embedding_batch_size'):
+                checks.count(name, getattr(self, name), 1, MAX_MINIBATCH // self.meta_batch_size)
+            if self.embedding_mini_batch_size not in (None, self.embedding_batch_size):
+                raise ValueError(
+                    f'embedding_mini_batch_size is {self.embedding_mini_batch_size}, but must '
+                    f'equal embedding_batch_size, {self.embedding_batch_size}: it is for recurrent '
+                    'encoders.'
+                )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.env is not None:
+            self.task_sampler = self.env
+        self.learner = Learner(
+            self.policy,
+            self.qf,
+            self.qf2,
+            self.vf,
+            optimizer_class=self.optimizer_class,
+            rates={name.removesuffix('_lr'): getattr(self, name) for name in RATES},
+            regularizers=(
+                self.policy_mean_reg_coeff,
+                self.policy_std_reg_coeff,
+                self.policy_pre_activation_coeff,
+            ),
+            discount=self.discount,
+            reward_scale=self.reward_scale,
+            soft_target_tau=self.soft_target_tau,
+            kl_lambda=self.kl_lambda,
+        )
+        tasks = range(self.num_train_tasks)
+        self.replay_buffers = [PathBuffer(self.replay_buffer_size) for _ in tasks]
+        self.context_buffers = [PathBuffer(self.replay_buffer_size) for _ in tasks]
+        self.worker_args = {'accum_context': False}
+        self.updates = Updates(self.learner.step, [self.policy, self.qf, self.qf2, self.vf])
+
+    @classmethod
+    def misfit(cls, spec: EnvSpec, observe_reward: bool = True) -> str | None:
+        """Return why it cannot learn an env with these spaces, if it cannot."""
+        return None if spaces.is_float_box(spec.action_space) else 'it needs a float Box of actions'
 
     @staticmethod
     def augment_env_spec(env_spec: Any, latent_dim: int) -> EnvSpec:
@@ -364,7 +379,7 @@ class PEARL(Algorithm):
                 'PEARL has one env for each task, so give num_tasks_sample, not n_envs.'
             )
         given = sampler.probe().wrappers
-        check_same_transforms("setup's env", given, 'the tasks', self._task_wrappers)
+        check_same_transforms("setup's env", given, 'the tasks', first_task(self).wrappers)
         check_layers(self)
         super().setup(sampler)
         self._feed = Feed(sampler)
@@ -388,7 +403,7 @@ class PEARL(Algorithm):
 
     def epoch_steps(self, batch_size: int | None) -> int:
         """Return the env steps of an epoch after the first."""
-        counts = self.num_steps_prior, self.num_steps_posterior, self.num_extra_steps
+        counts = self.num_steps_prior, self.num_steps_posterior, self.num_extra_rl_steps_posterior
         return self.num_tasks_sample * sum(map(self._in_whole_episodes, counts))
 
     def train(self, trainer: TrainerServices) -> None:
@@ -424,7 +439,9 @@ class PEARL(Algorithm):
             self.context_buffers[task].clear()
         prior = self._collect(trainer, tasks, self.num_steps_prior)
         posterior = self._collect(trainer, tasks, self.num_steps_posterior, rng)
-        posterior += self._collect(trainer, tasks, self.num_extra_steps, rng, as_context=False)
+        posterior += self._collect(
+            trainer, tasks, self.num_extra_rl_steps_posterior, rng, as_context=False
+        )
         if prior:
             episodes = EpisodeBatch.concatenate(*prior)
             log_performance(trainer.step_itr, episodes, self.discount, 'Prior')
@@ -473,7 +490,9 @@ class PEARL(Algorithm):
         return {'critic_rewards': found.astype(np.float32)}
 
     def _context(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        rows = sample_by_task(self.context_buffers, tasks, self.context_size, rng, self._feed)
+        rows = sample_by_task(
+            self.context_buffers, tasks, self.embedding_batch_size, rng, self._feed
+        )
         rows['reward_changes'] *= self._feed.reward_scale
         return self.policy.transitions(Transitions(*map(rows.get, Transitions._fields)), np)
 
@@ -485,7 +504,9 @@ class PEARL(Algorithm):
         tasks = np.arange(len(self.replay_buffers))
         if self.policy.use_zero_rewards:
             return tasks
-        rows = sample_by_task(self.context_buffers, tasks, self.context_size, rng, self._feed)
+        rows = sample_by_task(
+            self.context_buffers, tasks, self.embedding_batch_size, rng, self._feed
+        )
         paid = rows['rewards'].any(axis=1)
         return tasks[paid] if paid.any() else tasks
 
@@ -503,7 +524,10 @@ class PEARL(Algorithm):
                 'latent_noise': rng.standard_normal((*tasks.shape, self.policy.latent_dim), 'f'),
             }
 
-        spec, size = self.env_spec, self.meta_batch_size * (self.batch_size + self.context_size)
+        spec, size = (
+            self.env_spec,
+            self.meta_batch_size * (self.batch_size + self.embedding_batch_size),
+        )
         width = 2 * (spec.observation_space.flat_dim + spec.action_space.flat_dim + 1)
         self.updates.run(self.num_steps_per_epoch, 4 * width * size, minibatches)
         self.updates.log()
@@ -511,6 +535,12 @@ class PEARL(Algorithm):
 
 def _training_tasks(env: Any, family: Any, n_tasks: int | None) -> Any:
     """Return a task sampler that gives the same training tasks after a resume."""
+    end_epoch = getattr(type(family if env is None else env), 'end_epoch', TaskSampler.end_epoch)
+    if end_epoch is not TaskSampler.end_epoch:
+        raise ValueError(
+            'PEARL draws its tasks once, so a task sampler with an end_epoch would have no effect. '
+            'For a curriculum, use an RL2 method, VariBAD or MAML.'
+        )
     if env is None:
         if is_stateless(check_task_sampler('task_sampler', family)):
             return family
@@ -525,9 +555,8 @@ def _training_tasks(env: Any, family: Any, n_tasks: int | None) -> Any:
     return tasks if n_tasks == tasks.n_tasks else FixedTaskSampler(tasks.updates[:n_tasks])
 
 
-def _count_tasks(tasks: Any, wanted: int | None, name: str = 'task_sampler') -> int:
+def _count_tasks(tasks: Any, n_tasks: int | None, name: str = 'task_sampler') -> int:
     available = getattr(tasks, 'n_tasks', None)
-    n_tasks = checks.optional_count('num_train_tasks', wanted, checks.MAX_TASKS)
     if n_tasks and available and n_tasks > available:
         raise ValueError(f'num_train_tasks is {n_tasks}, but {name} has only {available} tasks.')
     return n_tasks or available or N_TRAIN_TASKS
@@ -537,7 +566,7 @@ def _meta_evaluator(given: Any, tasks: Any, n_tasks: int | None) -> MetaEvaluato
     if tasks is None and n_tasks is not None:
         raise ValueError('num_test_tasks has no effect without test_env_sampler.')
     if tasks is None:
-        return check_meta_evaluator(given)
+        return given
     if given is not None:
         raise ValueError('Give meta_evaluator or test_env_sampler, not both.')
     if (
@@ -545,5 +574,4 @@ def _meta_evaluator(given: Any, tasks: Any, n_tasks: int | None) -> MetaEvaluato
         and getattr(check_task_sampler('test_env_sampler', tasks), 'n_tasks', None) is None
     ):
         raise ValueError('Give num_test_tasks, since test_env_sampler has no end of tasks.')
-    checks.optional_count('num_test_tasks', n_tasks, checks.MAX_TASKS)
     return MetaEvaluator(test_task_sampler=tasks, n_test_tasks=n_tasks)

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from metarl_tf.algos.shared.off_policy import twin_critics
 from metarl_tf.algos.shared.replay import named
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import spaces
 from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
@@ -35,24 +35,19 @@ class Learner:
     def __init__(
         self,
         policy: ContextConditionedPolicy,
-        qf: ContinuousMLPQFunction | None,
-        qf2: ContinuousMLPQFunction | None,
-        vf: ContinuousMLPQFunction | None,
+        qf: ContinuousMLPQFunction,
+        qf2: ContinuousMLPQFunction,
+        vf: ContinuousMLPQFunction,
         *,
         optimizer_class: Any,
         rates: dict[str, Any],
-        regularizers: dict[str, float],
+        regularizers: tuple[float, float, float],
         discount: float,
         reward_scale: float,
         soft_target_tau: float,
         kl_lambda: float,
     ) -> None:
-        self.policy, spec, size = policy, policy.env_spec, policy.latent_dim
-        for name, critic in (('qf', qf), ('qf2', qf2)):
-            if isinstance(critic, ContinuousMLPQFunction):
-                check_fits(name, critic.env_spec, spec, size)
-        self.qf, self.qf2 = twin_critics(policy.inner, qf, qf2)
-        self.vf = _value_network(vf, value_spec(spec, size), self.qf.arguments['hidden_sizes'])
+        self.policy, self.qf, self.qf2, self.vf = policy, qf, qf2, vf
         self.target_vf = Target(self.vf)
 
         def descent(name: str, *models: Any) -> Descent:
@@ -62,11 +57,8 @@ class Learner:
         self.qf_descent = descent('qf', self.qf, self.qf2)
         self.vf_descent = descent('vf', self.vf)
         self.context_descent = descent('context', policy.context_encoder)
-        self.regularizers = [checks.number(name, x, low=0) for name, x in regularizers.items()]
-        self.discount = checks.number('discount', discount, 0, 1)
-        self.reward_scale = checks.positive('reward_scale', reward_scale)
-        self.tau = checks.positive('soft_target_tau', soft_target_tau, high=1)
-        self.kl_lambda = checks.number('kl_lambda', kl_lambda, low=0)
+        self.regularizers, self.kl_lambda = regularizers, kl_lambda
+        self.discount, self.reward_scale, self.tau = discount, reward_scale, soft_target_tau
 
     def step(self, rows: Rows) -> Scalars:
         """Take one gradient step. This is compiled.
@@ -136,6 +128,18 @@ class Learner:
         loss = activity_penalty(self.policy.inner.body.trunk, inputs) - tf.reduce_mean(values)
         loss += sum(weight * x for weight, x in zip(self.regularizers, penalties, strict=True))
         return loss, tf.stop_gradient(values), {'Loss': loss, 'Entropy': -tf.reduce_mean(log_probs)}
+
+
+def critics_for(
+    policy: ContextConditionedPolicy, qf: Any, qf2: Any, vf: Any
+) -> tuple[ContinuousMLPQFunction, ContinuousMLPQFunction, ContinuousMLPQFunction]:
+    """Return the twin critics and the value network: those that were given, or else defaults."""
+    spec, size = policy.env_spec, policy.latent_dim
+    for name, critic in (('qf', qf), ('qf2', qf2)):
+        if isinstance(critic, ContinuousMLPQFunction):
+            check_fits(name, critic.env_spec, spec, size)
+    qf, qf2 = twin_critics(policy.inner, qf, qf2)
+    return qf, qf2, _value_network(vf, value_spec(spec, size), qf.arguments['hidden_sizes'])
 
 
 def value_spec(env_spec: Any, latent_dim: int) -> EnvSpec:

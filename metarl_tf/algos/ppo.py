@@ -1,6 +1,7 @@
 """Proximal policy optimisation (Schulman et al. 2017), with the clipped objective."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,22 +9,21 @@ import tensorflow as tf
 
 from metarl_tf import seeding
 from metarl_tf.algos.shared.mirror import MirrorSymmetry
-from metarl_tf.algos.shared.policy_gradient import PolicyGradient, check_optimizer
+from metarl_tf.algos.shared.policy_gradient import PolicyGradient
 from metarl_tf.algos.shared.sequences import PaddedRows
-from metarl_tf.baselines import Baseline
-from metarl_tf.core import checks
+from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Positive
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
 from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.first_order import Plan
-from metarl_tf.policies import Policy
 from metarl_tf.replay_buffer.transitions import Renormalizer, raw_inputs
 from metarl_tf.sampler import Sampler
 from metarl_tf.transforms import Pipeline
 
-_FEEDFORWARD = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
-_RECURRENT = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
+FEEDFORWARD_STEPS = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
+RECURRENT_STEPS = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
 _SIDES = ('unmirrored', 'mirrored')
 
 
@@ -37,41 +37,45 @@ class PPO(PolicyGradient):
             are 10 passes of 16 minibatches at a rate of 5e-4; for a policy with memory, 4 passes
             of 2 at 1.5e-3.
         mirror: A symmetry that the policy is to respect.
-        **kwargs: These and the first four are the arguments of `PolicyGradient`.
+        **kwargs: The arguments of `PolicyGradient`.
     """
 
     trains_value_head = True
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: Policy,
-        baseline: Baseline | None = None,
-        sampler: Sampler | None = None,
-        *,
-        lr_clip_range: float = 0.2,
-        optimizer: type[FirstOrderOptimizer] | None = None,
-        optimizer_args: Mapping[str, Any] | None = None,
-        mirror: MirrorSymmetry | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(env_spec, policy, baseline, sampler, **kwargs)
-        self.lr_clip_range = checks.positive('lr_clip_range', lr_clip_range)
-        optimizer_class = check_optimizer(self, optimizer, FirstOrderOptimizer)
-        defaults = {'max_grad_norm': 0.5} | (_RECURRENT if self.body.state_size else _FEEDFORWARD)
-        self.optimizer = optimizer_class(**optimizer_class.settings(optimizer_args, defaults))
+    @dataclass(kw_only=True)
+    class Settings(PolicyGradient.Settings):
+        """Its settings and their defaults."""
+
+        lr_clip_range: Positive = 0.2
+        optimizer: type[FirstOrderOptimizer] | None = None
+        optimizer_args: Mapping[str, Any] | None = None
+        mirror: MirrorSymmetry | None = None
+
+        def resolve(self) -> None:
+            """Complete the optimiser's arguments."""
+            super().resolve()
+            self.optimizer = self.optimizer or FirstOrderOptimizer
+            defaults = {'max_grad_norm': 0.5} | self.optimizer_defaults()
+            self.optimizer_args = optimizer_arguments(
+                'optimizer_args', self.optimizer, self.optimizer_args, defaults
+            )
+            if self.mirror is not None:
+                self.mirror.check(self.env_spec)
+
+        def optimizer_defaults(self) -> dict[str, Any]:
+            """Return the default rate, passes and minibatches."""
+            return RECURRENT_STEPS if self.policy.body.state_size else FEEDFORWARD_STEPS
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.optimizer = self.optimizer(**self.optimizer_args)
         if self.body.state_size and self.optimizer.minibatch_steps:
             raise ValueError(
                 'minibatch_steps would cut up the sequences that a policy with memory learns from. '
                 'Use batch_size, which counts whole episodes or trials, or n_minibatches.'
             )
         self.optimizer.build(lambda: self.variables)  # A subclass has yet to add its layers.
-        self.record(optimizer_args=self.optimizer.arguments)
-        if not isinstance(mirror, MirrorSymmetry | None):
-            raise TypeError(f'mirror must be a MirrorSymmetry, but got {mirror!r}.')
-        if mirror is not None:
-            mirror.check(self.env_spec)
-        self.mirror, self._renormalizer = mirror, Renormalizer(self.env_spec, Pipeline())
+        self._renormalizer = Renormalizer(self.env_spec, Pipeline())
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and learn how its env normalises observations."""

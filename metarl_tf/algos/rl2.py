@@ -6,27 +6,29 @@ that ends early does not bring the next one's rewards nearer (`ops.returns.trial
 the default baseline shares the policy's memory instead of having its own.
 """
 
-from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
+from metarl_tf.algorithm import Preset
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.experience import Episodes
-from metarl_tf.algos.shared.policy_gradient import check_optimizer
 from metarl_tf.algos.shared.sequences import Sequences
-from metarl_tf.algos.shared.tasks import tasks_of_batch
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Fraction
 from metarl_tf.core.contracts import TrainerServices
-from metarl_tf.evaluation import MetaEvaluator
-from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.sampler import RL2Worker, Sampler
 
-# The defaults when RL2 builds the policy itself.
-_HORIZON = {'discount': 0.97, 'gae_lambda': 0.9}
-_PPO_STEPS = {'learning_rate': 3e-3, 'n_minibatches': 4}
-_BATCH = 12_800, 32
-"""The env steps of an epoch by default, and the fewest trials."""
+
+@dataclass(kw_only=True)
+class RL2Settings(trials.TrialSettings):
+    """The settings that RL2 has under PPO and under TRPO alike."""
+
+    positional: ClassVar[tuple[str, ...]] = ()
+
+    discount: Fraction = 0.97
+    gae_lambda: Fraction = 0.9
 
 
 class Trials(Episodes):
@@ -42,7 +44,7 @@ class Trials(Episodes):
 
     def epoch(self, algo: Any, trainer: TrainerServices, epoch: int) -> None:
         """Sample the trials, have the algorithm update on them, and log how it adapts."""
-        tasks = tasks_of_batch(algo, trainer.seed, epoch)
+        tasks = trials.tasks_of_batch(algo, trainer.seed, epoch)
         # A quota of one step makes each slot do exactly one trial.
         episodes = trainer.obtain_episodes(epoch, algo.meta_batch_size, env_update=tasks)
         algo.train_once(epoch, episodes)
@@ -58,18 +60,19 @@ class Trials(Episodes):
 class RL2PPO(PPO):
     """RL2, optimised by PPO. It takes the arguments of `PPO`, all by keyword, and these.
 
-    It needs only its tasks. With no `policy` it builds one, wraps the tasks in `RL2Env`
-    and `normalize`, and has other defaults: `discount=0.97`, `gae_lambda=0.9`, and 4 minibatches at
-    a rate of 3e-3. With a float Box of actions, that policy has `use_changes=True`.
+    It needs only its tasks, which it wraps in `RL2Env` and `normalize`. Its defaults differ from
+    those of `PPO`: `discount=0.97`, `gae_lambda=0.9`, and 4 passes of 4 minibatches at a rate of
+    3e-3.
 
     Args:
-        task_sampler: The training tasks. With a `policy` and no `normalize_args`, they are taken
-            as they are, and must be wrapped in `RL2Env`.
+        task_sampler: The training tasks.
         env_spec: By default, the policy's.
-        policy: By default a `RecurrentPolicy`.
+        policy: By default a `RecurrentPolicy`, with `use_changes=True` for a float Box of actions.
+            If yours was not built for the wrapped tasks' spaces, the tasks are taken as they are.
         policy_args: The arguments of that default.
         memory: That default's memory. 'transformer' gets a window of a whole trial, up to 512.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
+            With False the tasks are taken as they are, and must be in `RL2Env` already.
         meta_batch_size: The trials of an epoch, each on a newly drawn task. By default, as many
             as fill 12,800 steps, from 32 to 1,000.
         episodes_per_trial: The episodes of a trial.
@@ -81,31 +84,15 @@ class RL2PPO(PPO):
 
     worker_class = RL2Worker
     experience = Trials()
+    preset = Preset(epochs=200, rates_fall=True)
 
-    def __init__(
-        self,
-        *,
-        task_sampler: Any,
-        env_spec: Any = None,
-        policy: Any = None,
-        policy_args: Mapping[str, Any] | None = None,
-        memory: Any = None,
-        normalize_args: Mapping[str, Any] | None = None,
-        meta_batch_size: int | None = None,
-        episodes_per_trial: int = 2,
-        observe_reward: bool = True,
-        meta_evaluator: MetaEvaluator | None = None,
-        n_epochs_per_eval: int = 10,
-        **kwargs: Any,
-    ) -> None:
-        if policy is None:
-            optimizer = check_optimizer(self, kwargs.get('optimizer'), FirstOrderOptimizer)
-            kwargs['optimizer_args'] = optimizer.settings(kwargs.get('optimizer_args'), _PPO_STEPS)
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
-        parts = _take_tasks(self, task_sampler, env_spec, *given, kwargs.get('max_episode_length'))
-        super().__init__(**parts | kwargs)
-        sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval
-        trials.plan_trials(self, *sizes, _BATCH)
+    @dataclass(kw_only=True)
+    class Settings(RL2Settings, PPO.Settings):
+        """Its settings and their defaults."""
+
+        def optimizer_defaults(self) -> dict[str, Any]:
+            """Return the default rate, passes and minibatches."""
+            return {'learning_rate': 3e-3, 'max_optimization_epochs': 4, 'n_minibatches': 4}
 
 
 class RL2TRPO(TRPO):
@@ -113,33 +100,8 @@ class RL2TRPO(TRPO):
 
     worker_class = RL2Worker
     experience = Trials()
+    preset = Preset(epochs=200)
 
-    def __init__(
-        self,
-        *,
-        task_sampler: Any,
-        env_spec: Any = None,
-        policy: Any = None,
-        policy_args: Mapping[str, Any] | None = None,
-        memory: Any = None,
-        normalize_args: Mapping[str, Any] | None = None,
-        meta_batch_size: int | None = None,
-        episodes_per_trial: int = 2,
-        observe_reward: bool = True,
-        meta_evaluator: MetaEvaluator | None = None,
-        n_epochs_per_eval: int = 10,
-        **kwargs: Any,
-    ) -> None:
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
-        parts = _take_tasks(self, task_sampler, env_spec, *given, kwargs.get('max_episode_length'))
-        super().__init__(**parts | kwargs)
-        sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval
-        trials.plan_trials(self, *sizes, _BATCH)
-
-
-def _take_tasks(algo: Any, tasks: Any, env_spec: Any, policy: Any, *given: Any) -> dict[str, Any]:
-    """Give the algorithm its tasks, and return the arguments that follow from them."""
-    defaults = _HORIZON if policy is None else {}
-    policy = trials.take_policy(algo, tasks, policy, *given, defaults=trials.policy_defaults)
-    env_spec = getattr(policy, 'env_spec', None) if env_spec is None else env_spec
-    return defaults | {'env_spec': env_spec, 'policy': policy}
+    @dataclass(kw_only=True)
+    class Settings(RL2Settings, TRPO.Settings):
+        """Its settings and their defaults."""

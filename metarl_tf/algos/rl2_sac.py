@@ -8,8 +8,8 @@ pass through their memory. Discrete actions are summed over (Christodoulou 2019)
 Axes: K updates, N sequences, T steps, O flat observation, A flat action.
 """
 
-import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import gymnasium
@@ -18,20 +18,20 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Preset
+from metarl_tf.algos.sac import TemperatureSettings, Tempered
 from metarl_tf.algos.shared import trials
-from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, check_own_weights, take_buffer
+from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, buffer_and_minimum, check_own_weights
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
-from metarl_tf.algos.shared.tasks import tasks_of_batch
-from metarl_tf.algos.shared.temperature import Tempered
+from metarl_tf.algos.shared.settings import Rate
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Count, CountOrZero, Fraction, Positive, PositiveFraction
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.specs import EnvSpec, as_env_spec, check_same_spaces, smallest_limit
-from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.memories.choosing import another_like
 from metarl_tf.networks.body import Trunk, activity_penalty
 from metarl_tf.networks.bounded_heads import SquashedHead
@@ -45,14 +45,9 @@ from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.q_functions import RecurrentQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import RL2Worker, Sampler
-from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import EnvPoolSampler
-from metarl_tf.tasks.samplers import check_task_sampler, peek_task
-
-_CYCLE = 600, 2
-"""The env steps of a cycle by default, and the fewest trials."""
 
 _WINDOW, _BURN_IN, _LONG_TRIAL = 12, 4, 100
 """The default windows, for a Box of actions in trials of more than so many steps."""
@@ -63,10 +58,8 @@ _MINIBATCH_STEPS = 1024, 512
 _SHORT_EPISODE = 4
 """Up to so many steps, a memory still tells each step of an episode from the others."""
 
-_INITIAL_LOG_ALPHA = -2.0
 
-
-class RL2SAC(Tempered, Algorithm):
+class RL2SAC(Tempered):
     """A policy with memory that learns to adapt from replayed trials. It needs only its tasks.
 
     An epoch is `steps_per_epoch` cycles, each of `meta_batch_size` trials on new tasks and then
@@ -83,8 +76,8 @@ class RL2SAC(Tempered, Algorithm):
         n_train_steps: The updates of a cycle.
         window: The steps of a replayed sequence that are learned from, or 'trial' for all. By
             default it is 12 for a Box of actions in trials of over 100 steps, and else 'trial'.
-        burn_in: More steps before those, which only fill the memory: 4 with the default window,
-            and else 0.
+        burn_in: More steps before those, which only fill the memory: 4 by default, if there
+            are windows.
         reward_focus: The share of sequences that are drawn around a reward that is not zero. It is
             for very rare rewards, and makes the critics optimistic where those come by chance.
         buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps, or
@@ -100,87 +93,107 @@ class RL2SAC(Tempered, Algorithm):
         *('log_alpha', 'alpha_descent'),
     )
     worker_class = RL2Worker
-    meta_batch_size: int
+    preset = Preset(
+        epochs=40, rates_fall=True, updates_per_epoch=('steps_per_epoch', 'n_train_steps')
+    )
 
-    def __init__(
-        self,
-        *,
-        task_sampler: Any = None,
-        env_spec: Any = None,
-        policy: RecurrentPolicy | None = None,
-        policy_args: Mapping[str, Any] | None = None,
-        memory: Any = None,
-        qf: RecurrentQFunction | None = None,
-        replay_buffer: PathBuffer | None = None,
-        sampler: Sampler | None = None,
-        normalize_args: Mapping[str, Any] | None = None,
-        episodes_per_trial: int = 2,
-        observe_reward: bool = True,
-        max_episode_length: int | None = None,
-        meta_batch_size: int | None = None,
-        steps_per_epoch: int = 5,
-        n_train_steps: int = 100,
-        window: int | Literal['trial'] | None = None,
-        burn_in: int | None = None,
-        reward_focus: float = 0.0,
-        buffer_batch_size: int | None = None,
-        min_buffer_size: int | None = None,
-        discount: float = 0.95,
-        reward_scale: float = 1.0,
-        target_update_tau: float = 0.02,
-        policy_optimizer: Any = 'adam',
-        qf_optimizer: Any = 'adam',
-        memory_optimizer: Any = 'adam',
-        policy_lr: Any = 2e-3,
-        qf_lr: Any = 3e-3,
-        memory_lr: Any = 1e-3,
-        target_entropy: float | None = None,
-        initial_log_entropy: float | None = None,
-        fixed_alpha: float | None = None,
-        meta_evaluator: MetaEvaluator | None = None,
-        n_epochs_per_eval: int = 10,
-    ) -> None:
-        self.reward_focus = checks.number('reward_focus', reward_focus, 0, 1)
-        if task_sampler is None:
-            task_sampler, env_spec = _only_task(env_spec), None
-        if window is None and _suits_windows(task_sampler, episodes_per_trial, max_episode_length):
-            window, burn_in = _WINDOW, _BURN_IN if burn_in is None else burn_in
-        self.window = None if window == 'trial' else checks.optional_count('window', window)
-        self.burn_in = checks.count('burn_in', burn_in or 0, minimum=0)
-        if self.burn_in and self.window is None:
-            raise ValueError('burn_in has no effect without window: whole trials are replayed.')
-        self.record(window=self.window or 'trial', burn_in=self.burn_in)
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
-        fitting = max_episode_length, self.burn_in + (self.window or math.inf)
-        self.policy = policy = trials.take_policy(
-            self, task_sampler, *given, *fitting, defaults=_policy_defaults
+    @dataclass(kw_only=True)
+    class Settings(trials.TrialSettings, TemperatureSettings):
+        """Its settings and their defaults."""
+
+        batch_steps, fewest_trials = 600, 2
+        default_log_alpha = -2.0
+
+        task_sampler: Any = None
+        env_spec: Any = None
+        qf: Any = None
+        replay_buffer: PathBuffer | None = None
+        steps_per_epoch: Count = 5
+        n_train_steps: Count = 100
+        window: Count | Literal['trial'] | None = None
+        burn_in: CountOrZero | None = None
+        reward_focus: Fraction = 0.0
+        buffer_batch_size: Count | None = None
+        min_buffer_size: CountOrZero | None = None
+        discount: Fraction = 0.95
+        reward_scale: Positive = 1.0
+        target_update_tau: PositiveFraction = 0.02
+        policy_optimizer: Any = 'adam'
+        qf_optimizer: Any = 'adam'
+        memory_optimizer: Any = 'adam'
+        policy_lr: Rate = 2e-3
+        qf_lr: Rate = 3e-3
+        memory_lr: Rate = 1e-3
+
+        def resolve(self) -> None:
+            """Choose what is replayed, and build the default critics and buffer."""
+            if self.task_sampler is None:
+                self.task_sampler, self.env_spec = _only_task(self.env_spec), None
+            super().resolve()
+            self.window, self.burn_in = self._window_and_burn_in()
+            self.qf = _critics(self.policy, self.qf)
+            self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
+                self.replay_buffer, self.min_buffer_size
+            )
+
+        def memory_steps(self) -> int:
+            """Return the steps of a replayed sequence."""
+            trial_steps, (window, burn_in) = super().memory_steps(), self._window_and_burn_in()
+            return trial_steps if window == 'trial' else min(trial_steps, burn_in + window)
+
+        def policy_defaults(self) -> dict[str, Any]:
+            """Return the default policy's arguments. Continuous actions are squashed."""
+            defaults = super().policy_defaults() | {'head_sizes': (64, 64), 'embed_apart': True}
+            if spaces.is_float_box(self.env_spec.action_space):
+                defaults |= {'squash': True, 'std_share_network': True, 'init_std': 1.0}
+            return defaults
+
+        def check_policy(self) -> None:
+            """Refuse a policy with no memory, or whose actions have no bounds."""
+            if not isinstance(self.policy, RecurrentPolicy):
+                raise TypeError(
+                    f"RL2SAC's policy must be a RecurrentPolicy, but got {self.policy!r}."
+                )
+            if not isinstance(self.policy.head, SquashedHead | CategoricalHead):
+                raise ValueError(
+                    'RL2SAC needs Discrete actions, or a float Box and a policy with squash=True, '
+                    f'but the actions are {self.policy.action_space}. For any others, use RL2PPO.'
+                )
+
+        def _window_and_burn_in(self) -> tuple[int | Literal['trial'], int]:
+            window = self.window
+            if window is None:
+                is_continuous = spaces.is_float_box(as_env_spec(self.env_spec).action_space)
+                is_long = super().memory_steps() > _LONG_TRIAL
+                window = _WINDOW if is_continuous and is_long else 'trial'
+            if window != 'trial':
+                return window, _BURN_IN if self.burn_in is None else self.burn_in
+            if self.burn_in:
+                raise ValueError('burn_in has no effect without window: whole trials are replayed.')
+            return window, 0
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        policy, qf = self.policy, self.qf
+        limits = self.max_episode_length, self.env_spec.max_episode_length
+        self.max_episode_length = smallest_limit(*limits)
+        self.target_qf = Target(qf)
+        self.memory_descent = Descent(
+            'memory', [policy.body.memory, qf.body.memory], self.memory_optimizer, self.memory_lr
         )
-        self.qf, self.sampler = _critics(policy, qf), sampler
-        self.env_spec = spec = as_env_spec(policy.env_spec if env_spec is None else env_spec)
-        check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
-        self.replay_buffer, self.min_buffer_size = take_buffer(replay_buffer, min_buffer_size)
-        self.record(task_sampler=task_sampler, env_spec=spec, qf=self.qf, sampler=None)
-        self.record(replay_buffer=self.replay_buffer, min_buffer_size=self.min_buffer_size)
+        self.policy_descent = Descent(
+            'policy', _but_memory(policy), self.policy_optimizer, self.policy_lr
+        )
+        self.qf_descent = Descent('qf', _but_memory(qf), self.qf_optimizer, self.qf_lr)
+        self._start_alpha(self.initial_log_entropy)
+        self.updates = Updates(self._update, [policy, qf])
 
-        self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
-        sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval
-        trials.plan_trials(self, *sizes, _CYCLE)
-        self.steps_per_epoch = checks.count('steps_per_epoch', steps_per_epoch)
-        self.n_train_steps = checks.count('n_train_steps', n_train_steps)
-        self.buffer_batch_size = checks.optional_count('buffer_batch_size', buffer_batch_size)
-        self.discount = checks.number('discount', discount, 0, 1)
-        self.reward_scale = checks.positive('reward_scale', reward_scale)
-        self.tau = checks.positive('target_update_tau', target_update_tau, high=1)
-
-        self.target_qf, memories = Target(self.qf), [policy.body.memory, self.qf.body.memory]
-        self.memory_descent = Descent('memory', memories, memory_optimizer, memory_lr)
-        self.policy_descent = Descent('policy', _but_memory(policy), policy_optimizer, policy_lr)
-        self.qf_descent = Descent('qf', _but_memory(self.qf), qf_optimizer, qf_lr)
-        if initial_log_entropy is None:
-            initial_log_entropy = _INITIAL_LOG_ALPHA if fixed_alpha is None else 0.0
-        temperature = target_entropy, initial_log_entropy, fixed_alpha
-        self._set_temperature(spec.action_space, *temperature)
-        self.updates = Updates(self._update, [policy, self.qf])
+    @classmethod
+    def misfit(cls, spec: EnvSpec, observe_reward: bool = True) -> str | None:
+        """Return why it cannot learn an env with these spaces, if it cannot."""
+        actions = spec.action_space
+        fits = spaces.is_float_box(actions) or isinstance(actions, spaces.Discrete)
+        return None if fits else 'it needs Discrete actions, or a float Box'
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, whose time limit sets the length of a replayed sequence."""
@@ -191,9 +204,17 @@ class RL2SAC(Tempered, Algorithm):
         super().setup(sampler)
         self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         self._feed = Feed(sampler)
-        sizes = self.episodes_per_trial, self.max_episode_length, self.window, self.burn_in
-        self.replay = TrialReplay(self.replay_buffer, self._feed, *sizes, self.reward_focus)
-        length, steps = self.replay.length, _MINIBATCH_STEPS[self.window is not None]
+        window = None if self.window == 'trial' else self.window
+        self.replay = TrialReplay(
+            self.replay_buffer,
+            self._feed,
+            self.episodes_per_trial,
+            self.max_episode_length,
+            window,
+            self.burn_in,
+            self.reward_focus,
+        )
+        length, steps = self.replay.length, _MINIBATCH_STEPS[window is not None]
         self._n_sequences = self.buffer_batch_size or max(steps // length, 4)
         product = 'buffer_batch_size x the steps of a sequence'
         checks.count(product, self._n_sequences * length, maximum=MAX_MINIBATCH)
@@ -299,7 +320,7 @@ class RL2SAC(Tempered, Algorithm):
 
     def _collect(self, trainer: TrainerServices, seed: int, number: int) -> EpisodeBatch:
         """Sample a trial on each of `meta_batch_size` new tasks, and store them."""
-        tasks = tasks_of_batch(self, seed, number)
+        tasks = trials.tasks_of_batch(self, seed, number)
         episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
         self.replay.add(episodes)
         return episodes
@@ -321,7 +342,7 @@ class RL2SAC(Tempered, Algorithm):
         for descent in (self.qf_descent, self.policy_descent, self.memory_descent):
             descent.apply([gradients[id(variable)] for variable in descent.variables])
         self._tune_alpha(actor['Entropy'])
-        self.target_qf.follow(self.tau)
+        self.target_qf.follow(self.target_update_tau)
         return named('QFunction', critics) | named('Policy', actor)
 
 
@@ -334,30 +355,9 @@ def _only_task(env: Any) -> EnvPoolSampler:
     return EnvPoolSampler([env])
 
 
-def _suits_windows(tasks: Any, episodes: int, limit: int | None) -> bool:
-    """Return whether the actions steer a body, through trials that are slow to replay whole."""
-    spec = look_at(peek_task(check_task_sampler('task_sampler', tasks))).spec
-    limit = smallest_limit(limit, spec.max_episode_length) or 0
-    steps = checks.count('episodes_per_trial', episodes) * limit
-    return steps > _LONG_TRIAL and spaces.is_float_box(spec.action_space)
-
-
-def _policy_defaults(spec: EnvSpec, given: Mapping[str, Any]) -> dict[str, Any]:
-    shape = trials.policy_defaults(spec, given) | {'head_sizes': (64, 64), 'embed_apart': True}
-    squashed = {'squash': True, 'std_share_network': True, 'init_std': 1.0}
-    return shape | squashed if spaces.is_float_box(spec.action_space) else shape
-
-
-def _critics(policy: Any, qf: Any) -> RecurrentQFunction:
-    """Return the critics that were given, or else some like the policy, which must be fit."""
-    if not isinstance(policy, RecurrentPolicy):
-        raise TypeError(f"RL2SAC's policy must be a RecurrentPolicy, but got {policy!r}.")
-    space, given = policy.action_space, policy.arguments
-    if not isinstance(policy.head, SquashedHead | CategoricalHead):
-        raise ValueError(
-            'RL2SAC needs Discrete actions, or a float Box and a policy with squash=True, but the '
-            f'actions are {space}. For any others, use RL2PPO.'
-        )
+def _critics(policy: RecurrentPolicy, qf: Any) -> RecurrentQFunction:
+    """Return the critics that were given, or else some that are shaped like the policy."""
+    given = policy.arguments
     if qf is None:
         if isinstance(policy.body.trunk, Trunk) or given.get('cell') is not None:
             raise ValueError('The critics cannot share a trunk or a cell with the policy: give qf.')

@@ -3,21 +3,82 @@
 Entropies are in units where the action space is [-1, 1], so that they mean the same on every env.
 """
 
-from typing import Any, ClassVar
+import math
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
+import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.algos.shared.off_policy import OffPolicy, check_policy
+from metarl_tf.algorithm import Algorithm
+from metarl_tf.algos.shared.off_policy import OffPolicy, check_actor
 from metarl_tf.algos.shared.replay import named
-from metarl_tf.algos.shared.temperature import Tempered
+from metarl_tf.algos.shared.settings import PolicySettings
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.checks import NonNegative
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.policies import Policy, TanhGaussianMLPPolicy
-from metarl_tf.q_functions import ContinuousMLPQFunction
-from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.sampler import Sampler
+from metarl_tf.optimizers.descent import Descent
+from metarl_tf.policies import TanhGaussianMLPPolicy
 from metarl_tf.saving.chunks import Arrays
+
+_DISCRETE_SHARE = 0.2
+"""The share of a uniform choice's entropy that Discrete actions keep by default."""
+
+
+@dataclass(kw_only=True)
+class TemperatureSettings(PolicySettings):
+    """The settings of alpha, the weight of the entropy. `SAC` describes them."""
+
+    default_log_alpha: ClassVar[float] = 0.0
+
+    target_entropy: float | None = None
+    initial_log_entropy: Annotated[float, checks.within(-80, 80)] | None = None
+    fixed_alpha: NonNegative | None = None
+
+    def resolve(self) -> None:
+        """Fit the entropy's target to the action space, if alpha is learned."""
+        super().resolve()
+        if self.fixed_alpha is not None:
+            if self.target_entropy is not None or self.initial_log_entropy:
+                raise ValueError(
+                    'target_entropy and initial_log_entropy have no effect with fixed_alpha.'
+                )
+            self.initial_log_entropy = 0.0
+            return
+        space = self.env_spec.action_space
+        size = space.flat_dim
+        usual, least, most = -float(size), -math.inf, size * math.log(2)
+        if isinstance(space, spaces.Discrete):
+            usual, least, most = _DISCRETE_SHARE * math.log(size), 0, math.log(size)
+        target = usual if self.target_entropy is None else self.target_entropy
+        self.target_entropy = checks.number('target_entropy', target, least, most)
+        if self.initial_log_entropy is None:
+            self.initial_log_entropy = self.default_log_alpha
+
+
+class Tempered(Algorithm):
+    """An algorithm whose temperature is fixed, or learned at the rate of its policy.
+
+    It has `TemperatureSettings`, and lists `log_alpha` and `alpha_descent` in its `saved`.
+    """
+
+    @property
+    def alpha(self) -> tf.Tensor:
+        """The temperature."""
+        return tf.exp(self.log_alpha) if self.fixed_alpha is None else tf.constant(self.fixed_alpha)
+
+    def _start_alpha(self, log_alpha: Any) -> None:
+        learned, rate = self.fixed_alpha is None, self.policy_descent.learning_rate
+        self.log_alpha = keras.Variable(log_alpha, trainable=learned, name='log_alpha')
+        self.alpha_descent = Descent('policy', [self.log_alpha], 'adam', rate) if learned else None
+
+    def _tune_alpha(self, entropy: tf.Tensor) -> None:
+        """Lower each temperature whose entropy is above the target, and raise the others."""
+        if self.alpha_descent is not None:
+            surplus = entropy - self.target_entropy
+            self.alpha_descent.minimize(lambda: (tf.reduce_sum(self.log_alpha * surplus), {}))
 
 
 class SAC(Tempered, OffPolicy):
@@ -27,32 +88,28 @@ class SAC(Tempered, OffPolicy):
         policy: A `TanhGaussianMLPPolicy`.
         target_entropy: Alpha is learned, at `policy_lr`, so that the entropy tends to this. By
             default it is minus the number of action dimensions.
-        initial_log_entropy: The log of alpha at the start.
+        initial_log_entropy: The log of alpha at the start; 0 by default.
         fixed_alpha: Hold alpha at this instead.
-        **kwargs: These and the first six are the arguments of `OffPolicy`.
+        **kwargs: The arguments of `OffPolicy`.
     """
 
     saved: ClassVar[tuple[str, ...]] = (*OffPolicy.saved, 'log_alpha', 'alpha_descent')
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: Policy,
-        qf: ContinuousMLPQFunction | None = None,
-        qf2: ContinuousMLPQFunction | None = None,
-        replay_buffer: PathBuffer | None = None,
-        sampler: Sampler | None = None,
-        *,
-        target_entropy: float | None = None,
-        initial_log_entropy: float = 0.0,
-        fixed_alpha: float | None = None,
-        **kwargs: Any,
-    ) -> None:
-        self.policy = policy
-        check_policy(self, self._network(), TanhGaussianMLPPolicy)
-        super().__init__(env_spec, policy, qf, qf2, replay_buffer, sampler, **kwargs)
-        temperature = target_entropy, initial_log_entropy, fixed_alpha
-        self._set_temperature(self.env_spec.action_space, *temperature)
+    @dataclass(kw_only=True)
+    class Settings(TemperatureSettings, OffPolicy.Settings):
+        """Its settings and their defaults."""
+
+        def default_policy(self) -> Any:
+            """Return a `TanhGaussianMLPPolicy`."""
+            return self.build_policy(TanhGaussianMLPPolicy, self.env_spec)
+
+        def check_policy(self) -> None:
+            """Refuse an actor whose samples are not squashed into the action space."""
+            check_actor('SAC', self.network(), TanhGaussianMLPPolicy)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._start_alpha(self.initial_log_entropy)
 
     def policy_loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return minus the soft value of the actor's actions, and scalars to log."""
@@ -90,5 +147,5 @@ class SAC(Tempered, OffPolicy):
         actor = self.policy_descent.minimize(lambda: self.policy_loss(rows))
         self._tune_alpha(self._entropy(actor))
         for target in self.target_qfs:
-            target.follow(self.tau)
+            target.follow(self.target_update_tau)
         return named('QFunction', critics) | named('Policy', actor)

@@ -3,24 +3,23 @@
 As in the paper, but an update need not follow each env step, and a time limit is no termination.
 """
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
-from metarl_tf.algos.shared.off_policy import OffPolicy, check_policy
+from metarl_tf.algos.shared.off_policy import OffPolicy, check_actor
 from metarl_tf.algos.shared.replay import named
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Count, NonNegative
 from metarl_tf.exploration_policies import AddGaussianNoise
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.loops import Rows, Scalars, only_if
 from metarl_tf.policies import ContinuousMLPPolicy
-from metarl_tf.q_functions import ContinuousMLPQFunction
-from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.sampler import Sampler
 from metarl_tf.saving.chunks import Arrays
 
 
@@ -30,46 +29,46 @@ class TD3(OffPolicy):
     Deviations are fractions of half the width of the action space.
 
     Args:
+        policy: A `ContinuousMLPPolicy`.
         exploration_policy: An `AddGaussianNoise` around `policy`. By default its deviation is 0.1.
         policy_noise: The deviation of the noise that smooths the target actions.
         policy_noise_clip: That noise is clipped to plus or minus this.
         actor_update_period: The actor and all targets move on every this many updates.
-        **kwargs: These and the first six are the arguments of `OffPolicy`.
+        **kwargs: The arguments of `OffPolicy`.
     """
 
     saved = (*OffPolicy.saved, 'target_policy')
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: ContinuousMLPPolicy,
-        qf: ContinuousMLPQFunction | None = None,
-        qf2: ContinuousMLPQFunction | None = None,
-        replay_buffer: PathBuffer | None = None,
-        sampler: Sampler | None = None,
-        *,
-        exploration_policy: AddGaussianNoise | None = None,
-        policy_noise: float = 0.2,
-        policy_noise_clip: float = 0.5,
-        actor_update_period: int = 2,
-        **kwargs: Any,
-    ) -> None:
-        check_policy(self, policy, ContinuousMLPPolicy)
-        super().__init__(env_spec, policy, qf, qf2, replay_buffer, sampler, **kwargs)
-        if exploration_policy is None:
-            exploration_policy = AddGaussianNoise(self.env_spec, policy, max_sigma=0.1)
-        if not isinstance(exploration_policy, AddGaussianNoise):
-            raise TypeError(
-                f'exploration_policy must be an AddGaussianNoise, but got {exploration_policy!r}.'
-            )
-        if exploration_policy.policy is not policy:
-            raise ValueError('exploration_policy must be built around the same policy object.')
-        self.exploration_policy = exploration_policy
-        self.record(exploration_policy=exploration_policy)
-        self.policy_noise = checks.number('policy_noise', policy_noise, low=0)
-        self.policy_noise_clip = checks.number('policy_noise_clip', policy_noise_clip, low=0)
-        self.actor_update_period = checks.count('actor_update_period', actor_update_period)
-        self.target_policy = Target(policy)
+    @dataclass(kw_only=True)
+    class Settings(OffPolicy.Settings):
+        """Its settings and their defaults."""
+
+        exploration_policy: AddGaussianNoise | None = None
+        policy_noise: NonNegative = 0.2
+        policy_noise_clip: NonNegative = 0.5
+        actor_update_period: Count = 2
+
+        def resolve(self) -> None:
+            """Build the default exploration policy."""
+            super().resolve()
+            if self.exploration_policy is None:
+                self.exploration_policy = AddGaussianNoise(
+                    self.env_spec, self.policy, max_sigma=0.1
+                )
+            if self.exploration_policy.policy is not self.policy:
+                raise ValueError('exploration_policy must be built around the same policy object.')
+
+        def default_policy(self) -> ContinuousMLPPolicy:
+            """Return a `ContinuousMLPPolicy`."""
+            return self.build_policy(ContinuousMLPPolicy, self.env_spec)
+
+        def check_policy(self) -> None:
+            """Refuse an actor that is not deterministic."""
+            check_actor('TD3', self.policy, ContinuousMLPPolicy)
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.target_policy = Target(self.policy)
         space = self.env_spec.action_space
         self._bounds = [bound.ravel().astype(np.float32) for bound in (space.low, space.high)]
         self._scale = spaces.center_and_scale(space)[1]
@@ -114,7 +113,7 @@ class TD3(OffPolicy):
         def move_actor() -> Scalars:
             scalars = self.policy_descent.minimize(lambda: self.policy_loss(rows))
             for target in (self.target_policy, *self.target_qfs):
-                target.follow(self.tau)
+                target.follow(self.target_update_tau)
             return named('Policy', scalars)
 
         return named('QFunction', critics) | only_if(rows['moves_actor'] > 0, move_actor)

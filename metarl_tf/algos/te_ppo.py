@@ -9,7 +9,7 @@ Axes: B minibatch, M tasks, O observation, W window, Z latent.
 
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import tensorflow as tf
@@ -18,12 +18,15 @@ from dowel import tabular
 from metarl_tf import seeding
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.layers import NumpyMLP
-from metarl_tf.algos.ppo import PPO
-from metarl_tf.algos.shared.policy_gradient import check_optimizer
+from metarl_tf.algorithm import Preset, withheld
+from metarl_tf.algos.ppo import FEEDFORWARD_STEPS, PPO
+from metarl_tf.algos.shared.policy_gradient import baseline_for
 from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
+from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
 from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Count
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.specs import InOutSpec, as_env_spec
 from metarl_tf.embeddings import GaussianMLPEmbedding
@@ -35,10 +38,11 @@ from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
 from metarl_tf.optimizers import FirstOrderOptimizer
 from metarl_tf.optimizers.first_order import Plan, read_metrics
-from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
+from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy, MLPPolicy
 from metarl_tf.policies.conditioned import check_latent_dim
-from metarl_tf.sampler import Sampler, TaskEmbeddingWorker
+from metarl_tf.sampler import TaskEmbeddingWorker
 
+_DEFAULT_LATENT_DIM = 2
 _DEFAULT_WINDOW = 6
 _INFERENCE_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
 
@@ -48,7 +52,9 @@ class TEPPO(PPO):
 
     Args:
         env_spec: An `EnvSpec` or an env, with a float Box of actions.
-        policy: A `GaussianMLPTaskEmbeddingPolicy`.
+        policy: A `GaussianMLPTaskEmbeddingPolicy`. To have one built from `policy_args`, give the
+            `MultiEnvWrapper` itself as `env_spec`.
+        latent_dim: The width of that default's latent; 2 by default.
         baseline: By default a `ContinuousMLPBaseline` that sees the task too. With pictures, a
             `RecurrentBaseline`.
         sampler: A sampler of your own making. By default the trainer builds one.
@@ -71,57 +77,75 @@ class TEPPO(PPO):
     worker_class = TaskEmbeddingWorker
     baseline_inputs = (*PPO.baseline_inputs, 'tasks', 'latents')
     policy: GaussianMLPTaskEmbeddingPolicy
+    preset = Preset(normalizes=True, n_train_tasks=8, multi_task=True)
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: GaussianMLPTaskEmbeddingPolicy,
-        baseline: Baseline | None = None,
-        sampler: Sampler | None = None,
-        *,
-        inference: GaussianMLPEmbedding | None = None,
-        policy_ent_coeff: float = 1e-3,
-        entropy_method: str = 'max',
-        encoder_ent_coeff: float = 1e-3,
-        inference_ce_coeff: float = 1e-3,
-        stop_ce_gradient: bool = False,
-        inference_optimizer: type[FirstOrderOptimizer] | None = None,
-        inference_optimizer_args: Mapping[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        if not isinstance(policy, GaussianMLPTaskEmbeddingPolicy):
-            raise TypeError(f'policy must be a GaussianMLPTaskEmbeddingPolicy, but got {policy!r}.')
-        sees_pictures = isinstance(policy.inner.body.trunk, PictureEncoder)
-        if baseline is None and not sees_pictures:
-            baseline = ContinuousMLPBaseline(env_spec, num_tasks=policy.num_tasks)
-        entropy: dict[str, Any] = {'entropy_method': entropy_method}
-        super().__init__(
-            env_spec,
-            policy,
-            baseline,
-            sampler,
-            policy_ent_coeff=policy_ent_coeff,
-            **entropy | kwargs,
-        )
-        self.encoder_ent_coeff = checks.number('encoder_ent_coeff', encoder_ent_coeff)
-        self.inference_ce_coeff = checks.number('inference_ce_coeff', inference_ce_coeff)
-        self.stop_ce_gradient = stop_ce_gradient
+    @dataclasses.dataclass(kw_only=True)
+    class Settings(PPO.Settings):
+        """Its settings and their defaults."""
 
-        if inference is None:
-            spec = self.get_infer_spec(env_spec, policy.latent_dim, _DEFAULT_WINDOW)
-            if sees_pictures:
-                windows = spaces.Box(-np.inf, np.inf, (_DEFAULT_WINDOW, _encoded_width(policy)))
-                spec = InOutSpec(windows, spec.output_space)
-            inference = GaussianMLPEmbedding(spec, std_share_network=True, init_std=1.0)
-        self.inference, self.window = inference, _window_of(inference, policy)
-        optimizer_class = check_optimizer(self, inference_optimizer, FirstOrderOptimizer)
-        checks.keywords('inference_optimizer_args', inference_optimizer_args, optimizer_class)
-        settings = optimizer_class.settings(inference_optimizer_args, _INFERENCE_DEFAULTS)
-        self.inference_optimizer = optimizer_class(**settings)
-        self.inference_optimizer.build([inference])
-        self.record(
-            inference=inference, inference_optimizer_args=self.inference_optimizer.arguments
-        )
+        memory: Any = withheld('Its policy is told the task, and has no memory.')
+        latent_dim: Count | None = None
+        entropy_method: Literal['max', 'regularized', 'no_entropy'] = 'max'
+        policy_ent_coeff: float = 1e-3
+        encoder_ent_coeff: float = 1e-3
+        inference: Any = None
+        inference_ce_coeff: float = 1e-3
+        stop_ce_gradient: bool = False
+        inference_optimizer: type[FirstOrderOptimizer] | None = None
+        inference_optimizer_args: Mapping[str, Any] | None = None
+
+        def resolve(self) -> None:
+            """Build the default inference network, and complete its optimiser's arguments."""
+            self._task_space = getattr(self.env_spec, 'task_space', None)
+            super().resolve()
+            if self.latent_dim not in (None, self.policy.latent_dim):
+                raise ValueError(
+                    f"latent_dim is {self.latent_dim}, but the policy's is "
+                    f'{self.policy.latent_dim}. Leave it out.'
+                )
+            self.latent_dim = self.policy.latent_dim
+            if self.inference is None:
+                self.inference = _default_inference(self.policy)
+            self.inference_optimizer = self.inference_optimizer or FirstOrderOptimizer
+            self.inference_optimizer_args = optimizer_arguments(
+                'inference_optimizer_args',
+                self.inference_optimizer,
+                self.inference_optimizer_args,
+                _INFERENCE_DEFAULTS,
+            )
+
+        def default_policy(self) -> GaussianMLPTaskEmbeddingPolicy:
+            """Return a policy with an embedding of the env's tasks."""
+            if self._task_space is None:
+                raise TypeError('TEPPO needs a policy, or a MultiEnvWrapper as its env_spec.')
+            latent_dim = self.latent_dim or _DEFAULT_LATENT_DIM
+            encoder = GaussianMLPEmbedding(TEPPO.get_encoder_spec(self._task_space, latent_dim))
+            checks.keywords('policy_args', self.policy_args, MLPPolicy.__init__)
+            return self.build_policy(GaussianMLPTaskEmbeddingPolicy, self.env_spec, encoder=encoder)
+
+        def default_baseline(self) -> Baseline:
+            """Return a baseline that sees the task, or that shares the picture encoder."""
+            body = self.policy.inner.body
+            if isinstance(body.trunk, PictureEncoder):
+                return baseline_for(self.env_spec, body)
+            return ContinuousMLPBaseline(self.env_spec, num_tasks=self.policy.num_tasks)
+
+        def check_policy(self) -> None:
+            """Refuse a policy that has no embedding."""
+            if not isinstance(self.policy, GaussianMLPTaskEmbeddingPolicy):
+                raise TypeError(
+                    f'policy must be a GaussianMLPTaskEmbeddingPolicy, but got {self.policy!r}.'
+                )
+
+        def optimizer_defaults(self) -> dict[str, Any]:
+            """Return the default rate, passes and minibatches."""
+            return FEEDFORWARD_STEPS
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.window = _window_of(self.inference, self.policy)
+        self.inference_optimizer: Any = self.inference_optimizer(**self.inference_optimizer_args)
+        self.inference_optimizer.build([self.inference])
         self.compiled_inference = compile_function(self._infer_and_learn)
 
     @staticmethod
@@ -239,6 +263,14 @@ class TEPPO(PPO):
         }
         metrics |= self.inference_optimizer.minimize(loss, rows, plan)
         return inferred, self._penalty(cross_entropy), metrics
+
+
+def _default_inference(policy: GaussianMLPTaskEmbeddingPolicy) -> GaussianMLPEmbedding:
+    spec = TEPPO.get_infer_spec(policy.env_spec, policy.latent_dim, _DEFAULT_WINDOW)
+    if width := _encoded_width(policy):
+        windows = spaces.Box(-np.inf, np.inf, (_DEFAULT_WINDOW, width))
+        spec = InOutSpec(windows, spec.output_space)
+    return GaussianMLPEmbedding(spec, std_share_network=True, init_std=1.0)
 
 
 def _encoded_width(policy: GaussianMLPTaskEmbeddingPolicy) -> int:

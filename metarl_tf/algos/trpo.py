@@ -1,19 +1,18 @@
 """Trust region policy optimisation (Schulman et al. 2015)."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
-from metarl_tf.algos.shared.policy_gradient import PolicyGradient, check_optimizer
-from metarl_tf.baselines import Baseline
-from metarl_tf.core import checks
+from metarl_tf.algos.shared.policy_gradient import PolicyGradient
+from metarl_tf.algos.shared.settings import optimizer_arguments
+from metarl_tf.core.checks import Positive
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.optimizers import ConjugateGradientOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
-from metarl_tf.policies import Policy
-from metarl_tf.sampler import Sampler
 
 
 class TRPO(PolicyGradient):
@@ -23,27 +22,28 @@ class TRPO(PolicyGradient):
         max_kl_step: The bound.
         optimizer: `ConjugateGradientOptimizer` or a subclass.
         optimizer_args: Its arguments.
-        **kwargs: These and the first four are the arguments of `PolicyGradient`.
+        **kwargs: The arguments of `PolicyGradient`.
     """
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: Policy,
-        baseline: Baseline | None = None,
-        sampler: Sampler | None = None,
-        *,
-        max_kl_step: float = 0.01,
-        optimizer: type[ConjugateGradientOptimizer] | None = None,
-        optimizer_args: Mapping[str, Any] | None = None,
-        **kwargs: Any,
-    ) -> None:
-        super().__init__(env_spec, policy, baseline, sampler, **kwargs)
-        self.max_kl_step = checks.positive('max_kl_step', max_kl_step)
-        optimizer_class = check_optimizer(self, optimizer, ConjugateGradientOptimizer)
-        settings = checks.keywords('optimizer_args', optimizer_args, optimizer_class)
-        self.optimizer = optimizer_class(**settings)
-        self.record(optimizer_args=self.optimizer.arguments)
+    @dataclass(kw_only=True)
+    class Settings(PolicyGradient.Settings):
+        """Its settings and their defaults."""
+
+        max_kl_step: Positive = 0.01
+        optimizer: type[ConjugateGradientOptimizer] | None = None
+        optimizer_args: Mapping[str, Any] | None = None
+
+        def resolve(self) -> None:
+            """Complete the optimiser's arguments."""
+            super().resolve()
+            self.optimizer = self.optimizer or ConjugateGradientOptimizer
+            self.optimizer_args = optimizer_arguments(
+                'optimizer_args', self.optimizer, self.optimizer_args
+            )
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.optimizer = self.optimizer(**self.optimizer_args)
 
     def _suits_xla(self) -> bool:
         # XLA cannot take the second derivative of a loop that TensorFlow differentiates by itself.

@@ -7,38 +7,34 @@ decoder has a squared error; and the baseline sees a clock, since returns stop a
 """
 
 import dataclasses
-import math
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, Literal
 
 import numpy as np
 
 from metarl_tf import seeding
+from metarl_tf.algorithm import Preset, withheld
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.rl2 import Trials
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
+from metarl_tf.algos.shared.policy_gradient import baseline_for
 from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import Sequences
+from metarl_tf.algos.shared.settings import Rate, Widths
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
 from metarl_tf.algos.varibad_learner import STEP, BeliefLearner
+from metarl_tf.baselines import Baseline
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.evaluation import MetaEvaluator
-from metarl_tf.networks.mlp import layer_sizes
-from metarl_tf.optimizers import FirstOrderOptimizer
+from metarl_tf.core.checks import Count, Fraction, NonNegative
 from metarl_tf.policies import VariBADPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import RL2Worker, Sampler
 
-_BATCH = 4000, 10
-"""The env steps of an epoch by default, and the fewest trials."""
+_DISCRETE_ENTROPY = 0.1
+"""Without this bonus, discrete actions settle before the belief is worth acting on."""
 
-_PPO_DEFAULTS = {'discount': 0.95, 'gae_lambda': 0.8}
-_ENTROPY = {'entropy_method': 'regularized', 'policy_ent_coeff': 0.1}
-"""Without it, a choice among discrete actions settles before the belief is worth acting on."""
-
-_PPO_STEPS = {'learning_rate': 2e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
 _BUFFER_STEPS = 200_000
 
 
@@ -74,72 +70,92 @@ class VariBAD(PPO):
     experience = Trials()
     packs_pictures = False
     policy: VariBADPolicy
-    meta_batch_size: int
+    preset = Preset(epochs=200, rates_fall=True)
 
-    def __init__(
-        self,
-        *,
-        task_sampler: Any,
-        policy: VariBADPolicy | None = None,
-        policy_args: Mapping[str, Any] | None = None,
-        memory: Any = None,
-        normalize_args: Mapping[str, Any] | None = None,
-        meta_batch_size: int | None = None,
-        episodes_per_trial: int = 2,
-        observe_reward: bool = True,
-        decode_reward: bool = True,
-        reward_inputs: Sequence[str] = STEP,
-        decode_state: bool = True,
-        decoder_sizes: Sequence[int] = (64, 32),
-        kl_weight: float = 0.01,
-        replay_buffer: PathBuffer | None = None,
-        n_train_steps: int = 40,
-        buffer_batch_size: int = 8,
-        n_beliefs: int = 8,
-        n_decoded: int = 16,
-        encoder_optimizer: Any = 'adam',
-        encoder_lr: Any = 6e-3,
-        meta_evaluator: MetaEvaluator | None = None,
-        n_epochs_per_eval: int = 10,
-        **kwargs: Any,
-    ) -> None:
-        given = policy, policy_args, normalize_args, memory, episodes_per_trial, observe_reward
-        limit = kwargs.get('max_episode_length')
-        policy = trials.take_policy(self, task_sampler, *given, limit, cls=VariBADPolicy)
-        if not isinstance(policy, VariBADPolicy):
-            raise TypeError(f"VariBAD's policy must be a VariBADPolicy, but got {policy!r}.")
-        if kwargs.get('mirror') is not None:
-            raise ValueError('A belief has no known mirror image, so leave out mirror.')
-        steps = FirstOrderOptimizer.settings(kwargs.pop('optimizer_args', None), _PPO_STEPS)
-        defaults: dict[str, Any] = {'env_spec': policy.env_spec, **_PPO_DEFAULTS}
-        if isinstance(policy.action_space, spaces.Discrete) and 'entropy_method' not in kwargs:
-            defaults |= _ENTROPY
-        super().__init__(policy=policy, optimizer_args=steps, **defaults | kwargs)
-        sizes = meta_batch_size, episodes_per_trial, meta_evaluator, n_epochs_per_eval
-        trials.plan_trials(self, *sizes, _BATCH)
+    @dataclasses.dataclass(kw_only=True)
+    class Settings(trials.TrialSettings, PPO.Settings):
+        """Its settings and their defaults."""
 
-        self.replay_buffer = PathBuffer(_BUFFER_STEPS) if replay_buffer is None else replay_buffer
-        if not isinstance(self.replay_buffer, PathBuffer):
-            raise TypeError(f'replay_buffer must be a PathBuffer, but got {replay_buffer!r}.')
-        self.record(replay_buffer=self.replay_buffer)
-        self.n_train_steps = checks.count('n_train_steps', n_train_steps)
-        counts = {
-            'buffer_batch_size': buffer_batch_size,
-            'n_beliefs': n_beliefs,
-            'n_decoded': n_decoded,
-        }
-        self._minibatch = [checks.count(*pair) for pair in counts.items()]
-        checks.count(' x '.join(counts), math.prod(self._minibatch), maximum=MAX_MINIBATCH)
-        if not (widths := layer_sizes('decoder_sizes', decoder_sizes)):
-            raise ValueError('decoder_sizes must have a width, or no latent could favour a step.')
-        names = [reward_inputs] if isinstance(reward_inputs, str) else reward_inputs
-        inputs = tuple(checks.choice('Each of reward_inputs', name, STEP) for name in names)
-        if not decode_reward and inputs != STEP:
-            raise ValueError('reward_inputs have no effect with decode_reward=False.')
-        checks.count('The number of reward_inputs', len(inputs))
-        decoders = inputs if decode_reward else (), decode_state, widths
-        weight = checks.number('kl_weight', kl_weight, low=0)
-        self.learner = BeliefLearner(policy, *decoders, weight, encoder_optimizer, encoder_lr)
+        positional = ()
+        batch_steps, fewest_trials = 4000, 10
+
+        discount: Fraction = 0.95
+        gae_lambda: Fraction = 0.8
+        entropy_method: Literal['max', 'regularized', 'no_entropy'] | None = None  # type: ignore[assignment]
+        policy_ent_coeff: float | None = None  # type: ignore[assignment]
+        mirror: Any = withheld('A belief has no known mirror image.')
+        decode_reward: bool = True
+        reward_inputs: Sequence[str] = STEP
+        decode_state: bool = True
+        decoder_sizes: Widths = (64, 32)
+        kl_weight: NonNegative = 0.01
+        replay_buffer: PathBuffer | None = None
+        n_train_steps: Count = 40
+        buffer_batch_size: Count = 8
+        n_beliefs: Count = 8
+        n_decoded: Count = 16
+        encoder_optimizer: Any = 'adam'
+        encoder_lr: Rate = 6e-3
+
+        def resolve(self) -> None:
+            """Fit the entropy bonus to the actions, and check what is decoded."""
+            super().resolve()
+            is_discrete = isinstance(self.policy.action_space, spaces.Discrete)
+            if self.entropy_method is None:
+                self.entropy_method = 'regularized' if is_discrete else 'no_entropy'
+            if self.policy_ent_coeff is None:
+                has_bonus = is_discrete and self.entropy_method != 'no_entropy'
+                self.policy_ent_coeff = _DISCRETE_ENTROPY if has_bonus else 0.0
+            if self.replay_buffer is None:
+                self.replay_buffer = PathBuffer(_BUFFER_STEPS)
+            checks.count(
+                'buffer_batch_size x n_beliefs x n_decoded',
+                self.buffer_batch_size * self.n_beliefs * self.n_decoded,
+                maximum=MAX_MINIBATCH,
+            )
+            if not self.decoder_sizes:
+                raise ValueError(
+                    'decoder_sizes must have a width, or no latent could favour a step.'
+                )
+            given = self.reward_inputs
+            names = [given] if isinstance(given, str) else given
+            self.reward_inputs = tuple(
+                checks.choice('Each of reward_inputs', name, STEP) for name in names
+            )
+            if not self.decode_reward and self.reward_inputs != STEP:
+                raise ValueError('reward_inputs have no effect with decode_reward=False.')
+            checks.count('The number of reward_inputs', len(self.reward_inputs))
+
+        def default_policy(self) -> VariBADPolicy:
+            """Return a `VariBADPolicy`."""
+            return self.build_policy(VariBADPolicy, self.env_spec)
+
+        def default_baseline(self) -> Baseline:
+            """Return a baseline that sees the observation and the belief."""
+            return baseline_for(self.policy.inner.env_spec, self.policy.inner.body)
+
+        def check_policy(self) -> None:
+            """Refuse a policy that holds no belief."""
+            if not isinstance(self.policy, VariBADPolicy):
+                raise TypeError(
+                    f"VariBAD's policy must be a VariBADPolicy, but got {self.policy!r}."
+                )
+
+        def optimizer_defaults(self) -> dict[str, Any]:
+            """Return the default rate, passes and minibatches."""
+            return {'learning_rate': 2e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.learner = BeliefLearner(
+            self.policy,
+            self.reward_inputs if self.decode_reward else (),
+            self.decode_state,
+            self.decoder_sizes,
+            self.kl_weight,
+            self.encoder_optimizer,
+            self.encoder_lr,
+        )
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, whose time limit sets the length of a replayed trial."""
@@ -163,10 +179,11 @@ class VariBAD(PPO):
         metrics, learner = super().train_once(itr, episodes), self.learner
         self.replay.add(episodes, chained=False)
         rng = seeding.generator(self.seed, 'replay', self.optimizer.updates)
+        shape = self.buffer_batch_size, self.n_beliefs, self.n_decoded
         learner.updates.run(
             self.n_train_steps,
-            self._minibatch[0] * self.replay.sequence_bytes,
-            lambda n: learner.minibatches(self.replay, (n, *self._minibatch), rng),
+            self.buffer_batch_size * self.replay.sequence_bytes,
+            lambda n: learner.minibatches(self.replay, (n, *shape), rng),
         )
         learner.updates.log()
         return metrics

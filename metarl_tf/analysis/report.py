@@ -27,6 +27,7 @@ _TITLE = 'Report on'
 _TABLES = ('summary', 'success', 'settings', 'runs')
 
 
+@checks.with_flags
 def write_report(
     runs: Paths,
     out: str | os.PathLike[str] = 'report',

@@ -16,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis.progress import read_progress
-from metarl_tf.core import identity
+from metarl_tf.core import checks, identity
 from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT, VARIED
 from metarl_tf.core.tables import respelled
 
@@ -69,6 +69,7 @@ class RunRecord:
         return {key: x for key, x in _flatten(self.variant) if identity.is_essential(key)}
 
 
+@checks.with_flags
 def load_runs(*paths: Paths, ignore_edits: bool = False) -> pd.DataFrame:
     """Return the epochs of some runs as one frame, with their `run`, `group` and `seed`.
 

@@ -1,6 +1,5 @@
-"""From a preset's settings to an algorithm and the env to train it on."""
+"""From a command's settings to an algorithm and the env to train it on."""
 
-import inspect
 import math
 import pkgutil
 import warnings
@@ -9,11 +8,9 @@ from typing import Any
 import gymnasium
 import keras
 
-from metarl_tf import algos, envs, policies
-from metarl_tf.algos.pearl import DEFAULTS, N_TRAIN_TASKS, RATES
-from metarl_tf.cli.presets import PRESETS
+from metarl_tf import envs, policies
+from metarl_tf.cli.presets import built_in_methods, is_meta_learner, method_class
 from metarl_tf.cli.problem import (
-    N_DEFAULT_TASKS,
     N_TEST_TASKS,
     EnvRecipe,
     held_out_tasks,
@@ -21,39 +18,26 @@ from metarl_tf.cli.problem import (
     training_tasks,
 )
 from metarl_tf.core import checks
-from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs.probing import own_episode_length
 from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaEvaluator
-from metarl_tf.memories.choosing import read_call, read_memory
+from metarl_tf.memories.choosing import read_call
 from metarl_tf.saving.trust import unknown_to_keras
 from metarl_tf.tasks import ConstructEnvsSampler, SetTaskSampler
 
-CLASSES: dict[str, Any] = {
-    'rl2-ppo': algos.RL2PPO,
-    'rl2-trpo': algos.RL2TRPO,
-    'rl2-sac': algos.RL2SAC,
-    'pearl': algos.PEARL,
-    'varibad': algos.VariBAD,
-    'maml-ppo': algos.MAMLPPO,
-    'maml-trpo': algos.MAMLTRPO,
-    'te-ppo': algos.TEPPO,
-    'ppo': algos.PPO,
-    'trpo': algos.TRPO,
-    'novelty-ppo': algos.NoveltyPPO,
-    'td3': algos.TD3,
-    'sac': algos.SAC,
-    'diayn': algos.DIAYN,
-}
-_WITH_MEMORY = ('rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'ppo', 'trpo', 'novelty-ppo')
-_PEARL_RATE = 3e-3
+_OBJECTS = ('env_spec', 'task_sampler', 'sampler', 'meta_evaluator', 'autoencoders')
+"""Arguments that the command makes itself."""
 
 
 class Builder:
     """Prepares a run's env and tasks, and builds its algorithm.
 
+    It gives a class those of `env_spec`, `task_sampler`, `meta_evaluator`, `policy_args` and
+    `normalize_args` that it takes. A class that takes a `policy` but cannot build one gets an
+    `MLPPolicy`, or a `RecurrentPolicy` if a memory is named.
+
     Args:
-        name: The algorithm's, as in `PRESETS`.
+        name: A built-in method's, or `module:Class`.
         bare: The env.
         settings: A preset with the user's changes, less its `epochs`.
         n_epochs: What learning rates fall to zero over, where they do. With None the run is left
@@ -76,55 +60,66 @@ class Builder:
         n_epochs: int | None,
         n_tests: int = N_TEST_TASKS,
     ) -> None:
-        self._cls, self._n_epochs, self._settings = CLASSES[name], n_epochs, dict(settings)
-        own, is_meta = self._settings, 'task_sampler' in checks.parameters(self._cls)
-        self._policy_args = _group('policy', own.pop('policy', {}))
+        self._cls, self._n_epochs, self._settings = method_class(name), n_epochs, dict(settings)
+        self._takes, self._is_meta = checks.parameters(self._cls), is_meta_learner(self._cls)
+        own, preset = self._settings, self._cls.preset
+        self._policy_args = self._take_policy_args(name)
+        self._scaling = own.pop('normalize', {})
+        if not (self._scaling is False and 'normalize_args' in self._takes):
+            checks.keywords('normalize', self._scaling, envs.normalize)
+        self.batch_size: Any = None if 'batch_size' in self._takes else own.pop('batch_size', None)
+        wraps_itself = 'normalize_args' in self._takes
+        self._recipe = bare if wraps_itself else bare.but(normalize=self._scaling or None)
+
+        # A trial of one episode needs no tasks: the memory then serves as in a plain POMDP.
+        needs_tasks = preset.multi_task or (self._is_meta and own.get('episodes_per_trial') != 1)
+        with self._recipe() as env:
+            self._spec, self._tasks, self._tests = spec_of(env), list[Any](), list[Any]()
+            if self._spec.max_episode_length is None:
+                _check_episodes_end(env, bare.label)
+            if needs_tasks or 'n_train_tasks' in own:
+                require_tasks(env, name)
+            if has_tasks(env):
+                self._draw_tasks(env, own.pop('n_train_tasks', preset.n_train_tasks), n_tests)
+        for key in own:
+            checks.choice('Each key of --set', key, [*self._takes, 'batch_size', 'n_train_tasks'])
+            if key in _OBJECTS:
+                raise ValueError(f'{key} is an object, so it can be given only in a script.')
+        checks.check_flags(self._cls, own)
+        is_blind = self._tasks and not (self._is_meta or preset.multi_task)
+        self.env: Any = self._recipe.but(random_tasks=self._tasks) if is_blind else self._recipe
+
+    def algo(self, **more: Any) -> Any:
+        """Return a new algorithm."""
+        parts = {'normalize_args': self._scaling, 'policy_args': self._policy_arguments()}
+        parts |= self._task_parts() if self._is_meta else {'env_spec': self._env_spec()}
+        if 'policy_args' not in self._takes and 'policy' in self._takes:
+            given = parts['policy_args']
+            cls = policies.RecurrentPolicy if 'memory' in given else policies.MLPPolicy
+            parts['policy'] = cls(self._spec, **checks.keywords('policy', given, cls.__init__))
+        taken = {name: part for name, part in parts.items() if name in self._takes}
+        return self._cls(**taken | self._settings | self._schedules() | more)
+
+    def _take_policy_args(self, name: str) -> dict[str, Any]:
+        """Remove `policy.NAME` and `memory` from the settings, and return them as one dict."""
+        arguments = _group('policy', self._settings.pop('policy', {}))
         # Keras builds and calls what a config names, and these may be from another's run.
-        if unknown := sorted(set(unknown_to_keras(self._policy_args))):
+        if unknown := sorted(set(unknown_to_keras(arguments))):
             raise ValueError(
                 f"The policy's settings name {unknown[0]}, which the command does not build. Give "
                 "the name of one of Keras's initialisers, or build the policy in a script."
             )
-        if 'memory' in own:
-            if name not in _WITH_MEMORY:
-                raise ValueError(
-                    f'{name} has no memory. These take one: {", ".join(_WITH_MEMORY)}.'
-                )
-            self._policy_args = self._policy_args | {'memory': own.pop('memory')}
-        self._scaling = checks.keywords('normalize', own.pop('normalize', {}), envs.normalize)
-        self.batch_size: Any = None if name == 'pearl' else own.pop('batch_size', None)
-        self._recipe = bare if is_meta else bare.but(normalize=self._scaling or None)
-        special = {'te-ppo': self._te_ppo, 'diayn': self._diayn}
-        self._parts = self._meta if is_meta else special.get(name, self._plain)
-
-        is_recurrent_sac = name == 'rl2-sac' and own.get('episodes_per_trial') == 1
-        needs_tasks = is_meta or name == 'te-ppo'
-        with self._recipe() as env:
-            self._spec, self._tasks, self._tests = spec_of(env), list[Any](), list[Any]()
-            if self._spec.max_episode_length is None:
-                try:
-                    own_episode_length(env)
-                except ValueError:
-                    raise ValueError(
-                        f'{bare.label} has no time limit, and is not seen to end its own episodes. '
-                        'Add --set max_episode_length=N.'
-                    ) from None
-            if (needs_tasks and not is_recurrent_sac) or 'n_train_tasks' in own:
-                require_tasks(env, name)
-            if has_tasks(env):
-                usual = N_TRAIN_TASKS if name == 'pearl' else N_DEFAULT_TASKS
-                self._draw_tasks(env, own.pop('n_train_tasks', usual), n_tests)
-        self._latent_dim: Any = own.pop('latent_dim') if name == 'te-ppo' else None
-        for key in own:
-            checks.choice('Each key of --set', key, checks.parameters(self._cls) | PRESETS[name])
-            if key in ('env_spec', 'task_sampler', 'sampler', 'meta_evaluator', 'autoencoders'):
-                raise ValueError(f'{key} is an object, so it can be given only in a script.')
-        blind = self._tasks and not needs_tasks
-        self.env: Any = self._recipe.but(random_tasks=self._tasks) if blind else self._recipe
-
-    def algo(self, **more: Any) -> Any:
-        """Return a new algorithm."""
-        return self._cls(**self._parts() | self._settings | self._schedules() | more)
+        if 'memory' in self._settings:
+            if 'policy_args' in self._takes and 'memory' not in self._takes:
+                others = (k for k, cls in built_in_methods().items() if takes_memory(cls))
+                raise ValueError(f'{name} has no memory. These take one: {", ".join(others)}.')
+            if 'memory' in arguments:
+                raise ValueError('Give --set memory or --set policy.memory, not both.')
+            if self._takes.keys() & {'policy', 'policy_args'}:
+                arguments = arguments | {'memory': self._settings.pop('memory')}
+        if arguments and not self._takes.keys() & {'policy', 'policy_args'}:
+            raise ValueError(f'{name} builds its own policy, so leave out --set policy.NAME.')
+        return arguments
 
     def _draw_tasks(self, env: gymnasium.Env, n_tasks: int, n_tests: int) -> None:
         checks.count('n_train_tasks', n_tasks, maximum=100_000)
@@ -135,16 +130,7 @@ class Builder:
                 'The family has few tasks, so its test tasks are not unseen.', stacklevel=2
             )
 
-    def _policy(self, cls: Any, *args: Any, **defaults: Any) -> Any:
-        for key in self._policy_args:
-            known = checks.parameters(cls) | checks.parameters(policies.MLPPolicy)
-            checks.choice('Each key of --set policy.KEY', key, known)
-        settings = defaults | self._policy_settings()
-        if 'memory' in settings:
-            settings['memory'] = read_memory(settings['memory'], self._spec.max_episode_length)
-        return cls(*args, **settings)
-
-    def _policy_settings(self) -> dict[str, Any]:
+    def _policy_arguments(self) -> dict[str, Any]:
         """Return the policy's arguments, with a memory of the user's, `module:Class`, built."""
         memory = self._policy_args.get('memory')
         if not (isinstance(memory, str) and ':' in memory):
@@ -152,22 +138,16 @@ class Builder:
         name, args, kwargs = read_call(memory)
         return self._policy_args | {'memory': pkgutil.resolve_name(name)(*args, **kwargs)}
 
-    def _plain(self) -> dict[str, Any]:
-        cls = policies.RecurrentPolicy if 'memory' in self._policy_args else policies.MLPPolicy
-        actors = {
-            algos.TD3: policies.ContinuousMLPPolicy,
-            algos.SAC: policies.TanhGaussianMLPPolicy,
-        }
-        return {
-            'env_spec': self._spec,
-            'policy': self._policy(actors.get(self._cls, cls), self._spec),
-        }
+    def _env_spec(self) -> Any:
+        """Return the spec, or for a multi-task method a new env of all the tasks."""
+        if not self._cls.preset.multi_task:
+            return self._spec
+        tasks = SetTaskSampler(self._recipe).fixed(self._tasks).updates
+        self.env = envs.MultiEnvWrapper([task() for task in tasks], mode='vanilla')
+        return self.env
 
-    def _meta(self) -> dict[str, Any]:
-        parts: dict[str, Any] = {
-            'policy_args': self._policy_settings(),
-            'normalize_args': self._scaling,
-        }
+    def _task_parts(self) -> dict[str, Any]:
+        parts: dict[str, Any] = {} if 'normalize_args' in self._takes else {'env_spec': self._spec}
         if not self._tasks:
             return parts | {'task_sampler': ConstructEnvsSampler([self._recipe])}
         family = SetTaskSampler(self._recipe)
@@ -175,40 +155,40 @@ class Builder:
             parts['meta_evaluator'] = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
         return parts | {'task_sampler': family.fixed(self._tasks)}
 
-    def _diayn(self) -> dict[str, Any]:
-        spec = self._cls.augment_env_spec(self._spec, self._settings['skills_num'])
-        inner = self._policy(policies.TanhGaussianMLPPolicy, spec, hidden_sizes=(128, 128))
-        return {'env_spec': self._spec, 'inner_policy': inner}
-
-    def _te_ppo(self) -> dict[str, Any]:
-        tasks = SetTaskSampler(self._recipe).fixed(self._tasks).updates
-        self.env = env = envs.MultiEnvWrapper([task() for task in tasks], mode='vanilla')
-        encoder = GaussianMLPEmbedding(
-            algos.TEPPO.get_encoder_spec(env.task_space, self._latent_dim)
-        )
-        cls = policies.GaussianMLPTaskEmbeddingPolicy
-        return {'env_spec': env.spec, 'policy': self._policy(cls, env.spec, encoder)}
-
     def _schedules(self) -> dict[str, Any]:
-        """Return learning rates that fall to zero by the last epoch, for the meta-algorithms."""
-        if self._cls is algos.PEARL:
-            rates = dict.fromkeys(RATES, _PEARL_RATE)
-            counts = {'num_steps_per_epoch': DEFAULTS['num_steps_per_epoch'][0]}
-        elif self._cls is algos.RL2SAC:
-            usual = inspect.signature(self._cls).parameters
-            rates = {key: usual[key].default for key in usual if key.endswith('_lr')}
-            counts = {key: usual[key].default for key in ('steps_per_epoch', 'n_train_steps')}
-        elif self._n_epochs and self._cls in (algos.RL2PPO, algos.VariBAD, algos.MAMLPPO):
-            given = _group('optimizer_args', self._settings.get('optimizer_args', {}))
-            return {'optimizer_args': {'decay_epochs': self._n_epochs} | given}
-        else:
+        """Return the settings that make the learning rates fall to zero by the last epoch."""
+        preset, n_epochs = self._cls.preset, self._n_epochs
+        if not preset.rates_fall:
             return {}
-        rates = {key: checks.positive(key, self._settings.get(key, x)) for key, x in rates.items()}
-        if self._n_epochs is None:
+        if 'optimizer_args' in self._takes:
+            given = _group('optimizer_args', self._settings.get('optimizer_args', {}))
+            return {'optimizer_args': {'decay_epochs': n_epochs} | given} if n_epochs else {}
+        in_force = {name: p.default for name, p in self._takes.items()} | self._settings
+        rates = {
+            name: checks.positive(name, getattr(rate, 'initial_learning_rate', rate))
+            for name, rate in in_force.items()
+            if name.endswith('_lr')
+        }
+        if n_epochs is None:
             return rates
-        each = math.prod(checks.count(key, self._settings.get(key, n)) for key, n in counts.items())
+        updates = math.prod(checks.count(name, in_force[name]) for name in preset.updates_per_epoch)
         decay = keras.optimizers.schedules.PolynomialDecay
-        return {key: decay(rate, self._n_epochs * each, 0.0) for key, rate in rates.items()}
+        return {name: decay(rate, n_epochs * updates, 0.0) for name, rate in rates.items()}
+
+
+def takes_memory(cls: type) -> bool:
+    """Return whether a method's default policy can be given a memory."""
+    return 'memory' in checks.parameters(cls)
+
+
+def _check_episodes_end(env: gymnasium.Env, label: str) -> None:
+    try:
+        own_episode_length(env)
+    except ValueError:
+        raise ValueError(
+            f'{label} has no time limit, and is not seen to end its own episodes. '
+            'Add --set max_episode_length=N.'
+        ) from None
 
 
 def _group(name: str, value: Any) -> dict[str, Any]:

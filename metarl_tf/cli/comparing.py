@@ -18,7 +18,7 @@ from metarl_tf.cli.comparison_folder import check_as_scored, claim
 from metarl_tf.cli.methods import choose_methods, shared_settings, train_options
 from metarl_tf.cli.presets import PRESETS
 from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks
-from metarl_tf.cli.syntax import merged, parse_settings, varied_path
+from metarl_tf.cli.syntax import check_commas, merged, parse_settings, varied_path
 from metarl_tf.core import checks
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.run_files import META_TEST, check_folder
@@ -65,6 +65,8 @@ class _Terms:
     def builder(self, options: dict[str, Any]) -> Builder:
         settings = merged(PRESETS[options['algo']], parse_settings(options['set']))
         del settings['epochs']
+        if options['algo'] == 'pearl':  # As many episodes as the others have, to be compared.
+            settings.setdefault('episodes_per_trial', 2)
         if options['algo'] == 'rl2-sac':  # Short epochs end closer to the budget.
             settings.setdefault('steps_per_epoch', 1)
         if options['algo'] in ('rl2-sac', 'sac') and self.steps and self.steps < MIN_BUFFER_SIZE:
@@ -77,6 +79,7 @@ class _Terms:
         return recipe.but(vary=tuple(items.values()))
 
 
+@checks.with_flags
 def compare(
     env: str | Callable[..., gymnasium.Env],
     *,
@@ -130,6 +133,7 @@ def compare(
     for name, items in (lists | {'methods': methods or ()}).items():
         if isinstance(items, str | dict) or not all(isinstance(item, str) for item in items):
             raise TypeError(f"{name} must be a list of text, such as ['g=5:15']; got {items!r}.")
+    check_commas([*vary, *test_vary])
     budget = Budget(steps=steps, minutes=MINUTES if steps is minutes is None else minutes)
     first_timeout = _FIRST_TIMEOUT if timeout is None else checks.positive('timeout', timeout)
     root = check_folder('out', out)

@@ -15,7 +15,6 @@ import click
 
 from metarl_tf import __version__
 from metarl_tf.cli import terminal
-from metarl_tf.cli.presets import PRESETS
 
 DEBUG = 'METARL_TF_DEBUG'
 
@@ -38,12 +37,21 @@ def _set(help: str) -> Any:
     return click.option('--set', 'settings', multiple=True, metavar='KEY=VALUE', help=help)
 
 
+def _variations(context: click.Context, option: click.Parameter, items: Sequence[str]) -> Any:
+    if items:
+        from metarl_tf.cli.syntax import check_commas
+
+        check_commas(items)
+    return items
+
+
 _OLD_RUN = click.Path(exists=True, file_okay=False, path_type=Path)
 _RUN = click.argument('run', type=_OLD_RUN)
 _SET_ENV = _set("env.NAME for an argument of the env's constructor, or max_episode_length.")
 _VARY = click.option(
     '--vary',
     multiple=True,
+    callback=_variations,
     metavar='NAME=LOW:HIGH',
     help='Make tasks by varying an attribute of the env, or action_delay, action_gain, '
     'observation_noise, observation_bias or push_force. NAME=A,B,C gives choices, *= gives '
@@ -121,8 +129,11 @@ def _check_env_of(run: Path, env: str | None, vary: Sequence[str], settings: Seq
 commands.command_class = _Command
 
 
-@commands.command(epilog=f'ALGO is one of {", ".join(PRESETS)}.')
-@click.argument('algo', metavar='ALGO', type=click.Choice(list(PRESETS)))
+@commands.command(
+    epilog='ALGO is rl2-ppo, rl2-trpo, rl2-sac, pearl, varibad, maml-ppo, maml-trpo, te-ppo, ppo, '
+    'trpo, novelty-ppo, td3, sac, diayn, or an algorithm of your own as module:Class.'
+)
+@click.argument('algo', metavar='ALGO')
 @click.argument('env')
 @_VARY
 @click.option('--reveal', is_flag=True, help='Show the agent its task, which makes the oracle.')

@@ -6,34 +6,36 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.analysis.scores import BLIND, ORACLE
-from metarl_tf.cli.building import CLASSES
-from metarl_tf.cli.presets import PRESETS
+from metarl_tf.cli.building import takes_memory
+from metarl_tf.cli.presets import built_in_methods, is_meta_learner, preset_of
 from metarl_tf.cli.syntax import parse_settings
-from metarl_tf.core import checks, pictures, spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.envs.task_wrappers import task_numbers
 from metarl_tf.envs.wrapper import sample_tasks, spec_of
 
-META_LEARNERS = tuple(
-    name for name in CLASSES if 'task_sampler' in checks.parameters(CLASSES[name])
-)
 FEW_STEPS = 200_000
 """With a budget of fewer steps than this, the two baselines are SAC, if the actions allow."""
 
 _FOR_ALL = {'env', 'max_episode_length', 'n_train_tasks', 'normalize', 'policy'}
-_WITHOUT_MEMORY = ('pearl', 'maml-ppo', 'maml-trpo', BLIND, ORACLE)
+
+
+def meta_learners() -> dict[str, Any]:
+    """Return the classes of the methods that are given a family of tasks, by their names."""
+    return {name: cls for name, cls in built_in_methods().items() if is_meta_learner(cls)}
 
 
 def choose_methods(
     names: Sequence[str] | None, env: gymnasium.Env, items: Sequence[str]
 ) -> tuple[list[str], list[str]]:
     """Return the methods to run, and a sentence on each default one that is left out."""
-    every = (*META_LEARNERS, BLIND, ORACLE)
+    learners = meta_learners()
+    every = (*learners, BLIND, ORACLE)
     hides_reward = parse_settings(shared_settings(items)).get('observe_reward') is False
     methods, notes = [], []
     for method in dict.fromkeys(every if names is None else names):
         name, _, memory = str(method).partition(':')
         checks.choice('Each method', name, every)
-        if memory and name in _WITHOUT_MEMORY:
+        if memory and not (name in learners and takes_memory(learners[name])):
             raise ValueError(f'{name} has no memory, but got {method!r}.')
         if not (reason := _misfit(name, env, hides_reward)):
             methods.append(method)
@@ -57,20 +59,24 @@ def train_options(
     unused = set(items)
     for method in methods:
         name, _, memory = method.partition(':')
-        algo = name if name in META_LEARNERS else 'sac' if is_short else 'ppo'
-        known = {*checks.parameters(CLASSES[algo]), *PRESETS[algo], *_FOR_ALL} - {'epochs'}
-        known -= {'memory'} if name in _WITHOUT_MEMORY else set()
-        known -= {'episodes_per_trial'} if name.startswith('maml') else set()  # It needs tens.
+        algo = name if name in meta_learners() else 'sac' if is_short else 'ppo'
+        known = {*checks.parameters(built_in_methods()[algo]), *preset_of(algo), *_FOR_ALL}
+        known.discard('epochs')
+        if name in (BLIND, ORACLE):
+            known.discard('memory')
+        if 'episodes_per_step' in known:  # It adapts by steps, so its trials need tens of episodes.
+            known.discard('episodes_per_trial')
         taken = []
         for item in items:
             owner, setting = _split(item)
             if owner == name or (owner is None and setting.keys() <= known):
                 taken.append(item if owner is None else item.partition('.')[2])
                 unused.discard(item)
-        taken += [f'memory={memory}'] * bool(memory)
+        if memory:
+            taken.append(f'memory={memory}')
         options[method] = {'algo': algo, 'reveal': name == ORACLE, 'set': taken}
-    for item in sorted(unused):
-        raise ValueError(f'None of {", ".join(methods)} takes --set {item}.')
+    if unused:
+        raise ValueError(f'None of {", ".join(methods)} takes --set {min(unused)}.')
     return options
 
 
@@ -81,7 +87,7 @@ def shared_settings(items: Sequence[str]) -> list[str]:
 
 def _split(item: str) -> tuple[str | None, dict[str, Any]]:
     owner, _, rest = item.partition('.')
-    if (owner := owner.strip()) not in (*META_LEARNERS, BLIND, ORACLE):
+    if (owner := owner.strip()) not in (*meta_learners(), BLIND, ORACLE):
         return None, parse_settings([item])
     if 'epochs' in parse_settings([rest]):
         raise ValueError(f'The budget sets how long a run is, so leave out --set {item}.')
@@ -91,16 +97,8 @@ def _split(item: str) -> tuple[str | None, dict[str, Any]]:
 
 
 def _misfit(name: str, env: gymnasium.Env, hides_reward: bool) -> str | None:
-    spec = spec_of(env)
-    actions, is_box = spec.action_space, spaces.is_float_box(spec.action_space)
-    if name == 'pearl' and not is_box:
-        return 'it needs a float Box of actions'
-    if name == 'rl2-sac' and not (is_box or isinstance(actions, spaces.Discrete)):
-        return 'it needs Discrete actions, or a float Box'
-    if name.startswith('maml'):
-        if actions.shape is None or pictures.pictures_in(spec.observation_space):
-            return 'it takes no pictures, and no Dict or Tuple of actions'
-        return 'it must observe the reward' if hides_reward else None
+    if cls := meta_learners().get(name):
+        return cls.misfit(spec_of(env), observe_reward=not hides_reward)
     if name == ORACLE:
         try:
             task_numbers(sample_tasks(env, 1, seed=0))

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import pkgutil
 import re
 import warnings
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ import gymnasium
 
 from metarl_tf import envs
 from metarl_tf.cli.syntax import parse_settings, parse_variations
-from metarl_tf.core import spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.envs.task_keys import task_key
 from metarl_tf.envs.wrapper import has_tasks, sample_tasks
 
@@ -151,10 +152,21 @@ def _readable(env: gymnasium.Env) -> gymnasium.Env:
 def _construct(name: str | Callable[..., Any], arguments: dict[str, Any]) -> gymnasium.Env:
     if not (isinstance(name, str) or callable(name)):
         raise TypeError(f'env must be a name, or a function that builds an env, but got {name!r}.')
-    env = _maker(name)(**arguments) if isinstance(name, str) else name(**arguments)
+    maker = _maker(name) if isinstance(name, str) else name
+    if any(isinstance(value, str) for value in arguments.values()):
+        checks.check_flags(_constructor_behind(maker), arguments)
+    env = maker(**arguments)
     if not isinstance(env, gymnasium.Env):
         raise TypeError(f'{name} must build a gymnasium.Env, but gave {env!r}.')
     return env
+
+
+def _constructor_behind(maker: Callable[..., Any]) -> Callable[..., Any]:
+    """Return what takes the env's arguments: for a Gymnasium id, what it is registered with."""
+    if not (isinstance(maker, functools.partial) and maker.func is gymnasium.make):
+        return maker
+    found = getattr(gymnasium.registry.get(maker.args[0]), 'entry_point', None) or maker
+    return pkgutil.resolve_name(found) if isinstance(found, str) else found
 
 
 def _maker(name: str) -> Callable[..., Any]:

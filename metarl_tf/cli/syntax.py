@@ -1,12 +1,16 @@
 """The text of `--set` and `--vary`."""
 
 import ast
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from metarl_tf.envs import Shared
 
 _WORDS = {'true': True, 'false': False, 'none': None, 'null': None}
+_GROUPS = {'policy_args': 'policy', 'normalize_args': 'normalize'}
+"""An algorithm's own names for two groups of settings. Either name sets the same entries."""
+
 _VARY = 'NAME=LOW:HIGH, NAME=LOW:HIGH:shared or NAME=A,B,C, with *= in place of = for factors'
 
 
@@ -25,7 +29,8 @@ def parse_settings(items: Iterable[str]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
     for item in items:
         key, equals, text = item.partition('=')
-        *groups, name = parts = key.strip().split('.')
+        first, *others = key.strip().split('.')
+        *groups, name = parts = [_GROUPS.get(first, first), *others]
         if not (equals and all(map(str.isidentifier, parts))):
             raise ValueError(f'--set takes KEY=VALUE, such as discount=0.95, but got {item!r}.')
         entry = {name: parse_value(text.strip())}
@@ -44,6 +49,17 @@ def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
 def varied_path(item: str) -> str:
     """Return the attribute that an item of `--vary` is about."""
     return item.partition('=')[0].strip().removesuffix('*').strip()
+
+
+def check_commas(items: Iterable[str]) -> None:
+    """Refuse a range with a bare comma, such as 0,1:0,3, which may be meant for 0.1:0.3."""
+    for item in items:
+        text = item.partition('=')[2]
+        if ':' in text and ',' in re.sub(r'[(\[].*?[)\]](?=\s*(:|$))', '', text):
+            raise ValueError(
+                f'--vary got a comma in the range {text!r}. Write decimals with a point, as in '
+                '0.1:0.3, and the bounds of an array in brackets, as in [0,1]:[2,3].'
+            )
 
 
 def parse_variations(items: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:

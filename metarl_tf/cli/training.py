@@ -8,17 +8,18 @@ from pathlib import Path
 from typing import Any
 
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
-from metarl_tf.algos import train_novel_policies
-from metarl_tf.cli.building import CLASSES, Builder
+from metarl_tf.algos import RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_policies
+from metarl_tf.cli.building import Builder
 from metarl_tf.cli.comparison_folder import check_not_compared
 from metarl_tf.cli.playing import Player, describe_result, read_variant, train_parameters
-from metarl_tf.cli.presets import PRESETS
+from metarl_tf.cli.presets import method_class, preset_of
 from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.cli.syntax import merged, parse_settings
 from metarl_tf.core import checks
 from metarl_tf.core.run_files import META_TEST
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
 
+_N_NOVEL_POLICIES = 4
 _EPISODES_AT_ONCE = {'n_envs', 'num_evaluation_episodes', 'num_tasks_sample'}
 _OF_NETWORKS = re.compile(
     r'policy|normalize|memory|observe_reward|latent_dim|skills_num|reward_inputs|scale_context'
@@ -30,11 +31,12 @@ _OF_NETWORKS = re.compile(
 def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     """Return a new run's parameters, over those that shaped the networks of an old one."""
     old, name = train_parameters(run), parameters['algo']
-    known = {'policy', 'normalize', 'memory', *checks.parameters(CLASSES[name]), *PRESETS[name]}
+    cls = method_class(name)
+    known = {'policy', 'normalize', 'memory', *checks.parameters(cls)}
     settings = parse_settings(old.get('set', ()))
     kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
     policy, built = kept.get('policy', {}), read_variant(run).get('algo', {}).get('policy', {})
-    if name.startswith('rl2'):  # Its default depends on the algorithm and on the release.
+    if issubclass(cls, RL2PPO | RL2TRPO | RL2SAC):  # Their default has varied between releases.
         kept['policy'] = policy = policy | {'use_changes': bool(built.get('use_changes'))}
     # A transformer's window was fitted to that run's trials. A memory of the user's own is not
     # text there, and is left out, since it would be imported.
@@ -53,21 +55,22 @@ def train(
     if out is not None:
         check_not_compared(out)
     name, where = parameters['algo'], where | {'warm_start': parameters.get('from')}
-    settings = merged(PRESETS[name], parse_settings(parameters['set']))
+    settings = merged(preset_of(name), parse_settings(parameters['set']))
     bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
     n_epochs = parameters['epochs'] or settings['epochs']
-    n_policies = settings.pop('n_policies') if name == 'novelty-ppo' else None
+    is_sequence = issubclass(method_class(name), NoveltyPPO)
+    n_policies = settings.pop('n_policies', _N_NOVEL_POLICIES) if is_sequence else None
     del settings['epochs']
     configure(threads=threads)
     set_seed(parameters['seed'])
     builder = Builder(name, bare, settings, n_epochs)
     algo = builder.algo()
-    limit = algo.env_spec.max_episode_length or 1
+    limit = algo.policy.env_spec.max_episode_length or 1
     for key in settings.keys() & _EPISODES_AT_ONCE:  # The sampler would see these only in mid-run.
         steps = (settings[key] or 0) * limit
         checks.count(f'{key} x max_episode_length', steps, 0, checks.MAX_BATCH_STEPS)
 
-    label = '_'.join([name, re.sub(r'[^\w.-]', '-', bare.name.rpartition(':')[2])])
+    label = '_'.join(re.sub(r'[^\w.-]', '-', each.rpartition(':')[2]) for each in (name, bare.name))
     with _run_folder(out or Path('runs', label + '_oracle' * bare.reveal), bool(out)) as context:
         context = dataclasses.replace(context, parameters={'command': 'train', **parameters})
         if n_policies is None:

@@ -1,4 +1,8 @@
-"""The algorithms, under their old spellings."""
+"""The algorithms, under their old spellings.
+
+garage's meta-learners are given a policy, or for PEARL a list of tasks. Such a call keeps its tasks
+as they are, and gets the defaults of garage and the papers that are listed here.
+"""
 
 import math
 from collections.abc import Mapping
@@ -6,12 +10,34 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from metarl_tf import algos
+from metarl_tf.algos.pearl import RATES
+from metarl_tf.algos.ppo import RECURRENT_STEPS
 from metarl_tf.compat.notices import ignore
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.translation import Arguments, Movable
 from metarl_tf.core import checks
 from metarl_tf.core.specs import InOutSpec
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
+from metarl_tf.optimizers import FirstOrderOptimizer
+
+_RL2_DEFAULTS = {'normalize_args': False, 'discount': 0.99, 'gae_lambda': 0.95}
+_MAML_DEFAULTS = {'normalize_args': False, 'discount': 0.99, 'inner_lr': 0.1, 'meta_batch_size': 20}
+_PEARL_DEFAULTS = {
+    'normalize_args': False,
+    'use_next_obs_in_context': False,
+    'use_reward_change_in_context': False,
+    'scale_context': False,
+    'embedding_batch_size': 32,
+    'kl_lambda': 0.1,
+    'num_steps_posterior': 0,
+    'num_extra_rl_steps_posterior': 100,
+    'num_steps_per_epoch': 500,
+    'discount': 0.95,
+    'reward_scale': 10.0,
+    'soft_target_tau': 0.01,
+    'n_epochs_per_eval': 1,
+    **dict.fromkeys(RATES, 1e-3),
+}
 
 
 class PPO(Movable, algos.PPO):
@@ -53,6 +79,17 @@ class PEARL(Movable, algos.PEARL):
             ignore('kl_lambda', 'there is no information bottleneck')
         return arguments
 
+    @classmethod
+    def with_old_defaults(cls, arguments: Arguments) -> Arguments:
+        if arguments.get('env') is None:
+            return arguments
+        defaults = dict(_PEARL_DEFAULTS)
+        if not arguments.get('use_information_bottleneck', True):
+            del defaults['kl_lambda']
+        if not arguments.get('observe_reward', True):
+            del defaults['use_next_obs_in_context']
+        return defaults | arguments
+
     @staticmethod
     def get_env_spec(env_spec: Any, latent_dim: int, module: str) -> Any:
         spec = algos.PEARL.get_env_spec(env_spec, latent_dim, module)
@@ -86,14 +123,23 @@ class _MAML(Movable):
             arguments['env_spec'] = modern_env(arguments.pop('env'))
         return arguments
 
+    @classmethod
+    def with_old_defaults(cls, arguments: Arguments) -> Arguments:
+        return arguments if arguments.get('policy') is None else _MAML_DEFAULTS | arguments
+
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Take garage's `batch_size`, the steps of one task, for `episodes_per_step`."""
         this: Any = self
         if batch_size is not None and this.max_episode_length:
-            this._set_episodes(
-                math.ceil(checks.count('batch_size', batch_size) / this.max_episode_length)
-            )
-            this.training_sampler.n_envs, batch_size = this.n_envs, None
+            per_step = math.ceil(checks.count('batch_size', batch_size) / this.max_episode_length)
+            slots = this.meta_batch_size * per_step
+            checks.count('meta_batch_size x episodes_per_step', slots, maximum=checks.MAX_TASKS)
+            this.n_envs = this.training_sampler.n_envs = slots
+            this.episodes_per_step = this.policy.episodes_per_step = per_step
+            this.episodes_per_trial = this.n_inner_steps * per_step + 1
+            for part in (this, this.policy):
+                part.record(episodes_per_step=per_step, episodes_per_trial=this.episodes_per_trial)
+            batch_size = None
         super().check_plan(n_epochs, batch_size)  # type: ignore[misc]
 
 
@@ -104,6 +150,10 @@ class MAMLPPO(_MAML, algos.MAMLPPO):
             rate = {'learning_rate': arguments.pop('outer_lr')}
             arguments['optimizer_args'] = rate | dict(arguments.get('optimizer_args') or {})
         return super().adjust(arguments)
+
+    @classmethod
+    def with_old_defaults(cls, arguments: Arguments) -> Arguments:
+        return super().with_old_defaults(_with_steps(arguments, {'learning_rate': 1e-3}))
 
 
 class MAMLTRPO(_MAML, algos.MAMLTRPO):
@@ -146,9 +196,15 @@ class _RL2(Movable):
             arguments.setdefault('episodes_per_trial', episodes)
         return arguments
 
+    @classmethod
+    def with_old_defaults(cls, arguments: Arguments) -> Arguments:
+        return arguments if arguments.get('policy') is None else _RL2_DEFAULTS | arguments
+
 
 class RL2PPO(_RL2, algos.RL2PPO):
-    pass
+    @classmethod
+    def with_old_defaults(cls, arguments: Arguments) -> Arguments:
+        return super().with_old_defaults(_with_steps(arguments, RECURRENT_STEPS))
 
 
 class RL2TRPO(_RL2, algos.RL2TRPO):
@@ -168,3 +224,14 @@ def RL2(*, inner_algo: Any, max_path_length: int, **kwargs: Any) -> Any:
     else:
         raise TypeError(f'inner_algo must be a PPO or a TRPO, but got {inner_algo!r}.')
     return cls(**arguments | kwargs, rl2_max_path_length=max_path_length)
+
+
+def _with_steps(arguments: Arguments, defaults: Mapping[str, Any]) -> Arguments:
+    """Add defaults to the `optimizer_args` of a call that brings its policy."""
+    if arguments.get('policy') is None:
+        return arguments
+    optimizer = arguments.get('optimizer') or FirstOrderOptimizer
+    if not hasattr(optimizer, 'settings'):  # The core class refuses it.
+        return arguments
+    steps = optimizer.settings(arguments.get('optimizer_args'), defaults)
+    return arguments | {'optimizer_args': steps}

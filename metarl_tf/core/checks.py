@@ -1,14 +1,18 @@
-"""Checks of users' arguments, and the limits on sizes."""
+"""Checks of users' arguments, the annotations that stand for them, and the limits on sizes."""
 
 import difflib
 import functools
 import inspect
 import math
 import numbers
+import types
+import typing
 from collections.abc import Callable, Collection, Mapping
-from typing import Any
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
+
+Function = TypeVar('Function', bound=Callable[..., Any])
 
 MAX_BATCH_STEPS = 50_000_000
 """The most env steps that one batch may hold."""
@@ -44,8 +48,8 @@ def optional_count(name: str, value: Any, maximum: float = math.inf) -> int | No
 
 
 def flag(name: str, value: Any) -> bool:
-    """Return `value` if it is true or false. Text such as 'no' would count as true."""
-    if not isinstance(value, bool | np.bool_):
+    """Return `value` if it is True, False, 1 or 0. Python would take the text 'no' for true."""
+    if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
         raise TypeError(f'{name} must be True or False, but got {value!r}.')
     return bool(value)
 
@@ -105,32 +109,128 @@ def keywords(
     """Return `given` as a dict if `target` takes all of its keys."""
     if given is not None and not isinstance(given, Mapping):
         raise TypeError(f'{name} must be a dict, but got {given!r}.')
-    parameters = inspect.signature(target).parameters.values()
-    known = [p.name for p in parameters if p.kind is not p.POSITIONAL_ONLY]
-    if not any(p.kind is p.VAR_KEYWORD for p in parameters):
+    accepted = inspect.signature(target).parameters.values()
+    known = [p.name for p in accepted if p.kind is not p.POSITIONAL_ONLY and p.name != 'self']
+    if not any(p.kind is p.VAR_KEYWORD for p in accepted):
         for key in given or {}:
             if key not in known:
                 raise TypeError(
-                    f'{name} has the unknown key {key!r}. It takes: {", ".join(known)}.'
+                    f'{name} has the unknown key {key!r}.{suggestion(key, known)} '
+                    f'It takes: {", ".join(known)}.'
                 )
     return dict(given or {})
 
 
-@functools.cache
-def parameters(target: Any) -> dict[str, Any]:
-    """Return the annotation of each parameter, with those that `**kwargs` passes to a parent."""
-    functions = [target]
+def suggestion(name: str, known: Collection[str]) -> str:
+    """Return a sentence that names what a misspelt name may have meant, or else ''."""
+    nearest = difflib.get_close_matches(str(name), list(known), n=1)
+    return f' Did you mean {nearest[0]!r}?' if nearest else ''
+
+
+def within(low: float = -math.inf, high: float = math.inf) -> Callable[[str, Any], float]:
+    """Return the check of a number in [low, high], for `Annotated[float, ...]`."""
+    return functools.partial(number, low=low, high=high)
+
+
+def whole(minimum: int = 1, maximum: float = math.inf) -> Callable[[str, Any], int]:
+    """Return the check of a whole number within bounds, for `Annotated[int, ...]`."""
+    return functools.partial(count, minimum=minimum, maximum=maximum)
+
+
+Count = Annotated[int, count]
+CountOrZero = Annotated[int, whole(minimum=0)]
+TaskCount = Annotated[int, whole(maximum=MAX_TASKS)]
+Positive = Annotated[float, positive]
+NonNegative = Annotated[float, within(low=0)]
+Fraction = Annotated[float, within(0, 1)]
+PositiveFraction = Annotated[float, functools.partial(positive, high=1)]
+
+
+def as_declared(name: str, value: Any, annotation: Any) -> Any:
+    """Return `value` if it is what its annotation declares.
+
+    These are checked: `bool`, `int`, `float`, `Literal[...]`, `type[Class]`, the library's classes,
+    `Annotated[type, check]` with a check such as `count`, and the union of one of them with None or
+    a `Literal`. Any value passes for any other annotation.
+    """
+    is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
+    options = typing.get_args(annotation) if is_union else (annotation,)
+    literals = [x for o in options if typing.get_origin(o) is Literal for x in typing.get_args(o)]
+    kinds = [o for o in options if o is not type(None) and typing.get_origin(o) is not Literal]
+    if value is None and type(None) in options:
+        return None
+    if any(isinstance(value, type(literal)) and value == literal for literal in literals):
+        return value
+    if not kinds:
+        return choice(name, value, literals)
+    return _as_kind(name, value, kinds[0]) if len(kinds) == 1 else value
+
+
+def _as_kind(name: str, value: Any, kind: Any) -> Any:
+    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    if origin is Annotated and callable(parts[1]):
+        return parts[1](name, value)
+    if kind is bool:
+        return flag(name, value)
+    if kind is int:
+        return count(name, value, minimum=-(2**63))
+    if kind is float:
+        return number(name, value)
+    if origin is type and not (isinstance(value, type) and issubclass(value, parts[0])):
+        raise TypeError(
+            f'{name} must be the class {parts[0].__name__} or a subclass, but got {value!r}.'
+        )
+    is_library_class = isinstance(kind, type) and kind.__module__.startswith('metarl_tf.')
+    if is_library_class and not isinstance(value, kind):
+        article = 'an' if kind.__name__[0] in 'AEIO' else 'a'
+        raise TypeError(f'{name} must be {article} {kind.__name__}, but got {value!r}.')
+    return value
+
+
+def check_flags(target: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
+    """Refuse a value that is neither true nor false for any flag of a function or a class.
+
+    A flag is a parameter that is annotated `bool`, or else has no annotation and such a default.
+    """
+    for name, parameter in parameters(target).items():
+        annotation = parameter.annotation
+        if annotation is parameter.empty:
+            annotation = type(parameter.default)
+        if name in arguments and annotation in (bool, 'bool', bool | None):
+            as_declared(name, arguments[name], bool if annotation == 'bool' else annotation)
+
+
+def with_flags(function: Function) -> Function:
+    """Have a function or a constructor refuse a flag that is neither true nor false."""
+    names = list(inspect.signature(function).parameters)
+
+    @functools.wraps(function)
+    def checked(*args: Any, **kwargs: Any) -> Any:
+        check_flags(function, dict(zip(names, args, strict=False)) | kwargs)
+        return function(*args, **kwargs)
+
+    return typing.cast(Function, checked)
+
+
+@functools.lru_cache(maxsize=1000)
+def parameters(target: Any) -> dict[str, inspect.Parameter]:
+    """Return the named parameters of a function or a class.
+
+    A class's include those that its `**kwargs` pass on to a parent, or to its `Settings`.
+    """
+    signatures = []
     if isinstance(target, type):
-        functions = [vars(cls)['__init__'] for cls in target.__mro__ if '__init__' in vars(cls)]
-    found: dict[str, Any] = {}
-    for function in functions:
-        own = inspect.signature(function).parameters.values()
-        found |= {
-            p.name: p.annotation
-            for p in own
-            if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)
-            and p.name not in ('self', *found)
-        }
-        if not any(p.kind is p.VAR_KEYWORD for p in own):
+        inits = (vars(cls)['__init__'] for cls in target.__mro__ if '__init__' in vars(cls))
+        signatures = [inspect.signature(init) for init in inits]
+        if hasattr(settings := getattr(target, 'Settings', None), 'signature'):
+            signatures.append(settings.signature())  # type: ignore[union-attr]
+    found: dict[str, inspect.Parameter] = {}
+    for signature in signatures or [inspect.signature(target)]:
+        own = signature.parameters.values()
+        for parameter in own:
+            is_named = parameter.kind in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY)
+            if is_named and parameter.name != 'self':
+                found.setdefault(parameter.name, parameter)
+        if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in own):
             break
     return found

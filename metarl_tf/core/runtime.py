@@ -17,6 +17,7 @@ tf.config.experimental.enable_tensor_float_32_execution(False)
 cache.choose()
 
 
+@checks.with_flags
 def configure(
     *,
     threads: int | None = None,

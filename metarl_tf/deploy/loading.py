@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from metarl_tf.actors.frozen import FrozenPolicy
+from metarl_tf.core import checks
 from metarl_tf.deploy.agent import Agent
 from metarl_tf.deploy.stored_exploration import infer_exploration
 from metarl_tf.experiment.snapshot import SnapshotError
@@ -25,6 +26,7 @@ def load_policy(
     return _policy(open_snapshot(run_dir, epoch).entries(trusted=False), run_dir, custom_objects)
 
 
+@checks.with_flags
 def load_agent(
     run_dir: StrPath,
     deterministic: bool | None = None,

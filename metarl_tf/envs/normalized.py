@@ -31,6 +31,7 @@ class NormalizedEnv(TransformedEnv):
         expected_action_scale: Present actions as [-this, this].
     """
 
+    @checks.with_flags
     def __init__(
         self,
         env: gymnasium.Env,
@@ -59,7 +60,7 @@ class NormalizedEnv(TransformedEnv):
             warnings.warn(
                 'normalize_obs=True makes floats of the pictures, which then get no picture '
                 "encoder. normalize_obs='vectors' leaves them as they are.",
-                stacklevel=2,
+                stacklevel=3,
             )
         transform = cls(
             spec,

@@ -24,8 +24,9 @@ class RL2Env(TransformedEnv):
         observe_reward: If false, 0 stands in the reward's place, so the agent needs none.
     """
 
+    @checks.with_flags
     def __init__(self, env: gymnasium.Env, *, observe_reward: bool = True) -> None:
-        spec, shown = spec_of(env), checks.flag('observe_reward', observe_reward)
+        spec, shown = spec_of(env), bool(observe_reward)
         twice = pipeline_of(env).has_rl2_inputs
         if twice and shown:
             warnings.warn('This env has an RL2Env already; the second adds nothing.', stacklevel=2)

@@ -67,6 +67,7 @@ def _check_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
     return checks.keywords('wrap_experiment', options, _context)
 
 
+@checks.with_flags
 def _context(
     launcher: Callable[..., Any],
     passed: Mapping[str, Any],

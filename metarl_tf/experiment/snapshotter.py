@@ -53,6 +53,7 @@ class SnapshotConfig:
     ignore_edits: bool = field(default=False, kw_only=True)
 
     def __post_init__(self) -> None:
+        checks.check_flags(SnapshotConfig, vars(self))
         if not isinstance(self.snapshot_dir, str | os.PathLike):
             raise TypeError(f'snapshot_dir must be a path, but got {self.snapshot_dir!r}.')
         if self.ignore_edits and not self.resume:

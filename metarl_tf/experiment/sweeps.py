@@ -46,6 +46,7 @@ Outcome = dict[str, Any]
 """A run's cells in the table: its status, and then its results or its error."""
 
 
+@checks.with_flags
 def sweep(
     launcher: Callable[..., Any],
     grid: Mapping[str, Sequence[Any]] | Sequence[Mapping[str, Any]],

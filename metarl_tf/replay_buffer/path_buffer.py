@@ -42,6 +42,7 @@ class PathBuffer(Saveable):
     """
 
     saved = ('contents', 'unfinished')
+    is_saved_unlisted = True
 
     def __init__(self, capacity_in_transitions: int) -> None:
         self.capacity = checks.count('capacity_in_transitions', capacity_in_transitions, 1, 2**62)

@@ -48,6 +48,7 @@ class DefaultWorker:
 
     n_envs: int | None = None
 
+    @checks.with_flags
     def __init__(
         self,
         *,
@@ -171,6 +172,7 @@ class RL2Worker(DefaultWorker):
         **kwargs: The arguments of `DefaultWorker`.
     """
 
+    @checks.with_flags
     def __init__(
         self,
         *,
@@ -223,6 +225,7 @@ class PEARLWorker(DefaultWorker):
         **kwargs: The arguments of `DefaultWorker`. With `deterministic`, actions have no noise.
     """
 
+    @checks.with_flags
     def __init__(self, *, accum_context: bool = False, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.accum_context = accum_context

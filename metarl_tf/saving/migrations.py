@@ -34,6 +34,8 @@ FORMER_NAMES = {
 }
 """What each stored 'module' or 'module:name' is called now, less the package's name."""
 
+_FLAG_WORDS = ('yes', 'no', 'y', 'n', 'on', 'off', 'true', 'false')
+
 
 def present_name(name: str) -> str:
     """Return today's 'module' or 'module:name' for a stored one."""
@@ -104,6 +106,37 @@ def _drop_unused_test_limit(entries: Node, codec: Codec) -> None:
         arguments['max_episode_length'] = None
 
 
+def _keep_settings(entries: Node, codec: Codec) -> None:
+    """An algorithm keeps the settings that its stored arguments stood for at the time."""
+    algo = entries.get('algo') or {}
+    if algo.get('$') != 'object':
+        return
+    arguments = algo['arguments']
+    is_built_in = algo['class'].get('name', '').startswith('metarl_tf.algos:')
+    if (is_built_in or 'sampler' in arguments) and 'n_epochs_per_eval' in arguments:
+        has_policy = arguments.get('policy') or arguments.get('inner_policy')
+        if has_policy and arguments.get('normalize_args') is None:
+            arguments['normalize_args'] = False
+        if 'embedding_batch_size' in arguments:
+            arguments.setdefault('scale_context', False)
+    # These stood for defaults that are still the same, and are now recorded as numbers.
+    for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
+        if is_built_in and name in arguments and arguments[name] is None:
+            del arguments[name]
+
+
+def _keep_flags(entries: Node, codec: Codec) -> None:
+    """A flag that was given as a word, even 'no', was on."""
+    for node in nodes_in(entries):
+        if node.get('$') == 'object' and node['class'].get('name', '').startswith('metarl_tf'):
+            own = node['arguments']
+            for arguments in (own, own.get('normalize_args') or {}):
+                for name, value in arguments.items():
+                    is_word = isinstance(value, str) and value.lower() in _FLAG_WORDS
+                    if is_word and name not in ('name', 'critic_reward_key'):
+                        arguments[name] = True
+
+
 def _boxes_in(value: Any, dtype: str) -> list[Node]:
     boxes = (node for node in nodes_in(value) if _is_a(node, 'metarl_tf.core.spaces:Box'))
     return [box for box in boxes if box['arguments']['dtype'] == dtype]
@@ -124,6 +157,8 @@ _MIGRATIONS: tuple[tuple[int, Callable[[Node, Codec], None]], ...] = (
     (3, _keep_vectors),
     (3, _keep_picture_axes),
     (3, _drop_unused_test_limit),
+    (3, _keep_settings),
+    (3, _keep_flags),
 )
 """In the order in which they run, each with the first format that does not need it."""
 

@@ -10,11 +10,15 @@ from typing import Any, ClassVar
 
 import numpy as np
 
+from metarl_tf.core import checks
 from metarl_tf.saving.names import is_ours
 from metarl_tf.saving.rules import KINDS, Rule
 
 POSITIONAL = '*'
 """The key under which a user's class keeps its positional arguments."""
+
+INHERITED = '@inherited'
+"""The key under which a user's algorithm keeps the settings of the library's that it extends."""
 
 SETTINGS = '@settings'
 """The key, which a state may lack, of what a Keras layer has beside its weights."""
@@ -28,13 +32,15 @@ class Saveable:
 
     A subclass lists in `saved` the attributes that change after construction. Each may be a Keras
     variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
-    all that snapshots, `pickle` and `copy.deepcopy` need. Attributes that hold weights are saved
-    even if they are not listed. `formerly_saved` maps a name that stored states may have to its
+    all that snapshots, `pickle` and `copy.deepcopy` need. Attributes that hold weights, or an
+    object that `is_saved_unlisted`, as a replay buffer is, are saved even if they are not listed.
+    `formerly_saved` maps a name that stored states may have to its
     present one, or to None. `formerly_lacked` has the value that a name stands for in a stored
     state that lacks it.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
+    is_saved_unlisted: ClassVar[bool] = False
     formerly_saved: Mapping[str, str | None] = MappingProxyType({})
     formerly_lacked: Mapping[str, Any] = MappingProxyType({})
 
@@ -47,7 +53,12 @@ class Saveable:
     def arguments(self) -> dict[str, Any]:
         """The arguments that build this object again."""
         call = vars(self).get('_call')
-        return {} if call is None else dict(call.arguments)
+        if call is None:
+            return {}
+        if call.parent is None or not call.is_resolved:
+            return dict(call.arguments)
+        inherited = {name: x for name, x in call.parent.arguments.items() if _is_plain(x)}
+        return call.arguments | ({INHERITED: inherited} if inherited else {})
 
     @property
     def arguments_in_force(self) -> dict[str, Any]:
@@ -65,14 +76,26 @@ class Saveable:
         return own | unclaimed | inherited
 
     def record(self, **effective: Any) -> None:
-        """Replace remembered arguments, such as defaults, by the values that they stood for."""
+        """Replace remembered arguments by values that can be stored, or that were set later."""
         for call in vars(self)['_call'].with_parent():
             call.arguments.update({k: x for k, x in effective.items() if k in call.arguments})
 
-    def forget(self, name: str) -> None:
-        """Drop a remembered argument of a parent class, which the subclass makes itself."""
-        for call in vars(self)['_call'].with_parent():
-            call.arguments.pop(name, None)
+    def _resolve(
+        self, given: dict[str, Any], resolve: Callable[[dict[str, Any]], dict[str, Any]]
+    ) -> None:
+        """Remember what `resolve` makes of the arguments that the library's constructor was given.
+
+        A user's constructor is called again as it was, so it would meet the defaults of a later
+        release. It is therefore stored with the settings that were in force, which then apply.
+        """
+        call = vars(self)['_call']
+        resolved = resolve(given | call.stored_settings)
+        (call.parent or call).arguments, call.is_resolved = resolved, True
+        for name in resolved.keys() & given.keys() if call.parent else ():
+            # What was only passed on is stored in its resolved form: a spec in place of an env.
+            is_passed_on = given[name] is not None and call.arguments.get(name) is given[name]
+            if is_passed_on and (resolved[name] is not None or name == 'sampler'):
+                call.arguments[name] = resolved[name]
 
     def stand_for(self, part: 'Saveable') -> None:
         """Remember the arguments of a part that was built from `**kwargs`, and not a parent's."""
@@ -94,6 +117,8 @@ class _Call:
         parent: If the constructor is a user's, the call that it makes to ours.
         own: The named arguments of the user's constructors, defaults included.
         own_keywords: What went into their `**kwargs`.
+        stored_settings: What a stored object of the user's class had under `INHERITED`.
+        is_resolved: Whether the library's arguments are the resolved settings of an algorithm.
     """
 
     def __init__(self) -> None:
@@ -102,6 +127,8 @@ class _Call:
         self.parent: _Call | None = None
         self.own: dict[str, Any] = {}
         self.own_keywords: dict[str, Any] = {}
+        self.stored_settings: dict[str, Any] = {}
+        self.is_resolved = False
 
     def with_parent(self) -> list['_Call']:
         return [self] if self.parent is None else [self, self.parent]
@@ -115,13 +142,14 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
+        call = vars(self).setdefault('_call', _Call())
+        call.stored_settings |= kwargs.pop(INHERITED, {})
         try:
             bound = signature.bind(self, *args, **kwargs)
         except TypeError as error:
             raise TypeError(f'{type(self).__name__}() {error}') from None
         bound.apply_defaults()
         named = {name: bound.arguments[name] for name in names}
-        call = vars(self).setdefault('_call', _Call())
         if not is_ours(init):
             if call.passes_keywords_on:  # A user's constructor is called again exactly as it was.
                 call.arguments = {POSITIONAL: args, **kwargs} if args else dict(kwargs)
@@ -134,7 +162,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
         init(self, *args, **kwargs)
 
     vars(recording_init)['__signature__'] = signature  # Keras reads it without unwrapping.
-    return recording_init
+    return checks.with_flags(recording_init) if is_ours(init) else recording_init
 
 
 def build(cls: type, arguments: dict[str, Any]) -> Any:
@@ -243,11 +271,11 @@ def unlisted_parts(target: Any) -> dict[str, Any]:
     if not isinstance(target, Saveable) or is_ours(type(target)):
         return {}
     given = [x for x in target.arguments.values() if isinstance(x, Saveable)]
-    held = set().union(*map(_variable_ids, [target, getattr(target, 'policy', None), *given]))
+    held = set().union(*map(_learned_ids, [target, getattr(target, 'policy', None), *given]))
     found = {}
     # Private names come last, since Keras lists the same layers again under its own.
     for name in sorted(vars(target), key=lambda name: (name.startswith('_'), name)):
-        if new := _variable_ids(vars(target)[name]) - held:
+        if new := _learned_ids(vars(target)[name]) - held:
             found[name] = vars(target)[name]
             held |= new
     return found
@@ -279,8 +307,20 @@ def _set_unlisted(target: Any, name: str, state: Any) -> None:
         ) from error
 
 
-def _variable_ids(target: Any) -> set[int]:
-    return {id(part) for _, part in named_parts(target) if _is_variable(part)}
+def _learned_ids(target: Any) -> set[int]:
+    """Return the ids of the variables and the replay buffers in an object's state."""
+    parts = (part for _, part in named_parts(target))
+    return {
+        id(x) for x in parts if _is_variable(x) or (isinstance(x, Saveable) and x.is_saved_unlisted)
+    }
+
+
+def _is_plain(value: Any) -> bool:
+    """Return whether a setting is a number, text or a schedule, or a list or a dict of those."""
+    if isinstance(value, dict | list | tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return all(item is None or _is_plain(item) for item in items)
+    return isinstance(value, int | float | str) or hasattr(value, 'initial_learning_rate')
 
 
 def _is_empty_list(target: Any) -> bool:

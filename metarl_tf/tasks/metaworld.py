@@ -8,6 +8,7 @@ from typing import Any
 import gymnasium
 
 from metarl_tf import seeding
+from metarl_tf.core import checks
 from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
 from metarl_tf.envs.task_keys import task_key
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
@@ -23,6 +24,7 @@ class MetaWorldTaskSampler(FixedTaskSampler):
         wrapper: Maps (env, task) to the env to use.
     """
 
+    @checks.with_flags
     def __init__(
         self,
         benchmark: Any,

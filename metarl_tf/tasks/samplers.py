@@ -36,6 +36,7 @@ class TaskSampler:
     def end_epoch(self, metrics: Mapping[str, Any]) -> None:
         """Take note of an epoch's row of metrics. What this changes is saved with that epoch."""
 
+    @checks.with_flags
     def sample(self, n_tasks: int, with_replacement: bool = False) -> list[EnvUpdate]:
         """Return new tasks. Call one to get its env.
 

@@ -14,7 +14,7 @@ from metarl_tf.envs.transformed import pipeline_of
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
 from metarl_tf.transforms import Normalize
 
-_SCALED = {'normalize_obs': 'vectors', 'normalize_reward': True}
+SCALED = {'normalize_obs': 'vectors', 'normalize_reward': True}
 
 
 class TaskWrapper:
@@ -31,7 +31,7 @@ class TaskWrapper:
         self, normalize_args: Mapping[str, Any] | None, rl2: bool, observe_reward: bool = True
     ) -> None:
         given = checks.keywords('normalize_args', normalize_args, normalize)
-        self.normalize_args = None if normalize_args is None else _SCALED | given
+        self.normalize_args = None if normalize_args is None else SCALED | given
         self._wrap = functools.partial(_wrap, rl2, observe_reward, self.normalize_args)
         self._sources: Any = weakref.WeakKeyDictionary()
         self._wrappers: Any = weakref.WeakValueDictionary()

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 from metarl_tf import TFTrainer, load_agent
-from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO, VariBAD
 from metarl_tf.cli.building import Builder
 from metarl_tf.cli.problem import EnvRecipe
@@ -16,7 +15,7 @@ from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.variant import describe
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.tasks.wrapping import TaskWrapper
-from tests.toys import CLASSES, META_LEARNERS, progress, small_policy, train
+from tests.toys import CLASSES, META_LEARNERS, progress, train
 
 pytestmark = pytest.mark.usefixtures('no_xla')
 SMALL = {
@@ -81,25 +80,15 @@ def test_rl2_has_one_parent_and_fits_its_policy_and_batch_to_the_family(cls, par
     TFTrainer().setup(copy.deepcopy(algo), BanditEnv())
 
 
-def test_calls_that_bring_their_own_parts_keep_their_defaults_and_their_tasks():
-    tasks = SetTaskSampler(lambda: RL2Env(point()))
-    rl2 = RL2PPO(task_sampler=tasks, policy=small_policy(RL2Env(point()), memory=True))
-    pearl = PEARL([point()])
-    assert (rl2.discount, rl2.optimizer.n_minibatches) == (0.99, 2)
-    assert (pearl.discount, pearl.episodes_per_trial, pearl.policy.use_next_obs) == (0.95, 3, False)
-    assert (pearl.policy.context_encoder.input_dim, pearl.learner.kl_lambda) == (5, 0.1)
-    assert rl2.wrap_tasks is pearl.wrap_tasks is Algorithm.wrap_tasks
-
-
 @pytest.mark.parametrize(
     ('family', 'given', 'replay', 'changes'),
     [
         (PointEnv, {}, (12, 4), True),
         (PointEnv, {'burn_in': 0}, (12, 0), True),
-        (PointEnv, {'window': 30}, (30, 0), True),
-        (PointEnv, {'window': 'trial'}, (None, 0), True),
-        (PointEnv, {'max_episode_length': 50}, (None, 0), True),
-        (BanditEnv, {'episodes_per_trial': 200}, (None, 0), False),
+        (PointEnv, {'window': 30}, (30, 4), True),
+        (PointEnv, {'window': 'trial'}, ('trial', 0), True),
+        (PointEnv, {'max_episode_length': 50}, ('trial', 0), True),
+        (BanditEnv, {'episodes_per_trial': 200}, ('trial', 0), False),
     ],
 )
 def test_long_trials_of_a_body_are_replayed_in_windows(family, given, replay, changes):
@@ -123,15 +112,16 @@ def test_pearls_default_horizon_grows_with_the_episode(limit, discount):
     assert algo.discount == algo.arguments['discount'] == pytest.approx(discount)
 
 
-@pytest.mark.parametrize(
-    ('limit', 'own_policy', 'expected'),
-    [(100, False, (20, 1e-3)), (101, False, (5, 3e-3)), (101, True, (20, 1e-3))],
-)
-def test_mamls_outer_updates_are_cheaper_and_larger_on_long_episodes(limit, own_policy, expected):
-    tasks = SetTaskSampler(lambda: PointEnv(max_episode_length=limit))
-    policy = small_policy(PointEnv(max_episode_length=limit)) if own_policy else None
-    algo = copy.deepcopy(MAMLPPO(task_sampler=tasks, policy=policy))
-    assert (algo.meta_batch_size, algo.arguments['optimizer_args']['learning_rate']) == expected
+def test_mamls_outer_updates_grow_cheaper_and_larger_smoothly_with_the_episode():
+    def defaults(limit):
+        tasks = SetTaskSampler(lambda: PointEnv(max_episode_length=limit))
+        algo = copy.deepcopy(MAMLPPO(task_sampler=tasks))
+        return algo.meta_batch_size, algo.settings['optimizer_args']['learning_rate']
+
+    assert defaults(10) == defaults(100) == (20, 1e-3)
+    assert defaults(101) == pytest.approx(defaults(100), rel=0.02)
+    assert defaults(141) == pytest.approx((10, 1.73e-3), rel=0.01)
+    assert defaults(200) == defaults(900) == (5, 3e-3)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,7 @@
 """What MTSAC adds to SAC: a temperature for each task, and an equal share of each minibatch."""
 
+import copy
+
 import numpy as np
 import pytest
 
@@ -59,16 +61,20 @@ def test_a_rare_task_has_its_share_and_one_not_yet_seen_keeps_its_temperature():
     assert (algo.log_alpha.numpy() == 0).tolist() == [False, False, True]
 
 
-def test_what_cannot_work_is_refused():
+def test_a_subclass_that_leaves_the_tasks_to_be_counted_is_built_again_with_their_number():
     class Mine(MTSAC):
         def __init__(self, spec):
             super().__init__(spec)
 
     pair = MultiEnvWrapper([ToyEnv(), ToyEnv()])
+    TFTrainer().setup(algo := Mine(pair.spec), pair)
+    assert copy.deepcopy(algo).log_alpha.shape == (2,)
+
+
+def test_what_cannot_work_is_refused():
     for algo, env, message in [
         (MTSAC(ToyEnv()), ToyEnv(), 'needs a MultiEnvWrapper'),
         (*small_algo('mtsac', ToyEnv, num_tasks=3), 'num_tasks is 3, but the env has 2'),
-        (Mine(pair.spec), pair, 'pass num_tasks'),
     ]:
         with pytest.raises((TypeError, ValueError), match=message):
             TFTrainer().setup(algo, env)

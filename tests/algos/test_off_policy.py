@@ -348,4 +348,4 @@ def test_policies_are_refused_where_they_cannot_work():
         with pytest.raises(TypeError, match='GaussianMLPPolicy'):
             PPO(ToyEnv(), randomize(cls(ToyEnv())))
     with pytest.raises(TypeError, match='TanhGaussianMLPPolicy'):
-        SAC(ToyEnv(), None)
+        SAC(ToyEnv(), ContinuousMLPPolicy(ToyEnv()))

@@ -13,7 +13,7 @@ from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import returns_of
 from metarl_tf.cli.main import main
 from metarl_tf.cli.presets import PRESETS
-from metarl_tf.cli.syntax import parse_settings, parse_variations
+from metarl_tf.cli.syntax import check_commas, parse_settings, parse_variations
 from tests.toys import progress, python
 
 pytestmark = pytest.mark.usefixtures('no_xla')
@@ -29,6 +29,27 @@ class Leaky(PointEnv):
 class Buggy(PointEnv):
     def __init__(self):
         1 / 0
+
+class Flagged(PointEnv):
+    def __init__(self, slippery=False):
+        super().__init__()
+
+from metarl_tf import log_performance
+from metarl_tf.algos import RL2PPO, Algorithm, Preset
+
+class Reinforce(Algorithm):
+    def __init__(self, policy, centered=True):
+        self.policy = policy
+
+    def train(self, trainer):
+        for epoch in trainer.step_epochs():
+            log_performance(epoch, trainer.obtain_episodes(epoch), 1.0)
+
+class Weighted(RL2PPO):
+    preset = Preset(epochs=7)
+
+    class Settings(RL2PPO.Settings):
+        weight: float = 1.0
 """
 
 
@@ -73,6 +94,7 @@ def test_the_syntax_of_set_and_vary():
         {'g': (-5, 1.5), 'k': ['a', 'b'], 'n': [1, 2], 'one': [3]},
         {'model.f[:, 0]': (0.5, 2)},
     )
+    check_commas(['n=1,2', 'model.f[:, 0]*=0.5:2', 'v=[0,1]:(2,3)', 'm=[[0,1],[2,3]]:5'])
 
 
 @pytest.mark.usefixtures('eager')
@@ -139,14 +161,53 @@ def test_from_an_env_to_a_report(cli):
     assert 'observation_space' in cli('evaluate', 'runs/b', '--env', 'CartPole-v1', status=2)
 
 
-@pytest.mark.parametrize('name', sorted(PRESETS.keys() - {'rl2-ppo'}))
-def test_every_preset_builds_what_it_says(name, cli, monkeypatch):
+@pytest.fixture
+def set_up(cli, monkeypatch):
+    """Run `train` up to its first epoch, and return the run."""
     trained = []
     monkeypatch.setattr(
         'metarl_tf.trainer.Recorder.open', lambda recorder: trained.append(recorder._run) or 1 / 0
     )
-    assert 'ZeroDivisionError' in cli('train', name, *PENDULUM, '--set', 'discount=0.5', status=2)
-    (run,) = trained
+
+    def run(*arguments):
+        assert 'ZeroDivisionError' in cli('train', *arguments, status=2)
+        return trained.pop()
+
+    return run
+
+
+def test_the_help_names_every_method_that_the_classes_give(cli):
+    words = cli('train', '--help').partition('ALGO is')[2].replace('-\n', '-').split(',')
+    assert [''.join(word.split()) for word in words[:-1]] == [*PRESETS]
+
+
+def test_both_names_of_a_group_of_settings_add_up(set_up):
+    given = ['memory=lstm', 'policy_args.init_std=0.3', 'policy.latent_dim=3']
+    given += ['normalize.scale_reward=2', 'normalize_args.normalize_obs=false']
+    settings = set_up('varibad', 'PointEnv', *(f'--set={item}' for item in given)).algo.settings
+    policy, scaling = settings['policy'], settings['normalize_args']
+    assert (policy['memory'][:4], policy['init_std'], policy['latent_dim']) == ('LSTM', 0.3, 3)
+    assert (scaling['scale_reward'], scaling['normalize_obs']) == (2, False)
+
+
+def test_a_users_method_enters_by_its_name(cli, set_up):
+    run = set_up('my_envs:Weighted', 'PointEnv', *sets(weight=2, memory='lstm'))
+    assert (run.algo.weight, run.progress.n_epochs, run.algo.discount) == (2, 7, 0.97)
+    assert 'LSTM' in run.algo.settings['policy']['memory']
+
+
+def test_the_manuals_kind_of_algorithm_trains_resumes_and_is_evaluated(cli):
+    small = sets(max_episode_length=2, batch_size=4, centered='false')
+    cli('train', 'my_envs:Reinforce', 'PointEnv', *small, '--epochs', 1)
+    cli('resume', 'runs/Reinforce_PointEnv', '--epochs', 2)
+    assert len(progress('runs/Reinforce_PointEnv')) == 2
+    variant = json.loads(Path('runs/Reinforce_PointEnv/variant.json').read_text())
+    assert variant['algo']['centered'] is False
+
+
+@pytest.mark.parametrize('name', sorted(PRESETS.keys() - {'rl2-ppo'}))
+def test_every_preset_builds_what_it_says(name, set_up):
+    run = set_up(name, *PENDULUM, '--set', 'discount=0.5')
     assert type(run.algo).__name__.lower() == name.replace('-', '')
     assert name != 'rl2-trpo' or run.algo.meta_batch_size == 1000  # Its episodes are short.
     assert (run.algo.discount, run.progress.n_epochs) == (0.5, PRESETS[name]['epochs'])
@@ -190,6 +251,19 @@ def test_the_oracle_trains_on_many_tasks_and_is_tested_on_others(cli):
         ('train rl2-ppo Pendulum-v1', '--vary'),
         ('train pearl Pendulum-v1 --vary gravity=5:15', "'g'"),
         ('train pearl Pendulum-v1 --vary g=5:', 'NAME=LOW:HIGH'),
+        ('train ppo PointEnv --vary observation_noise=0,1:0,3', 'with a point'),
+        ('check PointEnv --vary action_gain*=0,5:2', 'with a point'),
+        ('compare PointEnv --test-vary action_gain=1:2,5', 'with a point'),
+        ('train varibad PointEnv --set decode_state=no', '--set decode_state must be True or'),
+        ('train ppo PointEnv --set policy.learn_std=no', '--set policy.learn_std must be True or'),
+        ('train ppo PointEnv --set normalize.normalize_reward=off', 'must be True or False'),
+        ('train ppo PointEnv --set env.never_done=no', '--set env.never_done must be True or'),
+        ('check my_envs:Flagged --set env.slippery=no', '--set env.slippery must be True or'),
+        ('check FrozenLake-v1 --set env.is_slippery=no', '--set env.is_slippery must be True or'),
+        ('train my_envs:Reinforce PointEnv --set centered=no', '--set centered must be True or'),
+        ('train my_envs:Leaky PointEnv', 'must be a subclass of'),
+        ('train ppo PointEnv --set memory=gru --set policy.memory=lstm', 'not both'),
+        ('train pearl PointEnv --set memory=lstm', 'These take one: rl2-ppo'),
         ('train sac CartPole-v1', 'float Box'),
         ('train ppo Pendulum-v1 --epochs 0', '--epochs'),
         ('evaluate nowhere', 'does not exist'),

@@ -16,7 +16,7 @@ from dowel import tabular
 import metarl_tf
 from metarl_tf import algos, compat, load_agent
 from metarl_tf.compat import notices
-from metarl_tf.compat.keywords import RENAMED
+from metarl_tf.compat.translation import RENAMED
 from tests.toys import ROOT, progress, sample
 
 pytestmark = [
@@ -155,7 +155,7 @@ def old_rl2():
 
 
 @pytest.mark.parametrize(('build', 'name'), [(old_td3, 'TD3'), (old_rl2, 'RL2PPO')])
-def test_an_old_launchers_run_resumes_and_loads_without_compat(build, name):
+def test_an_old_launchers_run_resumes_and_loads_without_the_old_names(build, name):
     @compat.wrap_experiment(snapshot_mode='all', archive_launch_repo=False)
     def launcher(ctxt=None):
         with compat.LocalTFRunner(snapshot_config=ctxt) as runner:

@@ -10,8 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, RL2PPO, RL2SAC, RL2TRPO, VariBAD
-from metarl_tf.cli.building import CLASSES
-from metarl_tf.core import checks
+from metarl_tf.cli.methods import meta_learners
 from metarl_tf.envs import BanditEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.sampler import MultiprocessingSampler
@@ -19,7 +18,7 @@ from tests.toys import randomize, small_algo
 
 pytestmark = pytest.mark.usefixtures('no_xla')
 
-META_LEARNERS = [cls for cls in CLASSES.values() if 'task_sampler' in checks.parameters(cls)]
+META_LEARNERS = list(meta_learners().values())
 STORED = Path(__file__).parents[1] / 'stored_runs'
 
 

@@ -265,5 +265,5 @@ def test_settings_hold_a_subclasss_own_and_what_it_inherits():
     mine, parents = Mine(**given).settings, RL2PPO(discount=0.4, **given).settings
     assert json.loads(json.dumps(mine, allow_nan=False)) == mine
     own = {name: mine[name] for name in mine if mine[name] != parents.get(name)}
-    assert own == {'weight': 1.0, 'own_discount': 0.8, 'memory': 'GRU(2)'}
+    assert own == {'weight': 1.0, 'own_discount': 0.8}
     assert mine['policy']['memory'] == 'GRU(units=2)'

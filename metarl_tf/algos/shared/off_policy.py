@@ -1,21 +1,31 @@
 """What TD3 and SAC share: cycles of sampling and updating, twin critics, and evaluation."""
 
 import warnings
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Algorithm, Preset
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
+from metarl_tf.algos.shared.settings import PolicySettings, Rate, TimeLimit
 from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+)
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance
-from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
+from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.envs.probing import CopyError
 from metarl_tf.evaluation.evaluator import Evaluator
 from metarl_tf.networks.body import activity_penalty
@@ -49,6 +59,7 @@ class OffPolicy(Algorithm):
     Args:
         env_spec: An `EnvSpec` or an env, with a float Box of actions.
         policy: The actor.
+        policy_args: The arguments of the default actor.
         qf: A critic. By default a `ContinuousMLPQFunction` with the policy's hidden sizes.
         qf2: The other. By default, one built like `qf`.
         replay_buffer: By default a `PathBuffer` of a million transitions.
@@ -87,81 +98,76 @@ class OffPolicy(Algorithm):
         'n_updates',
     )
     worker_class = FragmentWorker
+    preset: ClassVar[Preset | None] = Preset(epochs=50, batch_size=DEFAULT_CYCLE)
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: Policy,
-        qf: ContinuousMLPQFunction | None = None,
-        qf2: ContinuousMLPQFunction | None = None,
-        replay_buffer: PathBuffer | None = None,
-        sampler: Sampler | None = None,
-        *,
-        steps_per_epoch: int = 20,
-        n_train_steps: int | None = None,
-        buffer_batch_size: int = 100,
-        min_buffer_size: int | None = None,
-        start_steps: int = 1000,
-        uniform_random_policy: UniformRandomPolicy | None = None,
-        discount: float = 0.99,
-        reward_scale: float = 1.0,
-        target_update_tau: float = 0.005,
-        policy_optimizer: Any = 'adam',
-        qf_optimizer: Any = 'adam',
-        policy_lr: Any = 1e-3,
-        qf_lr: Any = 1e-3,
-        policy_weight_decay: float = 0.0,
-        qf_weight_decay: float = 0.0,
-        n_envs: int | None = None,
-        max_episode_length: int | None = None,
-        num_evaluation_episodes: int = 10,
-        eval_env: Any = None,
-        max_episode_length_eval: int | None = None,
-    ) -> None:
-        self.env_spec = spec = as_env_spec(env_spec)
-        check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
-        self.policy, self.sampler = policy, sampler
-        self.qf, self.qf2 = twin_critics(self._network(), qf, qf2)
-        self.replay_buffer, self.min_buffer_size = take_buffer(replay_buffer, min_buffer_size)
-        self.record(
-            env_spec=spec,
-            qf=self.qf,
-            qf2=self.qf2,
-            replay_buffer=self.replay_buffer,
-            min_buffer_size=self.min_buffer_size,
-            sampler=None,
+    @dataclass(kw_only=True)
+    class Settings(PolicySettings):
+        """Its settings and their defaults."""
+
+        positional: ClassVar[tuple[str, ...]] = (
+            *('env_spec', 'policy', 'qf', 'qf2', 'replay_buffer', 'sampler'),
         )
 
-        self.steps_per_epoch = checks.count('steps_per_epoch', steps_per_epoch)
-        self.n_train_steps = checks.optional_count('n_train_steps', n_train_steps)
-        self.buffer_batch_size = checks.count(
-            'buffer_batch_size', buffer_batch_size, maximum=MAX_MINIBATCH
-        )
-        self.start_steps = checks.count('start_steps', start_steps, minimum=0)
-        self._random_policy = _random_policy(uniform_random_policy, policy)
-        self.discount = checks.number('discount', discount, 0, 1)
-        self.reward_scale = checks.positive('reward_scale', reward_scale)
-        self.tau = checks.positive('target_update_tau', target_update_tau, high=1)
-        self.n_envs = checks.optional_count('n_envs', n_envs, MAX_LIVE_ENVS)
-        self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
-        self.num_evaluation_episodes = checks.count(
-            'num_evaluation_episodes', num_evaluation_episodes, 0, checks.MAX_TASKS
-        )
-        self.eval_env, self._eval_limit = eval_env, smallest_limit(max_episode_length_eval)
-        if not num_evaluation_episodes and (eval_env is not None or self._eval_limit):
-            raise ValueError(
-                'eval_env and max_episode_length_eval have no effect with '
-                'num_evaluation_episodes=0.'
+        qf: Any = None
+        qf2: Any = None
+        replay_buffer: PathBuffer | None = None
+        steps_per_epoch: Count = 20
+        n_train_steps: Count | None = None
+        buffer_batch_size: Annotated[int, checks.whole(maximum=MAX_MINIBATCH)] = 100
+        min_buffer_size: CountOrZero | None = None
+        start_steps: CountOrZero = 1000
+        uniform_random_policy: UniformRandomPolicy | None = None
+        discount: Fraction = 0.99
+        reward_scale: Positive = 1.0
+        target_update_tau: PositiveFraction = 0.005
+        policy_optimizer: Any = 'adam'
+        qf_optimizer: Any = 'adam'
+        policy_lr: Rate = 1e-3
+        qf_lr: Rate = 1e-3
+        policy_weight_decay: NonNegative | None = 0.0
+        qf_weight_decay: NonNegative | None = 0.0
+        n_envs: Annotated[int, checks.whole(maximum=MAX_LIVE_ENVS)] | None = None
+        num_evaluation_episodes: Annotated[int, checks.whole(0, checks.MAX_TASKS)] = 10
+        eval_env: Any = None
+        max_episode_length_eval: TimeLimit | None = None
+
+        def resolve(self) -> None:
+            """Build the default critics and buffer."""
+            super().resolve()
+            self.qf, self.qf2 = twin_critics(self.network(), self.qf, self.qf2)
+            self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
+                self.replay_buffer, self.min_buffer_size
             )
+            evaluation_is_set = self.eval_env is not None or self.max_episode_length_eval
+            if evaluation_is_set and not self.num_evaluation_episodes:
+                raise ValueError(
+                    'eval_env and max_episode_length_eval have no effect with '
+                    'num_evaluation_episodes=0.'
+                )
 
+        def network(self) -> Policy:
+            """Return the policy whose observations the critics share."""
+            return self.policy
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        limits = self.max_episode_length, self.env_spec.max_episode_length
+        self.max_episode_length = smallest_limit(*limits)
+        self._random_policy = _random_policy(self.uniform_random_policy, self.policy)
         critics = (self.qf, self.qf2)
         self.target_qfs = [Target(critic) for critic in critics]
         self.policy_descent = Descent(
-            'policy', [self._network()], policy_optimizer, policy_lr, policy_weight_decay
+            'policy',
+            [self._network()],
+            self.policy_optimizer,
+            self.policy_lr,
+            self.policy_weight_decay,
         )
-        self.qf_descent = Descent('qf', critics, qf_optimizer, qf_lr, qf_weight_decay)
+        self.qf_descent = Descent(
+            'qf', critics, self.qf_optimizer, self.qf_lr, self.qf_weight_decay
+        )
         self.env_steps = self.n_updates = 0
-        self.updates = Updates(self._update, [policy, *critics])
+        self.updates = Updates(self._update, [self.policy, *critics])
         self._evaluator: Evaluator | None = None
 
     def setup(self, sampler: Sampler) -> None:
@@ -169,7 +175,8 @@ class OffPolicy(Algorithm):
         check_layers(self)
         super().setup(sampler)
         self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
-        steps = self.num_evaluation_episodes * (self._eval_limit or self.max_episode_length or 1)
+        limit = self.max_episode_length_eval or self.max_episode_length
+        steps = self.num_evaluation_episodes * (limit or 1)
         checks.count('num_evaluation_episodes x the time limit', steps, 0, checks.MAX_BATCH_STEPS)
         self._feed, self._evaluator = Feed(sampler), None
         try:
@@ -179,7 +186,7 @@ class OffPolicy(Algorithm):
                     sampler,
                     self.eval_env,
                     n_episodes=self.num_evaluation_episodes,
-                    max_episode_length=self._eval_limit or self.max_episode_length,
+                    max_episode_length=limit,
                     seed=seeding.derive(sampler.seed, 'evaluation'),
                 )
         except CopyError as error:
@@ -197,10 +204,11 @@ class OffPolicy(Algorithm):
         self._feed.check_room(self.replay_buffer, n_epochs * self.epoch_steps(batch_size))
 
     def _check_eval_limit(self) -> None:
-        applied = self._evaluator.max_episode_length if self._evaluator else self._eval_limit
-        if self._eval_limit not in (None, applied):
+        asked = self.max_episode_length_eval
+        applied = self._evaluator.max_episode_length if self._evaluator else asked
+        if asked not in (None, applied):
             raise ValueError(
-                f'max_episode_length_eval is {self._eval_limit}, but the env ends its episodes '
+                f'max_episode_length_eval is {asked}, but the env ends its episodes '
                 f'after {applied} steps. Give an eval_env with a longer time limit, or leave it '
                 'out.'
             )
@@ -331,24 +339,21 @@ def check_own_weights(**models: Any) -> None:
         )
 
 
-def check_policy(algo: Algorithm, policy: Any, expected: type) -> None:
+def check_actor(method: str, policy: Any, expected: type) -> None:
     """Refuse a policy of any other class than the one that an algorithm can train."""
     if not isinstance(policy, expected):
         raise TypeError(
-            f"{type(algo).__name__}'s policy must be a {expected.__name__}, on a float Box of "
+            f"{method}'s policy must be a {expected.__name__}, on a float Box of "
             f'actions, but got {type(policy).__name__}. For Discrete actions, use PPO or RL2SAC.'
         )
 
 
-def take_buffer(buffer: Any, given: int | None) -> tuple[PathBuffer, int]:
+def buffer_and_minimum(buffer: PathBuffer | None, given: int | None) -> tuple[PathBuffer, int]:
     """Return the `replay_buffer` and the `min_buffer_size` that were given, or their defaults."""
     buffer = PathBuffer(1_000_000) if buffer is None else buffer
-    if not isinstance(buffer, PathBuffer):
-        raise TypeError(f'replay_buffer must be a PathBuffer, but got {buffer!r}.')
     buffer.awaits_env = True
     capacity = buffer.capacity
     size = min(MIN_BUFFER_SIZE, capacity) if given is None else given
-    size = checks.count('min_buffer_size', size, minimum=0)
     if size > capacity:
         raise ValueError(
             f'min_buffer_size is {size:,}, but the buffer holds at most {capacity:,} transitions, '
@@ -357,10 +362,8 @@ def take_buffer(buffer: Any, given: int | None) -> tuple[PathBuffer, int]:
     return buffer, size
 
 
-def _random_policy(given: Any, policy: Policy) -> UniformRandomPolicy:
+def _random_policy(given: UniformRandomPolicy | None, policy: Policy) -> UniformRandomPolicy:
     random = UniformRandomPolicy(policy.env_spec) if given is None else given
-    if not isinstance(random, UniformRandomPolicy):
-        raise TypeError(f'uniform_random_policy must be a UniformRandomPolicy; got {given!r}.')
     check_same_spaces('uniform_random_policy', random.env_spec, 'the policy', policy.env_spec)
     random.statistics = policy.statistics  # Its steps count for `normalize` too.
     return random

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import keras
 import numpy as np
@@ -10,19 +10,20 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Algorithm, Preset
 from metarl_tf.algos.shared import advantages
 from metarl_tf.algos.shared.experience import Episodes
 from metarl_tf.algos.shared.own_layers import check_layers, own_variables
 from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
+from metarl_tf.algos.shared.settings import MemorySettings
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import Path, clock_of
-from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Fraction, TaskCount
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
-from metarl_tf.core.specs import as_env_spec, check_same_spaces, smallest_limit
+from metarl_tf.core.specs import EnvSpec, check_same_spaces, smallest_limit
 from metarl_tf.networks.body import Body, activity_penalty
 from metarl_tf.networks.compiling import suits_xla
 from metarl_tf.networks.heads import Head
@@ -33,7 +34,7 @@ from metarl_tf.ops.losses import likelihood_ratio, masked_mean
 from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import standardize
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
-from metarl_tf.policies import Policy
+from metarl_tf.policies import MLPPolicy, RecurrentPolicy
 from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
 
@@ -46,7 +47,10 @@ class PolicyGradient(Algorithm):
 
     Args:
         env_spec: An `EnvSpec` or an env.
-        policy: An `MLPPolicy` or a `RecurrentPolicy`, whose head may be fixed.
+        policy: An `MLPPolicy` or a `RecurrentPolicy`, whose head may be fixed. By default it is
+            the first, or the second if there is a `memory`.
+        policy_args: The arguments of that default.
+        memory: Its memory, as for `RecurrentPolicy`.
         baseline: By default a `RecurrentBaseline` if the policy has memory or a picture encoder,
             or else a `ContinuousMLPBaseline`.
         sampler: A sampler of your own making. By default the trainer builds one.
@@ -76,44 +80,62 @@ class PolicyGradient(Algorithm):
     baseline_inputs: ClassVar[tuple[str, ...]] = ('observations', 'features')
     """What its baseline can be shown of each step."""
 
-    def __init__(
-        self,
-        env_spec: Any,
-        policy: Policy,
-        baseline: Baseline | None = None,
-        sampler: Sampler | None = None,
-        *,
-        n_envs: int | None = None,
-        max_episode_length: int | None = None,
-        discount: float = 0.99,
-        gae_lambda: float = 0.95,
-        center_adv: bool = True,
-        positive_adv: bool = False,
-        entropy_method: str = 'no_entropy',
-        policy_ent_coeff: float = 0.0,
-        stop_entropy_gradient: bool = False,
-        use_softplus_entropy: bool = False,
-    ) -> None:
-        self.env_spec = spec = as_env_spec(env_spec)
-        if not isinstance(getattr(policy, 'head', None), Head):
-            raise TypeError(
-                'policy must be an MLPPolicy or a RecurrentPolicy, such as a '
-                f'GaussianMLPPolicy, without squash, but got {policy!r}.'
-            )
-        check_same_spaces('the policy', policy.env_spec, 'env_spec', spec)
-        self.policy, self.body = policy, self._body(policy)
-        self.feature_size = self.body.output_size
-        self.baseline, self.sampler = self._check_baseline(baseline), sampler
-        self.record(env_spec=spec, baseline=self.baseline, sampler=None)
+    preset: ClassVar[Preset | None] = Preset(normalizes=True)
 
-        self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
-        self.max_episode_length = smallest_limit(max_episode_length, spec.max_episode_length)
-        self.discount = checks.number('discount', discount, 0, 1)
-        self.gae_lambda = checks.number('gae_lambda', gae_lambda, 0, 1)
-        self.center_adv, self.positive_adv = center_adv, positive_adv
-        self.use_softplus_entropy = use_softplus_entropy
+    @dataclasses.dataclass(kw_only=True)
+    class Settings(MemorySettings):
+        """Its settings and their defaults."""
+
+        positional: ClassVar[tuple[str, ...]] = ('env_spec', 'policy', 'baseline', 'sampler')
+
+        baseline: Any = None
+        n_envs: TaskCount | None = None
+        discount: Fraction = 0.99
+        gae_lambda: Fraction = 0.95
+        center_adv: bool = True
+        positive_adv: bool = False
+        entropy_method: Literal['max', 'regularized', 'no_entropy'] = 'no_entropy'
+        policy_ent_coeff: float = 0.0
+        stop_entropy_gradient: bool = False
+        use_softplus_entropy: bool = False
+
+        def resolve(self) -> None:
+            """Build the default baseline."""
+            super().resolve()
+            if self.baseline is None:
+                self.baseline = self.default_baseline()
+
+        def default_policy(self) -> Any:
+            """Return an `MLPPolicy`, or a `RecurrentPolicy` if a memory is named."""
+            cls = RecurrentPolicy if 'memory' in (self.policy_args or ()) else MLPPolicy
+            return self.build_policy(cls, self.env_spec)
+
+        def default_baseline(self) -> Baseline:
+            """Return a new baseline that suits the policy."""
+            return baseline_for(self.policy.env_spec, self.policy.body)
+
+        def check_policy(self) -> None:
+            """Refuse a policy that squashes its actions, or that must be told its task."""
+            if not isinstance(getattr(self.policy, 'head', None), Head):
+                raise TypeError(
+                    'policy must be an MLPPolicy or a RecurrentPolicy, such as a '
+                    f'GaussianMLPPolicy, without squash, but got {self.policy!r}.'
+                )
+            if self.policy.needs_task:
+                raise TypeError(f'{type(self.policy).__name__} is trained by TEPPO.')
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.body = self._body(self.policy)
+        self.feature_size = self.body.output_size
+        self.baseline: Baseline = self._check_baseline(self.baseline)
+        limits = self.max_episode_length, self.env_spec.max_episode_length
+        self.max_episode_length = smallest_limit(*limits)
         self._entropy_in_reward, self._entropy_in_loss = _entropy_weights(
-            entropy_method, policy_ent_coeff, stop_entropy_gradient, use_softplus_entropy
+            self.entropy_method,
+            self.policy_ent_coeff,
+            self.stop_entropy_gradient,
+            self.use_softplus_entropy,
         )
 
         self._value_head: Any = None
@@ -223,8 +245,6 @@ class PolicyGradient(Algorithm):
 
     def _body(self, policy: Any) -> Body:
         """Return the part of the policy that computes the head's features."""
-        if policy.needs_task:
-            raise TypeError(f'{type(policy).__name__} is trained by TEPPO.')
         return self._acting(policy).body
 
     def _acting(self, policy: Any) -> Any:
@@ -232,11 +252,8 @@ class PolicyGradient(Algorithm):
         return policy
 
     def _check_baseline(self, baseline: Any) -> Baseline:
-        """Return a baseline that fits: the one given, or else the default."""
+        """Return a baseline if it fits."""
         spec = self._acting(self.policy).env_spec
-        if baseline is None:
-            shares = self.body.state_size or isinstance(self.body.trunk, PictureEncoder)
-            baseline = (RecurrentBaseline if shares else ContinuousMLPBaseline)(spec)
         if not isinstance(baseline, Baseline):
             raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
         check_same_spaces('the baseline', baseline.env_spec, 'env_spec', spec)
@@ -361,22 +378,16 @@ class PolicyGradient(Algorithm):
         raise NotImplementedError
 
 
-def check_optimizer(algo: Algorithm, optimizer: Any, expected: type) -> Any:
-    """Return the optimiser class that an algorithm was given, or else its usual one."""
-    if optimizer is None or (isinstance(optimizer, type) and issubclass(optimizer, expected)):
-        return optimizer or expected
-    raise TypeError(
-        f"{type(algo).__name__}'s optimizer must be the class {expected.__name__} or a subclass, "
-        f'but got {optimizer!r}. Its settings go in optimizer_args.'
-    )
+def baseline_for(spec: EnvSpec, body: Body) -> Baseline:
+    """Return the default baseline. It shares the policy's memory or picture encoder, if any."""
+    shares = body.state_size or isinstance(body.trunk, PictureEncoder)
+    return (RecurrentBaseline if shares else ContinuousMLPBaseline)(spec)
 
 
 def _entropy_weights(
     method: str, coefficient: float, stop_gradient: bool, softplus: bool
 ) -> tuple[float, float]:
     """Return the weights of the entropy in the rewards and in the loss."""
-    checks.choice('entropy_method', method, ('max', 'regularized', 'no_entropy'))
-    checks.number('policy_ent_coeff', coefficient)
     if method == 'no_entropy' and (coefficient or stop_gradient or softplus):
         raise ValueError(
             'policy_ent_coeff, stop_entropy_gradient and use_softplus_entropy have no effect with '

@@ -1,90 +1,101 @@
-"""What the RL2 algorithms share: their tasks, their default policy, and how they sample trials."""
+"""How meta-learners draw and check their tasks, and what those that sample trials share."""
 
-import math
 import warnings
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
 
-from metarl_tf.algos.shared.tasks import check_tasks, first_task, record_policy, take_tasks
+from metarl_tf import seeding
+from metarl_tf.algorithm import Algorithm, withheld
+from metarl_tf.algos.shared.settings import MemorySettings, TaskSettings
 from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.specs import EnvSpec, smallest_limit
-from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator, log_by_episode
-from metarl_tf.memories.choosing import read_memory
+from metarl_tf.core.checks import Count, TaskCount
+from metarl_tf.envs.batch.anatomy import Anatomy
+from metarl_tf.evaluation.meta_evaluator import log_by_episode
 from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.sampler import Sampler
+from metarl_tf.sampler.env_pool import look_at
+from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.tasks.samplers import draw_tasks, peek_task
+from metarl_tf.transforms.pipeline import check_same_transforms
+
+_MOST_DEFAULT_TRIALS = 1000
+_PRODUCT = 'meta_batch_size x episodes_per_trial x max_episode_length'
 
 
-def policy_defaults(spec: EnvSpec, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Return the default policy's arguments: it sees its inputs' changes where it steers a body."""
-    has_trunk = given.get('trunk') not in (None, 'pictures')
-    is_vector = not (has_trunk or pictures.pictures_in(spec.observation_space))
-    return {'use_changes': is_vector and spaces.is_float_box(spec.action_space)}
+@dataclass(kw_only=True)
+class TrialSettings(TaskSettings, MemorySettings):
+    """The settings of a method that samples trials with RL2's inputs. `RL2PPO` describes them.
 
-
-def take_policy(
-    algo: Any,
-    tasks: Any,
-    policy: Any,
-    policy_args: Any,
-    normalize_args: Any,
-    memory: Any,
-    episodes: Any,
-    observe_reward: bool,
-    limit: int | None,
-    most_steps: float = math.inf,
-    *,
-    defaults: Callable[[EnvSpec, Any], Mapping[str, Any]] = lambda spec, given: {},
-    cls: Any = RecurrentPolicy,
-) -> Any:
-    """Give the algorithm its tasks, and return the policy that was given, or one that fits them.
-
-    A transformer's window is fitted to a trial under this time `limit`, or to `most_steps`.
+    Attributes:
+        batch_steps: By default, a batch has as many trials as fill this many env steps.
+        fewest_trials: But it has at least this many.
     """
-    if memory is not None and (policy is not None or 'memory' in (policy_args or ())):
-        raise ValueError('memory is for the default policy, so give it there or here, not both.')
-    take_tasks(
-        algo, tasks, policy, policy_args, normalize_args, rl2=True, observe_reward=observe_reward
-    )
-    if policy is None:
-        spec = first_task(algo).spec
-        settings = checks.keywords('policy_args', policy_args, cls.__init__)
-        limit = smallest_limit(limit, spec.max_episode_length) or 0
-        steps = int(min(checks.count('episodes_per_trial', episodes) * limit, most_steps))
-        settings['memory'] = read_memory(settings.get('memory', memory), steps)
-        policy = cls(spec, **{**defaults(spec, settings), **settings})
-    record_policy(algo, 'policy', policy)
-    return policy
+
+    adds_rl2_inputs = True
+    batch_steps: ClassVar[int] = 12_800
+    fewest_trials: ClassVar[int] = 32
+
+    meta_batch_size: TaskCount | None = None
+    episodes_per_trial: Count = 2
+    n_envs: int | None = withheld('It has one env for each trial, so give meta_batch_size.')
+    worker_args: Mapping[str, Any] = field(init=False)
+
+    def resolve(self) -> None:
+        """Fit the number of trials to the time limit."""
+        super().resolve()
+        if not self.policy.state_size:
+            warnings.warn(
+                f'{type(self.policy).__name__} has no memory, so it sees only the previous step. '
+                'RL2 is meant for a RecurrentPolicy, such as GaussianGRUPolicy.',
+                stacklevel=2,
+            )
+        if self.meta_batch_size is None:
+            trial_steps = self.episodes_per_trial * (self.time_limit or self.batch_steps)
+            filling = max(self.batch_steps // trial_steps, self.fewest_trials)
+            self.meta_batch_size = min(filling, _MOST_DEFAULT_TRIALS)
+        steps = self.meta_batch_size * self.episodes_per_trial * (self.time_limit or 1)
+        checks.count(_PRODUCT, steps, maximum=checks.MAX_BATCH_STEPS)
+        self.n_envs = self.meta_batch_size
+        self.worker_args = {'n_episodes_per_trial': self.episodes_per_trial}
+
+    def memory_steps(self) -> int:
+        """Return the steps of a trial."""
+        return self.episodes_per_trial * super().memory_steps()
+
+    def default_policy(self) -> Any:
+        """Return a `RecurrentPolicy`."""
+        return self.build_policy(RecurrentPolicy, self.env_spec, **self.policy_defaults())
+
+    def policy_defaults(self) -> dict[str, Any]:
+        """Return its arguments. With continuous actions it sees how its inputs change."""
+        has_trunk = (self.policy_args or {}).get('trunk') not in (None, 'pictures')
+        is_vector = not (has_trunk or pictures.pictures_in(self.env_spec.observation_space))
+        return {'use_changes': is_vector and spaces.is_float_box(self.env_spec.action_space)}
 
 
-def plan_trials(
-    algo: Any, trials: Any, episodes: Any, evaluator: Any, period: Any, usual: tuple[int, int]
-) -> None:
-    """Set the sizes of a batch. `usual` is its default steps, and its fewest trials."""
-    if algo.n_envs is not None:
-        raise ValueError('RL2 has one env for each trial, so give meta_batch_size, not n_envs.')
-    if not algo.policy.state_size:
-        warnings.warn(
-            f'{type(algo.policy).__name__} has no memory, so it sees only the previous step. '
-            'RL2 is meant for a RecurrentPolicy, such as GaussianGRUPolicy.',
-            stacklevel=4,
-        )
-    algo.episodes_per_trial = checks.count('episodes_per_trial', episodes)
-    if trials is None:
-        steps, fewest = usual
-        filling = steps // (episodes * (algo.max_episode_length or steps))
-        algo.record(meta_batch_size=(trials := min(max(filling, fewest), 1000)))
-    algo.n_envs = algo.meta_batch_size = checks.count(
-        'meta_batch_size', trials, maximum=checks.MAX_TASKS
-    )
-    algo.worker_args = {'n_episodes_per_trial': algo.episodes_per_trial}
-    algo.meta_evaluator = check_meta_evaluator(evaluator)
-    algo.n_epochs_per_eval = checks.count('n_epochs_per_eval', period)
-    check_batch_size(algo, None)
+def first_task(algo: Algorithm) -> Anatomy:
+    """Return a training task, wrapped, for its spec and its transforms."""
+    return look_at(algo.wrap_tasks(peek_task(algo.task_sampler)))
 
 
-def check_inputs(algo: Any, sampler: Sampler) -> None:
+def check_tasks(sampler: Sampler, task: Anatomy) -> None:
+    """Refuse a task that the policy does not fit, or that is wrapped unlike the sampler's env."""
+    given = sampler.probe()
+    for live in (given, task):
+        sampler.check(live)
+    check_same_transforms("setup's env", given.wrappers, "task_sampler's", task.wrappers)
+
+
+def tasks_of_batch(algo: Algorithm, seed: int, number: int) -> list[EnvUpdate]:
+    """Return the `meta_batch_size` wrapped tasks of a run's batch."""
+    seed = seeding.derive(seed, 'training tasks', number)
+    return algo.wrap_tasks(draw_tasks(algo.task_sampler, algo.meta_batch_size, seed))
+
+
+def check_inputs(algo: Algorithm, sampler: Sampler) -> None:
     """Refuse tasks that lack RL2's inputs."""
     task = first_task(algo)
     for live in (sampler.probe(), task):
@@ -92,23 +103,22 @@ def check_inputs(algo: Any, sampler: Sampler) -> None:
             raise ValueError(
                 f'{type(algo).__name__} needs its tasks wrapped in RL2Env, which shows the '
                 f'policy its last action and reward, but got {live.env}. It adds that itself '
-                'if it is given no policy.'
+                'if it is given no policy, or one that was built for its wrappers.'
             )
     check_tasks(sampler, task)
 
 
-def batch_steps(algo: Any) -> int:
+def batch_steps(algo: Algorithm) -> int:
     """Return the env steps of a batch of trials whose episodes run to their time limit."""
     return algo.meta_batch_size * algo.episodes_per_trial * (algo.max_episode_length or 1)
 
 
-def check_batch_size(algo: Any, batch_size: int | None) -> None:
+def check_batch_size(algo: Algorithm, batch_size: int | None) -> None:
     """Refuse a `batch_size` other than the one that the trials amount to."""
     steps = batch_steps(algo)
-    product = 'meta_batch_size x episodes_per_trial x max_episode_length'
-    if batch_size not in (None, checks.count(product, steps, maximum=checks.MAX_BATCH_STEPS)):
+    if batch_size not in (None, checks.count(_PRODUCT, steps, maximum=checks.MAX_BATCH_STEPS)):
         raise ValueError(
-            f'batch_size is {batch_size}, but a batch of RL2 is {product} = {steps} steps. '
+            f'batch_size is {batch_size}, but a batch of RL2 is {_PRODUCT} = {steps} steps. '
             'Leave it out.'
         )
 

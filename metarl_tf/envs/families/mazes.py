@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from metarl_tf.core import checks
 from metarl_tf.envs.families.point import Point, Score
 
 
@@ -45,6 +46,7 @@ class FourWayMazeEnv(_Maze):
     walls = ((0.4, 0.4, 3, 3), (-3, 0.4, -0.4, 3), (-3, -3, -0.4, -0.4), (0.4, -3, 3, -0.4))
     arm_rewards = (1.0, 0.8, 0.6, 0.4)
 
+    @checks.with_flags
     def __init__(self, max_episode_length: int | None = 100, *, sparse: bool = False) -> None:
         super().__init__(max_episode_length)
         self.sparse = bool(sparse)

@@ -35,6 +35,7 @@ class MetaWorldSetTaskEnv(Wrapper):
         env_names: The kinds of env, in the benchmark's order.
     """
 
+    @checks.with_flags
     def __init__(
         self,
         benchmark: Any = None,

@@ -84,6 +84,7 @@ class PointEnv(_Seeker):
     batch_parameters = ('goal', 'done_bonus', 'never_done', 'start_range')
     start_range: Any = (0.0, 0.0)
 
+    @checks.with_flags
     def __init__(
         self,
         goal: Any = (1.0, 1.0),
