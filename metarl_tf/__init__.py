@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from metarl_tf.core.imports import lazy_names
 
 if TYPE_CHECKING:
-    from metarl_tf.cli.comparing import compare as compare
+    from metarl_tf.comparison.comparing import compare as compare
     from metarl_tf.core.batches import EpisodeBatch as EpisodeBatch
     from metarl_tf.core.batches import StepType as StepType
     from metarl_tf.core.batches import TimeStep as TimeStep
@@ -38,7 +38,7 @@ _HOMES = {
     'TimeStep': 'core.batches',
     'Trainer': 'trainer',
     'check_env': 'envs.checking',
-    'compare': 'cli.comparing',
+    'compare': 'comparison.comparing',
     'configure': 'core.runtime',
     'load_agent': 'deploy',
     'load_policy': 'deploy',

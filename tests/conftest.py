@@ -1,3 +1,4 @@
+import gc
 import os
 import re
 import tempfile
@@ -25,7 +26,14 @@ import tensorflow as tf
 from metarl_tf import configure, set_seed
 
 configure(threads=1, device='cpu')
-hypothesis.settings.register_profile('seeded', derandomize=True, deadline=None, database=None)
+gc.set_threshold(50_000)  # Tracing makes millions of objects, and few of them are garbage.
+hypothesis.settings.register_profile(
+    'seeded',
+    derandomize=True,
+    deadline=None,
+    database=None,
+    suppress_health_check=[hypothesis.HealthCheck.too_slow, hypothesis.HealthCheck.filter_too_much],
+)
 hypothesis.settings.load_profile('seeded')
 
 
@@ -39,6 +47,13 @@ FAST = re.compile(
 def pytest_itemcollected(item):
     if FAST.match(item.nodeid):
         item.add_marker('fast')
+
+
+@pytest.fixture(autouse=True, scope='module')
+def short_collections():
+    """Keep what earlier files left, mostly TensorFlow's graphs, out of the collector's rounds."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

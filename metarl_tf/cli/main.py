@@ -39,7 +39,7 @@ def _set(help: str) -> Any:
 
 def _variations(context: click.Context, option: click.Parameter, items: Sequence[str]) -> Any:
     if items:
-        from metarl_tf.cli.syntax import check_commas
+        from metarl_tf.recipes.syntax import check_commas
 
         check_commas(items)
     return items
@@ -215,7 +215,7 @@ def compare(
     terminal.import_tensorflow_quietly()
     import pandas as pd
 
-    from metarl_tf.cli import comparing
+    from metarl_tf.comparison import comparing
 
     given |= {'metrics': metric, 'n_workers': workers, 'address': ray}
     found = comparing.compare(methods=methods or None, **given).attrs
@@ -341,7 +341,7 @@ def report(runs: Sequence[Path], out: Path, metric: Sequence[str], ignore_edits:
 def check(env: str, vary: Sequence[str], settings: Sequence[str], as_json: bool) -> int:
     """Look for faults in ENV. The exit status is 1 if there are any."""
     from metarl_tf import check_env
-    from metarl_tf.cli.problem import EnvRecipe, env_settings
+    from metarl_tf.recipes.problem import EnvRecipe, env_settings
 
     with contextlib.redirect_stdout(sys.stderr):
         built = EnvRecipe.take(env, vary, False, env_settings(settings))()

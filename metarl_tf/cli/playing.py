@@ -12,15 +12,6 @@ from typing import Any, Self
 import numpy as np
 
 from metarl_tf import load_agent, seeding
-from metarl_tf.cli.problem import (
-    N_DEFAULT_TASKS,
-    N_TEST_TASKS,
-    EnvRecipe,
-    env_settings,
-    training_tasks,
-    unseen_tasks,
-)
-from metarl_tf.cli.syntax import merged, parse_settings, parse_variations
 from metarl_tf.core import checks
 from metarl_tf.core.run_files import VARIANT, VARIED
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
@@ -29,6 +20,15 @@ from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.experiment.variant import describe
 from metarl_tf.outcomes import SUCCESS_KEYS
+from metarl_tf.recipes.problem import (
+    N_DEFAULT_TASKS,
+    N_TEST_TASKS,
+    EnvRecipe,
+    env_settings,
+    training_tasks,
+    unseen_tasks,
+)
+from metarl_tf.recipes.syntax import merged, parse_settings, parse_variations
 
 Watcher = Callable[[int], None]
 """Is called with an episode's number, from 0, after its reset and after each step."""

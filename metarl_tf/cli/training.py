@@ -9,14 +9,14 @@ from typing import Any
 
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_policies
-from metarl_tf.cli.building import Builder
-from metarl_tf.cli.comparison_folder import check_not_compared
 from metarl_tf.cli.playing import Player, describe_result, read_variant, train_parameters
-from metarl_tf.cli.presets import method_class, preset_of
-from metarl_tf.cli.problem import EnvRecipe
-from metarl_tf.cli.syntax import merged, parse_settings
+from metarl_tf.comparison.folder import check_not_compared
 from metarl_tf.core import checks
 from metarl_tf.core.run_files import META_TEST
+from metarl_tf.recipes.building import Builder
+from metarl_tf.recipes.presets import method_class, preset_of
+from metarl_tf.recipes.problem import EnvRecipe
+from metarl_tf.recipes.syntax import merged, parse_settings
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
 
 _N_NOVEL_POLICIES = 4

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from metarl_tf import envs
-from metarl_tf.cli.syntax import merged, parse_settings, parse_value, parse_variations
+from metarl_tf.recipes.syntax import merged, parse_settings, parse_value, parse_variations
 
 _FAMILIES = {
     name

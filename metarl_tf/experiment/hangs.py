@@ -23,7 +23,7 @@ _CALLERS_OF_ENVS = (
     'metarl_tf.envs.',
     'metarl_tf.tasks.',
     'metarl_tf.sampler.env_pool',
-    'metarl_tf.cli.problem',
+    'metarl_tf.recipes.problem',
 )
 """The modules that build, step and close envs. Nothing else that they call takes long."""
 

@@ -22,6 +22,7 @@ FORMAT_VERSION = 3
 Node = dict[str, Any]
 
 FORMER_NAMES = {
+    'cli.problem': 'recipes.problem',
     'core.outcomes': 'outcomes',
     'core.seeding': 'seeding',
     'moments': 'core.moments',

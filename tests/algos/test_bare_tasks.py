@@ -8,12 +8,12 @@ import pytest
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO, VariBAD
-from metarl_tf.cli.building import Builder
-from metarl_tf.cli.problem import EnvRecipe
 from metarl_tf.envs import BanditEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.variant import describe
 from metarl_tf.policies import RecurrentPolicy
+from metarl_tf.recipes.building import Builder
+from metarl_tf.recipes.problem import EnvRecipe
 from metarl_tf.tasks.wrapping import TaskWrapper
 from tests.toys import CLASSES, META_LEARNERS, progress, train
 

@@ -13,7 +13,7 @@ from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import returns_of
 from metarl_tf.cli.main import main
 from metarl_tf.cli.presets import PRESETS
-from metarl_tf.cli.syntax import check_commas, parse_settings, parse_variations
+from metarl_tf.recipes.syntax import check_commas, parse_settings, parse_variations
 from tests.toys import progress, python
 
 pytestmark = pytest.mark.usefixtures('no_xla')

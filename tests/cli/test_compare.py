@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from metarl_tf import TFTrainer, compare
 from metarl_tf.analysis.curves import Estimate, estimate
 from metarl_tf.analysis.scores import ranks, scale_of
-from metarl_tf.cli import comparing
-from metarl_tf.cli.methods import choose_methods, train_options
+from metarl_tf.comparison import comparing
+from metarl_tf.comparison.methods import choose_methods, train_options
 from metarl_tf.envs import BanditEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator, sweeps
 from tests.cli.test_cli import cli  # noqa: F401

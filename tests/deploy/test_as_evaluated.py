@@ -10,7 +10,7 @@ from ai_edge_litert.interpreter import Interpreter
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, RL2PPO, RL2SAC, RL2TRPO, VariBAD
-from metarl_tf.cli.methods import meta_learners
+from metarl_tf.comparison.methods import meta_learners
 from metarl_tf.envs import BanditEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.sampler import MultiprocessingSampler

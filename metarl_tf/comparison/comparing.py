@@ -13,12 +13,8 @@ import pandas as pd
 from metarl_tf import TFTrainer
 from metarl_tf.algos.shared.off_policy import MIN_BUFFER_SIZE
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
-from metarl_tf.cli.building import Builder
-from metarl_tf.cli.comparison_folder import check_as_scored, claim
-from metarl_tf.cli.methods import choose_methods, shared_settings, train_options
-from metarl_tf.cli.presets import PRESETS
-from metarl_tf.cli.problem import EnvRecipe, held_out_tasks, require_tasks
-from metarl_tf.cli.syntax import check_commas, merged, parse_settings, varied_path
+from metarl_tf.comparison.folder import check_as_scored, claim
+from metarl_tf.comparison.methods import choose_methods, shared_settings, train_options
 from metarl_tf.core import checks
 from metarl_tf.core.engines.local import LocalEngine
 from metarl_tf.core.run_files import META_TEST, check_folder
@@ -33,6 +29,10 @@ from metarl_tf.experiment.hangs import interrupting_hangs
 from metarl_tf.experiment.run_state import identify
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.sweeps import check_table, stored_outcome
+from metarl_tf.recipes.building import Builder
+from metarl_tf.recipes.presets import PRESETS
+from metarl_tf.recipes.problem import EnvRecipe, held_out_tasks, require_tasks
+from metarl_tf.recipes.syntax import check_commas, merged, parse_settings, varied_path
 from metarl_tf.tasks import SetTaskSampler
 
 MINUTES = 2.0

@@ -6,12 +6,12 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.analysis.scores import BLIND, ORACLE
-from metarl_tf.cli.building import takes_memory
-from metarl_tf.cli.presets import built_in_methods, is_meta_learner, preset_of
-from metarl_tf.cli.syntax import parse_settings
 from metarl_tf.core import checks, spaces
 from metarl_tf.envs.task_wrappers import task_numbers
 from metarl_tf.envs.wrapper import sample_tasks, spec_of
+from metarl_tf.recipes.building import takes_memory
+from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, preset_of
+from metarl_tf.recipes.syntax import parse_settings
 
 FEW_STEPS = 200_000
 """With a budget of fewer steps than this, the two baselines are SAC, if the actions allow."""

@@ -9,19 +9,19 @@ import gymnasium
 import keras
 
 from metarl_tf import envs, policies
-from metarl_tf.cli.presets import built_in_methods, is_meta_learner, method_class
-from metarl_tf.cli.problem import (
+from metarl_tf.core import checks
+from metarl_tf.envs.probing import own_episode_length
+from metarl_tf.envs.wrapper import has_tasks, spec_of
+from metarl_tf.evaluation import MetaEvaluator
+from metarl_tf.memories.choosing import read_call
+from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, method_class
+from metarl_tf.recipes.problem import (
     N_TEST_TASKS,
     EnvRecipe,
     held_out_tasks,
     require_tasks,
     training_tasks,
 )
-from metarl_tf.core import checks
-from metarl_tf.envs.probing import own_episode_length
-from metarl_tf.envs.wrapper import has_tasks, spec_of
-from metarl_tf.evaluation import MetaEvaluator
-from metarl_tf.memories.choosing import read_call
 from metarl_tf.saving.trust import unknown_to_keras
 from metarl_tf.tasks import ConstructEnvsSampler, SetTaskSampler
 

@@ -1,0 +1,1 @@
+"""`compare`: its methods, its runs and its folder."""

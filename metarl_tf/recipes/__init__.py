@@ -1,0 +1,1 @@
+"""Envs and algorithms that are described in words, as the command and `compare` take them."""
