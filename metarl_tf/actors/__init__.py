@@ -1,4 +1,4 @@
-"""The acting halves of the built-in policies, in NumPy.
+"""What acts: the actors, and the arithmetic of the layers, which Keras trains too.
 
 Nothing here imports TensorFlow, so a worker process that only acts starts quickly and stays small.
 """

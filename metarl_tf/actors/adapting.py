@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from metarl_tf.actors.arrays import Frozen
 from metarl_tf.actors.network import NetworkActor
 from metarl_tf.core import infos, trees
 from metarl_tf.core.contracts import Actor, Transitions
@@ -37,7 +38,7 @@ class Template:
 
 @dataclass(frozen=True)
 class TaskWeightsActor(Actor):
-    """Gives each run of so many env slots one task's row of [M, P] weights."""
+    """Acts with [M, P] weights. Each task's row serves `slots_per_task` env slots in a row."""
 
     template: Template
     weights: np.ndarray
@@ -121,8 +122,11 @@ class AdaptingActor(Actor):
                 np.array, zip(*state['steps'][row], strict=True)
             )
             episode = Experience(observations, actions, rewards, np.array([len(rewards)]))
-            state['steps'][row], state['n_idle'][row] = [], state['n_idle'][row] + (not noisy.any())
-            episodes = state['episodes'][row] + [episode] * bool(noisy.any())
+            state['steps'][row], episodes = [], state['episodes'][row]
+            if noisy.any():
+                episodes = [*episodes, episode]
+            else:
+                state['n_idle'][row] += 1
             if len(episodes) == self.episodes_per_step:
                 experience, episodes = Experience.join(episodes), []
                 weights, step = state['weights'][row], state['n_steps'][row]
@@ -157,4 +161,7 @@ def _replaced(part: Any, path: list[str], value: np.ndarray) -> Any:
     key, *rest = path
     if isinstance(part, list):
         return [_replaced(x, rest, value) if i == int(key) else x for i, x in enumerate(part)]
-    return dataclasses.replace(part, **{key: _replaced(getattr(part, key), rest, value)})
+    change = {key: _replaced(getattr(part, key), rest, value)}
+    if isinstance(part, Frozen):
+        return part.replace(**change)
+    return dataclasses.replace(part, **change)

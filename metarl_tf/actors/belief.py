@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.actors.layers import NumpyEncoder
+from metarl_tf.actors.arrays import Frozen
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.core.pictures import Picture
@@ -58,8 +58,9 @@ class ContextFormat:
             parts, rest = [*parts, rest[..., :observed] - before], rest[..., observed:]
         return xp.concatenate([*parts, rest] if self.use_reward_change else parts, -1)
 
-    def counted(self, context: Any, evidence: Any, xp: Any) -> Any:
+    def evidence(self, encoder: Any, context: Any, probabilistic: bool, xp: Any) -> Any:
         """Return each transition's evidence, or zeros for one that is to have no effect."""
+        evidence = beliefs.evidence(encoder(self.inputs(context, xp)), probabilistic, xp)
         if self.use_zero_rewards:
             return evidence
         rewards = context[..., self._observed + len(self.center), None]
@@ -71,7 +72,7 @@ class BeliefActor(Actor):
     """The actor of a `ContextConditionedPolicy`."""
 
     inner: Actor
-    encoder: NumpyEncoder
+    encoder: Frozen
     format: ContextFormat
     probabilistic: bool
     state_size: int
@@ -88,22 +89,22 @@ class BeliefActor(Actor):
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Draw a latent at an episode's first step, and act on it."""
         size = self.state_size // 3
-        if not state[:, size].all():
-            state = with_latent(state, noise[:, -size:], self.probabilistic, np)
+        # Skipping the draw only saves time. An export's traced state has no values to skip by.
+        if not (isinstance(state, np.ndarray) and state[:, size].all()):
+            state = with_latent(state, noise[:, -size:], self.probabilistic)
         inputs = np.concatenate([observations, state[:, :size]], 1)
         actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
         return actions, state, info | {'latent': state[:, :size]}
 
     def observe(self, state: np.ndarray, steps: Transitions) -> np.ndarray:
         """Add the evidence of one step in each row."""
-        return self.absorb(state, self.format.join(steps, np)[:, None])
+        latents, drawn, summed = split_state(state)
+        evidence = self._evidence(self.format.join(steps, np))
+        return np.concatenate([latents, drawn, summed + evidence], 1)
 
     def absorb(self, state: np.ndarray, context: np.ndarray) -> np.ndarray:
         """Add the evidence of [B, N, C] transitions."""
-        steps = context.reshape(-1, context.shape[2])
-        encodings = self.encoder(self.format.inputs(steps, np))
-        evidence = beliefs.evidence(encodings, self.probabilistic, np)
-        evidence = self.format.counted(steps, evidence, np)
+        evidence = self._evidence(context.reshape(-1, context.shape[2]))
         latents, drawn, summed = split_state(state)
         # Summed in order, so that it makes no difference how many come at a time.
         terms = np.concatenate(
@@ -119,6 +120,9 @@ class BeliefActor(Actor):
         """Return the means of the beliefs."""
         return beliefs.posterior(split_state(state)[2], self.probabilistic, np)[0]
 
+    def _evidence(self, transitions: np.ndarray) -> np.ndarray:
+        return self.format.evidence(self.encoder, transitions, self.probabilistic, np)
+
 
 def split_state(state: Any) -> tuple[Any, Any, Any]:
     """Return the latents, whether they are drawn, and the summed evidence of [B, H] states."""
@@ -126,9 +130,9 @@ def split_state(state: Any) -> tuple[Any, Any, Any]:
     return state[:, :size], state[:, size : size + 1], state[:, size + 1 :]
 
 
-def with_latent(state: Any, noise: Any, probabilistic: bool, xp: Any) -> Any:
+def with_latent(state: np.ndarray, noise: np.ndarray, probabilistic: bool) -> np.ndarray:
     """Return [B, H] states, with a latent drawn from the belief in those that had none."""
     latents, drawn, summed = split_state(state)
-    means, variances = beliefs.posterior(summed, probabilistic, xp)
-    latents = xp.where(drawn > 0, latents, means + xp.sqrt(variances) * noise)
-    return xp.concatenate([latents, xp.ones_like(drawn), summed], 1)
+    means, variances = beliefs.posterior(summed, probabilistic, np)
+    latents = np.where(drawn > 0, latents, means + np.sqrt(variances) * noise)
+    return np.concatenate([latents, np.ones_like(drawn), summed], 1)

@@ -5,19 +5,21 @@ from typing import Any, Self
 
 import numpy as np
 
-from metarl_tf.actors import belief, heads, latent, layers, memories, network, pictures, varibad
+from metarl_tf.actors import belief, heads, latent, layers, network, pictures
+from metarl_tf.actors.arrays import Frozen, is_arithmetic
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import EnvSpec
 
 _PARTS: dict[str, Any] = {
-    name: kind
-    for module in (belief, heads, latent, layers, memories, network, pictures, varibad)
-    for name, kind in vars(module).items()
-    if dataclasses.is_dataclass(kind) and kind.__module__ == module.__name__
+    name: part
+    for module in (belief, heads, latent, layers, network, pictures)
+    for name, part in vars(module).items()
+    if dataclasses.is_dataclass(part) or is_arithmetic(part)
+    if part.__module__ == module.__name__
 }
-"""What the built-in actors are made of. Each holds arrays and numbers, and runs nothing else."""
+"""The classes and functions of the built-in actors. A stored actor may name nothing else."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -47,34 +49,40 @@ class FrozenPolicy:
 
     @classmethod
     def from_description(cls, description: dict[str, Any]) -> Self | None:
-        """Invert `describe`, or return None if that was of actors with other parts than today's."""
+        """Invert `describe`, or return None if it names parts that this release does not have."""
         statistics = Statistics()
         statistics.moments = description['moments']
         try:
-            actor, spec = _build(description['actor']), description['env_spec']
+            return cls(_build(description['actor']), description['env_spec'], statistics)
         except (KeyError, TypeError):
             return None
-        if isinstance(actor, network.NetworkActor) and getattr(actor.body, 'use_changes', False):
-            # A stored actor may lack this.
-            actor = dataclasses.replace(actor, memory_start=spec.observation_space.flat_dim + 1)
-        return cls(actor, spec, statistics)
 
 
 def _describe(value: Any) -> Any:
-    if _PARTS.get(name := type(value).__name__) is type(value):
-        return {
-            name: {f.name: _describe(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        }
+    if isinstance(value, Frozen):
+        functions = {method: _name_of(function) for method, function in value.functions}
+        return {'functions': functions, 'fields': {k: _describe(x) for k, x in vars(value).items()}}
     if isinstance(value, list):
         return [*map(_describe, value)]
     plain = tuple | np.ndarray | np.number | int | float | str | None
     if isinstance(value, plain | EnvSpec | spaces.Dict | spaces.Tuple):
         return value
-    raise TypeError(f'{value!r} is not built in.')
+    name = _name_of(type(value))
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    return {'class': name, 'fields': {k: _describe(x) for k, x in fields.items()}}
+
+
+def _name_of(part: Any) -> str:
+    if _PARTS.get(name := part.__name__) is not part:
+        raise TypeError(f'{part!r} is not built in.')
+    return name
 
 
 def _build(value: Any) -> Any:
     if not isinstance(value, dict):
         return [*map(_build, value)] if isinstance(value, list) else value
-    ((name, fields),) = value.items()
-    return _PARTS[name](**{key: _build(part) for key, part in fields.items()})
+    fields = {name: _build(part) for name, part in value['fields'].items()}
+    if 'class' in value:
+        return _PARTS[value['class']](**fields)
+    functions = tuple((method, _PARTS[name]) for method, name in value['functions'].items())
+    return Frozen.of(functions, fields)

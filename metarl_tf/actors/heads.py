@@ -1,174 +1,130 @@
-"""The twins of the built-in heads. Each maps features and noise to actions."""
+"""The arithmetic of the heads. `arrays` describes the form of the functions.
 
-import functools
+A head has two: `forward` maps features to a distribution's parameters, and `choose` maps those and
+noise to actions. Zero noise chooses the mode.
+"""
+
 import math
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import scipy  # It loads `special` at first use.
 
-from metarl_tf.actors.layers import NumpyMLP
+from metarl_tf.actors.arrays import NUMPY
 from metarl_tf.core import spaces
 from metarl_tf.core.trees import Tree
 
 Parameters = dict[str, Any]
 
 
-@dataclass(frozen=True)
-class NumpyGaussianHead:
-    """The twin of `GaussianHead`."""
-
-    hidden: NumpyMLP
-    mean_layer: NumpyMLP
-    std_layer: NumpyMLP | None
-    log_std: np.ndarray
-    log_bounds: tuple[float, float]
-    center: np.ndarray
-    scale: np.ndarray
-    shape: tuple[int, ...]
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, not clipped, and their parameters."""
-        hidden = self.hidden(features)
-        mean = self.mean_layer(hidden) * self.scale + self.center
-        if self.std_layer is None:
-            log_std, std = self._constant_deviation
-            log_std = log_std.repeat(len(mean) // len(log_std), axis=0)  # It may differ by row.
-        else:
-            log_std, std = self._deviation(self.std_layer(hidden))
-        actions = mean + std * noise
-        return actions.reshape(-1, *self.shape), {'mean': mean, 'log_std': log_std}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of standard normal noise."""
-        return rng.standard_normal((steps, len(self.center)), np.float32)
-
-    def _deviation(self, shift: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        log_std = np.clip(self.log_std + shift, *self.log_bounds) + np.log(self.scale)
-        return log_std, np.exp(log_std)
-
-    @functools.cached_property
-    def _constant_deviation(self) -> tuple[np.ndarray, np.ndarray]:
-        return self._deviation(np.zeros((1, 1), np.float32))
+def actions_of(head: Any, parameters: Parameters, noise: np.ndarray) -> Tree:
+    """Return what a frozen head chooses, in the shape of its space and not clipped."""
+    chosen = head.choose(parameters, noise, NUMPY)
+    if head.shape is None or chosen.ndim == 1 + len(head.shape):
+        return chosen
+    return chosen.reshape(-1, *head.shape)
 
 
-@dataclass(frozen=True)
-class NumpyCategoricalHead:
-    """The twin of `CategoricalHead`."""
-
-    hidden: NumpyMLP
-    logit_layer: NumpyMLP
-    start: int
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions and their parameters."""
-        logits = self.logit_layer(self.hidden(features))
-        return (logits + noise).argmax(axis=1) + self.start, {'logits': logits}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of Gumbel noise."""
-        return rng.gumbel(size=(steps, self.logit_layer.biases[0].shape[-1])).astype(np.float32)
+def draw_noise(head: Any, rng: np.random.Generator, steps: int) -> np.ndarray:
+    """Return [steps, noise_size]: standard normal where the head `is_normal`, and else Gumbel."""
+    size = steps, head.noise_size
+    if head.is_normal is True:
+        return rng.standard_normal(size, np.float32)
+    if head.is_normal is False:
+        return rng.gumbel(size=size).astype(np.float32)
+    normal = rng.standard_normal(size)
+    gumbel = -np.log(-scipy.special.log_ndtr(normal))
+    return np.where(head.is_normal, normal, gumbel).astype(np.float32)
 
 
-@dataclass(frozen=True)
-class NumpyChoicesHead:
-    """The twin of `ChoicesHead`."""
-
-    hidden: NumpyMLP
-    logit_layer: NumpyMLP
-    shifts: np.ndarray
-    start: np.ndarray
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape and dtype, and their parameters."""
-        shape = (-1, *self.shifts.shape)
-        logits = self.logit_layer(self.hidden(features)).reshape(shape) + self.shifts
-        chosen = (logits + noise.reshape(shape)).argmax(axis=2).reshape(-1, *self.start.shape)
-        return (chosen + self.start).astype(self.start.dtype), {'logits': logits}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, K M] of Gumbel noise."""
-        return rng.gumbel(size=(steps, self.shifts.size)).astype(np.float32)
+def gaussian(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to `mean` and `log_std`, each [..., A]."""
+    hidden = w.hidden.forward(features, xp)
+    mean = w.mean_layer.forward(hidden, xp)
+    if w.std_layer is None:
+        log_std = xp.zeros_like(mean) + w.constant_log_std(xp)
+    else:
+        log_std = _in_bounds(w, w.log_std + w.std_layer.forward(hidden, xp), xp)
+    return {'mean': mean * w.scale + w.center, 'log_std': log_std}
 
 
-@dataclass(frozen=True)
-class NumpyJointHead:
-    """The twin of `JointHead`. Each part's noise stops at its entry of `ends`."""
-
-    hidden: NumpyMLP
-    parts: list[Any]
-    space: spaces.Space
-    ends: np.ndarray
-    is_normal: np.ndarray
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[Tree, Parameters]:
-        """Return a dict or a tuple of actions, not clipped, and each part's parameters."""
-        hidden, noises = self.hidden(features), np.split(noise, self.ends[:-1], -1)
-        results = (part(hidden, x) for part, x in zip(self.parts, noises, strict=True))
-        actions, parameters = zip(*results, strict=True)
-        by_path = dict(zip(spaces.leaves(self.space), parameters, strict=True))
-        return spaces.from_leaves(self.space, iter(actions)), by_path
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return noise that is standard normal for the Boxes, and Gumbel for the rest."""
-        normal = rng.standard_normal((steps, len(self.is_normal)))
-        gumbel = -np.log(-scipy.special.log_ndtr(normal))
-        return np.where(self.is_normal, normal, gumbel).astype(np.float32)
+def constant_log_std(w: Any, xp: Any) -> Any:
+    """Return the `log_std` of a Gaussian whose deviation does not depend on its features."""
+    return _in_bounds(w, w.log_std, xp)
 
 
-@dataclass(frozen=True)
-class NumpyDeterministicHead:
-    """The twin of `DeterministicHead`."""
-
-    layer: NumpyMLP
-    center: np.ndarray
-    scale: np.ndarray
-    shape: tuple[int, ...]
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, and the same flat."""
-        mean = self.layer(features) * self.scale + self.center
-        return mean.reshape(-1, *self.shape), {'mean': mean}
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, 0]."""
-        return np.zeros((steps, 0), np.float32)
+def _in_bounds(w: Any, log_std: Any, xp: Any) -> Any:
+    return xp.clip(log_std, *w.log_bounds) + w.log_scale
 
 
-@dataclass(frozen=True)
-class NumpySquashedHead:
-    """The twin of `SquashedHead`."""
-
-    gaussian: NumpyGaussianHead
-    center: np.ndarray
-    scale: np.ndarray
-
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, and their parameters."""
-        unbounded, parameters = self.gaussian(features, noise)
-        return np.tanh(unbounded) * self.scale + self.center, parameters
-
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of standard normal noise."""
-        return self.gaussian.draw_noise(rng, steps)
+def choose_gaussian(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Any:
+    """Return flat actions, given standard normal noise."""
+    return parameters['mean'] + xp.exp(parameters['log_std']) * noise
 
 
-@dataclass(frozen=True)
-class NumpyUniformHead:
-    """The twin of `UniformHead`."""
+def squashed(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to `mean` and `log_std`, each [..., A], from before the tanh."""
+    return w.gaussian.forward(features, xp)
 
-    finite: np.ndarray
-    center: np.ndarray
-    scale: np.ndarray
-    shape: tuple[int, ...]
 
-    def __call__(self, features: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, Parameters]:
-        """Return actions in the space's shape, and their mean."""
-        unit = np.where(self.finite, scipy.special.erf(noise / math.sqrt(2)), noise)
-        mean = np.tile(self.center, (len(features), 1))
-        return (mean + unit * self.scale).reshape(-1, *self.shape), {'mean': mean}
+def choose_squashed(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Any:
+    """Return flat actions, given standard normal noise."""
+    return xp.tanh(choose_gaussian(w.gaussian, parameters, noise, xp)) * w.scale + w.center
 
-    def draw_noise(self, rng: np.random.Generator, steps: int) -> np.ndarray:
-        """Return [steps, A] of standard normal noise."""
-        return rng.standard_normal((steps, len(self.center)), np.float32)
+
+def deterministic(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to `mean`, [..., A], in the env's units."""
+    return {'mean': w.layer.forward(features, xp) * w.scale + w.center}
+
+
+def choose_mean(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Any:
+    """Return flat actions."""
+    return parameters['mean']
+
+
+def uniform(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to `mean`, [..., A]."""
+    return {'mean': xp.zeros_like(features[..., :1]) + w.center}
+
+
+def choose_uniform(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Any:
+    """Return flat actions, given standard normal noise."""
+    return parameters['mean'] + xp.where(w.finite, xp.erf(noise / math.sqrt(2)), noise) * w.scale
+
+
+def categorical(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to `logits`, [..., A]."""
+    return {'logits': w.logit_layer.forward(w.hidden.forward(features, xp), xp)}
+
+
+def choose_category(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Any:
+    """Return integers, given Gumbel noise."""
+    return xp.argmax(parameters['logits'] + noise, -1) + w.start
+
+
+def choices(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to `logits`, [..., K, M]: K choices, of at most M options each."""
+    return {'logits': _by_choice(w, categorical(w, features, xp)['logits'], xp) + w.shifts}
+
+
+def choose_each(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Any:
+    """Return [..., K] integers, given Gumbel noise."""
+    chosen = xp.argmax(parameters['logits'] + _by_choice(w, noise, xp), -1)
+    return xp.cast(chosen + w.start, w.start.dtype)
+
+
+def _by_choice(w: Any, values: Any, xp: Any) -> Any:
+    return xp.reshape(values, (*xp.shape(values)[:-1], *w.shifts.shape))
+
+
+def joint(w: Any, features: Any, xp: Any) -> Parameters:
+    """Map [..., F] to each part's parameters, by its path."""
+    hidden = w.hidden.forward(features, xp)
+    return {path: part.forward(hidden, xp) for path, part in zip(w.paths, w.parts, strict=True)}
+
+
+def choose_parts(w: Any, parameters: Parameters, noise: Any, xp: Any) -> Tree:
+    """Return a dict or a tuple of actions, given each part's kind of noise."""
+    spans = zip(w.paths, w.parts, w.edges, w.edges[1:], strict=False)
+    parts = (actions_of(part, parameters[path], noise[:, a:b]) for path, part, a, b in spans)
+    return spaces.from_leaves(w.space, parts)

@@ -1,12 +1,16 @@
-"""The actors that hold a skill or a task's latent for an episode."""
+"""The actors that act on a latent: a skill, a task's embedding, or VariBAD's belief."""
 
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from metarl_tf.actors.arrays import NUMPY, Frozen
 from metarl_tf.core import checks
 from metarl_tf.core.contracts import Actor
+from metarl_tf.core.infos import Infos
+
+LOG_STD_BOUNDS = -7.0, 2.0
 
 
 @dataclass(frozen=True)
@@ -74,14 +78,52 @@ class EmbeddingActor(Actor):
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Draw a latent at an episode's first step, and act on it."""
         size = self.state_size // 2
-        state = with_drawn_latent(state, noise[:, -size:], np)
-        inputs = np.concatenate([observations, state[:, :size]], 1)
+        latents = state[:, :size] + state[:, size:] * noise[:, -size:]
+        inputs = np.concatenate([observations, latents], 1)
         actions, _, info = self.inner.step(inputs, state[:, :0], noise[:, :-size])
-        return actions, state, info | {'latent': state[:, :size]}
+        # With no deviation left, later steps keep the same latent.
+        state = np.concatenate([latents, 0 * state[:, size:]], 1)
+        return actions, state, info | {'latent': latents}
 
 
-def with_drawn_latent(state: Any, noise: Any, xp: Any) -> Any:
-    """Return [B, H] states with their latents drawn, and so with no deviation left."""
-    size = state.shape[1] // 2
-    deviations = state[:, size:]
-    return xp.concatenate([state[:, :size] + deviations * noise, 0 * deviations], 1)
+def mean_and_log_std(outputs: Any, xp: Any) -> tuple[Any, Any]:
+    """Return the belief that [..., 2Z] outputs stand for. Zeros are the prior."""
+    size = outputs.shape[-1] // 2
+    return outputs[..., :size], xp.clip(outputs[..., size:], *LOG_STD_BOUNDS)
+
+
+@dataclass(frozen=True)
+class VariBADActor(Actor):
+    """The actor of a `VariBADPolicy`. Its state is [the belief's 2Z outputs, the encoder's]."""
+
+    inner: Actor
+    encoder: Any
+    belief_layer: Frozen
+    n_observed: int
+    latent_dim: int
+    state_size: int
+    noise_size: int
+
+    def draw_noise(self, source: Any, steps: int) -> np.ndarray:
+        """Return the next [steps, noise_size] of the kind of noise that the head takes."""
+        return self.inner.draw_noise(source, steps)
+
+    def step(
+        self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, Infos]:
+        """Take the last step's outcome into the belief, and act on that."""
+        features, _, memory = self.encoder(observations, state[:, 2 * self.latent_dim :])
+        outputs = self.belief_layer(features)
+        mean, log_std = mean_and_log_std(outputs, NUMPY)
+        inputs = np.concatenate([observations[:, : self.n_observed], mean, np.exp(log_std)], 1)
+        actions, _, info = self.inner.step(inputs, state[:, :0], noise)
+        belief = {'latent': mean, 'latent_log_std': log_std}
+        return actions, np.concatenate([outputs, memory], 1), info | belief
+
+    def recorded(self, state: np.ndarray) -> Infos:
+        """Return nothing: a batch has each step's belief, and needs no more."""
+        return {}
+
+    def latent(self, state: np.ndarray) -> np.ndarray:
+        """Return the means of the beliefs that the last actions were taken on."""
+        return state[:, : self.latent_dim]

@@ -1,137 +1,162 @@
-"""The twins of the built-in layers. No row of a result depends on the batch that it is in."""
+"""The arithmetic of the layers and the memories. `arrays` describes the form of the functions.
 
-from collections.abc import Callable
-from dataclasses import dataclass
+The Keras layer that each one belongs to makes its weights, and describes them. A function calls a
+built-in part's `forward` directly, which saves time, and calls any other part as a layer.
+Axes: B rows, N sequences, T time, O observation, W window, K heads.
+"""
+
+import math
 from typing import Any
 
-import numpy as np
-import scipy  # It loads `special` at first use.
-
 NORM_EPSILON = 1e-5
+
+BIAS_GAIN = 8.0
+"""An attention bias must move by several units to pick out a distance. Adam's steps are small."""
+
 _SMALL_CHANGE = 0.03
 
 
-BodyStep = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""Maps [B, O] observations and [B, H] state to [B, F] features and the next state."""
+def normalized(x: Any, xp: Any) -> Any:
+    """Return the last axis with a mean of 0 and a variance of 1."""
+    x = x - xp.mean(x, -1, keepdims=True)
+    return x / xp.sqrt(xp.mean(x * x, -1, keepdims=True) + NORM_EPSILON)
 
 
-def sigmoid(x: np.ndarray) -> np.ndarray:
-    """Return the logistic function."""
-    return 0.5 * np.tanh(0.5 * x) + 0.5
+def dense(w: Any, x: Any, xp: Any) -> Any:
+    """Apply a `keras.layers.Dense` that a user's layer holds."""
+    return xp.activations[w.activation](xp.matmul(x, w.kernel) + w.bias)
 
 
-def _elu(x: np.ndarray, alpha: float = 1.0) -> np.ndarray:
-    return np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0)))
+def mlp(w: Any, x: Any, xp: Any) -> Any:
+    """Map [..., input_size] to [..., output_size]."""
+    for i, kernel in enumerate(w.kernels):
+        x = xp.matmul(x, kernel)
+        if w.gains:
+            x = normalized(x, xp) * w.gains[i]
+        x = xp.activations[w.activation](x + w.biases[i])
+    return x
 
 
-NUMPY_ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
-    'elu': _elu,
-    'gelu': lambda x: x * scipy.special.ndtr(x),
-    'leaky_relu': lambda x: np.maximum(x, 0.2 * x),
-    'linear': lambda x: x,
-    'relu': lambda x: np.maximum(x, 0),
-    'selu': lambda x: 1.0507009873554805 * _elu(x, 1.6732632423543772),
-    'sigmoid': sigmoid,
-    'silu': lambda x: x * sigmoid(x),
-    'softplus': lambda x: np.logaddexp(x, 0),
-    'softsign': lambda x: x / (1 + np.abs(x)),
-    'tanh': np.tanh,
-}
+def split_mlp(w: Any, x: Any, xp: Any) -> Any:
+    """Apply each part to its own columns."""
+    spans = zip(w.parts, w.edges, w.edges[1:], strict=False)
+    return xp.concatenate([part.forward(x[..., a:b], xp) for part, a, b in spans], -1)
 
 
-def row_product(rows: np.ndarray, kernel: np.ndarray) -> np.ndarray:
-    """Return `rows @ kernel`, computed so that no row depends on the batch that it is in."""
-    return (rows[:, None, :] @ kernel)[:, 0]
+def encoder(w: Any, inputs: Any, xp: Any) -> Any:
+    """Map [..., input_dim] to [..., output_dim]."""
+    x = inputs if w.trunk is None else w.trunk(inputs)
+    x = x if w.input_sizes is None else x / w.input_sizes
+    return w.output_layer.forward(w.hidden.forward(x, xp), xp)
 
 
-def normalized(x: np.ndarray) -> np.ndarray:
-    """Return each row with a mean of 0 and a variance of 1."""
-    x = x - x.mean(axis=1, keepdims=True)
-    return x / np.sqrt((x * x).mean(axis=1, keepdims=True) + NORM_EPSILON)
+def trunk(w: Any, observations: Any, xp: Any) -> Any:
+    """Apply a user's model to the first entries of [..., O], and pass the others around it."""
+    encoded = w.model(xp.reshape(observations[..., : w.size], (-1, *w.shape)))
+    shape = (*xp.shape(observations)[:-1], math.prod(encoded.shape[1:]))
+    encoded = xp.reshape(xp.cast(encoded, 'float32'), shape)
+    return xp.concatenate([encoded, observations[..., w.size :]], -1)
+
+
+def body(w: Any, observations: Any, state: Any, xp: Any) -> tuple[Any, Any, Any]:
+    """Return the features, the memory's output or None, and the next state. None is a blank one."""
+    inputs = observations if w.trunk is None else w.trunk(observations)
+    if w.use_changes:
+        size = w.input_size + 1
+        if state is None:
+            last = xp.zeros((xp.shape(inputs)[0], size), 'float32')
+        else:
+            last, state = state[:, :size], state[:, size:]
+        inputs, last = with_changes(inputs, last, xp)
+    encoded = w.encoder.forward(inputs, xp)
+    if w.memory is None:
+        return encoded, None, state
+    remembered, state = w.memory(encoded, state)
+    if w.use_changes:
+        state = xp.concatenate([last, state], 1)
+    if w.readout is not None:
+        return w.readout(remembered, inputs), remembered, state
+    return xp.concatenate([remembered, encoded], -1) if w.skip else remembered, remembered, state
 
 
 def with_changes(inputs: Any, last: Any, xp: Any) -> tuple[Any, Any]:
     """Put after each input its change since the step before, on a scale that shows small ones.
 
     Args:
-        inputs: [N, T, O].
+        inputs: One step, [B, O], or sequences, [N, T, O].
         last: [N, O + 1]: the step before the first and then a 1, or zeros if there was none.
-        xp: `keras.ops` or NumPy.
+        xp: The array namespace.
 
     Returns:
-        [N, T, 2 O], and [N, T, O + 1]: what each step leaves as `last`.
+        The inputs at twice their width, and the `last` of whatever step comes next.
     """
+    is_step = len(inputs.shape) == 2
     marked = xp.concatenate([inputs, xp.ones_like(inputs[..., :1])], -1)
-    before = xp.concatenate([last[:, None], marked[:, :-1]], 1)
+    before = last if is_step else xp.concatenate([last[:, None], marked[:, :-1]], 1)
     changes = (inputs - before[..., :-1]) * before[..., -1:]
     changes = xp.sign(changes) * xp.log(1 + xp.abs(changes) / _SMALL_CHANGE) / 2
-    pairs = xp.stack([inputs, changes], -1)
-    return xp.reshape(pairs, (-1, xp.shape(inputs)[1], 2 * inputs.shape[2])), marked
+    shape = (-1, *xp.shape(inputs)[1:-1], 2 * inputs.shape[-1])
+    pairs = xp.reshape(xp.stack([inputs, changes], -1), shape)
+    return pairs, marked if is_step else marked[:, -1]
 
 
-@dataclass(frozen=True)
-class NumpyMLP:
-    """The twin of `MLP`, for [B, input_size] inputs."""
-
-    activation: str
-    kernels: list[np.ndarray]
-    biases: list[np.ndarray]
-    gains: list[np.ndarray]
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Apply the layers."""
-        for i, kernel in enumerate(self.kernels):
-            x = row_product(x, kernel)
-            if self.gains:
-                x = normalized(x) * self.gains[i]
-            x = NUMPY_ACTIVATIONS[self.activation](x + self.biases[i])
-        return x
+def gru(w: Any, inputs: Any, state: Any, xp: Any) -> tuple[Any, Any]:
+    """Take a step, and return the outputs and the next state."""
+    n = w.units
+    input_bias, recurrent_bias = w.bias_rows(xp)
+    x = xp.matmul(inputs, w.kernel) + input_bias
+    h = xp.matmul(state, w.recurrent_kernel) + recurrent_bias
+    gates = xp.sigmoid(x[:, : 2 * n] + h[:, : 2 * n])
+    candidate = xp.tanh(x[:, 2 * n :] + gates[:, n:] * h[:, 2 * n :])
+    state = candidate + gates[:, :n] * (state - candidate)
+    return state, state
 
 
-@dataclass(frozen=True)
-class NumpySplitMLP:
-    """The twin of `SplitMLP`. `edges` are where its parts' inputs start and end."""
-
-    edges: tuple[int, ...]
-    parts: list[NumpyMLP]
-
-    def __call__(self, x: np.ndarray) -> np.ndarray:
-        """Apply each part to its own columns."""
-        spans = zip(self.parts, self.edges, self.edges[1:], strict=False)
-        return np.concatenate([part(x[:, start:end]) for part, start, end in spans], 1)
+def gru_bias_rows(w: Any, xp: Any) -> tuple[Any, Any]:
+    """Return the bias of the inputs and that of the state, each as one row."""
+    return w.bias[:1], w.bias[1:]
 
 
-@dataclass(frozen=True)
-class NumpyEncoder:
-    """The twin of `MLPEncoder`, for [B, input_dim] inputs."""
-
-    hidden: Callable[[np.ndarray], np.ndarray]
-    output_layer: NumpyMLP
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        """Apply the layers."""
-        return self.output_layer(self.hidden(inputs))
+def lstm(w: Any, inputs: Any, state: Any, xp: Any) -> tuple[Any, Any]:
+    """Take a step, and return the outputs and the next state."""
+    n = w.units
+    x = xp.matmul(inputs, w.kernel) + w.bias + xp.matmul(state[:, :n], w.recurrent_kernel)
+    gates = xp.sigmoid(x)
+    cell = gates[:, n : 2 * n] * state[:, n:] + gates[:, :n] * xp.tanh(x[:, 2 * n : 3 * n])
+    output = gates[:, 3 * n :] * xp.tanh(cell)
+    return output, xp.concatenate([output, cell], 1)
 
 
-@dataclass(frozen=True)
-class NumpyBody:
-    """The twin of a `Body` of built-in parts."""
+def transformer(w: Any, inputs: Any, state: Any, xp: Any) -> tuple[Any, Any]:
+    """Take a step from the cache, and return the outputs and the next state."""
+    embedded, width = w.embedding(inputs), w.width
+    x, flat_cache = embedded[:, :width] + state[:, -width:], state[:, :-width]
+    cache = xp.reshape(flat_cache, (-1, w.window - 1, w.step_size))
+    empty, size = xp.equal(cache[:, None, :, 0], 0), (w.step_size - 1) // w.n_layers
+    parts = [flat_cache[:, w.step_size :], xp.ones_like(x[:, :1])]
+    for i, layer in enumerate(w.stack):
+        x, pair = layer.forward(x, cache[..., 1 + i * size : 1 + (i + 1) * size], empty, xp)
+        parts.append(pair)
+    return normalized(x, xp), xp.concatenate([*parts, embedded[:, width:]], 1)
 
-    encoder: Callable[[np.ndarray], np.ndarray]
-    memory: BodyStep | None
-    skip: bool
-    use_changes: bool = False
 
-    def __call__(
-        self, observations: np.ndarray, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return the features and the next state."""
-        if self.use_changes:
-            last, state = np.split(state, [observations.shape[1] + 1], 1)
-            observations, last = (x[:, 0] for x in with_changes(observations[:, None], last, np))
-        encoded = self.encoder(observations)
-        if self.memory is None:
-            return encoded, state
-        remembered, state = self.memory(encoded, state)
-        state = np.concatenate([last, state], 1) if self.use_changes else state
-        return np.concatenate([remembered, encoded], 1) if self.skip else remembered, state
+def attention_step(w: Any, x: Any, past: Any, empty: Any, xp: Any) -> tuple[Any, Any]:
+    """Return a layer's outputs and this step's key and value, given those of W - 1 steps before."""
+    projected, width, size = w.projection(normalized(x, xp)), x.shape[1], past.shape[2] // 2
+    queries = xp.reshape(projected[:, :width], (-1, width // size, size)) * size**-0.5
+    pair = projected[:, None, width:]
+    before, now = (queries @ xp.swapaxes(pairs[..., :size], 1, 2) for pairs in (past, pair))
+    scores = xp.concatenate([xp.where(empty, -math.inf, before), now], 2)
+    scores = scores + BIAS_GAIN * w.biases[:, ::-1]
+    # Each softmax has one more score, of zero, so that a head can read nothing.
+    top = xp.max(scores, 2, keepdims=True, initial=0)
+    weights = xp.exp(scores - top)
+    read = weights[..., :-1] @ past[..., size:] + weights[..., -1:] * pair[..., size:]
+    read = read / (xp.sum(weights, 2, keepdims=True) + xp.exp(-top))
+    return after_attention(w, x, xp.reshape(read, (-1, width)), xp), pair[:, 0]
+
+
+def after_attention(w: Any, x: Any, read: Any, xp: Any) -> Any:
+    """Return a layer's outputs, given its inputs and what its heads have read."""
+    x = x + w.merge(read)
+    return x + w.last(w.hidden(normalized(x, xp)))

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.actors.layers import BodyStep
+from metarl_tf.actors import heads
+from metarl_tf.actors.arrays import namespace_of
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor
 from metarl_tf.core.infos import Infos
@@ -13,14 +14,15 @@ from metarl_tf.core.infos import Infos
 
 @dataclass(frozen=True)
 class NetworkActor(Actor):
-    """The twins of a policy's layers. A batch records its state if that is not a whole cache.
+    """Acts with frozen copies of a policy's body and head.
 
     Attributes:
+        records_state: Whether a batch keeps the state at each step. A whole cache is too large.
         memory_start: Where the memory starts in the state. With `use_changes`, the last inputs come
             before it.
     """
 
-    body: BodyStep
+    body: Any
     head: Any
     state_size: int
     noise_size: int
@@ -37,15 +39,16 @@ class NetworkActor(Actor):
 
     def draw_noise(self, source: Any, steps: int) -> np.ndarray:
         """Return the next [steps, noise_size] of the kind of noise that the head takes."""
-        return self.head.draw_noise(source, steps)
+        return heads.draw_noise(self.head, source, steps)
 
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Return actions, not clipped, with the next state and the distribution's parameters."""
-        features, state = self.body(observations, state)
-        actions, parameters = self.head(features, noise)
-        return actions, state, parameters
+        xp = namespace_of(observations)
+        features, _, state = self.body.forward(observations, state, xp)
+        parameters = self.head.forward(features, xp)
+        return heads.actions_of(self.head, parameters, noise), state, parameters
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,15 @@
-"""The twin of the picture encoder, and the arithmetic that the two share.
+"""The arithmetic of the picture encoder. `arrays` describes the form of the functions.
 
-Functions take an array library, `xp`: `keras.ops` or NumPy. Axes: B rows, H height, W width,
-C channels.
+Its convolutions are products with patches. Axes: B rows, H height, W width, C channels.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from metarl_tf.actors.layers import NumpyMLP, NumpySplitMLP
 from metarl_tf.core.pictures import Picture, between, columns, height_axis, sides_of
 
 VERSION = 2
@@ -23,6 +20,21 @@ Version 1 has other scales, and leaves out the last rows and columns where no wi
 
 Square = tuple[int, int]
 """The size of a convolution's windows, and their stride."""
+
+
+def picture_encoder(w: Any, observations: Any, xp: Any) -> Any:
+    """Map flat [..., O] observations to [each picture's features, the other entries]."""
+    found = [Picture(each.start, each.shape) for each in w.networks]
+    pairs = zip(w.networks, found, strict=True)
+    features = [network(observations[..., picture.columns]) for network, picture in pairs]
+    others = columns(observations, between(found, observations.shape[-1]), xp)
+    return xp.concatenate([*features, others], -1)
+
+
+def convolutions(w: Any, pixels: Any, xp: Any) -> Any:
+    """Map one picture's flat pixels, [..., P], to its features, [..., F]."""
+    x = convolved(xp.cast(pixels, 'float32'), w.shape, w.squares, w.filters, w.version, xp)
+    return xp.reshape(w.last(x), (*xp.shape(pixels)[:-1], w.last.output_size))
 
 
 def convolved(
@@ -95,11 +107,17 @@ def tiles(x: Any, size: int, xp: Any) -> Any:
 def patches(x: Any, size: int, stride: int, counts: Sequence[int], xp: Any) -> Any:
     """Return [B, H', W', size size C]: so many windows down and across, each column by column."""
     _, height, width, channels = x.shape
+    places = _places(height, width, size, stride, tuple(counts))
+    taken = xp.take(xp.reshape(x, (-1, height * width, channels)), places, 1)
+    return xp.reshape(taken, (-1, *counts, size * size * channels))
+
+
+@functools.lru_cache(maxsize=64)
+def _places(height: int, width: int, size: int, stride: int, counts: tuple[int, ...]) -> np.ndarray:
+    """Return the number of each pixel of each window, in the order of `patches`."""
     down = _windows(height, size, stride, counts[0])
     across = _windows(width, size, stride, counts[1])
-    places = down[:, None, None, :] * width + across[None, :, :, None]
-    taken = xp.take(xp.reshape(x, (-1, height * width, channels)), places.ravel(), 1)
-    return xp.reshape(taken, (-1, *counts, size * size * channels))
+    return (down[:, None, None, :] * width + across[None, :, :, None]).ravel()
 
 
 def _windows(side: int, size: int, stride: int, count: int) -> np.ndarray:
@@ -109,40 +127,3 @@ def _windows(side: int, size: int, stride: int, count: int) -> np.ndarray:
     """
     starts = np.maximum(stride * np.arange(count), side - size * np.arange(count, 0, -1))
     return starts[:, None] + np.arange(size)
-
-
-@dataclass(frozen=True)
-class NumpyConvolutions:
-    """The twin of the layers for one picture. If it names no version, it is of the first."""
-
-    start: int
-    shape: tuple[int, ...]
-    squares: tuple[Square, ...]
-    filters: list[NumpyMLP]
-    last: NumpyMLP
-    version: int = 1
-
-    def __call__(self, flat: np.ndarray) -> np.ndarray:
-        """Return the features of the picture in [B, O] flat observations."""
-        pixels = flat[:, Picture(self.start, self.shape).columns]
-        filters = [functools.partial(_filtered, layer) for layer in self.filters]
-        return self.last(convolved(pixels, self.shape, self.squares, filters, self.version, np))
-
-
-def _filtered(layer: NumpyMLP, x: np.ndarray) -> np.ndarray:
-    sums = x.reshape(len(x), -1, x.shape[3]) @ layer.kernels[0]  # A product for each row.
-    return np.maximum(sums + layer.biases[0], 0).reshape(*x.shape[:3], -1)
-
-
-@dataclass(frozen=True)
-class NumpyPictureEncoder:
-    """The twin of a `PictureEncoder`, and of the layers that follow it."""
-
-    networks: list[NumpyConvolutions]
-    following: NumpyMLP | NumpySplitMLP
-
-    def __call__(self, flat: np.ndarray) -> np.ndarray:
-        """Apply the layers to [B, O] flat observations."""
-        others = between([Picture(each.start, each.shape) for each in self.networks], flat.shape[1])
-        parts = [*(network(flat) for network in self.networks), columns(flat, others)]
-        return self.following(np.concatenate(parts, 1))

@@ -17,7 +17,6 @@ from dowel import tabular
 
 from metarl_tf import seeding
 from metarl_tf.actors.heads import Parameters
-from metarl_tf.actors.layers import NumpyMLP
 from metarl_tf.algorithm import Preset, withheld
 from metarl_tf.algos.ppo import FEEDFORWARD_STEPS, PPO
 from metarl_tf.algos.shared.policy_gradient import baseline_for
@@ -225,7 +224,7 @@ class TEPPO(PPO):
         space, trunk = self.env_spec.observation_space, self.body.trunk
         if self.inference.input_dim == self.window * space.flat_dim:
             return spaces.network_input(space, observations)
-        encode = trunk.to_numpy(NumpyMLP('linear', [], [], []))  # type: ignore[union-attr]
+        encode = trunk.to_numpy()  # type: ignore[union-attr]
         return np.concatenate([encode(flat) for _, flat in pictures.in_parts(space, observations)])
 
     def _prepare(self, sequences: Sequences, padded: PaddedRows) -> tuple[Rows, dict[str, float]]:

@@ -1,6 +1,7 @@
 """A policy with the transforms that it was trained through, acting on one bare env."""
 
 import contextlib
+import dataclasses
 import math
 import os
 from collections.abc import Callable, Sequence
@@ -11,9 +12,10 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.actors.adapting import AdaptingActor
 from metarl_tf.core import checks, spaces, trees
-from metarl_tf.core.contracts import Transitions, actor_of
+from metarl_tf.core.contracts import actor_of
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
+from metarl_tf.deploy.steps import Situation, Steps
 from metarl_tf.transforms import AddOnehot, DropOnehot, Pipeline, Transform
 
 
@@ -31,11 +33,9 @@ class Agent:
         max_episode_length: The time limit that it was trained with.
     """
 
-    _state: Tree
-    _memory: Tree
-    _episode_start: tuple[Tree, Tree]
-    _steps = 0
-    _reward: np.ndarray
+    _now: Situation
+    _episode_start: Situation
+    _elapsed = 0
     _at_limit: np.ndarray | None
 
     def __init__(
@@ -115,18 +115,17 @@ class Agent:
     @property
     def env_spec(self) -> EnvSpec:
         """The spaces of the env that it expects."""
-        transforms = self._pipeline.transforms
-        return transforms[-1].inner if transforms else self._policy.env_spec
+        return self._steps.env_spec
 
     @property
     def state(self) -> Tree:
         """A copy of the actor's state: RL2's memory, PEARL's belief, a skill or a latent."""
-        return trees.apply(lambda rows: rows[0].copy(), self._state)
+        return trees.apply(lambda rows: rows[0].copy(), self._now.state)
 
     @property
     def latent(self) -> np.ndarray:
         """What it makes of its task so far: the mean of its belief, or else its memory."""
-        return self._actor.latent(self._state)[0].copy()
+        return self._actor.latent(self._now.state)[0].copy()
 
     @property
     def num_tasks(self) -> int:
@@ -142,7 +141,7 @@ class Agent:
     @property
     def needs_reward(self) -> bool:
         """Whether it learns of its task from rewards. If not, `observe` takes None for them."""
-        return self._pipeline.shows_reward or self._actor.needs_reward
+        return self._steps.needs_reward
 
     def new_task(
         self, task: int | None = None, *, latent: Any = None, seed: int | None = None
@@ -156,33 +155,32 @@ class Agent:
             seed: Seeds the sampling; a `noise_seed` of an evaluation repeats that trial's noise.
         """
         self._actor = actor_of(self._policy)
-        self._choose(task, latent)
+        start = self._choose(task, latent)
         self._pipeline.share(self._policy.statistics)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
         self._n_tasks, self._task_seed = self._n_tasks + 1, seed
         self._noise, self._no_noise = self._actor.noise(seed), self._actor.noise(None)
-        self._awaits_outcome, self._steps, self._at_limit = False, 0, None
-        self._n_episodes = 0
-        self._forget()
+        self._awaits_outcome, self._elapsed, self._at_limit = False, 0, None
+        self._n_episodes, spec = 0, self._policy.env_spec
+        self._steps = Steps(self._actor, self._pipeline, spec, start, self._keeps_memory)
+        self._now = self._episode_start = self._steps.new_task()
 
     def new_episode(self) -> None:
         """Tell the agent of a reset that `observe` was not told of."""
-        if self._steps or self._awaits_outcome:
-            if self._is_test:
-                self._state, self._memory = self._episode_start
-            else:
-                self._state = self._actor.end_episode(self._state)
-                self._memory = self._pipeline.end_episode(self._memory)
-                self._episode_start = self._state, self._memory
-            if not self._keeps_memory:
-                self._forget()
+        if self._elapsed or self._awaits_outcome:
+            if not self._is_test:  # A test starts from where exploring ended.
+                self._episode_start = self._steps.next_episode(self._now)
+            # The last action stays, since `observe` may still report on it.
+            self._now = self._episode_start._replace(
+                actions=self._now.actions, inputs=self._now.inputs
+            )
             self._n_episodes += 1
-        self._steps, self._at_limit = 0, None
+        self._elapsed, self._at_limit = 0, None
 
     def act(self, observation: Any) -> Any:
         """Return the action for an observation, in the env's units and within its bounds."""
         self._check_told()
-        if self._awaits_outcome and (self._actor.observes or self._pipeline.has_rl2_inputs):
+        if self._awaits_outcome and self._steps.needs_outcomes:
             raise RuntimeError(
                 'This agent learns from what its actions bring, so call observe(next_observation, '
                 'reward, terminated, truncated) after each act.'
@@ -190,19 +188,17 @@ class Agent:
         rows, flat = self._read(observation)
         if self._at_limit is not None and not np.array_equal(flat, self._at_limit):
             self.new_episode()
-        self._inputs = self._see(rows)
         noise = next(self._no_noise if self.deterministic else self._noise)
-        actions, state, _ = self._actor.step(self._inputs, self._state, noise[None])
+        actions, decided = self._steps.decide(self._now, rows, noise[None])
         if not checks.all_finite(actions):
             raise FloatingPointError(
                 f'The policy has no finite action for the observation {observation!r}. Check that '
                 'it and the last reward are in the units of training.'
             )
-        self._state = state
-        bounded = spaces.clip(self._policy.env_spec.action_space, actions)
-        self._actions = self._pipeline.actions(bounded)
+        bounded = spaces.clip(self._steps.policy_spec.action_space, actions)
+        self._now = self._steps.take(decided, bounded)
         self._awaits_outcome, self._at_limit = True, None
-        return trees.take(trees.copy(self._actions[-1]), 0)
+        return trees.take(trees.copy(self._now.actions[-1]), 0)
 
     def observe(
         self, next_observation: Any, reward: float | None, terminated: bool, truncated: bool
@@ -218,20 +214,12 @@ class Agent:
         reward, done = float(reward), bool(terminated or truncated)
         if not math.isfinite(reward):
             raise ValueError(f'The reward must be finite, but got {reward}.')
-        at_limit = not done and self._steps + 1 == self.max_episode_length
-        if self._actor.observes or at_limit:
-            rows, flat = self._read(next_observation)
-        self._memory, rewards = self._pipeline.outcome(
-            self._memory, self._actions, np.array([reward]), np.array([done])
-        )
-        if self._actor.observes:
-            space, rewards = self._policy.env_spec.action_space, rewards.astype(np.float32)
-            actions = spaces.flat_rows(space, self._actions[0]).astype(np.float32)
-            change = rewards - (self._reward if self._steps else rewards)
-            step = Transitions(self._inputs, actions, rewards, self._see(rows), change)
-            self._state, self._reward = self._actor.observe(self._state, step), rewards
+        at_limit = not done and self._elapsed + 1 == self.max_episode_length
+        is_read = self._actor.observes or at_limit
+        rows, flat = self._read(next_observation) if is_read else (None, None)
+        self._now = self._steps.observe(self._now, rows, np.array([reward]), np.array([done]))
         self._awaits_outcome = False
-        self._steps += 1
+        self._elapsed += 1
         if done:
             self.new_episode()
         elif at_limit:
@@ -247,23 +235,20 @@ class Agent:
             path: The folder or file to write.
             format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
         """
-        # These import TensorFlow.
-        from metarl_tf.deploy.export import export_step
-        from metarl_tf.deploy.steps import ExploringStep, Step
+        from metarl_tf.deploy.export import ExportedStep, export_step  # It imports TensorFlow.
 
         self._check_told()
-        adapts_weights = isinstance(self._actor, AdaptingActor)
-        if adapts_weights:
+        policy, start, explores = self._policy, self._steps.start, self._explores_then_tests
+        if isinstance(self._actor, AdaptingActor):
             self._check_adapted()
-        policy = self.policy.adapted(self.state)
-        start = self._start[0] if policy.state_size else np.zeros(0)
-        takes_noise = self._deterministic is not None and not self._deterministic
-        step = Step(policy, self._pipeline, self._keeps_memory, start, takes_noise)
-        if self._explores_then_tests and not adapts_weights:
-            seed = None if self._deterministic_exploration else self._task_seed
-            export_step(path, format, ExploringStep(step, self.n_exploration_eps, seed))
-        else:
-            export_step(path, format, step)
+            policy, start, explores = self.policy.adapted(self.state), np.zeros((1, 0)), False
+        step = ExportedStep(
+            dataclasses.replace(self._steps, actor=actor_of(policy), start=start),
+            takes_noise=self._deterministic is not None and not self._deterministic,
+            n_exploration_eps=self.n_exploration_eps if explores else None,
+            seed=None if self._deterministic_exploration else self._task_seed,
+        )
+        export_step(path, format, step, policy)
 
     @property
     def _explores_then_tests(self) -> bool:
@@ -283,8 +268,8 @@ class Agent:
                 'For the weights from before adapting, use load_agent(run, n_exploration_eps=0).'
             )
 
-    def _choose(self, task: int | None, latent: Any) -> None:
-        """Set the first state and the transforms for a task. A bad choice changes nothing."""
+    def _choose(self, task: int | None, latent: Any) -> Tree:
+        """Set the transforms for a task, and return its first state. A bad choice sets nothing."""
         actor, transforms = self._actor, self._pipeline.transforms
         if task is not None:
             if not self.num_tasks:
@@ -293,11 +278,11 @@ class Agent:
                 )
             checks.count('The task or skill', task, 0, self.num_tasks - 1)
         if latent is not None:
-            self._start = actor.state_at(latent)
+            start = actor.state_at(latent)
         elif task is not None and actor.num_tasks:
-            self._start = actor.state_of(task)
+            start = actor.state_of(task)
         else:
-            self._start = actor.initial_state(1)
+            start = actor.initial_state(1)
         added, dropped = (
             sum(isinstance(t, kind) for t in transforms) for kind in (AddOnehot, DropOnehot)
         )
@@ -308,6 +293,7 @@ class Agent:
             for transform in self._pipeline.transforms:
                 if isinstance(transform, AddOnehot):
                     transform.select(task)
+        return start
 
     def _check_told(self) -> None:
         if not self._told:
@@ -315,16 +301,6 @@ class Agent:
                 'This agent was trained on several tasks, and must be told which one this is. Call '
                 'new_task(i) first.'
             )
-
-    def _forget(self) -> None:
-        self._state, self._memory = self._start, self._pipeline.initial_state(1)
-        self._episode_start = self._state, self._memory
-
-    def _see(self, rows: Tree) -> np.ndarray:
-        seen, _ = self._pipeline.observations(rows, self._memory)
-        transforms = self._pipeline.transforms
-        spec = transforms[0].outer if transforms else self._policy.env_spec
-        return spaces.flat_rows(spec.observation_space, seen).astype(np.float32)
 
     def _read(self, observation: Any) -> tuple[Tree, np.ndarray]:
         """Return an observation as one row, and the same flat."""

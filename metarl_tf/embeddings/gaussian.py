@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import seeding
-from metarl_tf.actors.heads import NumpyGaussianHead, Parameters
+from metarl_tf.actors.heads import Parameters, actions_of, draw_noise
 from metarl_tf.core import spaces
 from metarl_tf.core.specs import InOutSpec
 from metarl_tf.networks.heads import GaussianHead
@@ -102,12 +102,9 @@ class GaussianMLPEmbedding(Model):
             raise ValueError(
                 f'The embedding takes {self.input_dim} numbers, but got {inputs.shape[1]}.'
             )
-        twin, rng = self.to_numpy(), np.random.default_rng(seeding.next_seed('latents'))
-        return twin(inputs, twin.draw_noise(rng, len(inputs)))
-
-    def to_numpy(self) -> NumpyGaussianHead:
-        """Return the twin, with the present weights: (inputs, noise) -> (latents, parameters)."""
-        return self.head.to_numpy(latent_space(self.output_dim))
+        head, rng = self.head.to_numpy(), np.random.default_rng(seeding.next_seed('latents'))
+        parameters = head(inputs)
+        return actions_of(head, parameters, draw_noise(head, rng, len(inputs))), parameters
 
 
 GaussianMLPEncoder = GaussianMLPEmbedding

@@ -7,9 +7,10 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.actors.layers import NumpyEncoder
+from metarl_tf.actors import layers as arithmetic
 from metarl_tf.core import checks
 from metarl_tf.core.pictures import Picture, between, columns
+from metarl_tf.networks.layer import TENSORS, freeze
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.networks.model import Model
 from metarl_tf.networks.pictures import PictureEncoder
@@ -33,6 +34,7 @@ class MLPEncoder(Model):
     """
 
     saved = ('hidden', 'output_layer', 'trunk', 'input_sizes')
+    forward = arithmetic.encoder
 
     def __init__(
         self,
@@ -72,10 +74,7 @@ class MLPEncoder(Model):
 
     def call(self, inputs: tf.Tensor) -> tf.Tensor:
         """Map [..., input_dim] to [..., output_dim]."""
-        x = inputs if self.trunk is None else self.trunk(inputs)
-        return self.output_layer(
-            self.hidden(x if self.input_sizes is None else x / self.input_sizes)
-        )
+        return self.forward(inputs, TENSORS)
 
     def fit_scales(self, inputs: np.ndarray, share: float = 1.0) -> None:
         """Move each input's size this share of the way to its root mean square in some rows."""
@@ -86,10 +85,6 @@ class MLPEncoder(Model):
         held[:] = np.sqrt((1 - share) * held**2 + share * squares)
         self.input_sizes.assign(sizes)
 
-    def to_numpy(self) -> NumpyEncoder:
-        """Return the twin, with the present weights."""
-        hidden, output = self.hidden.to_numpy(), self.output_layer.to_numpy()
-        if self.input_sizes is not None:
-            kernels = hidden.kernels or output.kernels
-            kernels[0] = kernels[0] / self.input_sizes.numpy()[:, None]
-        return NumpyEncoder(hidden if self.trunk is None else self.trunk.to_numpy(hidden), output)
+    def to_numpy(self) -> Any:
+        """Return a `Frozen` copy, which computes in NumPy, with the present weights."""
+        return freeze(self)

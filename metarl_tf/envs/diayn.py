@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
 import numpy as np
 
-from metarl_tf.actors.layers import NumpyMLP
+from metarl_tf.actors.arrays import NUMPY
+from metarl_tf.actors.layers import mlp
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.moments import Moments
 from metarl_tf.envs.families.task_dicts import task_values
@@ -64,8 +66,10 @@ class DiaynEnvWrapper(Wrapper):
         if moments := self.discriminator['moments']:
             x = standardize(x, Moments(**moments)).astype(np.float32)
         x = x[:, self.discriminator['indices']]
+        if (sizes := self.discriminator.get('input_sizes')) is not None:
+            x = x / sizes
         for layers in self.discriminator['layers']:
-            x = NumpyMLP(**layers)(x)
+            x = mlp(SimpleNamespace(**layers), x, NUMPY)
         return float(x[0, self.skill] - np.logaddexp.reduce(x[0])) + math.log(self.skills_num)
 
 

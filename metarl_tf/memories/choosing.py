@@ -1,19 +1,25 @@
-"""From a `memory=` argument to the layer that a network holds."""
+"""From a `memory=` argument to the layer that a network holds, and the test of a user's one."""
 
 import ast
 import inspect
 import re
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
 from metarl_tf.core import checks
 from metarl_tf.memories.adapters import UsersMemory
-from metarl_tf.memories.memory import FlatMemory
+from metarl_tf.memories.memory import Memory
 from metarl_tf.memories.recurrent import GRU, LSTM
 from metarl_tf.memories.transformer import Transformer
+from metarl_tf.networks.layer import check_forward, has_forward
 
 BUILT_IN: dict[str, Any] = {'gru': GRU, 'lstm': LSTM, 'transformer': Transformer}
 
 MOST_FITTED_WINDOW = 512
+
+_ROWS = 3
 
 
 def read_memory(memory: Any, steps: int | None = None) -> Any:
@@ -55,16 +61,20 @@ def describe_memory(memory: Any) -> Any:
     return f'{cls.__name__}({", ".join(f"{k}={getattr(memory, k)}" for k in _sizes(cls))})'
 
 
-def another_like(memory: FlatMemory) -> Any:
+def another_like(memory: Memory) -> Any:
     """Return a `memory=` argument for one like a network's, with weights of its own."""
-    if isinstance(memory, UsersMemory):
-        return type(memory.layer).from_config(memory.layer.get_config())
-    return describe_memory(memory)
+    if type(memory) in BUILT_IN.values():
+        return describe_memory(memory)
+    layer = memory.layer if isinstance(memory, UsersMemory) else memory
+    return type(layer).from_config(layer.get_config())
 
 
-def build_memory(memory: Any, input_size: int) -> FlatMemory:
+def build_memory(memory: Any, input_size: int) -> Memory:
     """Return a memory with its weights made, and with one flat state."""
     if type(memory) not in BUILT_IN.values():
+        is_own_step = isinstance(memory, Memory) and has_forward(memory)
+        if is_own_step and not isinstance(memory, tuple(BUILT_IN.values())):
+            return _build_step(memory, input_size)
         return UsersMemory(input_size, memory)
     if not memory.built:
         memory.build((None, None, input_size))
@@ -73,6 +83,82 @@ def build_memory(memory: Any, input_size: int) -> FlatMemory:
             f'This {type(memory).__name__} was built for {width} inputs, but is given '
             f'{input_size}. Make a new one for each policy.'
         )
+    return memory
+
+
+def check_memory(memory: Any, input_size: int = 64, n_steps: int = 20) -> None:
+    """Refuse a memory that would train without an error, and yet not act as it was trained.
+
+    Args:
+        memory: As for `RecurrentPolicy`. If it is not built, this builds it.
+        input_size: The width of its inputs. In a policy that is the last of `encoder_sizes`.
+        n_steps: The length of the random sequences. Make them longer than any window that it has.
+
+    Raises:
+        ValueError: If it looks into the future or at other rows, gives other outputs a step at a
+            time than on a whole sequence, or does not give the same outputs twice.
+    """
+    checks.count('n_steps', n_steps, 2, checks.MAX_OPEN_EPISODE)
+    memory = read_memory(memory)
+    layer = build_memory(memory, checks.count('input_size', input_size, maximum=2**16))
+    inputs, others = np.random.default_rng(0).standard_normal((2, _ROWS, n_steps, input_size), 'f')
+
+    def in_pieces(inputs: np.ndarray, *cuts: int) -> np.ndarray:
+        state, outputs = layer.initial_state(_ROWS), []
+        for piece in np.split(inputs, cuts, 1):
+            output, state = layer(tf.constant(piece), state)
+            outputs.append(output)
+        return np.concatenate(outputs, 1)
+
+    def compare(outputs: np.ndarray, fault: str) -> None:
+        expected = whole[: len(outputs), : outputs.shape[1]]
+        wrong = ~np.isclose(outputs, expected, rtol=1e-3, atol=1e-4 * np.abs(whole).max())
+        if wrong.any():
+            step = wrong.any(axis=(0, 2)).argmax()
+            raise ValueError(
+                f'{type(memory).__name__} {fault} The outputs first differ at step {step + 1}, by '
+                f'{np.abs(outputs - expected)[:, step].max():.2g}.'
+            )
+
+    whole, half = in_pieces(inputs), n_steps // 2
+    if not np.isfinite(whole).all():
+        raise ValueError(f'{type(memory).__name__} gives outputs that are not finite.')
+    compare(in_pieces(inputs), 'does not repeat itself. All that it keeps must be in its state.')
+    compare(
+        in_pieces(np.concatenate([inputs[:1], others[1:]]))[:1],
+        'mixes its rows, which are separate episodes.',
+    )
+    for known in (1, half, n_steps - 1):
+        compare(
+            in_pieces(np.concatenate([inputs[:, :known], others[:, known:]], 1))[:, :known],
+            'looks into the future: an output changes with later inputs, or with padding.',
+        )
+    compare(
+        in_pieces(inputs, *range(1, n_steps)),
+        'steps differently from its sequence. Its state must hold all that later steps need.',
+    )
+    compare(in_pieces(inputs, half), 'does not carry on from the state that a sequence leaves.')
+
+
+def _build_step(memory: Memory, input_size: int) -> Memory:
+    """Build a user's memory that is written as `forward`, and check what one step gives."""
+    name = type(memory).__name__
+    state_size, output_size = (
+        checks.count(f'{name}.{size}', getattr(memory, size, None))
+        for size in ('state_size', 'output_size')
+    )
+    if type(memory).initial_state is not Memory.initial_state:
+        raise TypeError(
+            f'{name} has forward, so its blank state is zeros. Leave out initial_state, and add '
+            'any other start to the state within forward.'
+        )
+    outputs, state = memory(tf.zeros((2, 1, input_size)), memory.initial_state(2))
+    if (outputs.shape, state.shape) != ((2, 1, output_size), (2, state_size)):
+        raise ValueError(
+            f'{name}.forward must return rows of its output_size and its state_size, which are '
+            f'{output_size} and {state_size}, but gave {outputs[:, 0].shape} and {state.shape}.'
+        )
+    check_forward(memory, input_size, state_size, name=name)
     return memory
 
 

@@ -1,18 +1,20 @@
-"""The GRU and the LSTM, with the maths and the weights of Keras's and faster gradients."""
+"""The GRU and the LSTM, with the maths and the weights of Keras's.
+
+Over whole sequences they use the kernels of `ops`, whose gradients are derived by hand.
+"""
 
 from typing import Any
 
 import keras
 import tensorflow as tf
 
-from metarl_tf.actors.memories import NumpyGRU, NumpyLSTM
+from metarl_tf.actors import layers
 from metarl_tf.core import checks
 from metarl_tf.core.room import check_weights
-from metarl_tf.memories.memory import FlatMemory
-from metarl_tf.networks.mlp import MAX_WIDTH
-from metarl_tf.ops.gru import gru_few_sequences, gru_sequence, gru_step
-from metarl_tf.ops.initializers import fresh
-from metarl_tf.ops.lstm import lstm_few_sequences, lstm_sequence, lstm_step
+from metarl_tf.memories.memory import Memory
+from metarl_tf.networks.mlp import MAX_WIDTH, fresh
+from metarl_tf.ops.gru import gru_few_sequences, gru_sequence
+from metarl_tf.ops.lstm import lstm_few_sequences, lstm_sequence
 
 DEFAULT_UNITS = 64
 
@@ -20,7 +22,7 @@ FEW_ROWS = 16
 """Up to this many sequences, the cost of a step hardly depends on their number."""
 
 
-class _Gated(FlatMemory):
+class _Gated(Memory):
     """A kernel for the inputs, one for the last output, and a bias, each with a part for a gate.
 
     Attributes:
@@ -55,6 +57,8 @@ class GRU(_Gated):
         **kwargs: The arguments of any Keras layer.
     """
 
+    forward, bias_rows = layers.gru, layers.gru_bias_rows
+
     @property
     def state_size(self) -> int:  # type: ignore[override]
         """H, which is `units`."""
@@ -64,14 +68,9 @@ class GRU(_Gated):
         """Make the weights."""
         self._add_weights(inputs_shape[-1], 3, 2)
 
-    def call(self, inputs: tf.Tensor, state: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the outputs and the last state."""
+    def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:
         state = self._or_blank(state, inputs)
         kernel, bias = tf.convert_to_tensor(self.recurrent_kernel), self.bias[1]
-        if inputs.shape[1] == 1:
-            projected = tf.matmul(inputs[:, 0], self.kernel) + self.bias[0]
-            state = gru_step(projected, state, kernel, bias)
-            return state[:, None], state
         inputs, projection = _time_major(inputs, self.kernel, self.bias[0])
         # Many narrow rows are projected faster step by step, since they then stay in the cache.
         rows = inputs.shape[1] or 0
@@ -81,10 +80,6 @@ class GRU(_Gated):
         else:
             states = gru_sequence(inputs, state, kernel, bias, projection)
         return tf.transpose(states, [1, 0, 2]), states[-1]
-
-    def to_numpy(self) -> NumpyGRU:
-        """Return the twin, with the present weights."""
-        return NumpyGRU(self.kernel.numpy(), self.recurrent_kernel.numpy(), *self.bias.numpy())
 
 
 @keras.saving.register_keras_serializable('metarl_tf')
@@ -96,6 +91,8 @@ class LSTM(_Gated):
         **kwargs: The arguments of any Keras layer.
     """
 
+    forward = layers.lstm
+
     @property
     def state_size(self) -> int:  # type: ignore[override]
         """H, which is twice `units`."""
@@ -106,23 +103,15 @@ class LSTM(_Gated):
         self._add_weights(inputs_shape[-1], 4)
         self.bias.assign_add(tf.repeat([0.0, 1.0, 0.0, 0.0], self.units))
 
-    def call(self, inputs: tf.Tensor, state: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the outputs and the last state."""
+    def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:
         state = tf.stack(tf.split(self._or_blank(state, inputs), 2, 1))
         kernel = tf.convert_to_tensor(self.recurrent_kernel)
-        if inputs.shape[1] == 1:
-            state = lstm_step(tf.matmul(inputs[:, 0], self.kernel) + self.bias, state, kernel)
-            return state[0][:, None], tf.concat([state[0], state[1]], 1)
         inputs, projection = _time_major(inputs, self.kernel, self.bias)
         if (inputs.shape[1] or 0) <= FEW_ROWS:
             states = lstm_few_sequences(tf.tensordot(inputs, projection, 1), state, kernel)
         else:
             states = lstm_sequence(inputs, state, kernel, projection)
         return tf.transpose(states[:, 0], [1, 0, 2]), tf.concat([states[-1, 0], states[-1, 1]], 1)
-
-    def to_numpy(self) -> NumpyLSTM:
-        """Return the twin, with the present weights."""
-        return NumpyLSTM(self.kernel.numpy(), self.recurrent_kernel.numpy(), self.bias.numpy())
 
 
 def _time_major(inputs: tf.Tensor, kernel: Any, bias: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,1 +1,5 @@
-"""Keras layers, each with a NumPy twin that acts from a copy of its weights."""
+"""Keras layers whose arithmetic is written once, and serves training, acting and the exports."""
+
+from metarl_tf.networks.layer import Layer, Readout
+
+__all__ = ['Layer', 'Readout']

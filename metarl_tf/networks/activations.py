@@ -1,8 +1,8 @@
-"""Activations by name, since a name can be saved and has a NumPy twin."""
+"""Activations by name, since a name can be saved and NumPy has each one too."""
 
 from typing import Any
 
-from metarl_tf.actors.layers import NUMPY_ACTIVATIONS
+from metarl_tf.actors.arrays import ACTIVATIONS
 
 _ALIASES = {'identity': 'linear', 'swish': 'silu'}
 
@@ -12,10 +12,10 @@ def activation_name(argument: str, activation: Any) -> str:
     name = 'linear' if activation is None else activation
     if str(getattr(activation, '__module__', '')).startswith(('tensorflow', 'keras')):
         name = getattr(activation, '__name__', activation)
-    if isinstance(name, str) and _ALIASES.get(name, name) in NUMPY_ACTIVATIONS:
+    if isinstance(name, str) and _ALIASES.get(name, name) in ACTIVATIONS:
         return _ALIASES.get(name, name)
     raise ValueError(
-        f'{argument} must be None or one of {", ".join(NUMPY_ACTIVATIONS)}, by name or as '
+        f'{argument} must be None or one of {", ".join(ACTIVATIONS)}, by name or as '
         f"TensorFlow's or Keras's function, but got {activation!r}. For any other, pass a Keras "
         'model of your own as trunk=.'
     )

@@ -1,25 +1,30 @@
 """The part of a policy that turns observations and memory into features."""
 
+import contextlib
+import inspect
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import keras
-import numpy as np
 import tensorflow as tf
 
-from metarl_tf.actors.layers import BodyStep, NumpyBody, with_changes
+from metarl_tf.actors import layers as arithmetic
 from metarl_tf.core.pictures import pictures_in
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.spaces import Box
 from metarl_tf.core.specs import EnvSpec
+from metarl_tf.networks.layer import TENSORS, Layer, NeedsTensorFlowError, check_forward, freeze
 from metarl_tf.networks.mlp import MLP, SplitMLP
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.settings import fingerprint
+from metarl_tf.networks.tracing import Traced, traced, untraced
+
+_OF_KERAS = ('training', 'mask', 'kwargs')
+"""The parameters of a layer's `call` that are not its inputs."""
 
 
-class Trunk(keras.layers.Layer):
+class Trunk(Layer):
     """A user's Keras model, applied to each step's observation.
 
     The model gets observations in the input shape that it declares, or else in their space's
@@ -28,6 +33,7 @@ class Trunk(keras.layers.Layer):
     """
 
     saved = ('model',)
+    forward = arithmetic.trunk
 
     def __init__(self, spec: EnvSpec, model: keras.Layer) -> None:
         super().__init__()
@@ -45,19 +51,13 @@ class Trunk(keras.layers.Layer):
         self.output_size = int(self.call(tf.zeros((1, space.flat_dim))).shape[-1])
         self._added_losses = any(layer._losses for layer in model._flatten_layers())
         self.built = True
+        check_forward(self, space.flat_dim, name=type(model).__name__)
 
     @property
     def adds_losses(self) -> bool:
         """Whether the model calls `add_loss`, or has an activity regulariser by now."""
         layers = self.model._flatten_layers()
         return self._added_losses or any(layer.activity_regularizer for layer in layers)
-
-    def call(self, observations: tf.Tensor) -> tf.Tensor:
-        """Map [..., O] to [..., output_size]."""
-        encoded = self.model(tf.reshape(observations[..., : self.size], (-1, *self.shape)))
-        shape = tf.concat([tf.shape(observations)[:-1], [math.prod(encoded.shape[1:])]], 0)
-        encoded = tf.reshape(tf.cast(encoded, tf.float32), shape)
-        return tf.concat([encoded, observations[..., self.size :]], -1)
 
     def example(self) -> tf.Tensor:
         """Return its output for some zeros."""
@@ -82,86 +82,128 @@ def activity_penalty(trunk: Any, observations: Any, mask: Any = None) -> Any:
     return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in scope.losses)
 
 
-class Body(keras.layers.Layer):
-    """observation -> trunk -> encoder -> memory -> features. The trunk and memory are optional.
+class UsersReadout(Layer):
+    """A user's Keras layer, `call(memory, inputs)`, which gets each step as a row of its own."""
+
+    saved = ('layer',)
+
+    def __init__(self, layer: Any, memory_size: int, input_size: int) -> None:
+        super().__init__()
+        if not (isinstance(layer, keras.Layer) and _takes_two_inputs(layer)):
+            raise TypeError(
+                'readout must be an instance of a Keras layer with call(memory, inputs), such as '
+                f'a subclass of metarl_tf.networks.Readout, but got {layer!r}.'
+            )
+        self.layer, self._sizes, name = layer, (memory_size, input_size), type(layer).__name__
+        features = layer(tf.zeros((2, memory_size)), tf.zeros((2, input_size)))
+        shape = tuple(features.shape) if tf.is_tensor(features) else None
+        if not (shape and len(shape) == 2 and shape[0] == 2 and shape[1]):
+            raise ValueError(
+                f'The readout {name} must map rows of shape (2, {memory_size}) and '
+                f'(2, {input_size}) to one tensor of shape (2, n), but gave '
+                f'{shape or features!r:.100}.'
+            )
+        self.output_size, self.built = shape[1], True
+        check_forward(self, memory_size, input_size, name=name)
+
+    def call(self, memory: tf.Tensor, inputs: tf.Tensor) -> tf.Tensor:  # type: ignore[override]
+        """Map [N, T, H] and [N, T, I] to [N, T, output_size]."""
+        rows = (tf.reshape(x, (-1, x.shape[-1])) for x in (memory, inputs))
+        features = tf.cast(self.layer(*rows), tf.float32)
+        return tf.reshape(features, (*keras.ops.shape(memory)[:-1], self.output_size))
+
+    def to_numpy(self) -> Any:
+        """Return a `Frozen` copy of the user's layer."""
+        return freeze(self.layer)
+
+    def example(self) -> tf.Tensor:
+        """Return its output for some zeros."""
+        return self.call(*(tf.zeros((2, 3, size)) for size in self._sizes))
+
+
+def _takes_two_inputs(layer: keras.Layer) -> bool:
+    names = [name for name in inspect.signature(layer.call).parameters if name not in _OF_KERAS]
+    return len(names) >= 2 or names == ['args']
+
+
+class Body(Layer):
+    """observation -> trunk -> encoder -> memory -> readout. Only the encoder is required.
 
     Args:
         input_size: O.
         trunk: What `build_trunk` returns.
         encoder: Built-in layers.
-        memory: A `FlatMemory`.
-        skip: Make the features [memory's output, encoder's output], not the first alone.
+        memory: What `build_memory` returns.
+        readout: Makes the features from the memory's output and the encoder's inputs.
+        skip: With no readout, make the features [memory's output, encoder's output], and not the
+            memory's output alone.
         use_changes: Give the encoder each input's last change too. The state then starts with the
             inputs of the step before.
+
+    Attributes:
+        is_builtin: Whether the library computes all of its gradients, with no Keras layer of a
+            user's that could hold a loop.
     """
 
-    saved = ('trunk', 'encoder', 'memory')
+    saved = ('trunk', 'encoder', 'memory', 'readout')
+    forward = arithmetic.body
 
     def __init__(
         self,
         input_size: int,
         trunk: Trunk | PictureEncoder | None,
         encoder: MLP | SplitMLP,
-        memory: Any = None,
-        skip: bool = False,
-        use_changes: bool = False,
+        memory: Any,
+        *,
+        readout: UsersReadout | None,
+        skip: bool,
+        use_changes: bool,
     ) -> None:
         super().__init__()
-        self.input_size, self.skip = input_size, skip
-        self.trunk, self.encoder, self.memory = trunk, encoder, memory
-        self.use_changes, self._last_size = use_changes, use_changes * (input_size + 1)
-        self.state_size = 0 if memory is None else self._last_size + memory.state_size
-        self.output_size = (memory or encoder).output_size + skip * encoder.output_size
-        self.is_builtin = all(x is None or hasattr(x, 'to_numpy') for x in (trunk, memory))
-        self._traced_step: Any = None
+        self.input_size, self.skip, self.use_changes = input_size, skip, use_changes
+        self.trunk, self.encoder, self.memory, self.readout = trunk, encoder, memory, readout
+        last_size = input_size + 1 if use_changes else 0
+        self.state_size = 0 if memory is None else last_size + memory.state_size
+        self.output_size = (readout or memory or encoder).output_size
+        if skip and readout is None:
+            self.output_size += encoder.output_size
+        self.is_builtin = not any(hasattr(part, 'example') for part in (trunk, memory, readout))
+        self._compiled_step: Any = None
         self.built = True
 
     def call(self, observations: Any, state: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the features and last state.
+        """Return the features and the last state. The arguments are those of `run`."""
+        features, _, state = self.run(observations, state)
+        return features, state
+
+    def run(self, observations: Any, state: Any = None) -> tuple[tf.Tensor, Any, tf.Tensor]:
+        """Return the features, the memory's output or None, and the last state.
 
         Args:
             observations: One step, [B, O], or sequences, [N, T, O]. Or a tuple of their first
                 entries, which may be packed pictures, and the rest.
             state: [B, H] or [N, H]. None, or one of no width, stands for a blank one.
         """
-        state = tf.zeros((1, 0)) if state is None else state
-        parts = observations if isinstance(observations, tuple) else (observations,)
-        if not isinstance(self.trunk, PictureEncoder):
-            parts = (tf.concat(parts, -1),)
-        if self.use_changes:
-            parts, last, state = self._with_changes(parts[0], state)
-        encoded = self.encoder(parts[0] if self.trunk is None else self.trunk(*parts))
+        if isinstance(observations, tuple) and not isinstance(self.trunk, PictureEncoder):
+            observations = tf.concat(observations, -1)
         if self.memory is None:
-            return encoded, state
-        is_step = len(encoded.shape) == 2
-        remembered, state = self.memory(
-            encoded[:, None] if is_step else encoded, None if state.shape[1] == 0 else state
-        )
-        remembered = remembered[:, 0] if is_step else remembered
-        state = tf.concat([last, state], 1) if self.use_changes else state
-        return tf.concat([remembered, encoded], -1) if self.skip else remembered, state
+            return self.forward(observations, tf.zeros((1, 0)) if state is None else state, TENSORS)
+        state = None if state is None or state.shape[1] == 0 else state
+        if len(tf.nest.flatten(observations)[0].shape) > 2:
+            return self.forward(observations, state, TENSORS)
+        # A Keras memory takes only sequences.
+        sequences = tf.nest.map_structure(lambda x: x[:, None], observations)
+        features, remembered, state = self.forward(sequences, state, TENSORS)
+        return features[:, 0], remembered[:, 0], state
 
-    def to_numpy(self) -> BodyStep:
-        """Return one step as a function of arrays: NumPy if all parts are built in."""
-        if self.is_builtin:
-            memory = None if self.memory is None else self.memory.to_numpy()
-            encoder = self.encoder.to_numpy()
-            first = self.trunk.to_numpy(encoder) if self.trunk else encoder
-            return NumpyBody(first, memory, self.skip, self.use_changes)
+    def to_numpy(self) -> Any:
+        """Return a `Frozen` copy or, if a part needs TensorFlow, a stand-in for one."""
+        with contextlib.suppress(NeedsTensorFlowError):
+            return freeze(self)
         key = fingerprint(self._flatten_layers())
-        if self._traced_step is None or self._traced_step.key != key:
-            specs = [tf.TensorSpec((None, size)) for size in (self.input_size, self.state_size)]
-            self._traced_step = _TracedStep(
-                compile_function(self.call, xla=False).get_concrete_function(*specs), key
-            )
-        return self._traced_step
-
-    def _with_changes(self, inputs: tf.Tensor, state: tf.Tensor) -> tuple[Any, ...]:
-        """Return the encoder's inputs, the state's new start, and the memory's state."""
-        is_step, size = len(inputs.shape) == 2, self._last_size
-        last = state[:, :size] if state.shape[1] else tf.zeros((keras.ops.shape(inputs)[0], size))
-        pairs, marked = with_changes(inputs[:, None] if is_step else inputs, last, keras.ops)
-        return (pairs[:, 0] if is_step else pairs,), marked[:, -1], state[:, size:]
+        if self._compiled_step is None or self._compiled_step.key != key:
+            self._compiled_step = _CompiledStep(self, key)
+        return self._compiled_step
 
 
 def build_body(
@@ -170,6 +212,8 @@ def build_body(
     sizes: tuple[int, ...],
     layers: dict[str, Any],
     build_memory: Callable[[int], Any] = lambda size: None,
+    *,
+    readout: Any = None,
     skip: bool = False,
     apart: bool = False,
     use_changes: bool = False,
@@ -190,7 +234,17 @@ def build_body(
         else MLP(times * width, sizes, **layers)
     )
     memory = build_memory(encoder.output_size)
-    return Body(input_size, wrapped, encoder, memory, skip, bool(use_changes))
+    if readout is not None:
+        readout = UsersReadout(readout, memory.output_size, times * width)
+    return Body(
+        input_size,
+        wrapped,
+        encoder,
+        memory,
+        readout=readout,
+        skip=skip,
+        use_changes=bool(use_changes),
+    )
 
 
 def _split_encoder(
@@ -208,16 +262,26 @@ def _split_encoder(
     return SplitMLP(inputs, [MLP(*pair, **layers) for pair in zip(inputs, shares, strict=True)])
 
 
-@dataclass(frozen=True)
-class _TracedStep:
-    function: Any
-    key: int
+class _CompiledStep:
+    """The slow path: one step of a body as a TensorFlow function. It omits the memory's output.
+
+    Attributes:
+        key: The body's `fingerprint` when the function was traced.
+    """
+
+    def __init__(self, body: Body, key: int) -> None:
+        specs = [tf.TensorSpec((None, size)) for size in (body.input_size, body.state_size)]
+        self._function = compile_function(body.call, xla=False).get_concrete_function(*specs)
+        self._body, self.key = body, key
 
     def __reduce__(self) -> Any:
         raise TypeError('A traced function cannot be pickled. Send its model instead.')
 
-    def __call__(
-        self, observations: np.ndarray, state: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        features, next_state = self.function(tf.constant(observations), tf.constant(state))
-        return features.numpy(), next_state.numpy()
+    def forward(self, observations: Any, state: Any, xp: Any = None) -> tuple[Any, None, Any]:
+        if isinstance(observations, Traced):
+            features, state = traced(self._body(observations.tensor, untraced(state)))
+            return features, None, state
+        features, state = self._function(tf.constant(observations), tf.constant(state))
+        return features.numpy(), None, state.numpy()
+
+    __call__ = forward

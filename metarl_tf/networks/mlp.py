@@ -1,4 +1,4 @@
-"""The multi-layer perceptron."""
+"""The multi-layer perceptron, and initial weights that follow the run seed."""
 
 import itertools
 from collections.abc import Sequence
@@ -6,14 +6,13 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
-from metarl_tf.actors.layers import NORM_EPSILON, NumpyMLP, NumpySplitMLP
+from metarl_tf import seeding
+from metarl_tf.actors import layers
 from metarl_tf.core import checks
 from metarl_tf.core.room import check_weights
-from metarl_tf.core.runtime import read
+from metarl_tf.networks.layer import Layer
 from metarl_tf.networks.settings import check_keras
-from metarl_tf.ops.initializers import fresh
 
 MAX_WIDTH = 16_384
 
@@ -31,19 +30,38 @@ def _n_weights(widths: Sequence[int]) -> int:
     return sum(inputs * outputs for inputs, outputs in itertools.pairwise(widths))
 
 
-class MLP(keras.layers.Layer):
+def fresh(initializer: Any) -> Any:
+    """Return a copy of a Keras initialiser, or of the one so named, with a seed of its own.
+
+    An initialiser that is used twice would otherwise give the same numbers twice.
+    """
+    initializer = keras.initializers.get(initializer)
+    config = initializer.get_config() if hasattr(initializer, 'get_config') else {}
+    if 'seed' not in config:
+        return initializer
+    seed = seeding.derive(seeding.next_seed('weights'), 'initializer', config['seed'] or 0)
+    return type(initializer).from_config(config | {'seed': seed % 2**31})
+
+
+def small() -> Any:
+    """Return the initialiser of a policy's last layer, which starts it near the uniform choice."""
+    return keras.initializers.VarianceScaling(1e-4)
+
+
+class MLP(Layer):
     """Dense layers, each followed by the activation. With no sizes, it is the identity.
 
     Args:
         input_size: The width of the last axis of the input.
         sizes: The width of each layer.
-        activation: A name from `NUMPY_ACTIVATIONS`.
+        activation: A name from `ACTIVATIONS`.
         w_init: A Keras initialiser, or its name, for the kernels.
         b_init: The same for the biases.
         layer_normalization: Normalise before each activation.
     """
 
     saved = ('kernels', 'biases', 'gains')
+    forward = layers.mlp
 
     def __init__(
         self,
@@ -73,41 +91,15 @@ class MLP(keras.layers.Layer):
         ]
         self.built = True
 
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Map [..., input_size] to [..., output_size]."""
-        x = inputs
-        for i, (kernel, bias) in enumerate(zip(self.kernels, self.biases, strict=True)):
-            kernel = tf.convert_to_tensor(kernel)  # Under MAML there is one for each task.
-            x = tf.tensordot(x, kernel, 1) if len(kernel.shape) == 2 else x @ kernel
-            if self.gains:
-                mean, variance = tf.nn.moments(x, [-1], keepdims=True)
-                x = (x - mean) * tf.math.rsqrt(variance + NORM_EPSILON) * self.gains[i]
-            x = keras.activations.get(self.activation)(x + bias)
-        return x
 
-    def to_numpy(self) -> NumpyMLP:
-        """Return the twin, with the present weights."""
-        weights = ([read(w) for w in getattr(self, name)] for name in self.saved)
-        return NumpyMLP(self.activation, *weights)
-
-
-class SplitMLP(keras.layers.Layer):
+class SplitMLP(Layer):
     """An `MLP` for each run of the input's columns, with their outputs side by side."""
 
     saved = ('parts',)
+    forward = layers.split_mlp
 
     def __init__(self, input_sizes: Sequence[int], parts: Sequence[MLP]) -> None:
         super().__init__()
-        self.input_sizes, self.parts = tuple(input_sizes), list(parts)
+        self.edges, self.parts = tuple(itertools.accumulate(input_sizes, initial=0)), list(parts)
         self.output_size = sum(part.output_size for part in parts)
         self.built = True
-
-    def call(self, inputs: tf.Tensor) -> tf.Tensor:
-        """Map [..., the sum of input_sizes] to [..., output_size]."""
-        pairs = zip(self.parts, tf.split(inputs, self.input_sizes, -1), strict=True)
-        return tf.concat([part(columns) for part, columns in pairs], -1)
-
-    def to_numpy(self) -> NumpySplitMLP:
-        """Return the twin, with the present weights."""
-        edges = tuple(itertools.accumulate(self.input_sizes, initial=0))
-        return NumpySplitMLP(edges, [part.to_numpy() for part in self.parts])

@@ -190,7 +190,7 @@ def inline(entries: dict[str, Any]) -> dict[str, Any]:
 
 
 class _Described:
-    """Is unpickled as a layer with the same config, given the classes that it is made of."""
+    """Stands for a layer in a pickle, and is loaded as a new layer with the same config."""
 
     def __init__(self, layer: keras.Layer, classes: dict[str, type]) -> None:
         self._arguments = keras.saving.serialize_keras_object(layer), classes, False
@@ -200,7 +200,7 @@ class _Described:
 
 
 def _copyable(value: Any) -> Any:
-    """Keras's own pickle of a layer cannot be loaded if it has classes that are not registered."""
+    """Return a value in a form that pickles. Keras's own pickle needs every class registered."""
     if not isinstance(value, keras.Layer) or isinstance(value, Model):
         return value
     own = {type(x) for x in value._flatten_layers() if not type(x).__module__.startswith('keras.')}

@@ -17,13 +17,6 @@ import tensorflow as tf
 from metarl_tf.ops.scan import custom_gradient, scan
 
 
-def gru_step(
-    projected: tf.Tensor, state: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
-) -> tf.Tensor:
-    """Take one step of `gru_sequence`, with no time axis."""
-    return _step(state, projected, (kernel, bias))[0]
-
-
 def gru_sequence(
     projected: tf.Tensor,
     initial_state: tf.Tensor,

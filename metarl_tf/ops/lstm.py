@@ -19,7 +19,7 @@ from metarl_tf.ops.gru import sigmoid
 from metarl_tf.ops.scan import custom_gradient, scan
 
 
-def lstm_step(projected: tf.Tensor, state: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
+def _step(projected: tf.Tensor, state: tf.Tensor, kernel: tf.Tensor) -> tf.Tensor:
     """Return the next state, given x, [N, 4H], and the recurrent kernel U, [H, 4H]."""
     return _next(state, _gates(tf.split(projected + state[0] @ kernel, 4, -1)))
 
@@ -37,7 +37,7 @@ def lstm_sequence(
     """
 
     def step(state: tf.Tensor, inputs: tf.Tensor, weights: Any) -> tuple[tf.Tensor, Any, Any]:
-        return lstm_step(inputs @ weights[1], state, weights[0]), (), ()
+        return _step(inputs @ weights[1], state, weights[0]), (), ()
 
     return scan(step, initial_state, inputs, (kernel, projection))[0]
 

@@ -16,9 +16,9 @@ from metarl_tf.ops.linear import or_zeros
 
 
 def custom_gradient(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Be `tf.custom_gradient`, but give each slope the static shape of its result.
+    """Like `tf.custom_gradient`, and each gradient keeps the static shape of its result.
 
-    The gradient of a broadcast can lose that, and a loop's state may not.
+    The gradient of a broadcast can lose that shape, and the state of a loop must keep it.
     """
 
     def shaped(*operands: Any) -> tuple[Any, Callable[..., Any]]:

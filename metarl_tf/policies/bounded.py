@@ -8,9 +8,8 @@ import keras
 
 from metarl_tf.core import spaces
 from metarl_tf.networks.body import build_body
-from metarl_tf.networks.bounded_heads import DeterministicHead, SquashedHead, UniformHead
-from metarl_tf.networks.mlp import MLP
-from metarl_tf.ops.initializers import small
+from metarl_tf.networks.heads import DeterministicHead, SquashedHead, UniformHead
+from metarl_tf.networks.mlp import MLP, small
 from metarl_tf.policies.policy import Policy
 
 MAX_SQUASHED_STD = math.exp(2)

@@ -40,15 +40,6 @@ class ConditionedPolicy(Policy):
         latents = state[:, : self.latent_dim]
         return self.inner(tf.concat([observations, latents], -1))[0], state
 
-    def step(self, observations: tf.Tensor, state: Any, noise: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Draw a latent if the state needs one, and return flat actions and the next state."""
-        width = self.inner.noise_size
-        state = self._with_latent(state, noise[:, width:])
-        return super().step(observations, state, noise[:, :width])
-
-    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        raise NotImplementedError
-
 
 def augment(env_spec: Any, latent_dim: int) -> EnvSpec:
     """Return the spec of a network that takes a flat observation with a latent after it."""

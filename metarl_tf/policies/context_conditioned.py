@@ -108,16 +108,12 @@ class ContextConditionedPolicy(ConditionedPolicy):
     @property
     def z_means(self) -> np.ndarray:
         """[M, Z]: the means of the belief that is kept by hand."""
-        return self.mean_latents(self.belief_state)
+        return self._posterior()[0]
 
     @property
     def z_vars(self) -> np.ndarray:
         """[M, Z]: its variances."""
-        return self._posterior(self.belief_state, np)[1]
-
-    def mean_latents(self, states: np.ndarray) -> np.ndarray:
-        """Return the [M, Z] means of the beliefs in an actor's [M, H] states."""
-        return self._posterior(states, np)[0]
+        return self._posterior()[1]
 
     def reset_belief(self, num_tasks: int = 1) -> None:
         """Forget the context, and draw a latent for each task from the prior."""
@@ -153,7 +149,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
         rng = np.random.default_rng(seeding.next_seed('latents'))
         state[:, self.latent_dim] = 0
         noise = rng.standard_normal((len(state), self.latent_dim), np.float32)
-        self._by_hand.state = with_latent(state, noise, self.probabilistic, np)
+        self._by_hand.state = with_latent(state, noise, self.probabilistic)
 
     def compute_kl_div(self) -> float:
         """Return the KL divergence of the belief from the prior, summed over the tasks."""
@@ -172,21 +168,14 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def posterior(self, context: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the [M, Z] means and variances that a context leads to."""
-        return beliefs.posterior(
-            tf.reduce_sum(self._evidence(context), 1), self.probabilistic, keras.ops
-        )
+        encoder, probabilistic = self.context_encoder, self.probabilistic
+        evidence = self._format.evidence(encoder, context, probabilistic, keras.ops)
+        return beliefs.posterior(tf.reduce_sum(evidence, 1), probabilistic, keras.ops)
 
     def states_after(self, context: np.ndarray) -> np.ndarray:
         """Return [M, H]: the states of actors that have seen a context and drawn no latent yet."""
         actor = self.actor()
         return actor.absorb(actor.initial_state(len(context)), context)
-
-    def observe(self, state: tf.Tensor, transitions: tf.Tensor, seen: Any, done: Any) -> tf.Tensor:
-        """Do the actor's `observe` on [B, C] if `seen` is 1, and `end_episode` if `done` is."""
-        latents, drawn, summed = split_state(state)
-        return tf.concat(
-            [latents, drawn * (1 - done), summed + seen * self._evidence(transitions)], 1
-        )
 
     def actor(self) -> BeliefActor:
         """Return the acting half, with a copy of the present built-in weights."""
@@ -199,13 +188,5 @@ class ContextConditionedPolicy(ConditionedPolicy):
             self.noise_size,
         )
 
-    def _evidence(self, transitions: tf.Tensor) -> tf.Tensor:
-        encodings = self.context_encoder(self._format.inputs(transitions, keras.ops))
-        evidence = beliefs.evidence(encodings, self.probabilistic, keras.ops)
-        return self._format.counted(transitions, evidence, keras.ops)
-
-    def _posterior(self, state: Any, xp: Any) -> tuple[Any, Any]:
-        return beliefs.posterior(split_state(state)[2], self.probabilistic, xp)
-
-    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return with_latent(state, noise, self.probabilistic, keras.ops)
+    def _posterior(self) -> tuple[np.ndarray, np.ndarray]:
+        return beliefs.posterior(split_state(self.belief_state)[2], self.probabilistic, np)

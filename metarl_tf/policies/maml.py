@@ -150,8 +150,8 @@ class MAMLPolicy(Policy):
     def _template(self) -> Template:
         trained = set(map(id, trainable_variables(self.inner)))
         parts = ((path, x) for path, x in named_parts(self.inner) if id(x) in trained)
-        twins = self.body.to_numpy(), self.head.to_numpy(self.action_space)
-        actor = NetworkActor(*twins, 0, self.noise_size, records_state=False)
+        body, head = self.body.to_numpy(), self.head.to_numpy()
+        actor = NetworkActor(body, head, 0, self.noise_size, records_state=False)
         return Template(actor, [(path[1:], tuple(x.shape)) for path, x in parts])
 
     def _descend(self, weights: np.ndarray, experience: Experience, step: int) -> np.ndarray:

@@ -37,7 +37,7 @@ class Policy(Model):
         trained_under: The transforms of the env that it was last set up to train on, if known.
             Set it to None to train on an env whose numbers mean something else.
         trained_on: The spaces beneath those transforms, if known.
-        num_tasks: How many tasks or skills it can be told to take, by `state_of`.
+        num_tasks: How many tasks or skills its actor can be told to take.
         needs_task: Whether it must be told, because its blank state means nothing.
     """
 
@@ -85,28 +85,17 @@ class Policy(Model):
         """Return the actions' TensorFlow Probability distribution. Arguments are as for `call`."""
         return self.head.distribution(self(observations, state)[0])
 
-    def step(self, observations: tf.Tensor, state: Any, noise: Any) -> tuple[tf.Tensor, tf.Tensor]:
-        """Do the actor's `step` in TensorFlow, and return flat actions and the next state."""
-        parameters, state = self(observations, state)
-        return self.head.sample(parameters, noise), state
-
     def actor(self) -> Actor:
         """Return the acting half, with a copy of the present built-in weights."""
-        head = self.head.to_numpy(self.env_spec.action_space)
-        sizes, has_cache = (self.state_size, self.noise_size), self.state_size > MOST_RECORDED
-        has_cache |= isinstance(self.body.memory, Transformer)
-        start = self.body.input_size + 1 if self.body.use_changes else 0
+        has_cache = self.state_size > MOST_RECORDED or isinstance(self.body.memory, Transformer)
         return NetworkActor(
-            self.body.to_numpy(), head, *sizes, records_state=not has_cache, memory_start=start
+            body=self.body.to_numpy(),
+            head=self.head.to_numpy(),
+            state_size=self.state_size,
+            noise_size=self.noise_size,
+            records_state=not has_cache,
+            memory_start=self.body.input_size + 1 if self.body.use_changes else 0,
         )
-
-    def state_of(self, task: int) -> np.ndarray:
-        """Return the state, [H], in which it starts on a task or a skill."""
-        return self.actor().state_of(task)[0]
-
-    def state_at(self, latent: Any) -> np.ndarray:
-        """Return the state, [H], in which it acts on a latent."""
-        return self.actor().state_at(latent)[0]
 
     def adapted(self, state: trees.Tree) -> 'Policy':
         """Return the model that acts in an agent's `state`: itself, unless its weights adapt."""

@@ -1,7 +1,6 @@
 """DIAYN's policy, which acts on one of several skills."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 import keras
@@ -61,17 +60,15 @@ class SkillPolicy(ConditionedPolicy):
                 'DiaynEnvWrapper cannot copy a discriminator of pictures. Give DIAYN the '
                 'observation_indices of other parts.'
             )
+        frozen = self.discriminator.to_numpy()
         return {
             'width': self.env_spec.observation_space.flat_dim,
             'indices': self.observation_indices,
             'moments': self.statistics.moments.get('observation'),
-            'layers': list(asdict(self.discriminator.to_numpy()).values()),
+            'input_sizes': frozen.input_sizes,
+            'layers': [vars(frozen.hidden), vars(frozen.output_layer)],
         }
 
     def actor(self) -> Actor:
         """Return the acting half, with a copy of the present built-in weights."""
         return SkillActor(self.inner.actor(), self.skills_num, self.noise_size)
-
-    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        drawn = tf.one_hot(tf.argmax(noise, -1), self.skills_num)
-        return state + (1 - tf.reduce_sum(state, -1, keepdims=True)) * drawn

@@ -11,8 +11,7 @@ from metarl_tf.memories.adapters import KerasCell
 from metarl_tf.memories.choosing import build_memory, describe_memory, read_memory
 from metarl_tf.memories.recurrent import DEFAULT_UNITS, GRU
 from metarl_tf.networks.body import build_body
-from metarl_tf.networks.bounded_heads import SquashedHead
-from metarl_tf.networks.joint_head import head_for
+from metarl_tf.networks.heads import SquashedHead, head_for
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 from metarl_tf.policies.bounded import MAX_SQUASHED_STD, check_bounded
 from metarl_tf.policies.policy import Policy
@@ -33,11 +32,12 @@ class _Stochastic(Policy):
     fixed_head: tuple[Any, str] | None = None
 
     def _build_head(
-        self, hidden: MLP, w_init: Any, b_init: Any, *gaussian: Any, squash: bool = False
+        self, hidden: MLP, w_init: Any, b_init: Any, *, squash: bool = False, **settings: Any
     ) -> None:
+        """Make the head. `settings` are those of `_GAUSSIAN_DEFAULTS`."""
         space = self._action_space(*self.fixed_head) if self.fixed_head else self.action_space
-        output = self._activation('output_nonlinearity', gaussian[0])
-        settings = dict(zip(_GAUSSIAN_DEFAULTS, (output, *gaussian[1:]), strict=True))
+        name = 'output_nonlinearity'
+        settings[name] = self._activation(name, settings[name])
         changed = [name for name, usual in _GAUSSIAN_DEFAULTS.items() if settings[name] != usual]
         if changed and not any(map(spaces.is_float_box, spaces.leaves(space).values())):
             raise ValueError(f'{changed[0]} is for continuous actions, but these are {space}.')
@@ -103,15 +103,24 @@ class MLPPolicy(_Stochastic):
             hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
         hidden = self._build_feedforward(trunk, hidden_sizes, layers)
-        deviation = learn_std, std_share_network, init_std, min_std, max_std
-        self._build_head(hidden, output_w_init, output_b_init, output_nonlinearity, *deviation)
+        self._build_head(
+            hidden,
+            output_w_init,
+            output_b_init,
+            output_nonlinearity=output_nonlinearity,
+            learn_std=learn_std,
+            std_share_network=std_share_network,
+            init_std=init_std,
+            min_std=min_std,
+            max_std=max_std,
+        )
 
 
 @keras.saving.register_keras_serializable('metarl_tf')
 class RecurrentPolicy(_Stochastic):
     """A policy with memory.
 
-    observation -> trunk -> encoder -> memory -> hidden layers over [memory, encoder] -> head
+    observation -> trunk -> encoder -> memory -> readout -> hidden layers -> distribution
 
     `encoder_sizes=(), head_sizes=()` gives garage's bare GRU, which is faster and adapts worse.
     The arguments that are not listed here are those of `MLPPolicy`; its `hidden_*` arguments apply
@@ -126,7 +135,11 @@ class RecurrentPolicy(_Stochastic):
             to the previous action, and a quarter to the reward and the end flag.
         use_changes: Show the encoder how much each input has changed since the step before. A
             memory is slow to learn that from its inputs, where the changes are small.
-        head_sizes: The widths of the layers after the memory.
+        readout: A Keras layer, `call(memory, inputs) -> features`, such as a `Readout`. It gets
+            the memory's output and what the encoder got, with a row for each step. With none, the
+            hidden layers read the memory's output and the encoder's, side by side.
+        head_sizes: The widths of those hidden layers. With (), the distribution reads the readout's
+            features, or else the memory's output alone.
         squash: Take the tanh of the Gaussian, and stretch that over the Box, as `RL2SAC` needs.
             `max_std` is then e squared by default.
         recurrent_w_init: The initialiser of the default GRU's recurrent kernel; else orthogonal.
@@ -143,6 +156,7 @@ class RecurrentPolicy(_Stochastic):
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = False,
         use_changes: bool = False,
+        readout: keras.Layer | None = None,
         head_sizes: Sequence[int] = (64,),
         squash: bool = False,
         hidden_nonlinearity: Any = 'relu',
@@ -195,11 +209,21 @@ class RecurrentPolicy(_Stochastic):
             self._sizes('encoder_sizes', encoder_sizes),
             layers,
             lambda size: build_memory(memory, size) if cell is None else KerasCell(size, cell),
+            readout=readout,
             skip=bool(head_sizes),
             apart=embed_apart,
             use_changes=use_changes,
         )
         hidden = MLP(self.body.output_size, head_sizes, **layers)
-        deviation = learn_std, std_share_network, init_std, min_std, max_std
-        inits = output_w_init, output_b_init
-        self._build_head(hidden, *inits, output_nonlinearity, *deviation, squash=squash)
+        self._build_head(
+            hidden,
+            output_w_init,
+            output_b_init,
+            squash=squash,
+            output_nonlinearity=output_nonlinearity,
+            learn_std=learn_std,
+            std_share_network=std_share_network,
+            init_std=init_std,
+            min_std=min_std,
+            max_std=max_std,
+        )

@@ -7,10 +7,9 @@ from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 
 from metarl_tf.actors.heads import Parameters
-from metarl_tf.actors.latent import EmbeddingActor, with_drawn_latent
+from metarl_tf.actors.latent import EmbeddingActor
 from metarl_tf.core import checks, spaces
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.policies.conditioned import ConditionedPolicy, augment
@@ -73,7 +72,7 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
     def embeddings(self) -> tuple[np.ndarray, np.ndarray]:
         """Return the [M, Z] means and deviations of the tasks' latents."""
         codes = np.eye(self.num_tasks, dtype=np.float32)
-        _, parameters = self.encoder.to_numpy()(codes, np.zeros(1, np.float32))
+        parameters = self.encoder.head.to_numpy()(codes)
         return parameters['mean'], np.exp(parameters['log_std'])
 
     def actor(self) -> EmbeddingActor:
@@ -134,6 +133,3 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         if np.ndim(task):
             return task
         return np.eye(self.num_tasks)[checks.count('The task', task, 0, self.num_tasks - 1)]
-
-    def _with_latent(self, state: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
-        return with_drawn_latent(state, noise, keras.ops)

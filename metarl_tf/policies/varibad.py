@@ -11,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors.heads import Parameters
-from metarl_tf.actors.varibad import VariBADActor, mean_and_log_std
+from metarl_tf.actors.latent import VariBADActor, mean_and_log_std
 from metarl_tf.core import pictures, spaces
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.memories.choosing import build_memory, describe_memory, read_memory
@@ -106,9 +106,15 @@ class VariBADPolicy(Policy):
 
     def actor(self) -> VariBADActor:
         """Return the acting half, with a copy of the present built-in weights."""
-        twins = self.inner.actor(), self.body.to_numpy(), self.belief_layer.to_numpy()
-        observed = self.bare_spec.observation_space.flat_dim
-        return VariBADActor(*twins, observed, self.latent_dim, self.state_size, self.noise_size)
+        return VariBADActor(
+            inner=self.inner.actor(),
+            encoder=self.body.to_numpy(),
+            belief_layer=self.belief_layer.to_numpy(),
+            n_observed=self.bare_spec.observation_space.flat_dim,
+            latent_dim=self.latent_dim,
+            state_size=self.state_size,
+            noise_size=self.noise_size,
+        )
 
 
 def _bare(spec: EnvSpec) -> EnvSpec:

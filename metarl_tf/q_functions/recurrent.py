@@ -11,12 +11,13 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.actors.layers import NORM_EPSILON
+from metarl_tf.actors.layers import normalized
 from metarl_tf.core import spaces
 from metarl_tf.core.batches import CLOCK_SIZE
 from metarl_tf.core.specs import as_env_spec
 from metarl_tf.memories.choosing import build_memory, describe_memory, read_memory
 from metarl_tf.networks.body import build_body
+from metarl_tf.networks.layer import TENSORS
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.networks.model import Model
 
@@ -93,7 +94,7 @@ class RecurrentQFunction(Model):
         return [head.situation_layer(features) for head in self.heads]
 
     def values(self, situations: Sequence[tf.Tensor], actions: tf.Tensor) -> tf.Tensor:
-        """Do the rest."""
+        """Return [2, N, T]: the values of some actions, given what `situations` returned."""
         return tf.stack([head(x, actions) for head, x in zip(self.heads, situations, strict=True)])
 
 
@@ -127,9 +128,8 @@ class ValueHead(keras.layers.Layer):
         if self.action_layer is not None:
             situations += self.action_layer((actions - self.center) / self.scale)
         if self.normalizes_first:
-            mean, variance = tf.nn.moments(situations, [-1], keepdims=True)
-            situations = (situations - mean) * tf.math.rsqrt(variance + NORM_EPSILON)
-        first = keras.activations.get(self.hidden.activation)(situations)
+            situations = normalized(situations, TENSORS)
+        first = TENSORS.activations[self.hidden.activation](situations)
         outputs = self.value_layer(self.hidden(first))
         return outputs[..., 0] if self.action_layer else tf.reduce_sum(outputs * actions, -1)
 

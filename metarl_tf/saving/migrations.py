@@ -76,6 +76,11 @@ def reads_stacks_as_vectors(entries: Node, decode: Callable[[Any], Any]) -> bool
     return any(stands_for_a_stack(decode(node)) for node in _boxes_in(entries, 'int16'))
 
 
+def _drop_stored_actor(entries: Node, codec: Codec) -> None:
+    """The stored actor is made of classes that are gone, so the agent loads the Keras model."""
+    (entries.get('agent') or {}).pop('actor', None)
+
+
 def _keep_vectors(entries: Node, codec: Codec) -> None:
     """The stacks of frames that were vectors still are."""
     _change_boxes(_boxes_in(entries, 'uint8'), as_vector, codec)
@@ -85,9 +90,7 @@ def _keep_picture_axes(entries: Node, codec: Codec) -> None:
     """Picture encoders keep the axes that they took for sides."""
     shapes, needs_true_shape = [], [entries.get('agent')]
     for node in nodes_in(entries):
-        if 'NumpyConvolutions' in node:
-            shapes.append(node['NumpyConvolutions']['shape'])
-        elif _is_a(node, 'metarl_tf.embeddings:MLPEncoder'):
+        if _is_a(node, 'metarl_tf.embeddings:MLPEncoder'):
             shapes += [picture['items'][1] for picture in node['arguments'].get('pictures', ())]
         elif node.get('trunk', 'pictures') != 'pictures':
             needs_true_shape.append(node.get('env_spec'))
@@ -155,6 +158,7 @@ def _is_a(node: Node, name: str) -> bool:
 
 
 _MIGRATIONS: tuple[tuple[int, Callable[[Node, Codec], None]], ...] = (
+    (3, _drop_stored_actor),
     (3, _keep_vectors),
     (3, _keep_picture_axes),
     (3, _drop_unused_test_limit),

@@ -13,8 +13,8 @@ from metarl_tf.saving import Saveable
 class Transform(Saveable):
     """One layer between an env and a policy, as pure functions of rows. Alone it changes nothing.
 
-    The functions take an array library, `xp`: NumPy, or `keras.ops` in an export, where values of
-    any space but a Box come flat.
+    The functions take an array library, `xp`: NumPy, or that of traced arrays in an export, where
+    values of any space but a Box come flat.
 
     Attributes:
         inner: The spec beneath the layer.

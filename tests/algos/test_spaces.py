@@ -115,7 +115,7 @@ def test_mixed_actions_and_pictures_resume_exactly_in_mid_episode(name):
         (spaces.Box(0, 255, (8, 8, 3)), False),
     ],
 )
-def test_a_picture_gets_an_encoder_whose_twin_agrees_row_by_row(space, expected):
+def test_a_picture_gets_an_encoder_that_acts_as_it_trains_row_by_row(space, expected):
     policy = MLPPolicy(EnvSpec(spaces.Tuple([spaces.Box(-1, 1, (2,)), space]), spaces.Discrete(2)))
     assert isinstance(policy.body.trunk, PictureEncoder) == expected
     if expected:

@@ -11,8 +11,8 @@ from metarl_tf import TFTrainer, set_seed
 from metarl_tf.algos import PPO
 from metarl_tf.envs import PointEnv
 from metarl_tf.memories import Memory, check_memory
+from metarl_tf.memories.adapters import _PIECES, from_pieces, to_pieces
 from metarl_tf.memories.choosing import build_memory
-from metarl_tf.memories.packing import _PIECES, from_pieces, to_pieces
 from metarl_tf.sampler import FragmentWorker
 from tests.toys import small_policy, weights
 

@@ -65,7 +65,7 @@ def test_every_pixel_reaches_the_last_layer(sides):
 
 @settings(max_examples=15)
 @given(SIDES, st.sampled_from(LAYOUTS), st.integers(0, 99))
-def test_the_model_and_its_twin_agree_and_notice_the_corners(sides, layout, seed):
+def test_training_and_acting_agree_and_notice_the_corners(sides, layout, seed):
     shape, rng = shape_of(layout, sides), np.random.default_rng(seed)
     network = convolutions(shape)
     assert sides_of(shape) == sides

@@ -8,7 +8,7 @@ import tensorflow as tf
 from gymnasium import spaces
 
 from metarl_tf import EnvSpec, set_seed
-from metarl_tf.actors.layers import NUMPY_ACTIVATIONS
+from metarl_tf.actors.arrays import ACTIVATIONS
 from metarl_tf.envs import RL2Env
 from metarl_tf.memories import LSTM
 from metarl_tf.policies import (
@@ -74,10 +74,10 @@ def test_the_actor_equals_the_keras_model(name):
         np.testing.assert_allclose(got[key], expected[key], atol=2e-5)
 
 
-@pytest.mark.parametrize('name', NUMPY_ACTIVATIONS)
+@pytest.mark.parametrize('name', ACTIVATIONS)
 def test_each_activation_equals_that_of_keras(name):
     x = np.linspace(-100, 100, 2001, dtype='f')
-    got = NUMPY_ACTIVATIONS[name](x)
+    got = ACTIVATIONS[name](x)
     assert got.dtype == np.float32
     np.testing.assert_allclose(got, keras.activations.get(name)(x), atol=1e-5, rtol=1e-5)
 
