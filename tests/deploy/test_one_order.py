@@ -28,7 +28,7 @@ def unboxed(value):
 def saved(name):
     """Return an algorithm with random weights, and its env. Its run is in a folder of its name."""
     algo, env = small_algo(name, lambda: normalize(point(), normalize_obs=True))
-    randomize(algo.policy).statistics['observation'].update(np.array([[0.0], [0.3]]))
+    randomize(algo.policy).statistics['observation'].update(np.array([[0, 0], [0.3, 0.4]]))
     trainer = TFTrainer(name, show_progress=False)
     trainer.setup(algo, env)
     trainer.save()
