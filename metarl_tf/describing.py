@@ -25,7 +25,7 @@ import numpy as np
 from metarl_tf.core import bytecode
 from metarl_tf.core.bytecode import digest
 from metarl_tf.core.specs import EnvSpec, layers
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.saving import Saveable
 from metarl_tf.saving.names import PACKAGE, is_ours
 from metarl_tf.tasks.env_update import EnvUpdate

@@ -17,12 +17,10 @@ from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.experiment import pacing, variant
 from metarl_tf.experiment.budget import Budget
-from metarl_tf.experiment.epoch import Epoch, clear_table
+from metarl_tf.experiment.epoch import Epoch, Screen, clear_table
 from metarl_tf.experiment.logs import attached, scalars
-from metarl_tf.experiment.progress import Screen
 from metarl_tf.experiment.recorder import Recorder
-from metarl_tf.experiment.restoring import fill_run, moved_sampler, open_run
-from metarl_tf.experiment.resuming import differences_from
+from metarl_tf.experiment.restoring import differences_from, fill_run, moved_sampler, open_run
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.run_state import Progress, Run
 from metarl_tf.experiment.snapshotter import (

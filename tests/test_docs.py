@@ -61,6 +61,7 @@ def test_the_readmes_snippet_runs(run):
 
 
 @pytest.mark.parametrize('example', sorted(ROOT.glob('examples/*.py')), ids=lambda path: path.name)
+@pytest.mark.slow
 def test_an_example_trains_and_reports(example, run):
     benchmark = 'MT1' if example.name.startswith('te_') else 'ML1'
     short = ['--benchmark', benchmark, '--steps', '4'] if 'metaworld' in example.name else []

@@ -19,8 +19,8 @@ from metarl_tf.envs.rl2_env import RL2Env
 from metarl_tf.envs.robot_gaps import RobotGaps
 from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transformed import TransformedEnv
-from metarl_tf.envs.variation import Shared
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary.variation import Shared
+from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv
 from metarl_tf.transforms import AddOnehot, DropOnehot, Normalize, NormalizeVectors, RL2Inputs
 

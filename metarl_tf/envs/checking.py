@@ -29,8 +29,8 @@ from metarl_tf.envs.probing import (
 from metarl_tf.envs.task_effects import is_idle, reads_its_task, task_effect, task_hidden
 from metarl_tf.envs.task_keys import task_key
 from metarl_tf.envs.task_wrappers import RandomTasks
-from metarl_tf.envs.variation import Variation
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary.variation import Variation
+from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
 from metarl_tf.saving import pickling
 

@@ -11,11 +11,11 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.core.specs import layers
-from metarl_tf.envs.attributes import Attribute
 from metarl_tf.envs.probing import Prober, differ
 from metarl_tf.envs.task_wrappers import RevealTask
-from metarl_tf.envs.variation import Variation
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary.attributes import Attribute
+from metarl_tf.envs.vary.variation import Variation
+from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import find_attribute
 from metarl_tf.saving import pickling
 

@@ -11,7 +11,7 @@ from metarl_tf import seeding
 from metarl_tf.core import pictures, spaces
 from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.envs.transformed import transformed_layers
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
 
 

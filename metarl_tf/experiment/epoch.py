@@ -1,11 +1,16 @@
-"""One epoch's row of metrics."""
+"""One epoch's row of metrics, and its line on the screen."""
 
+import sys
+import threading
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import dowel
 import numpy as np
 from dowel import logger, tabular
+from tqdm import tqdm
 
 from metarl_tf.core import compile_cache
 from metarl_tf.core.batches import EpisodeBatch
@@ -62,3 +67,73 @@ def clear_table() -> None:
     """Empty `dowel.tabular`, without its warning about values that no output took."""
     tabular.mark_all()
     tabular.clear()
+
+
+class _Bar(tqdm):
+    """Its lock is for threads alone. tqdm's own is a semaphore, which a killed process leaks."""
+
+
+_Bar.set_lock(threading.RLock())
+
+
+class Screen(dowel.LogOutput):
+    """A progress bar on a terminal, and one plain line an epoch anywhere else.
+
+    Args:
+        done: The epochs that are already done.
+        total: The epochs of the whole run, or 0 if it has a budget instead.
+        silent: Show nothing.
+    """
+
+    def __init__(self, done: int, total: int, silent: bool) -> None:
+        self._total, self._silent = total, silent
+        self._seconds: float | None = None
+        self._first = done + 1
+        self._bar = _Bar(
+            initial=done if total else 0,
+            total=total or 1,
+            file=sys.stdout,
+            disable=silent or not sys.stdout.isatty(),
+            dynamic_ncols=True,
+            bar_format=('epoch {n}/{total}' if total else '{percentage:.0f}%') + ' |{bar}| {desc}',
+        )
+
+    @property
+    def types_accepted(self) -> tuple[type, ...]:
+        """Messages, which are shown, and tables, of which `show` gives a summary."""
+        return (str, dowel.TabularInput)
+
+    def record(self, data: Any, prefix: str = '') -> None:
+        """Show a message, unless the user's own `dowel.StdOutput` will."""
+        if isinstance(data, str) and not (
+            self._silent or dowel.logger.has_output_type(dowel.StdOutput)
+        ):
+            _Bar.write(prefix + data, file=sys.stdout)
+            sys.stdout.flush()
+
+    def show(self, done: int, metrics: Mapping[str, Any], spent: float | None) -> str:
+        """Show the end of an epoch and any share of a budget, and return the same as one line."""
+        # A running mean, which starts again after the first epoch, since that one compiles.
+        seconds = metrics['Time/Epoch']
+        if self._seconds is not None and done > self._first + 1:
+            seconds = 0.9 * self._seconds + 0.1 * seconds
+        self._seconds = seconds
+        left = seconds * (self._total - done)
+        if spent is not None:
+            left = metrics['Time/Total'] * max(1 / spent - 1, 0) if spent else 0
+        summary = (
+            f'return {metrics["Evaluation/AverageReturn"]:.4g}, '
+            f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s, '
+            f'{tqdm.format_interval(left)} left'
+        )
+        line = f'epoch {done}{f"/{self._total}" * (spent is None)}: {summary}'
+        if not self._bar.disable:
+            self._bar.set_description_str(summary, refresh=False)
+            self._bar.update(1 if spent is None else min(spent, 1) - self._bar.n)
+        elif not self._silent:
+            print(line, flush=True)
+        return line
+
+    def close(self) -> None:
+        """Leave the bar as it stands."""
+        self._bar.close()

@@ -11,14 +11,16 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.algorithm import as_algorithm
 from metarl_tf.core import checks, identity, runtime
+from metarl_tf.describing import Describer
 from metarl_tf.experiment.in_place import fill, is_fillable
+from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.run_state import REPLACEABLE, Progress, Run
 from metarl_tf.experiment.snapshot import DamagedSnapshotError, Snapshot, SnapshotError
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import Saveable, get_state, set_state
-from metarl_tf.saving.codec import Decoder, UnavailableError
+from metarl_tf.saving.codec import Decoder, Encoder, UnavailableError
 from metarl_tf.saving.migrations import reads_stacks_as_vectors, stacks_as_vectors
 from metarl_tf.saving.state import SETTINGS
 from metarl_tf.tasks import SetTaskSampler
@@ -228,3 +230,53 @@ def _match_threads(threads: int) -> None:
                 f'repeat bit for bit. Call configure(threads={threads}) first.',
                 stacklevel=4,
             )
+
+
+_UNKNOWN: Any = object()
+
+
+def differences_from(snapshot: Snapshot, run: Run, ignore_edits: bool) -> list[identity.Difference]:
+    """Return how a run differs from the one that wrote a snapshot."""
+    variant = RunFolder(snapshot.folder.parent.parent).variant
+    if 'code' in variant:
+        return [*identity.differences(variant, run.record(), ignore_edits=ignore_edits)]
+    # The folder has no full record, so the settings in the two runs' snapshots are compared.
+    before = _record_in(snapshot.manifest['entries'])
+    now = _record_in(Encoder(with_state=False).entries(run.entries({})))
+    return [*identity.differences(before, now, ignore_edits=ignore_edits, shared_only=True)]
+
+
+def stored_settings(nodes: dict[str, Any]) -> dict[str, Any]:
+    """Return the plain values within a manifest's nodes, as a `Describer` gives them."""
+    return Describer().describe(_plain(nodes))
+
+
+def _record_in(entries: dict[str, Any]) -> dict[str, Any]:
+    sampler = {name: entries['sampler']['arguments'][name] for name in ('seed', 'n_envs')}
+    return stored_settings(
+        {
+            'seed': entries['run']['seed'],
+            'policy': entries['policy'],
+            'algo': entries['algo'],
+            'sampler': sampler,
+            'n_epochs': entries['progress']['n_epochs'],
+            'budget': entries['progress'].get('budget'),
+        }
+    )
+
+
+def _plain(node: Any) -> Any:
+    """Leave out pickles, arrays, Keras parts and specs, which cannot be compared as they are."""
+    if isinstance(node, list):
+        items = [_plain(item) for item in node]
+        return _UNKNOWN if any(item is _UNKNOWN for item in items) else items
+    if not isinstance(node, dict):
+        return node
+    match node.get('$'):
+        case None:
+            return {key: x for key in node if (x := _plain(node[key])) is not _UNKNOWN}
+        case 'tuple':
+            return _plain(node['items'])
+        case 'object' if not class_name(node).endswith('Spec'):
+            return {'class': class_name(node), **_plain(node['arguments'])}
+    return _UNKNOWN

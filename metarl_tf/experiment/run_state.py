@@ -12,7 +12,7 @@ from metarl_tf.core import runtime
 from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.run_files import VARIED
 from metarl_tf.describing import Describer
-from metarl_tf.envs.vary import varied_ranges
+from metarl_tf.envs.vary.wrapper import varied_ranges
 from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents
 from metarl_tf.sampler import Sampler

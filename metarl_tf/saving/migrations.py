@@ -27,7 +27,11 @@ FORMER_NAMES = {
     'core.seeding': 'seeding',
     'moments': 'core.moments',
     'spaces': 'core.spaces',
-    'envs.vary:_Variation': 'envs.variation:Variation',
+    'envs.attributes': 'envs.vary.attributes',
+    'envs.mujoco_edits': 'envs.vary.mujoco_edits',
+    'envs.variation': 'envs.vary.variation',
+    'envs.vary': 'envs.vary.wrapper',
+    'envs.vary:_Variation': 'envs.vary.variation:Variation',
     **{
         f'envs:{name}': f'transforms:{name}'
         for name in ('AddOnehot', 'DropOnehot', 'Normalize', 'NormalizeVectors', 'RL2Inputs')

@@ -138,6 +138,7 @@ def test_padding_is_invisible(name):
 
 @pytest.mark.parametrize('name', sorted({*ON_POLICY, 'td3', *META_LEARNERS}))
 @pytest.mark.usefixtures('no_xla')
+@pytest.mark.slow
 def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
     def make():
         return ToyEnv(limit=20, terminates=ragged, reward=lambda env, action: action[0])

@@ -202,3 +202,11 @@ def test_a_stored_pickle_may_name_a_module_that_has_moved():
     assert (pickling.loads(function), pickling.loads(module)) == (seeding.generator, seeding)
     with pytest.raises(ModuleNotFoundError):
         pickle.loads(function)
+
+
+@pytest.mark.parametrize('version', [1, 2])
+def test_a_varied_env_of_an_earlier_format_still_varies(version):
+    env = pickling.loads((STORED.parent / 'envs' / f'varied_{version}.pkl').read_bytes())
+    env.set_task(task := env.sample_tasks(1)[0])
+    env.reset(seed=0)
+    assert 5 <= env.unwrapped.g == task['g'] <= 15

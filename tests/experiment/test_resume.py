@@ -14,6 +14,7 @@ from metarl_tf import TFTrainer, load_policy, set_seed
 from metarl_tf.algos import RL2PPO, Algorithm
 from metarl_tf.envs import PointEnv, RL2Env
 from metarl_tf.experiment import SnapshotError
+from tests.stored_runs.make import actions_of
 from tests.toys import (
     ALGORITHMS,
     Robot,
@@ -251,13 +252,26 @@ def test_every_algorithm_has_a_stored_run():
     assert {folder.name for folder in STORED} == set(ALGORITHMS)
 
 
-@pytest.mark.parametrize('folder', STORED, ids=lambda path: f'{path.parent.name}/{path.name}')
-@pytest.mark.usefixtures('no_xla')
-def test_a_stored_run_opens_acts_and_resumes(folder):
-    from tests.stored_runs.make import actions_of
+def name_of(folder):
+    return f'{folder.parent.name}/{folder.name}'
 
+
+@pytest.mark.parametrize('folder', STORED, ids=name_of)
+def test_a_stored_run_opens_and_acts(folder):
+    np.testing.assert_allclose(actions_of(folder), np.loadtxt(folder / 'actions.txt'), atol=1e-5)
+
+
+A_FEW = ('format_1/rl2_ppo', 'format_1/td3', 'format_2/pearl', 'format_2/varibad')
+
+
+@pytest.mark.parametrize(
+    'folder',
+    [pytest.param(x, marks=() if name_of(x) in A_FEW else pytest.mark.slow) for x in STORED],
+    ids=name_of,
+)
+@pytest.mark.usefixtures('no_xla')
+def test_a_stored_run_resumes(folder):
     shutil.copytree(folder, 'run')
-    np.testing.assert_allclose(actions_of('run'), np.loadtxt('run/actions.txt'), atol=1e-5)
     before, expected = progress('run'), dict(progress(folder / 'continued')[-1])
     resume('run', len(before) + 1)
     assert progress('run')[:-1] == before

@@ -49,6 +49,7 @@ def make_launcher():
     return launcher
 
 
+@pytest.mark.slow
 def test_a_sweep_survives_failures_skips_what_finished_and_resumes_the_rest():
     launcher, grid = make_launcher(), {'step': [0.1, 0.2, 0.3], 'note': ['=1+1']}
     with pytest.warns(UserWarning, match='2 of 3 runs failed'):

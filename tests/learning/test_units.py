@@ -12,7 +12,7 @@ from metarl_tf.algos import PPO
 from metarl_tf.core.moments import Moments, Statistics
 from metarl_tf.envs import RL2Env, TaskOnehotWrapper, normalize
 from metarl_tf.experiment import Budget
-from metarl_tf.experiment.rates import Rates
+from metarl_tf.experiment.pacing import Rates
 from metarl_tf.saving import trainable_variables
 from tests.toys import ToyEnv, small_algo, small_policy, train, weights
 

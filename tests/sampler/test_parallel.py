@@ -343,6 +343,7 @@ def test_an_address_where_nothing_listens_is_refused():
             batches(RaySampler(small_policy(PointEnv()), PointEnv(), address=address))
 
 
+@pytest.mark.slow
 def test_with_no_address_ray_starts_here_and_stops_with_the_sampler(monkeypatch):
     import ray
 
@@ -355,6 +356,7 @@ def test_with_no_address_ray_starts_here_and_stops_with_the_sampler(monkeypatch)
     assert_same(found, batches(LocalSampler(policy, point(), n_envs=3)))
 
 
+@pytest.mark.slow
 def test_ray_with_too_few_cores_a_killed_trainer_and_a_node_that_goes():
     with ray_cluster(1, 1) as cluster:
         where = {'address': cluster.address}

@@ -14,6 +14,7 @@ pytestmark = [pytest.mark.usefixtures('no_xla'), pytest.mark.filterwarnings('ign
 
 
 @pytest.mark.parametrize('names', [ALGORITHMS[:5], ALGORITHMS[5:]], ids=' '.join)
+@pytest.mark.slow
 def test_a_run_that_moves_between_samplers_equals_a_local_one(names):
     with ray_cluster(2) as cluster:
         places = [

@@ -19,7 +19,7 @@ from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.robot_gaps import RobotGaps
 from metarl_tf.envs.transformed import TransformedEnv
-from metarl_tf.envs.vary import VaryAttributes
+from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv, Wrapper, spec_of
 from metarl_tf.saving.names import is_ours
 from metarl_tf.transforms import Pipeline

@@ -8,10 +8,10 @@ import numpy as np
 
 from metarl_tf.core import checks
 from metarl_tf.core.infos import Infos
-from metarl_tf.envs import mujoco_edits
 from metarl_tf.envs.batch import mujoco as physics
 from metarl_tf.envs.families.mujoco_env import MujocoEnv
 from metarl_tf.envs.families.task_dicts import task_values
+from metarl_tf.envs.vary import mujoco_edits
 
 BASES = {'body_mass': 1.5, 'body_inertia': 1.5, 'dof_damping': 1.3, 'geom_friction': 1.5}
 """The model's arrays that a task scales, and the base of each one's factors."""

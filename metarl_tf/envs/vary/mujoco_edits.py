@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from metarl_tf.envs.attributes import Attribute
+from metarl_tf.envs.vary.attributes import Attribute
 
 _DERIVED = re.compile(
     r'stat\..*|.*(?<!qpos)(?<!active)0|.*_(aabb|rbound|subtreemass)|body_margin|hfield_size'

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.envs.mujoco_edits import LIMITS, UNIT_VECTORS, Edit
+from metarl_tf.envs.vary.mujoco_edits import LIMITS, UNIT_VECTORS, Edit
 
 _LEAST = 1e-15
 """The least mass, inertia or length of a vector that MuJoCo takes."""

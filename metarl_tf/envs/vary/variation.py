@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from metarl_tf.envs import mujoco_edits, mujoco_rules
-from metarl_tf.envs.attributes import Attribute, first_name
 from metarl_tf.envs.robot_gaps import GAPS, RobotGaps
+from metarl_tf.envs.vary import mujoco_edits, mujoco_rules
+from metarl_tf.envs.vary.attributes import Attribute, first_name
 
 _ORIGINALS = '_metarl_tf_originals'
 _MOST_READ = 1000

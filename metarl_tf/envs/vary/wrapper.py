@@ -13,11 +13,11 @@ import numpy as np
 
 from metarl_tf.core import checks
 from metarl_tf.core.specs import layers
-from metarl_tf.envs import mujoco_edits, mujoco_rules
-from metarl_tf.envs.attributes import first_name
 from metarl_tf.envs.robot_gaps import with_gaps
 from metarl_tf.envs.stability import check_physics
-from metarl_tf.envs.variation import Variation, is_numeric
+from metarl_tf.envs.vary import mujoco_edits, mujoco_rules
+from metarl_tf.envs.vary.attributes import first_name
+from metarl_tf.envs.vary.variation import Variation, is_numeric
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, spec_of
 
 INNER = 'inner'

@@ -1,0 +1,1 @@
+"""`VaryAttributes`: paths to attributes, how each is drawn, and edits to MuJoCo models."""
