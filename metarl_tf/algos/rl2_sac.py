@@ -174,8 +174,9 @@ class RL2SAC(Tempered):
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         policy, qf = self.policy, self.qf
-        limits = self.max_episode_length, self.env_spec.max_episode_length
-        self.max_episode_length = smallest_limit(*limits)
+        self.max_episode_length = smallest_limit(
+            self.max_episode_length, self.env_spec.max_episode_length
+        )
         self.target_qf = Target(qf)
         self.memory_descent = Descent(
             'memory', [policy.body.memory, qf.body.memory], self.memory_optimizer, self.memory_lr

@@ -162,8 +162,9 @@ class VariBAD(PPO):
         super().setup(sampler)
         self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         check_inputs_last(sampler.probe(), 'Under VariBAD')
-        sizes = self.episodes_per_trial, self.max_episode_length
-        self.replay = TrialReplay(self.replay_buffer, Feed(sampler), *sizes)
+        self.replay = TrialReplay(
+            self.replay_buffer, Feed(sampler), self.episodes_per_trial, self.max_episode_length
+        )
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse a `batch_size` that does not fit, and a run whose trials would not."""

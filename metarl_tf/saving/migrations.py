@@ -16,6 +16,7 @@ import numpy as np
 from metarl_tf.core import spaces
 from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
 from metarl_tf.core.specs import EnvSpec
+from metarl_tf.saving.state import FORMER_DEFAULTS, POSITIONAL
 
 FORMAT_VERSION = 3
 
@@ -38,6 +39,20 @@ FORMER_NAMES = {
     },
 }
 """What each stored 'module' or 'module:name' is called now, less the package's name."""
+
+_PEARL_WITH_ENV = {
+    'scale_context': False,
+    'embedding_batch_size': 32,
+    'num_steps_posterior': 0,
+    'num_extra_rl_steps_posterior': 100,
+    'num_steps_per_epoch': 500,
+    'discount': 0.95,
+    'reward_scale': 10.0,
+    'soft_target_tau': 0.01,
+    'n_epochs_per_eval': 1,
+    **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
+}
+"""The defaults that `PEARL(env=)` had in formats 1 and 2."""
 
 _FLAG_WORDS = ('yes', 'no', 'y', 'n', 'on', 'off', 'true', 'false')
 
@@ -133,6 +148,42 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             del arguments[name]
 
 
+def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
+    """A user's meta-learner that was given its policy or its tasks keeps the defaults for that.
+
+    Its constructor's arguments are all that was stored, so its parent is told from its state.
+    """
+    algo = entries.get('algo') or {}
+    if algo.get('$') != 'object' or algo['class'].get('$') != 'pickle':
+        return
+    given, state, policy = algo['arguments'], algo.get('state', {}), entries['policy']
+    if 'n_epochs_per_eval' in given and 'sampler' in given and 'max_episode_length' in given:
+        return  # It has no constructor of its own, so every setting was stored.
+    defaults: dict[str, Any] = {'normalize_args': False}
+    if 'context_buffers' in state and 'task_sampler' not in given:
+        if not (given.get('env') or given.get(POSITIONAL)):
+            return
+        built = policy['arguments']
+        defaults |= _PEARL_WITH_ENV | {
+            'use_next_obs_in_context': built.get('use_next_obs', False),
+            'use_reward_change_in_context': built.get('use_reward_change', False),
+            'kl_lambda': 0.1 if built.get('use_information_bottleneck', True) else 0.0,
+        }
+    elif not (given.get('policy') and entries.get('task_sampler') and 'capacities' in state):
+        return
+    elif _is_a(policy, 'metarl_tf.policies:MAMLPolicy'):
+        defaults |= {'inner_lr': 0.1, 'discount': 0.99, 'meta_batch_size': 20}
+        if 'keras_optimizer' in state.get('optimizer', ()):
+            defaults['optimizer_args'] = {'learning_rate': 1e-3}
+    elif 'baseline' in state and 'learner' not in state:  # RL2, and not VariBAD.
+        defaults |= {'discount': 0.99, 'gae_lambda': 0.95}
+        if 'keras_optimizer' in state.get('optimizer', ()):
+            defaults['optimizer_args'] = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
+    else:
+        return
+    given[FORMER_DEFAULTS] = defaults
+
+
 def _keep_flags(entries: Node, codec: Codec) -> None:
     """A flag that was given as a word, even 'no', was on."""
     for node in nodes_in(entries):
@@ -167,6 +218,7 @@ _MIGRATIONS: tuple[tuple[int, Callable[[Node, Codec], None]], ...] = (
     (3, _keep_picture_axes),
     (3, _drop_unused_test_limit),
     (3, _keep_settings),
+    (3, _keep_defaults_of_subclass),
     (3, _keep_flags),
 )
 """In the order in which they run, each with the first format that does not need it."""

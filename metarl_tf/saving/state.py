@@ -20,6 +20,9 @@ POSITIONAL = '*'
 INHERITED = '@inherited'
 """The key under which a user's algorithm keeps the settings of the library's that it extends."""
 
+FORMER_DEFAULTS = '@former_defaults'
+"""The key under which a migration gives such an algorithm the defaults of its time instead."""
+
 SETTINGS = '@settings'
 """The key, which a state may lack, of what a Keras layer has beside its weights."""
 
@@ -34,9 +37,8 @@ class Saveable:
     variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
     all that snapshots, `pickle` and `copy.deepcopy` need. Attributes that hold weights, or an
     object that `is_saved_unlisted`, as a replay buffer is, are saved even if they are not listed.
-    `formerly_saved` maps a name that stored states may have to its
-    present one, or to None. `formerly_lacked` has the value that a name stands for in a stored
-    state that lacks it.
+    `formerly_saved` maps a name that stored states may have to its present one, or to None.
+    `formerly_lacked` has the value that a name stands for in a stored state that lacks it.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
@@ -89,7 +91,7 @@ class Saveable:
         release. It is therefore stored with the settings that were in force, which then apply.
         """
         call = vars(self)['_call']
-        resolved = resolve(given | call.stored_settings)
+        resolved = resolve(call.former_defaults | given | call.stored_settings)
         (call.parent or call).arguments, call.is_resolved = resolved, True
         for name in resolved.keys() & given.keys() if call.parent else ():
             # What was only passed on is stored in its resolved form: a spec in place of an env.
@@ -118,6 +120,7 @@ class _Call:
         own: The named arguments of the user's constructors, defaults included.
         own_keywords: What went into their `**kwargs`.
         stored_settings: What a stored object of the user's class had under `INHERITED`.
+        former_defaults: What it had under `FORMER_DEFAULTS`.
         is_resolved: Whether the library's arguments are the resolved settings of an algorithm.
     """
 
@@ -128,6 +131,7 @@ class _Call:
         self.own: dict[str, Any] = {}
         self.own_keywords: dict[str, Any] = {}
         self.stored_settings: dict[str, Any] = {}
+        self.former_defaults: dict[str, Any] = {}
         self.is_resolved = False
 
     def with_parent(self) -> list['_Call']:
@@ -144,6 +148,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
         call = vars(self).setdefault('_call', _Call())
         call.stored_settings |= kwargs.pop(INHERITED, {})
+        call.former_defaults |= kwargs.pop(FORMER_DEFAULTS, {})
         try:
             bound = signature.bind(self, *args, **kwargs)
         except TypeError as error:

@@ -14,6 +14,8 @@ from metarl_tf.envs import BanditEnv, MultiEnvWrapper, PointEnv, RL2Env
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.policies import MLPPolicy, RecurrentPolicy
 from metarl_tf.saving import migrations
+from metarl_tf.saving.codec import Decoder, Encoder
+from metarl_tf.saving.state import INHERITED
 from tests.toys import ALGORITHMS, CLASSES, META_LEARNERS, Robot, train
 
 pytestmark = pytest.mark.usefixtures('eager')
@@ -172,3 +174,22 @@ def test_a_stored_run_keeps_what_its_arguments_stood_for():
     migrations.migrate({'algo': algo}, None, version=2)
     names = 'normalize_args', 'scale_context', 'use_next_obs_in_context'
     assert [stored[name] for name in names] == [False, False, True]
+
+
+class Mine(RL2PPO):
+    def __init__(self, **kwargs):
+        super().__init__(gae_lambda=0.5, **kwargs)
+
+
+@pytest.mark.parametrize(('version', 'expected'), [(2, (0.99, 0.5, 2)), (3, (0.97, 0.5, 4))])
+def test_a_stored_subclass_that_was_given_its_policy_keeps_the_defaults_of_its_time(
+    version, expected
+):
+    tasks, policy = SetTaskSampler(lambda: RL2Env(PointEnv())), RecurrentPolicy(RL2Env(PointEnv()))
+    encoder = Encoder()
+    parts = {'policy': policy, 'task_sampler': tasks}
+    entries = encoder.entries(parts | {'algo': Mine(**parts)})
+    del entries['algo']['arguments'][INHERITED]  # As format 2 stored it.
+    migrations.migrate(entries, None, version)
+    algo = Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
+    assert (algo.discount, algo.gae_lambda, algo.optimizer.n_minibatches) == expected

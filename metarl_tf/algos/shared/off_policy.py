@@ -151,8 +151,9 @@ class OffPolicy(Algorithm):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        limits = self.max_episode_length, self.env_spec.max_episode_length
-        self.max_episode_length = smallest_limit(*limits)
+        self.max_episode_length = smallest_limit(
+            self.max_episode_length, self.env_spec.max_episode_length
+        )
         self._random_policy = _random_policy(self.uniform_random_policy, self.policy)
         critics = (self.qf, self.qf2)
         self.target_qfs = [Target(critic) for critic in critics]
