@@ -79,7 +79,7 @@ def _keep_stacks_as_vectors(algo: Any) -> None:
     if declared.eval_env is not None:
         algo.eval_env = StacksAsVectors()(declared.eval_env)
         if isinstance(algo, Saveable):
-            algo.record(eval_env=algo.eval_env)
+            algo.record(eval_env=declared.eval_env)
 
 
 def stored_meaning(nodes: dict[str, Any], decode: Callable[[Any], Any]) -> Meaning:
@@ -128,14 +128,14 @@ def fill_run(run: Run, snapshot: Snapshot, differences: Sequence[identity.Differ
     is_saveable = isinstance(algo, Saveable)
     objects = {'policy': algo.policy, 'algo': algo if is_saveable else None}
     objects |= {name: live[name] for name in ('task_sampler', 'meta_evaluator')}
-    if differences:
-        raise SnapshotError(
-            f'{run_dir} holds another run: {identity.explain(differences)} {OR_RESTORE}'
-        )
     env = run.sampler.probe()
     if misfit := stored_meaning(nodes, entries.decode).misfit(Meaning.of(env.spec, env.pipeline)):
         raise SnapshotError(
             f'The run in {run_dir} was trained {misfit} Or use another folder. {OR_RESTORE}'
+        )
+    if differences:
+        raise SnapshotError(
+            f'{run_dir} holds another run: {identity.explain(differences)} {OR_RESTORE}'
         )
     _match_threads(entries['runtime']['threads'])
     try:

@@ -12,7 +12,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.moments import Moments, Statistics
 from metarl_tf.core.pictures import is_picture
 from metarl_tf.envs.batch.anatomy import Anatomy
-from metarl_tf.transforms.normalize import standardize
+from metarl_tf.transforms.normalize import Normalize, standardize
 
 
 @contextlib.contextmanager
@@ -44,7 +44,7 @@ def measure(batch: EpisodeBatch, env: Anatomy, statistics: Statistics, pace: flo
     if (normalizer := pipeline.observation_normalizer) is not None:
         moments = statistics['observation']
         was_hidden = not moments.count
-        _merge(moments, normalizer.measured(batch.raw_observations), pace)
+        _merge(moments, _observed(batch, normalizer), pace)
         if was_hidden and not env.interfering_wrapper:
             space = batch.env_spec.observation_space
             for name in ('observations', 'last_observations'):
@@ -56,6 +56,20 @@ def measure(batch: EpisodeBatch, env: Anatomy, statistics: Statistics, pace: flo
         if was_hidden and env.routes[0].lifted.normalizes_reward:
             filled['rewards'] = pipeline.rewards(batch.raw_rewards)
     return dataclasses.replace(batch, **filled) if filled else batch
+
+
+def _observed(batch: EpisodeBatch, normalizer: Normalize) -> np.ndarray:
+    """Return the observations that were acted on, and the last ones if an entry moves only there.
+
+    Such an entry would otherwise be zero for ever, though a critic or a belief can learn from it.
+    """
+    acted_on = normalizer.measured(batch.raw_observations)
+    is_still = (acted_on == acted_on[0]).all(axis=0)
+    if is_still.any():
+        last = normalizer.measured(batch.raw_last_observations)
+        if (last != acted_on[0])[:, is_still].any():
+            return np.concatenate([acted_on, last])
+    return acted_on
 
 
 def _merge(moments: Moments, values: np.ndarray, pace: float) -> None:

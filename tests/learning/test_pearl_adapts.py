@@ -35,8 +35,7 @@ def rightness(make, explored, **settings):
     inner = TanhGaussianMLPPolicy(PEARL.augment_env_spec(make(), 1), hidden_sizes=(16,))
     sizes = {'latent_dim': 1, 'encoder_hidden_sizes': (16,), 'batch_size': 8, 'discount': 0.0}
     sizes |= {'num_steps_prior': 30, 'num_extra_rl_steps_posterior': 0, 'num_initial_steps': 50}
-    # The agent only ever acts on zeros, so `normalize` would make the last observation zero too.
-    sizes |= {'num_steps_per_epoch': 500, 'normalize_args': False}
+    sizes |= {'num_steps_per_epoch': 500}
     rates = dict.fromkeys(('policy_lr', 'qf_lr', 'context_lr'), 5e-3)
     algo = PEARL(tasks.sample(20), inner, embedding_batch_size=2, **sizes | rates | settings)
     train(algo, None, n_epochs=2)
