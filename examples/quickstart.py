@@ -13,9 +13,9 @@ from matplotlib.figure import Figure
 from metarl_tf import TFTrainer, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO
 from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.policies import GaussianGRUPolicy
-from metarl_tf.sampler import MetaTestResult
 
 
 @wrap_experiment

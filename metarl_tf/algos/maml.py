@@ -4,11 +4,11 @@ The meta-gradient is ProMP's low-variance curvature estimator (Rothfuss et al. 2
 the exploring actions credit for the step that they lead to. Unlike in ProMP, no penalty holds the
 exploring policy near its last self. Each episode is a finite-horizon problem, as in both papers.
 
-Axes: M tasks, S the steps of one task's episodes, P the trainable weights, laid end to end.
+Axes: M tasks, T a chunk of the steps of one task's episodes, P the flat trainable weights.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,10 +17,10 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
-from metarl_tf.actors.adapting import Experience
 from metarl_tf.actors.heads import Parameters
-from metarl_tf.algorithm import Algorithm, Preset, withheld
+from metarl_tf.algorithm import Preset, withheld
 from metarl_tf.algos.shared import trials
+from metarl_tf.algos.shared.on_policy import OnPolicy
 from metarl_tf.algos.shared.settings import TaskSettings, optimizer_arguments
 from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
@@ -30,10 +30,12 @@ from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
 from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.networks.settings import fingerprint, layers_in
+from metarl_tf.ops import chunks
+from metarl_tf.ops.chunks import Capacities, Spans, Table
 from metarl_tf.ops.linear import flatten
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
-from metarl_tf.ops.padding import Capacities
+from metarl_tf.ops.returns import task_advantages
 from metarl_tf.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
 from metarl_tf.optimizers.first_order import Plan, read_metrics
@@ -110,10 +112,10 @@ class MAMLSettings(TaskSettings):
             raise TypeError(f"MAML's policy must be an MLPPolicy, but got {self.policy!r}.")
 
 
-class _MAML(Algorithm):
+class _MAML(OnPolicy):
     """MAML, short of its outer optimiser."""
 
-    saved: ClassVar[tuple[str, ...]] = ('policy', 'optimizer', 'capacities')
+    saved: ClassVar[tuple[str, ...]] = ('policy', 'optimizer', 'capacities', *OnPolicy.saved)
     policy: MAMLPolicy
     training_sampler: Sampler
     optimizer: Any
@@ -160,25 +162,25 @@ class _MAML(Algorithm):
     def train(self, trainer: TrainerServices) -> None:
         """Adapt to `meta_batch_size` new tasks, and then improve the weights that began them."""
         for epoch in trainer.step_epochs():
-            if self._compiled_for != (key := fingerprint(layers_in(self.policy))):
-                self.compiled_update, self._compiled_for = compile_function(self._update), key
             with explain_exhaustion('meta_batch_size or episodes_per_step'):
-                rows = self._adapt(trainer, epoch)
+                tables = self._adapt(trainer, epoch)
                 plan = self._plan(seeding.generator(trainer.seed, 'minibatches', epoch))
-                metrics = read_metrics(self.compiled_update(rows, plan), 'policy')
+                metrics = read_metrics(self.compiled_update(tables, plan), 'policy')
             for name, value in metrics.items():
                 tabular.record(f'Policy/{name}', value)
             self.meta_test(trainer, epoch)
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return the loss of the adapted policies, as a function of the meta-learned weights.
+        """Return the adapted policies' loss on a chunk of steps, and scalars to log.
 
         Args:
-            rows: The episodes after the last gradient step: `observations`, `actions`,
-                `advantages`, `mask` and `old_parameters`, each [M, S, ...]. `inner` is a list of
-                the same for each gradient step.
+            rows: The episodes after the last gradient step: `observations`, `actions`, `rewards`,
+                `advantages`, `mask`, `old_parameters`, `tasks` and any `step_columns`, each
+                [M, T, ...]. And each task's adapted `weights`, [M, P], through which gradients
+                reach the meta-learned ones.
         """
-        parameters, head, mask = self._adapted(rows), self.policy.head, rows['mask']
+        parameters = self.policy.parameters(rows['weights'], rows['observations'])
+        head, mask = self.policy.head, rows['mask']
         ratio = self.policy.ratio(parameters, rows['old_parameters'], rows)
         entropy = masked_mean(head.entropy(head.density(parameters)), mask)
         gain = masked_mean(self.surrogate(ratio, rows['advantages']), mask)
@@ -189,54 +191,110 @@ class _MAML(Algorithm):
         """Return each step's objective, given how much likelier its action has become."""
         return ratio * advantages
 
-    def _adapt(self, trainer: TrainerServices, epoch: int) -> Rows:
-        """Sample before each gradient step and after the last, and return the rows of `loss`."""
-        policy, found = self.policy, list[Rows]()
+    def _adapt(self, trainer: TrainerServices, epoch: int) -> list[Table]:
+        """Sample before each gradient step and after the last, and return those batches."""
+        if self._compiled_for != (key := fingerprint(layers_in(self.policy))):
+            self.compiled_step = compile_function(self._inner_step)
+            self.compiled_update, self._compiled_for = compile_function(self._update), key
+        policy, found = self.policy, list[Table]()
         drawn = trials.tasks_of_batch(self, trainer.seed, epoch)
         slots = [task for task in drawn for _ in range(self.episodes_per_step)]
         weights = np.tile(policy.flat_weights(), (len(drawn), 1))
         for step in range(policy.n_inner_steps + 1):
             if step:
-                weights = policy.compiled_step(weights, found[-1], policy.rate(step - 1)).numpy()
+                every, rate = np.arange(len(drawn), dtype=np.int32), policy.rate(step - 1)
+                weights = self.compiled_step(weights, found[-1], every, rate).numpy()
             agent = policy.on_tasks(weights) if step else policy.inner
             # A quota of one step makes each slot do exactly one episode.
             episodes = trainer.obtain_episodes(epoch, len(slots), agent, slots)
-            found.append(self._rows(episodes, step))
+            found.append(self._table(episodes, is_last=step == policy.n_inner_steps))
             tabular.record(
                 f'Evaluation/Step{step}/AverageReturn', outcomes(episodes).returns.mean()
             )
         self.training_sampler.worker.update_agent(policy.inner)
         log_episodes(epoch, episodes, self.discount)
-        return found[-1] | {'inner': found[:-1]}
+        return found
 
-    def _rows(self, episodes: EpisodeBatch, step: int) -> Rows:
+    def _table(self, episodes: EpisodeBatch, is_last: bool) -> Table:
+        """Return a batch with each task's steps as one sequence. Only the last reaches `loss`."""
+        policy, n = self.policy, self.meta_batch_size
         inputs = spaces.network_input(self.env_spec.observation_space, episodes.observations)
-        experience = Experience(inputs, episodes.actions, episodes.rewards, episodes.lengths)
-        needed = episodes.lengths.reshape(self.meta_batch_size, -1).sum(axis=1).max()
-        most = self.episodes_per_step * (self.max_episode_length or np.inf)
-        old = {name: x for name, x in episodes.agent_infos.items() if name != 'state'}
-        size = self.capacities.fit(f'step {step}', needed, most)
-        return self.policy.rows_of(experience, size, old_parameters=old)
+        lengths, horizon = episodes.lengths.reshape(n, -1), (policy.discount, policy.gae_lambda)
+        columns = {
+            'observations': inputs,
+            'actions': policy.head.events(episodes.actions),
+            'rewards': episodes.rewards,
+            'advantages': task_advantages(inputs, episodes.rewards, lengths, *horizon),
+            'mask': np.ones(len(inputs)),
+            'old_parameters': {k: x for k, x in episodes.agent_infos.items() if k != 'state'},
+        }
+        shared = {}
+        if is_last:
+            columns |= self._users_columns(episodes, taken=[*columns, 'tasks', 'weights'])
+            shared['tasks'] = self._task_numbers(episodes, self.episodes_per_step)
 
-    def _adapted(self, rows: Rows) -> Parameters:
-        """Take the inner steps again, and return the distributions on the last episodes."""
+        steps = np.int32(lengths.sum(axis=1))
+        limit = self.max_episode_length and self.episodes_per_step * self.max_episode_length
+        most = limit or chunks.room_for(int(steps.max()), None, self.capacities)
+        is_full = chunks.HEADROOM * steps.max() >= most
+        length = most if is_full else min(max(steps.max() / 4, 4 * chunks.SHORTEST_CHUNK), most)
+        length = self.capacities.keep(f'chunk length of {most}', length)
+        spans = Spans(
+            starts=np.int32(steps.cumsum() - steps),
+            lengths=steps,
+            states=np.zeros((n, 0), np.float32),
+            state_size=0,
+            state_names=(),
+            chunk_length=length,
+            most_chunks=math.ceil(most / length),
+        )
+        owners = np.arange(n, dtype=np.int32).repeat(steps)
+        columns, owners = tf.nest.map_structure(
+            lambda x: chunks.padded(x, n * most), (columns, owners)
+        )
+        return Table(columns, shared, owners, spans)
+
+    def _inner_step(
+        self, weights: tf.Tensor, table: Table, tasks: tf.Tensor, rate: float
+    ) -> tf.Tensor:
+        """Return the [M, P] weights of these tasks after one gradient step on their episodes."""
+        if not table.cuts_sequences:
+            return self.policy.inner_step(weights, table.chunk(tasks), rate, self.first_order)
+
+        def share(number: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
+            rows = table.chunk(tasks, number)
+            steps = tf.cast(tf.maximum(table.lengths(tasks), 1), weights.dtype)
+            stepped = self.policy.inner_step(weights, rows, rate, self.first_order)
+            return (tf.reduce_sum(rows['mask'], 1) / steps)[:, None] * stepped
+
+        return chunks.differentiable_sum(share, table.n_chunks(tasks), weights)
+
+    def _adapted(self, tables: list[Table], tasks: tf.Tensor) -> tf.Tensor:
+        """Take the inner steps again, so that the [M, P] weights after them have a gradient."""
         start = flatten(trainable_variables(self.policy))
-        weights = tf.tile(start[None], (rows['mask'].shape[0], 1))
-        for step, explored in enumerate(rows['inner']):
-            weights = self.policy.inner_step(
-                weights, explored, self.policy.rate(step), self.first_order
-            )
-        return self.policy.parameters(weights, rows['observations'])
+        weights = tf.tile(start[None], (tasks.shape[0], 1))
+        for step, explored in enumerate(tables[:-1]):
+            weights = self._inner_step(weights, explored, tasks, self.policy.rate(step))
+        return weights
+
+    def _objective(self, tables: list[Table], tasks: tf.Tensor) -> tuple[tf.Tensor, Scalars]:
+        """Return `loss` over all the steps of these tasks, of which -1 is padding."""
+
+        def of_chunk(rows: Rows) -> tuple[tf.Tensor, Scalars]:
+            loss, metrics = self.loss(rows)
+            return loss, {name: tf.stop_gradient(value) for name, value in metrics.items()}
+
+        return _mean(of_chunk, tables[-1], tasks, self._adapted(tables, tasks))
 
     def _divergence(self, rows: Rows, parameters: Parameters) -> tf.Tensor:
         old, new = map(self.policy.head.density, (rows['old_parameters'], parameters))
         return masked_mean(old.kl_divergence(new), rows['mask'])
 
     def _plan(self, rng: np.random.Generator) -> Any:
-        """Return whatever `_update` needs beside the rows."""
+        """Return whatever `_update` needs beside the batches."""
         return None
 
-    def _update(self, rows: Rows, plan: Any) -> Scalars:
+    def _update(self, tables: list[Table], plan: Any) -> Scalars:
         """Change the meta-learned weights. This is compiled."""
         raise NotImplementedError
 
@@ -312,10 +370,14 @@ class MAMLPPO(_MAML):
 
     def _plan(self, rng: np.random.Generator) -> Plan:
         numbers = np.arange(self.meta_batch_size)
-        return self.optimizer.plan(numbers, numbers, rng, len(numbers))
+        return self.optimizer.plan(numbers, None, rng, len(numbers))
 
-    def _update(self, rows: Rows, plan: Plan) -> Scalars:
-        return self.optimizer.minimize(self.loss, rows, plan)
+    def _update(self, tables: list[Table], plan: Plan) -> Scalars:
+        def loss(chosen: Rows) -> tuple[tf.Tensor, Scalars]:
+            return self._objective(tables, tf.where(chosen['mask'] > 0, chosen['task'], -1))
+
+        n = self.meta_batch_size
+        return self.optimizer.minimize(loss, {'task': tf.range(n), 'mask': tf.ones(n)}, plan)
 
 
 class MAMLTRPO(_MAML):
@@ -346,19 +408,55 @@ class MAMLTRPO(_MAML):
         super().__init__(**kwargs)
         self.optimizer = ConjugateGradientOptimizer(**self.optimizer_args)
 
-    def _update(self, rows: Rows, plan: None) -> Scalars:
+    def _update(self, tables: list[Table], plan: None) -> Scalars:
+        table, tasks = tables[-1], tf.range(self.meta_batch_size)
+
         def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
-            loss, metrics = self.loss(rows)
+            loss, metrics = self._objective(tables, tasks)
             return loss, metrics['KL']
 
-        def divergence(outputs: list[tf.Tensor]) -> tf.Tensor:
-            return self._divergence(rows, tf.nest.pack_sequence_as(rows['old_parameters'], outputs))
+        def parameters(rows: Rows) -> Parameters:
+            return self.policy.parameters(rows['weights'], rows['observations'])
 
-        constraint = Constraint(lambda: tf.nest.flatten(self._adapted(rows)), divergence)
+        # A product is cheaper from the distributions than from the weights, but needs them all.
+        if table.cuts_sequences:
+            constraint = Constraint(
+                lambda: [self._adapted(tables, tasks)],
+                lambda weights: _mean(
+                    lambda x: self._divergence(x, parameters(x)), table, tasks, weights[0]
+                ),
+            )
+        else:
+            rows = table.chunk(tasks)
+            constraint = Constraint(
+                lambda: tf.nest.flatten(
+                    parameters(rows | {'weights': self._adapted(tables, tasks)})
+                ),
+                lambda flat: self._divergence(
+                    rows, tf.nest.pack_sequence_as(rows['old_parameters'], flat)
+                ),
+            )
         step = self.optimizer.minimize(
             loss_and_divergence, constraint, self.max_kl_step, trainable_variables(self.policy)
         )
-        return self.loss(rows)[1] | step
+        return self._objective(tables, tasks)[1] | step
+
+
+def _mean(
+    function: Callable[[Rows], Any], table: Table, tasks: tf.Tensor, weights: tf.Tensor
+) -> Any:
+    """Average a function of a chunk and the tasks' [M, P] `weights` over those tasks' steps."""
+    if not table.cuts_sequences:
+        return function(table.chunk(tasks) | {'weights': weights})
+
+    def share(number: tf.Tensor, weights: tf.Tensor) -> Any:
+        rows = table.chunk(tasks, number) | {'weights': weights}
+        steps = tf.cast(tf.reduce_sum(table.lengths(tasks)), weights.dtype)
+        return tf.nest.map_structure(
+            lambda x: tf.reduce_sum(rows['mask']) / steps * x, function(rows)
+        )
+
+    return chunks.differentiable_sum(share, table.n_chunks(tasks), weights)
 
 
 def _per_step(per_step: int | None, per_trial: int | None, n_steps: int) -> int:

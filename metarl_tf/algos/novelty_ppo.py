@@ -14,14 +14,14 @@ import tensorflow as tf
 
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos.ppo import PPO
-from metarl_tf.algos.shared import advantages
-from metarl_tf.algos.shared.sequences import Sequences
+from metarl_tf.algos.shared.sequences import Sequences, estimate_advantages, fit_baseline
 from metarl_tf.baselines import RecurrentBaseline
 from metarl_tf.baselines.baseline import Path
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import NonNegative, Positive
 from metarl_tf.embeddings import TrajectoryAutoencoder
-from metarl_tf.ops.linear import bisect_gradients, flatten, or_zeros, unflatten
+from metarl_tf.ops.chunks import Minibatch, Table
+from metarl_tf.ops.linear import bisect_gradients, flatten, unflatten
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean, weight_penalty
 from metarl_tf.optimizers.first_order import Plan
@@ -105,43 +105,43 @@ class NoveltyPPO(PPO):
         errors = np.min([each.errors(episodes) for each in self.autoencoders], axis=0)
         return -np.exp(-self.novelty_scale * errors.astype(np.float64))
 
-    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+    def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
         novelty = {'novelty': self.novelty_rewards(episodes)} if self.autoencoders else {}
-        return super()._step_extras(episodes) | novelty
+        return super()._columns(episodes) | novelty
 
-    def _estimate(self, path: Path, sequences: Sequences) -> tuple[Rows, dict[str, float]]:
-        columns, metrics = super()._estimate(path, sequences)
+    def _estimate(
+        self, path: Path, sequences: Sequences, columns: Rows
+    ) -> tuple[Rows, dict[str, float]]:
+        estimates, metrics = super()._estimate(path, sequences, columns)
         if not self.autoencoders:
-            return columns, metrics
-        novel = dataclasses.replace(sequences, rewards=sequences.step_extras['novelty'])
-        found = advantages.estimate(
+            return estimates, metrics
+        novel = dataclasses.replace(sequences, rewards=columns['novelty'])
+        found = estimate_advantages(
             self.novelty_baseline, path, novel, self.discount, self.gae_lambda
         )
-        advantages.fit(self.novelty_baseline, path, novel, self.discount, found.returns)
+        fit_baseline(self.novelty_baseline, path, novel, self.discount, found.returns)
         metrics |= {
             'Novelty/AverageReward': float(novel.rewards.mean()),
             **found.metrics('Novelty'),
         }
-        return columns | {'novelty_advantages': self._scaled(found)}, metrics
+        return estimates | {'novelty_advantages': self._scaled(found)}, metrics
 
-    def _update(self, rows: Rows, plan: Plan) -> Scalars:
+    def _update(self, table: Table, plan: Plan) -> Scalars:
         if not self.autoencoders:
-            return super()._update(rows, plan)
-        return self.optimizer.follow(self._direction, rows, plan)
+            return super()._update(table, plan)
+        return self.optimizer.follow(self._direction, table, plan)
 
-    def _direction(self, rows: Rows) -> tuple[tuple[tf.Tensor, Scalars], list[tf.Tensor]]:
+    def _both_losses(self, rows: Rows) -> tuple[tuple[tf.Tensor, tf.Tensor], Scalars, Rows]:
+        loss, metrics, states = self._objective(rows)
+        # The compiler merges this pass through the policy with that of `loss`.
+        ratio = self._ratio(rows, self.step_features(rows))[0]
+        gain = masked_mean(self.surrogate(ratio, rows['novelty_advantages']), rows['mask'])
+        return (loss + weight_penalty(self.variables), -gain), metrics, states
+
+    def _direction(self, batch: Minibatch) -> tuple[tuple[tf.Tensor, Scalars], list[tf.Tensor]]:
         """Return the task's loss and metrics, and the combination of the two gradients."""
-        with tf.GradientTape(persistent=True) as tape:
-            loss, metrics = self._objective(rows)
-            loss += weight_penalty(self.variables)
-            # The compiler merges this pass through the policy with that of `loss`.
-            ratio = self._ratio(rows, self._features(rows))[0]
-            gain = masked_mean(self.surrogate(ratio, rows['novelty_advantages']), rows['mask'])
-            novelty_loss = -gain
-        task, novelty = (
-            flatten(or_zeros(tape.gradient(each, self.variables), self.variables))
-            for each in (loss, novelty_loss)
-        )
+        ((loss, _), metrics), both = batch.gradients(self._both_losses, self.variables, n_losses=2)
+        task, novelty = map(flatten, both)
         cosine = tf.reduce_sum(tf.nn.l2_normalize(task) * tf.nn.l2_normalize(novelty))
         if self.combine == 'sum':
             combined = task + self.novelty_weight * novelty

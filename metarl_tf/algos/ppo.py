@@ -8,12 +8,13 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf import seeding
+from metarl_tf.algos.shared.layout import Layout
 from metarl_tf.algos.shared.mirror import MirrorSymmetry
 from metarl_tf.algos.shared.policy_gradient import PolicyGradient
-from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Positive
+from metarl_tf.ops.chunks import Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
 from metarl_tf.optimizers import FirstOrderOptimizer
@@ -92,7 +93,7 @@ class PPO(PolicyGradient):
         if self.mirror is None:
             return loss, metrics
         head = self.policy.head
-        answers = [head(self._features(rows | {'observations': rows[side]})) for side in _SIDES]
+        answers = [head(self.step_features(_side(rows, side))) for side in _SIDES]
         error = masked_mean(self.mirror.errors(head, *answers), rows['mask'])
         return loss + self.mirror.weight * error, metrics | {'MirrorError': error}
 
@@ -100,7 +101,16 @@ class PPO(PolicyGradient):
         """Return each step's clipped objective."""
         return clipped_surrogate(ratio, advantages, self.lr_clip_range)
 
-    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+    def _state_names(self) -> tuple[str, ...]:
+        return ('states', *(f'{side}_states' for side in _SIDES if self.mirror))
+
+    def _states_after(self, rows: Rows) -> Rows:
+        sides = {
+            f'{side}_states': self._run(_side(rows, side))[2] for side in _SIDES if self.mirror
+        }
+        return super()._states_after(rows) | sides
+
+    def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
         if self.mirror is None:
             return {}
         # The statistics have moved since the batch was sampled, so both sides are normalised anew.
@@ -108,9 +118,14 @@ class PPO(PolicyGradient):
         sides = raw, self.mirror.mirror_observations(raw)
         return dict(zip(_SIDES, map(self._renormalizer.normalize, sides), strict=True))
 
-    def _plan(self, padded: PaddedRows) -> Plan:
+    def _plan(self, layout: Layout) -> Plan:
         rng = seeding.generator(self.seed, 'minibatches', self.optimizer.updates)
-        return self.optimizer.plan(padded.trained, padded.owners, rng, padded.most_trained)
+        return layout.plan(self.optimizer, rng)
 
-    def _update(self, rows: Rows, plan: Plan) -> Scalars:
-        return self.optimizer.minimize(self._objective, rows, plan)
+    def _update(self, table: Table, plan: Plan) -> Scalars:
+        return self.optimizer.minimize(self._objective, table, plan)
+
+
+def _side(rows: Rows, side: str) -> Rows:
+    """Return rows whose observations, and the memory of them, are one side of the mirror."""
+    return rows | {'observations': rows[side], 'states': rows[f'{side}_states']}

@@ -12,7 +12,7 @@ from typing import Any, ClassVar
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared import trials
-from metarl_tf.algos.shared.experience import Episodes
+from metarl_tf.algos.shared.policy_gradient import Episodes
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.core.batches import EpisodeBatch

@@ -19,8 +19,8 @@ from metarl_tf import seeding
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.algorithm import Preset, withheld
 from metarl_tf.algos.ppo import FEEDFORWARD_STEPS, PPO
+from metarl_tf.algos.shared.layout import Layout
 from metarl_tf.algos.shared.policy_gradient import baseline_for
-from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
 from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
 from metarl_tf.core import checks, pictures, spaces
@@ -32,6 +32,7 @@ from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.embeddings.gaussian import latent_space
 from metarl_tf.networks.body import Body
 from metarl_tf.networks.pictures import PictureEncoder
+from metarl_tf.ops.chunks import Minibatches, Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.ops.windows import MAX_WINDOW, windows_after
@@ -145,7 +146,7 @@ class TEPPO(PPO):
         self.window = _window_of(self.inference, self.policy)
         self.inference_optimizer: Any = self.inference_optimizer(**self.inference_optimizer_args)
         self.inference_optimizer.build([self.inference])
-        self.compiled_inference = compile_function(self._infer_and_learn)
+        self.compiled_inference = compile_function(self._train_inference)
 
     @staticmethod
     def get_encoder_spec(task_space: spaces.Space, latent_dim: int) -> InOutSpec:
@@ -202,23 +203,19 @@ class TEPPO(PPO):
         softened = tf.nn.softplus(cross_entropy) if self.use_softplus_entropy else cross_entropy
         return self.inference_ce_coeff * softened
 
-    def _sequences(self, episodes: EpisodeBatch) -> Sequences:
-        sequences, infos = super()._sequences(episodes), episodes.agent_infos
-        noise = (infos['latent'] - infos['latent_mean']) / np.exp(infos['latent_log_std'])
-        constant = {
-            'tasks': episodes.env_infos['task_onehot'],
-            'latents': infos['latent'],
-            'latent_noise': noise,
-        }
-        spans = sequences.lengths + sequences.bootstraps
-        extras = {k: np.repeat(v[episodes.starts], spans, axis=0) for k, v in constant.items()}
+    def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+        infos = episodes.agent_infos
         inputs, finals = map(
             self._for_inference, (episodes.observations, episodes.last_observations)
         )
-        windows = windows_after(inputs, finals, sequences.lengths, self.window)
-        return dataclasses.replace(
-            sequences, extras=extras, step_extras={'windows': windows.reshape(len(inputs), -1)}
-        )
+        windows = windows_after(inputs, finals, episodes.lengths, self.window)
+        noise = (infos['latent'] - infos['latent_mean']) / np.exp(infos['latent_log_std'])
+        return super()._columns(episodes) | {
+            'tasks': episodes.env_infos['task_onehot'],
+            'latents': infos['latent'],
+            'latent_noise': noise,
+            'windows': windows.reshape(len(inputs), -1),
+        }
 
     def _for_inference(self, observations: np.ndarray) -> np.ndarray:
         space, trunk = self.env_spec.observation_space, self.body.trunk
@@ -227,41 +224,38 @@ class TEPPO(PPO):
         encode = trunk.to_numpy()  # type: ignore[union-attr]
         return np.concatenate([encode(flat) for _, flat in pictures.in_parts(space, observations)])
 
-    def _prepare(self, sequences: Sequences, padded: PaddedRows) -> tuple[Rows, dict[str, float]]:
-        """Charge each step for its cross-entropy, train the inference network, and go on as PPO."""
-        seen = {
-            'windows': padded.place(sequences.step_extras['windows']),
-            'latents': padded.place(sequences.extras['latents']),
-            'mask': padded.place(sequences.is_step.astype(np.float32)),
-        }
-        optimizer = self.inference_optimizer
-        rng = seeding.generator(self.seed, 'inference', optimizer.updates)
-        plan = optimizer.plan(padded.trained, padded.owners, rng, padded.most_trained)
-        inferred, penalties, learned = self.compiled_inference(seen, plan)
-        learned = {f'Inference/{k}': v for k, v in read_metrics(learned, 'inference').items()}
+    def _look(self, rows: Rows, features: tf.Tensor) -> Rows:
+        """Charge each step for its cross-entropy, before the inference network can memorise it."""
+        seen, inferred = super()._look(rows, features), self.inference(rows['windows'])
+        cross_entropy = -self.inference.head.density(inferred).log_prob(rows['latents'])
+        bonus = seen['bonus'] - self._penalty(cross_entropy)
+        return seen | {'inferred': inferred, 'bonus': bonus}
 
-        rewards = sequences.rewards - padded.take(penalties)[sequences.is_step]
-        rest = {name: x for name, x in sequences.step_extras.items() if name != 'windows'}
-        charged = dataclasses.replace(sequences, rewards=rewards, step_extras=rest)
-        rows, metrics = super()._prepare(charged, padded)
-        return rows | {'inferred': inferred}, metrics | learned
+    def _prepare(self, episodes: EpisodeBatch) -> tuple[Table, Layout, dict[str, float]]:
+        """Do as PPO does, and then train the inference network."""
+        table, layout, metrics = super()._prepare(episodes)
+        rng = seeding.generator(self.seed, 'inference', self.inference_optimizer.updates)
+        plan = layout.plan(self.inference_optimizer, rng)
+        learned = read_metrics(
+            self.compiled_inference(table, plan, layout.whole_batch()), 'inference'
+        )
+        return table, layout, metrics | {f'Inference/{name}': x for name, x in learned.items()}
 
-    def _infer_and_learn(self, rows: Rows, plan: Plan) -> tuple[Parameters, tf.Tensor, Scalars]:
-        """Judge a batch before learning from it, so that memorising it earns the policy nothing."""
+    def _train_inference(self, table: Table, plan: Plan, whole_batch: Minibatches) -> Scalars:
+        def cross_entropy(parameters: Parameters, rows: Rows) -> tf.Tensor:
+            log_probs = self.inference.head.density(parameters).log_prob(rows['latents'])
+            return -masked_mean(log_probs, rows['mask'])
+
+        def errors(rows: Rows) -> tuple[Any, Rows]:
+            squares = tf.reduce_mean((rows['inferred']['mean'] - rows['latents']) ** 2, -1)
+            return (cross_entropy(rows['inferred'], rows), masked_mean(squares, rows['mask'])), {}
 
         def loss(rows: Rows) -> tuple[tf.Tensor, Scalars]:
-            density = self.inference.head.density(self.inference(rows['windows']))
-            return -masked_mean(density.log_prob(rows['latents']), rows['mask']), {}
+            return cross_entropy(self.inference(rows['windows']), rows), {}
 
-        inferred = self.inference(rows['windows'])
-        cross_entropy = -self.inference.head.density(inferred).log_prob(rows['latents'])
-        errors = tf.reduce_mean((inferred['mean'] - rows['latents']) ** 2, -1)
-        metrics = {
-            'CrossEntropy': masked_mean(cross_entropy, rows['mask']),
-            'RMSE': tf.sqrt(masked_mean(errors, rows['mask'])),
-        }
-        metrics |= self.inference_optimizer.minimize(loss, rows, plan)
-        return inferred, self._penalty(cross_entropy), metrics
+        before, mean_square = whole_batch.of(table).mean(errors)
+        metrics = {'CrossEntropy': before, 'RMSE': tf.sqrt(mean_square)}
+        return metrics | self.inference_optimizer.minimize(loss, table, plan)
 
 
 def _default_inference(policy: GaussianMLPTaskEmbeddingPolicy) -> GaussianMLPEmbedding:

@@ -6,9 +6,11 @@ from typing import Any
 
 import tensorflow as tf
 
+from metarl_tf.algos.shared.layout import Layout
 from metarl_tf.algos.shared.policy_gradient import PolicyGradient
 from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.checks import Positive
+from metarl_tf.ops.chunks import Minibatches, Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.optimizers import ConjugateGradientOptimizer
@@ -49,21 +51,48 @@ class TRPO(PolicyGradient):
         # XLA cannot take the second derivative of a loop that TensorFlow differentiates by itself.
         return not hasattr(self.body.memory, 'example') and super()._suits_xla()
 
-    def _update(self, rows: Rows, plan: None) -> Scalars:
+    def _plan(self, layout: Layout) -> Minibatches:
+        return layout.whole_batch()
+
+    def _update(self, table: Table, plan: Minibatches) -> Scalars:
+        batch, variables = plan.of(table), self.variables
+
+        def objective(rows: Rows) -> tuple[tf.Tensor, Scalars, Rows]:
+            loss, metrics, states = self._objective(rows)
+            return loss + weight_penalty(variables), metrics, states
+
+        def measured(rows: Rows) -> tuple[tuple[tf.Tensor, Scalars], Rows]:
+            loss, metrics, states = objective(rows)
+            return (loss, metrics), states
+
         def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
-            loss, metrics = self._objective(rows)
-            return loss + weight_penalty(self.variables), metrics['KL']
+            loss, metrics = batch.mean(measured)
+            return loss, metrics['KL']
 
+        def product(vector: tf.Tensor) -> tf.Tensor:
+            """Take each chunk's first states as given. The line search has the true divergence."""
+
+            def of_chunk(rows: Rows) -> tuple[tf.Tensor, Rows]:
+                found = self.optimizer.hessian_product(self._constraint(rows), variables)(vector)
+                return found, self._states_after(rows)
+
+            return batch.mean(of_chunk)
+
+        (loss, _), gradients = batch.gradients(objective, variables)
+        # With a single chunk, all the products share one pass of the policy.
+        constraint = product if (rows := batch.only_chunk) is None else self._constraint(rows)
+        step = self.optimizer.minimize(
+            loss_and_divergence, constraint, self.max_kl_step, variables, (loss, gradients)
+        )
+        return batch.mean(measured)[1] | step
+
+    def _constraint(self, rows: Rows) -> Constraint:
         head, old = self.policy.head, rows['old_parameters']
-
-        def parameters() -> list[tf.Tensor]:
-            return tf.nest.flatten(head(self.policy.body(rows['observations'], rows['states'])[0]))
 
         def divergence(outputs: list[tf.Tensor]) -> tf.Tensor:
             return self._divergence(rows, head.density(tf.nest.pack_sequence_as(old, outputs)))
 
-        constraint = Constraint(parameters, divergence, has_loops=not self.policy.body.is_builtin)
-        step = self.optimizer.minimize(
-            loss_and_divergence, constraint, self.max_kl_step, self.variables
-        )
-        return self.loss(rows)[1] | step
+        def parameters() -> list[tf.Tensor]:
+            return tf.nest.flatten(head(self.step_features(rows)))
+
+        return Constraint(parameters, divergence, has_loops=not self.body.is_builtin)

@@ -22,7 +22,8 @@ class Baseline(Saveable):
     - `features`: [S, F], what the policy's head sees.
     - `clock`: [S, 2], the fractions of the RL2 trial and of its episode that have passed. It is
       absent outside RL2, where a time limit is not the end and values must not depend on it.
-    - `tasks` and `latents`: [S, M], one-hot, and [S, Z]. Only `TEPPO` gives them.
+    - `tasks`: under RL2 and VariBAD, the task's standardised numbers, [S, K], if `inputs` names
+      it. Under `TEPPO`, its one-hot code, [S, M], beside the `latents`, [S, Z].
     - `returns`: [S], the targets. Only `fit` gets them.
     - `lengths`: [N], the steps of each episode or trial. Only `fit` gets them.
 
@@ -46,6 +47,9 @@ class Baseline(Saveable):
     def fit(self, paths: Sequence[Path]) -> None:
         """Move the predictions toward the paths' returns."""
         raise NotImplementedError
+
+    def reserve(self, most_steps: int | None) -> None:
+        """Learn, before each `fit`, how many steps a batch could have, for one that compiles."""
 
     def flat_observations(self, path: Path) -> np.ndarray:
         """Return a path's observations as [S, O]."""

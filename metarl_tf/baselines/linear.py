@@ -61,8 +61,8 @@ class LinearFeatureBaseline(Baseline):
 class LinearMultiFeatureBaseline(LinearFeatureBaseline):
     """The same regression on several of a path's entries, side by side.
 
-    With 'tasks' among them, a second regression for each task corrects the first. A sum of a
-    task's term and an observation's could not say that a place is good for one task only.
+    With one-hot 'tasks' among them, a second regression for each task corrects the first. A sum
+    of a task's term and an observation's could not say that a place is good for one task only.
 
     Args:
         env_spec: An `EnvSpec` or an env.
@@ -93,7 +93,8 @@ class LinearMultiFeatureBaseline(LinearFeatureBaseline):
     def fit(self, paths: Sequence[Path]) -> None:
         """Solve for the best fit to these paths alone."""
         super().fit(paths)
-        if 'tasks' not in self.inputs:
+        self.corrections = None
+        if 'tasks' not in self.inputs or not all(_is_one_hot(path['tasks']) for path in paths):
             return
         features = np.concatenate([self._features(path) for path in paths])
         returns, codes = (np.concatenate([p[name] for p in paths]) for name in ('returns', 'tasks'))
@@ -113,6 +114,10 @@ class LinearMultiFeatureBaseline(LinearFeatureBaseline):
             for name in self.inputs
         ]
         return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+
+def _is_one_hot(codes: np.ndarray) -> bool:
+    return bool(np.isin(codes, (0, 1)).all() and (np.sum(codes, axis=1) == 1).all())
 
 
 def _by_column(table: np.ndarray) -> np.ndarray:

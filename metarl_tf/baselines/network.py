@@ -16,9 +16,9 @@ from metarl_tf.core.runtime import compile_function
 from metarl_tf.networks.activations import activation_name
 from metarl_tf.networks.mlp import MLP, layer_sizes
 from metarl_tf.networks.settings import fingerprint, layers_in
+from metarl_tf.ops.chunks import Capacities, padded, usual_steps
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
-from metarl_tf.ops.padding import Capacities, pad_to
 from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan, read_metrics
 
 _OPTIMIZER_DEFAULTS = {'learning_rate': 1e-3, 'max_optimization_epochs': 5, 'n_minibatches': 16}
@@ -77,6 +77,8 @@ class _NetworkBaseline(Baseline):
 
     saved = ('model', 'optimizer', 'capacities', 'seed')
     model: Any = None
+    env_spec: Any = None
+    needs_spec = True
 
     def __init__(
         self,
@@ -86,7 +88,8 @@ class _NetworkBaseline(Baseline):
         optimizer_args: Mapping[str, Any] | None,
         **layer_args: Any,
     ) -> None:
-        super().__init__(env_spec)
+        if env_spec is not None or self.needs_spec:
+            super().__init__(env_spec)
         activation = activation_name('hidden_nonlinearity', hidden_nonlinearity)
         self.record(hidden_nonlinearity=activation)
         self._sizes = layer_sizes('hidden_sizes', hidden_sizes)
@@ -95,11 +98,16 @@ class _NetworkBaseline(Baseline):
         self.optimizer = FirstOrderOptimizer(**settings)
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
         self._compiled_for: int | None = None
+        self._most_steps: int | None = None
 
     def predict(self, path: Path) -> np.ndarray:
         """Return [S] values."""
         inputs = self._inputs(path)
         return self.model(inputs, clock_of(path, len(inputs))).numpy().astype(np.float64)
+
+    def reserve(self, most_steps: int | None) -> None:
+        """Make room for this many steps, so that no `fit` after the first has to compile."""
+        self._most_steps = most_steps
 
     def fit(self, paths: Sequence[Path]) -> None:
         """Take some gradient steps on the paths."""
@@ -112,16 +120,19 @@ class _NetworkBaseline(Baseline):
             'returns': returns,
             'mask': np.ones_like(returns),
         }
-        size = self.capacities.fit('fit', len(returns))
+        size = self._most_steps or 0
+        if size < len(returns):
+            size = self.capacities.keep('most steps', 2 * len(returns), low=len(returns))
         plan = self.optimizer.plan(
             np.arange(len(returns)),
             np.repeat(np.arange(len(lengths)), lengths),
             seeding.generator(self.seed, 'minibatches', self.optimizer.updates),
             most_rows=size,
+            usual_rows=usual_steps(lengths),
         )
         if self._compiled_for != (key := fingerprint(layers_in(self.model))):
             self._update, self._compiled_for = compile_function(self._minimize), key
-        read_metrics(self._update({k: pad_to(v, (size,)) for k, v in rows.items()}, plan), 'value')
+        read_metrics(self._update({k: padded(v, size) for k, v in rows.items()}, plan), 'value')
 
     def _build(self, input_size: int) -> None:
         self.model = ValueModel(input_size, self._sizes, **self._layer_args)
@@ -145,7 +156,8 @@ class ContinuousMLPBaseline(_NetworkBaseline):
         hidden_b_init: The same for their biases.
         layer_normalization: Normalise each hidden layer before its activation.
         optimizer_args: Arguments of `FirstOrderOptimizer`; 5 passes of 16 minibatches by default.
-        num_tasks: Under `TEPPO`, show it the one-hot code of this many tasks too.
+        num_tasks: Show it this many entries of `tasks` too: under `TEPPO` the number of tasks, and
+            under RL2 or VariBAD the `task_size`.
     """
 
     def __init__(
@@ -170,13 +182,14 @@ class ContinuousMLPBaseline(_NetworkBaseline):
             layer_normalization=layer_normalization,
         )
         self.record(optimizer_args=self.optimizer.arguments)
-        self.inputs = (
-            ('tasks',) if checks.count('num_tasks', num_tasks, 0, checks.MAX_TASKS) else ()
-        )
+        self._num_tasks = checks.count('num_tasks', num_tasks, 0, checks.MAX_TASKS)
+        self.inputs = ('tasks',) if num_tasks else ()
         self._build(self.env_spec.observation_space.flat_dim + num_tasks)
 
     def _inputs(self, path: Path) -> np.ndarray:
         parts = [self.flat_observations(path), *(path[name] for name in self.inputs)]
+        if self.inputs and (width := parts[1].shape[1]) != self._num_tasks:
+            raise ValueError(f'num_tasks must be {width}, as tasks are, but is {self._num_tasks}.')
         return np.concatenate(parts, axis=1, dtype=np.float32)
 
 
@@ -187,18 +200,22 @@ class RecurrentBaseline(_NetworkBaseline):
     trains only its own head, since any other change would leave the trust region.
 
     Args:
-        env_spec: An `EnvSpec` or an env.
+        env_spec: An `EnvSpec` or an env, if it is to be checked against the algorithm's.
+        sees_task: Under RL2 or VariBAD, show it the task's numbers too. The policy never sees them.
         hidden_sizes: The widths of the head's hidden layers.
         hidden_nonlinearity: Their activation.
         value_coeff: Under PPO only: the weight of its error in the loss; 0.5 by default.
         optimizer_args: Under TRPO only: arguments of `FirstOrderOptimizer`.
-        feature_dim: The width of the policy's features. The algorithm fills it in.
+        feature_dim: The width of its inputs. The algorithm fills it in.
     """
+
+    needs_spec = False
 
     def __init__(
         self,
-        env_spec: Any,
+        env_spec: Any = None,
         *,
+        sees_task: bool = False,
         hidden_sizes: Sequence[int] = (64,),
         hidden_nonlinearity: Any = 'relu',
         value_coeff: float | None = None,
@@ -206,6 +223,8 @@ class RecurrentBaseline(_NetworkBaseline):
         feature_dim: int | None = None,
     ) -> None:
         super().__init__(env_spec, hidden_sizes, hidden_nonlinearity, optimizer_args)
+        self.sees_task = checks.flag('sees_task', sees_task)
+        self.inputs = ('tasks',) if self.sees_task else ()
         self.value_coeff = (
             0.5 if value_coeff is None else checks.positive('value_coeff', value_coeff)
         )
@@ -233,5 +252,9 @@ class RecurrentBaseline(_NetworkBaseline):
         used = {'value_coeff': self.value_coeff, 'optimizer_args': self.optimizer.arguments}
         self.record(feature_dim=feature_dim, **(used | {unused: None}))
 
+    def error(self, features: tf.Tensor, rows: Rows) -> tf.Tensor:
+        """Return its mean squared error on the rows of a policy's loss."""
+        return self.model.error(tf.concat([features, *(rows[k] for k in self.inputs)], -1), rows)
+
     def _inputs(self, path: Path) -> np.ndarray:
-        return path['features']
+        return np.hstack([path['features'], path['tasks']]) if self.sees_task else path['features']

@@ -5,7 +5,7 @@ import importlib.util
 from collections.abc import Mapping
 from typing import Any
 
-from metarl_tf import experiment, sampler, trainer
+from metarl_tf import evaluation, experiment, sampler, trainer
 from metarl_tf.algorithm import as_algorithm
 from metarl_tf.compat.envs import FALLBACK_LIMITS
 from metarl_tf.compat.notices import ignore, warn_once
@@ -123,7 +123,7 @@ class RaySampler(_ParallelSampler, sampler.RaySampler):
         return MultiprocessingSampler(*args, **kwargs)
 
 
-class MetaEvaluator(Old, sampler.MetaEvaluator):
+class MetaEvaluator(Old, evaluation.MetaEvaluator):
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:
         if arguments.pop('worker_class', None):

@@ -109,7 +109,8 @@ class EpisodeBatch:
         env_infos: [S, ...] for each key of the env's `info`.
         agent_infos: [S, ...] for the distribution's parameters and the actor's `state`.
         episode_infos: [N, ...]. Samplers give `slot`, `trial`, `episode` (its place in the trial),
-            `seed` (given to `reset`), `noise_seed`, and the `task` of a `MultiEnvWrapper`.
+            `seed` (given to `reset`), `noise_seed`, and the `task` of a `MultiEnvWrapper`. In
+            training, `given_task` is what a task sampler gave to `set_task`.
         raw_observations: `observations` as they were before `normalize`.
         raw_last_observations: `last_observations` as they were before `normalize`.
         raw_rewards: `rewards` as they were before `normalize`.

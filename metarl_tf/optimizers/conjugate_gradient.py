@@ -143,32 +143,42 @@ class ConjugateGradientOptimizer(Saveable):
             )
         self._hvp = hvp_approach or exact_hvp
 
+    def hessian_product(self, constraint: Constraint, variables: Sequence[Any]) -> Product:
+        """Return the product of a constraint's Hessian with a flat vector."""
+        if constraint.has_loops:
+            return lambda vector: self._hvp(constraint, variables)(vector)
+        return self._hvp(constraint, variables)
+
     def minimize(
         self,
         loss_and_constraint: Callable[[], tuple[tf.Tensor, tf.Tensor]],
-        constraint: Constraint,
+        constraint: Constraint | Product,
         limit: float,
         variables: Sequence[Any],
+        slope: tuple[tf.Tensor, Sequence[tf.Tensor]] | None = None,
     ) -> Scalars:
         """Lower a loss while a constraint stays within a limit. Call this inside a `tf.function`.
 
         Args:
             loss_and_constraint: Returns both values, in one pass over the model.
-            constraint: The same constraint, in the form that a Hessian product takes.
+            constraint: The same constraint, in the form that `hessian_product` takes or gives.
             limit: The most that it may be.
             variables: What to change.
+            slope: The loss and its gradients, where a tape could not follow the first function.
 
         Returns:
             `Loss` and `GradientNorm` before the step, `LossAfter` it, the number of `Backtracks`,
             and whether the step was `Accepted`.
         """
         start = flatten(variables)
-        (loss, _), gradients = value_and_gradients(loss_and_constraint, variables)
+        loss, gradients = slope or value_and_gradients(lambda: loss_and_constraint()[0], variables)
         gradient = flatten(gradients)
-        shared = None if constraint.has_loops else self._hvp(constraint, variables)
+        if isinstance(constraint, Constraint):
+            product = self.hessian_product(constraint, variables)
+        else:
+            product = constraint
 
         def damped_product(vector: tf.Tensor) -> tf.Tensor:
-            product = shared or self._hvp(constraint, variables)
             return product(vector) + self.reg_coeff * vector
 
         direction, curvature = conjugate_gradients(damped_product, gradient, self.cg_iters)

@@ -8,22 +8,30 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.core import checks
+from metarl_tf.ops.chunks import (
+    Capacities,
+    Minibatch,
+    Minibatches,
+    Objective,
+    Table,
+    chunk_width,
+    padded,
+)
 from metarl_tf.ops.loops import Rows, Scalars, summed_steps
-from metarl_tf.ops.padding import Capacities, pad_to
-from metarl_tf.optimizers.descent import Descent, check_rate, penalized_gradients
+from metarl_tf.ops.losses import weight_penalty
+from metarl_tf.optimizers.descent import Descent, check_rate
 from metarl_tf.saving import Saveable
 
 _SIZES = ('batch_size', 'minibatch_steps', 'n_minibatches')
-_LEAST_STEPS = 64
 
 
 class Plan(NamedTuple):
-    """One update's gradient steps: the first `n_steps` lines of `rows`, in which -1 is padding.
+    """One update: a gradient step on each of the first `n_steps` minibatches.
 
-    `optimizer` is another once layers are frozen, which makes a function trace again.
+    `optimizer` is a new object once layers are frozen, which makes a function trace again.
     """
 
-    rows: np.ndarray
+    minibatches: Minibatches
     n_steps: np.ndarray
     rate_factor: np.ndarray
     optimizer: Any = None
@@ -132,40 +140,60 @@ class FirstOrderOptimizer(Saveable):
         self._descent.parts = variables
 
     def plan(
-        self, rows: np.ndarray, sequences: np.ndarray, rng: np.random.Generator, most_rows: int
+        self,
+        rows: np.ndarray,
+        sequences: np.ndarray | None,
+        rng: np.random.Generator,
+        most_rows: int,
+        usual_rows: float | None = None,
     ) -> Plan:
-        """Lay out the next update.
+        """Lay out the next update. Its shapes stay the same for as long as `most_rows` does.
 
         Args:
-            rows: [R], the indices of the rows to train on: steps, or whole sequences.
-            sequences: [R], the episode or trial of each, counted from 0.
+            rows: [R], the indices of the rows to train on. Each minibatch keeps their order.
+            sequences: [R], the episode or trial of each, counted from 0; or None if each row is a
+                whole one.
             rng: Shuffles them.
-            most_rows: How many there could be, were every sequence of full length.
+            most_rows: How many rows there could be.
+            usual_rows: How many the shapes are to suit. By default, R.
         """
-        units = sequences if self.batch_size else np.arange(len(rows))
+        if sequences is None:
+            units = rows
+        else:
+            units = sequences if self.batch_size else np.arange(len(rows))
         n_units, size = int(units.max()) + 1, self.batch_size or self.minibatch_steps
         n_minibatches = math.ceil(n_units / size) if size else min(self.n_minibatches or 1, n_units)
         owners = [(rng.permutation(n_units) % n_minibatches)[units] for _ in range(self.passes)]
         counts = np.concatenate([np.bincount(owner) for owner in owners])
-        table = np.full((len(counts), counts.max()), -1, np.int32)
-        table[np.arange(table.shape[1]) < counts[:, None]] = np.concatenate(
-            [rows[np.argsort(owner, kind='stable')] for owner in owners]
-        )
-        share = (self.batch_size / n_units) if self.batch_size else 1 / n_minibatches
-        widest = self.minibatch_steps or math.ceil(most_rows * min(share, 1))
-        shape = (
-            # Unused steps cost nothing, and shorter episodes may soon make many more minibatches.
-            self.capacities.fit('steps', max(table.shape[0], _LEAST_STEPS * bool(self.batch_size))),
-            self.capacities.fit('width', table.shape[1], max(widest, table.shape[1])),
-        )
-        factor = self._decayed(self.updates)
-        self.updates += 1
-        numbers = np.array(len(table), np.int32), np.array(factor, 'f')
-        return Plan(pad_to(table, shape, -1), *numbers, self.keras_optimizer)
+        order = np.concatenate([rows[np.argsort(owner, kind='stable')] for owner in owners])
 
-    def minimize(
-        self, loss: Callable[[Rows], tuple[tf.Tensor, Scalars]], rows: Rows, plan: Plan
-    ) -> Scalars:
+        usual = usual_rows or len(rows)
+        if size is None:
+            most_minibatches = min(self.n_minibatches or 1, most_rows)
+            widest, width = math.ceil(most_rows / most_minibatches), usual / most_minibatches
+        elif units is sequences:  # So many episodes could hold any number of steps.
+            most_minibatches = math.ceil(most_rows / size)
+            widest, width = most_rows, usual * min(size / n_units, 1)
+        else:
+            most_minibatches, widest, width = (
+                math.ceil(most_rows / size),
+                min(size, most_rows),
+                usual,
+            )
+        width = min(width, widest) if sequences is None else chunk_width(width, widest)
+        width = self.capacities.keep(f'width of {most_rows}', width)
+        bounds = np.cumsum([0, *counts], dtype=np.int32)
+        minibatches = Minibatches(
+            rows=padded(order.astype(np.int32), self.passes * most_rows),
+            bounds=padded(bounds, self.passes * most_minibatches + 1),
+            width=width,
+            is_wide_enough=width >= widest,
+        )
+        factor = np.array(self._decayed(self.updates), np.float32)
+        self.updates += 1
+        return Plan(minibatches, np.array(len(counts), np.int32), factor, self.keras_optimizer)
+
+    def minimize(self, loss: Objective, rows: Table | Rows, plan: Plan) -> Scalars:
         """Take the steps of a plan. Call this inside a `tf.function`.
 
         It stops at a loss or gradient that is not finite, which does not reach the weights.
@@ -175,25 +203,22 @@ class FirstOrderOptimizer(Saveable):
             `LearningRate` and the number of `GradientSteps` taken.
         """
 
-        def gradient(minibatch: Rows) -> Any:
-            return penalized_gradients(lambda: loss(minibatch), self._descent.variables)
+        def penalized(chunk: Rows) -> tuple[Any, ...]:
+            value, *rest = loss(chunk)
+            return value + weight_penalty(self.variables), *rest
 
-        return self.follow(gradient, rows, plan)
+        return self.follow(lambda batch: batch.gradients(penalized, self.variables), rows, plan)
 
-    def follow(self, direction: Callable[[Rows], Any], rows: Rows, plan: Plan) -> Scalars:
-        """Do as `minimize` does, given a function from rows to ((loss, metrics), gradients)."""
+    def follow(
+        self, direction: Callable[[Minibatch], Any], rows: Table | Rows, plan: Plan
+    ) -> Scalars:
+        """Do as `minimize` does, given a function that returns ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
         if self.decay_epochs:
             self.scale_rate(plan.rate_factor)
 
-        def minibatch(step: Any) -> Rows:
-            indices = tf.gather(plan.rows, step)
-            chosen = tf.nest.map_structure(lambda x: tf.gather(x, tf.maximum(indices, 0)), rows)
-            real = tf.reshape(indices >= 0, [-1] + [1] * (len(chosen['mask'].shape) - 1))
-            return chosen | {'mask': tf.where(real, chosen['mask'], 0.0)}
-
         def take_step(step: tf.Tensor) -> Scalars:
-            (value, metrics), gradients = direction(minibatch(step))
+            (value, metrics), gradients = direction(plan.minibatches.of(rows, step))
             norm = tf.linalg.global_norm(gradients)
             factor = tf.minimum(1.0, self.max_grad_norm / norm) if self.max_grad_norm else 1.0
             finite = tf.math.is_finite(value + norm)

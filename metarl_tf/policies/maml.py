@@ -20,10 +20,11 @@ from metarl_tf.core import checks
 from metarl_tf.core.runtime import compile_function, read
 from metarl_tf.core.trees import Tree
 from metarl_tf.networks.heads import Head
+from metarl_tf.ops.chunks import padded
 from metarl_tf.ops.linear import assign_flat
 from metarl_tf.ops.loops import Rows
 from metarl_tf.ops.losses import likelihood_ratio
-from metarl_tf.ops.tasks import by_task, task_advantages
+from metarl_tf.ops.returns import task_advantages
 from metarl_tf.policies.policy import Policy
 from metarl_tf.saving.state import named_parts, trainable_variables
 
@@ -60,28 +61,12 @@ class MAMLPolicy(Policy):
         self.episodes_per_step = checks.count('episodes_per_step', episodes_per_step)
         self.discount = checks.number('discount', discount, 0, 1)
         self.gae_lambda = checks.number('gae_lambda', gae_lambda, 0, 1)
-        self.compiled_step = compile_function(self.inner_step)
         # An actor takes too few steps to repay XLA's compiling.
         self._traced_step = compile_function(self.inner_step, xla=False)
 
     def flat_weights(self) -> np.ndarray:
         """Return [P]: the meta-learned weights."""
         return np.concatenate([read(v).ravel() for v in trainable_variables(self.inner)])
-
-    def rows_of(self, experience: Experience, size: int, **more: Tree) -> Rows:
-        """Return each task's steps, [M, size, ...], with advantages from a baseline of its own.
-
-        Args:
-            experience: `episodes_per_step` episodes of each task in turn.
-            size: S.
-            **more: Other values for each step.
-        """
-        observations, actions, rewards, lengths = experience
-        steps = {'observations': observations, 'actions': self.head.events(actions), **more}
-        lengths = lengths.reshape(-1, self.episodes_per_step)
-        found = task_advantages(observations, rewards, lengths, self.discount, self.gae_lambda)
-        steps |= {'advantages': found, 'mask': np.ones(len(rewards))}
-        return by_task(steps, lengths.sum(axis=1), size)
 
     def parameters(self, weights: tf.Tensor, observations: tf.Tensor) -> Parameters:
         """Return the distributions, [M, S, ...], of M policies that have [M, P] weights."""
@@ -108,7 +93,8 @@ class MAMLPolicy(Policy):
 
         Args:
             weights: [M, P].
-            rows: From `rows_of`. With no `old_parameters`, these very weights sampled them.
+            rows: `observations`, `actions`, `advantages` and `mask`, each [M, S, ...]. With no
+                `old_parameters`, these very weights sampled them.
             rate: The size of the step.
             first_order: Let no derivative through the step.
         """
@@ -155,8 +141,16 @@ class MAMLPolicy(Policy):
         return Template(actor, [(path[1:], tuple(x.shape)) for path, x in parts])
 
     def _descend(self, weights: np.ndarray, experience: Experience, step: int) -> np.ndarray:
-        size = 1 << (len(experience.rewards) - 1).bit_length()  # Each new size traces again.
-        rows = self.rows_of(experience, size)
+        observations, actions, rewards, lengths = experience
+        horizon = self.discount, self.gae_lambda
+        steps = {
+            'observations': observations,
+            'actions': self.head.events(actions),
+            'advantages': task_advantages(observations, rewards, lengths[None], *horizon),
+            'mask': np.ones(len(rewards)),
+        }
+        size = 1 << (len(rewards) - 1).bit_length()  # Each new size traces again.
+        rows = tf.nest.map_structure(lambda column: padded(column, size)[None], steps)
         return self._traced_step(weights[None], rows, self.rate(step)).numpy()[0]
 
 

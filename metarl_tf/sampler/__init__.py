@@ -1,6 +1,5 @@
 """Collecting episodes: one rollout loop, workers that choose its unit, and samplers that run it."""
 
-from metarl_tf.core.imports import lazy_names
 from metarl_tf.sampler.fragments import FragmentWorker
 from metarl_tf.sampler.parallel import MultiprocessingSampler, ParallelSampler, RaySampler
 from metarl_tf.sampler.sampler import LocalSampler, Sampler
@@ -35,5 +34,3 @@ __all__ = [
     'TaskEmbeddingWorker',
     'TaskSampler',
 ]
-# These two are released under this path as well.
-__getattr__ = lazy_names(__name__, dict.fromkeys(('MetaEvaluator', 'MetaTestResult'), 'evaluation'))

@@ -1,8 +1,11 @@
-"""The live envs of a worker."""
+"""The live envs of a worker, and the global generators that they may draw from."""
 
 import collections
+import contextlib
 import itertools
 import warnings
+from collections.abc import Iterator
+from typing import Any
 
 import gymnasium
 
@@ -12,7 +15,6 @@ from metarl_tf.envs.batch.wrapped import WrappedBatch
 from metarl_tf.envs.multi_env import every_layer
 from metarl_tf.envs.probing import CopyError, UnfaithfulError, UnrepeatableError
 from metarl_tf.envs.wrapper import seed_spaces_with_globals, suspend
-from metarl_tf.sampler.global_generators import GlobalGenerators
 from metarl_tf.sampler.plan import Plan
 from metarl_tf.tasks import EnvSource, EnvUpdate
 
@@ -139,3 +141,46 @@ def look_at(update: EnvUpdate) -> Anatomy:
     env = pool.first(Plan.of(0, [update]))
     pool.close()
     return env
+
+
+class GlobalsUsedError(Exception):
+    """An env has drawn from a global generator that was not seeded for it."""
+
+
+class GlobalGenerators:
+    """`random`, `numpy.random`, the spaces' generator and `next_seed`, as a worker's envs see them.
+
+    An env that draws from them would get other numbers beside other envs, and so under another
+    sampler. Seeding them before each of its calls cures that, but takes longer than a simple env's
+    step. So a worker only watches them at first. If they move, it starts over and seeds them.
+
+    Attributes:
+        isolating: Whether they are seeded before each call of an env.
+    """
+
+    def __init__(self) -> None:
+        self.isolating, self._start = False, tuple[Any, ...]()
+
+    @contextlib.contextmanager
+    def watched(self) -> Iterator[None]:
+        """Stand around a rollout, and afterwards restore the generators."""
+        self._start = start = seeding.global_states()
+        try:
+            yield
+            self.check()
+        except BaseException:
+            seeding.set_global_states(start)
+            raise
+        if self.isolating:
+            seeding.set_global_states(start)
+
+    def check(self) -> None:
+        """Raise `GlobalsUsedError`, and isolate from now on, if a generator has moved."""
+        if not self.isolating and seeding.global_states() != self._start:
+            self.isolating = True
+            raise GlobalsUsedError
+
+    def seed(self, seed: Any, *counters: Any) -> None:
+        """Seed the generators for one call of an env, if that is needed."""
+        if self.isolating:
+            seeding.seed_globals(seeding.derive(int(seed), 'ambient', *map(int, counters)))

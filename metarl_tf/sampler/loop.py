@@ -16,13 +16,14 @@ from metarl_tf.envs.batch.native import NativeBatches
 from metarl_tf.envs.batch.wrapped import NotFiniteError, Outcome, Seen, WrappedBatch
 from metarl_tf.envs.multi_env import round_robin_strategy
 from metarl_tf.envs.stability import UnstableError
-from metarl_tf.sampler.global_generators import GlobalGenerators
-from metarl_tf.sampler.noise import Noise
+from metarl_tf.sampler.env_pool import GlobalGenerators
 from metarl_tf.sampler.plan import Plan, Unit
 from metarl_tf.sampler.storage import Storage
 
 _CHECKS = frozenset({4, 64, 1024})
 """The steps after which to see if an env draws from the global generators, so as to waste few."""
+
+_MOST_NOISE_STEPS = 128
 
 
 class Rollout:
@@ -264,3 +265,58 @@ class Rollout:
             f'(env slot {self.plan.slots[row]}, reset with seed '
             f'{self._seeds[row, 1 + self._episodes[row]]}{on_task}).'
         )
+
+
+class Noise:
+    """The actor's noise: a stream for each row, whatever the number of steps drawn at a time.
+
+    Args:
+        n: The number of rows.
+        size: The width of one step's noise.
+        steps: How many steps a trial can have.
+    """
+
+    def __init__(self, n: int, size: int, steps: float) -> None:
+        self.size, self._steps = size, int(min(steps, _MOST_NOISE_STEPS))
+        self._drawn = np.zeros((n, self._steps, size), np.float32)
+        self._used = np.zeros(n, np.int64)
+        self._shared: int | None = 0  # What stands for `_used` while all rows keep in step.
+        self._sources = np.full(n, None)
+
+    def start(self, actor: Actor, rows: np.ndarray, seeds: np.ndarray) -> None:
+        """Give some rows the streams of their seeds."""
+        for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
+            self._sources[row] = actor.noise_source(seed)
+        self._part()
+        self._used[rows] = self._steps
+        self._shared = self._steps if len(rows) == len(self._used) else None
+
+    def stop(self, rows: np.ndarray) -> None:
+        """Give some rows zeros from now on."""
+        self._sources[rows], self._drawn[rows] = None, 0
+
+    def next(self, actor: Actor, rows: np.ndarray) -> np.ndarray:
+        """Return one step's noise for some rows."""
+        if self._shared is not None and len(rows) == len(self._used):
+            if self._shared == self._steps:
+                self._shared = self._draw(actor, rows)
+            self._shared += 1
+            return self._drawn[:, self._shared - 1].copy()
+        self._part()
+        used = self._used[rows]
+        if np.count_nonzero(spent := used == self._steps):
+            used[spent] = self._draw(actor, rows[spent])
+        self._used[rows] = used + 1
+        return self._drawn[rows, used]
+
+    def _draw(self, actor: Actor, rows: np.ndarray) -> int:
+        """Draw the next steps of some rows, and return how many of those are used."""
+        for row in rows.tolist():
+            if (source := self._sources[row]) is not None:
+                self._drawn[row] = actor.draw_noise(source, self._steps)
+        return 0
+
+    def _part(self) -> None:
+        """Count for each row by itself from now on."""
+        if self._shared is not None:
+            self._used[:], self._shared = self._shared, None

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import checks, trees
+from metarl_tf.core import checks, infos, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.room import check_bytes
 from metarl_tf.core.specs import EnvSpec, smallest_limit
@@ -164,6 +164,9 @@ class Sampler(Saveable):
         self.unfinished = {slot: episode for slot, episode in enumerate(unfinished) if episode}
         self.total_env_steps += len(batch.rewards)
         if self._trains:
+            if any(env.task is not None for env in plan.envs):
+                tasks = infos.objects([env.task for env in plan.envs])
+                batch.episode_infos['given_task'] = tasks[batch.episode_infos['slot']]
             return measure(batch, self.probe(), statistics, self.pace)
         return batch
 

@@ -16,8 +16,7 @@ from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.specs import check_same_spaces, smallest_limit, time_limit
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import WrappedBatch
-from metarl_tf.sampler.env_pool import EnvPool
-from metarl_tf.sampler.global_generators import GlobalsUsedError
+from metarl_tf.sampler.env_pool import EnvPool, GlobalsUsedError
 from metarl_tf.sampler.loop import Rollout
 from metarl_tf.sampler.plan import Collected, Plan, Unit
 from metarl_tf.tasks.env_update import as_updates

@@ -28,6 +28,7 @@ FORMER_NAMES = {
     'core.seeding': 'seeding',
     'moments': 'core.moments',
     'spaces': 'core.spaces',
+    'sampler:MetaEvaluator': 'evaluation:MetaEvaluator',
     'envs.attributes': 'envs.vary.attributes',
     'envs.mujoco_edits': 'envs.vary.mujoco_edits',
     'envs.variation': 'envs.vary.variation',

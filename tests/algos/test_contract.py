@@ -2,16 +2,15 @@
 
 import copy
 import gc
+import math
 
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 
 from metarl_tf import TFTrainer, configure, set_seed
 from metarl_tf.algos import PPO, RL2PPO
-from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.baselines import RecurrentBaseline
 from metarl_tf.envs import PointEnv, RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
@@ -19,6 +18,7 @@ from metarl_tf.ops.linear import flatten, value_and_gradients
 from metarl_tf.optimizers import ConjugateGradientOptimizer, FiniteDifferenceHVP
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import DefaultWorker, LocalSampler, RL2Worker
+from tests.algos.rows import rows_of
 from tests.toys import (
     ALGORITHMS,
     MAML,
@@ -120,14 +120,15 @@ def test_padding_is_invisible(name):
     algo, env = small_algo(name, make, baseline=None, **entropy)
     trainer = TFTrainer()
     trainer.setup(algo, env)
-    sequences = algo._sequences(trainer.obtain_episodes(0, 30))
+    batch = trainer.obtain_episodes(0, 30)
 
     def measure(factor):
         twin = copy.deepcopy(algo)
-        twin.capacities.fit = lambda name, needed, most: factor * needed
-        rows, baseline_metrics = twin._prepare(sequences, PaddedRows(sequences, twin.capacities))
+        twin.capacities.keep = lambda name, size, *_, **__: math.ceil(factor * size)
+        table, layout, baseline_metrics = twin._prepare(batch)
+        spare = (factor - 1) * len(layout.rows)
+        rows = table.chunk(np.pad(np.sort(np.int32(layout.rows)), (0, spare), constant_values=-1))
         randomize(twin.policy, 0.1)
-        rows = tf.nest.map_structure(tf.constant, rows)
         (loss, metrics), gradients = value_and_gradients(lambda: twin.loss(rows), twin.variables)
         advantages = rows['advantages'][rows['mask'] > 0]
         scalars = [loss, *metrics.values(), *baseline_metrics.values()]
@@ -145,7 +146,7 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
 
     def note(trainer, metrics):
         if name in (*ON_POLICY, *MAML, 'varibad'):
-            first = algo.policy.compiled_step if name in MAML else algo.compiled_look
+            first = algo.compiled_step if name in MAML else algo.compiled_look
             functions = (first, algo.compiled_update)
             traces.append(sum(f.experimental_get_tracing_count() for f in functions))
         else:
@@ -224,9 +225,8 @@ def test_rl2_trains_with_no_full_trial_and_one_trial_in_a_minibatch():
 
     algo, env = small_algo('rl2_ppo', make, optimizer_args={'batch_size': 1})
     trainer = assert_trains(algo, env, folder='run')
-    sequences = algo._sequences(trainer.obtain_episodes(0))
-    rows, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
-    assert rows['advantages'][rows['mask'] > 0].all()
+    rows, _ = rows_of(algo, trainer.obtain_episodes(0))
+    assert rows['advantages'][rows['mask'] > 0].numpy().all()
     row = dict(progress('run')[-1])
     assert (row['Policy/GradientSteps'], row['TotalEnvSteps']) == ('16', '48')
 
@@ -235,9 +235,8 @@ def test_rl2_returns_run_across_episodes_and_stop_at_the_trials_end():
     algo, env = small_algo('rl2_ppo', lambda: ToyEnv(limit=2), discount=0.5, gae_lambda=1)
     trainer = TFTrainer()
     trainer.setup(algo, env, n_workers=3)
-    sequences = algo._sequences(trainer.obtain_episodes(0))
-    rows, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
-    assert rows['returns'].tolist() == [[1.875, 1.75, 1.5, 1]] * 4
+    rows, _ = rows_of(algo, trainer.obtain_episodes(0))
+    assert rows['returns'].numpy().tolist() == [[1.875, 1.75, 1.5, 1]] * 4
 
 
 @pytest.mark.parametrize('name', ['rl2_ppo', 'rl2_trpo'])
@@ -247,8 +246,9 @@ def test_the_value_head_trains_the_memory_under_ppo_only(name):
     prepare, before = algo._prepare, (weights(algo.policy), weights(algo.baseline.model.hidden))
 
     def without_advantages(*args):
-        rows, metrics = prepare(*args)
-        return rows | {'advantages': 0 * rows['advantages']}, metrics
+        table, *rest = prepare(*args)
+        table.columns['advantages'] *= 0
+        return table, *rest
 
     algo._prepare = without_advantages
     train(algo, env)

@@ -12,8 +12,9 @@ from metarl_tf import TFTrainer, compat, load_agent, set_seed
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PPO
 from metarl_tf.envs import NavigationEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+from metarl_tf.ops.chunks import Table
 from metarl_tf.ops.linear import assign_flat, flatten, value_and_gradients
-from metarl_tf.ops.tasks import task_advantages
+from metarl_tf.ops.returns import task_advantages
 from metarl_tf.policies import MLPPolicy, RecurrentPolicy
 from metarl_tf.sampler import FragmentWorker, MultiprocessingSampler
 from metarl_tf.saving import trainable_variables
@@ -22,8 +23,11 @@ from tests.toys import ToyEnv, ragged, randomize, small_algo, train, weights
 ACTIONS = [spaces.Box(0, 4, (2,)), spaces.Discrete(3, start=5)]
 
 
-def sampled(actions, **kwargs):
-    """Return an algorithm with random weights, and the rows of an epoch."""
+TASKS = np.arange(2, dtype=np.int32)
+
+
+def sampled(actions, chunk_length=24, **kwargs):
+    """Return an algorithm with random weights, and the batches of an epoch."""
 
     def make():
         reward = lambda env, action: np.sum(action) * (env.task - 0.5)  # noqa: E731
@@ -33,12 +37,16 @@ def sampled(actions, **kwargs):
     randomize(algo.policy, 0.3)
     trainer = TFTrainer()
     trainer.setup(algo, env)
-    return algo, tf.nest.map_structure(tf.constant, algo._adapt(trainer, 0))
+    algo.capacities.sizes['chunk length of 24'] = chunk_length
+    return algo, algo._adapt(trainer, 0)
 
 
-def meta_gradient(algo, rows):
-    variables = trainable_variables(algo.policy)
-    return flatten(value_and_gradients(lambda: algo.loss(rows), variables)[1]).numpy()
+def gradient(algo, loss):
+    return flatten(value_and_gradients(loss, trainable_variables(algo.policy))[1]).numpy()
+
+
+def meta_gradient(algo, tables):
+    return gradient(algo, lambda: algo._objective(tables, TASKS))
 
 
 @pytest.mark.usefixtures('eager')
@@ -46,9 +54,9 @@ def meta_gradient(algo, rows):
 def test_the_meta_gradient_equals_finite_differences_and_the_first_order_one_does_not(
     actions, n_steps, monkeypatch
 ):
-    single, rows = sampled(actions, n_inner_steps=n_steps, inner_lr=0.5)
-    rows = tf.nest.map_structure(
-        lambda x: tf.cast(x, 'float64') if x.dtype.is_floating else x, rows
+    single, tables = sampled(actions, n_inner_steps=n_steps, inner_lr=0.5)
+    tables = tf.nest.map_structure(
+        lambda x: tf.cast(x, 'float64') if tf.is_tensor(x) and x.dtype.is_floating else x, tables
     )
     for module in ('model', 'mlp'):
         monkeypatch.setattr(f'metarl_tf.networks.{module}.check_keras', lambda: None)
@@ -62,14 +70,14 @@ def test_the_meta_gradient_equals_finite_differences_and_the_first_order_one_doe
 
     def loss_at(point):
         assign_flat(variables, point)
-        return algo.loss(rows)[0].numpy()
+        return algo._objective(tables, TASKS)[0].numpy()
 
     directions, exact = (
         np.random.default_rng(0).normal(size=(4, len(start))),
-        meta_gradient(algo, rows),
+        meta_gradient(algo, tables),
     )
     algo.first_order = True
-    rough = meta_gradient(algo, rows)
+    rough = meta_gradient(algo, tables)
     slopes = [(loss_at(start + 1e-6 * x) - loss_at(start - 1e-6 * x)) / 2e-6 for x in directions]
     np.testing.assert_allclose(directions @ exact, slopes, rtol=1e-6)
     assert np.linalg.norm(rough - exact) > 0.05 * np.linalg.norm(exact)
@@ -78,8 +86,8 @@ def test_the_meta_gradient_equals_finite_differences_and_the_first_order_one_doe
 @pytest.mark.usefixtures('eager')
 def test_the_exploring_actions_get_credit_for_the_step_that_they_lead_to():
     """The step's derivative holds each action's score times itself, and not the Hessian alone."""
-    algo, rows = sampled(ACTIONS[1], policy=MLPPolicy(ToyEnv(None, ACTIONS[1]), hidden_sizes=()))
-    policy, (explored,) = algo.policy, rows['inner']
+    algo, tables = sampled(ACTIONS[1], policy=MLPPolicy(ToyEnv(None, ACTIONS[1]), hidden_sizes=()))
+    policy, explored = algo.policy, tables[0].chunk(TASKS)
     start = tf.constant(policy.flat_weights())
     with tf.GradientTape() as tape:
         tape.watch(start)
@@ -100,27 +108,74 @@ def test_the_exploring_actions_get_credit_for_the_step_that_they_lead_to():
 @pytest.mark.usefixtures('eager')
 @pytest.mark.parametrize('actions', ACTIONS)
 def test_an_inner_rate_of_zero_is_ppo_on_the_mix_of_tasks(actions):
-    algo, rows = sampled(actions, inner_lr=0)
-    steps = {name: x for name, x in rows.items() if name != 'inner'}
-    steps = tf.nest.map_structure(lambda x: tf.boolean_mask(x, rows['mask'] > 0), steps)
+    algo, tables = sampled(actions, inner_lr=0)
+    rows = tables[-1].chunk(TASKS)
+    steps = tf.nest.map_structure(lambda x: tf.boolean_mask(x, rows['mask'] > 0), rows)
     density = algo.policy.head.density(steps['old_parameters'])
     steps |= {'old_log_probs': density.log_prob(steps['actions']), 'states': tf.zeros((1, 0))}
     ppo = PPO(algo.env_spec, randomize(algo.policy, 0.4).inner)
-    np.testing.assert_allclose(meta_gradient(algo, rows), meta_gradient(ppo, steps), atol=1e-6)
+    np.testing.assert_allclose(
+        meta_gradient(algo, tables), gradient(ppo, lambda: ppo.loss(steps)), atol=1e-6
+    )
 
 
 @pytest.mark.usefixtures('eager')
 @pytest.mark.parametrize('actions', [*ACTIONS, spaces.MultiDiscrete([2, 3])])
-def test_each_task_is_sampled_on_its_own_adapted_weights_and_padding_is_invisible(actions):
-    algo, rows = sampled(actions, inner_lr=(1.0, 0.2), n_inner_steps=2)
-    assert algo.loss(rows)[1]['KL'] < 1e-6
-    expected = meta_gradient(algo, rows)
-    for part in (rows, *rows['inner']):
-        assert 0 < np.mean(part['mask']) < 1
-        part['observations'] += 9 * (1 - part['mask'][..., None])
-    np.testing.assert_allclose(meta_gradient(algo, rows), expected, atol=1e-6)
+def test_each_task_is_sampled_on_its_own_adapted_weights_and_padding_is_invisible(
+    actions, monkeypatch
+):
+    algo, tables = sampled(actions, inner_lr=(1.0, 0.2), n_inner_steps=2)
+    assert algo._objective(tables, TASKS)[1]['KL'] < 1e-6
+    expected = meta_gradient(algo, tables)
+    chunk = Table.chunk
+
+    def with_odd_padding(*arguments):
+        rows = chunk(*arguments)
+        assert 0 < np.mean(rows['mask']) < 1
+        return rows | {'observations': rows['observations'] + 9 * (1 - rows['mask'][..., None])}
+
+    monkeypatch.setattr(Table, 'chunk', with_odd_padding)
+    np.testing.assert_allclose(meta_gradient(algo, tables), expected, atol=1e-6)
     algo.policy.inner_lrs = (1.0,)
-    assert algo.loss(rows)[1]['KL'] > 1e-3
+    assert algo._objective(tables, TASKS)[1]['KL'] > 1e-3
+
+
+@pytest.mark.usefixtures('eager')
+@pytest.mark.parametrize('first_order', [False, True])
+def test_the_meta_gradient_is_the_same_in_small_chunks_as_in_one(first_order):
+    def with_penalty(algo):
+        """Add a term that reads the meta-learned weights directly."""
+        loss, variables = algo.loss, trainable_variables(algo.policy)
+        algo.loss = lambda rows: (loss(rows)[0] + 0.1 * tf.nn.l2_loss(flatten(variables)), {})
+
+    found = []
+    for length in (24, 7):
+        set_seed(0)
+        algo, tables = sampled(ACTIONS[0], length, inner_lr=0.5, first_order=first_order)
+        with_penalty(algo)
+        found.append(meta_gradient(algo, tables))
+    assert tables[0].n_chunks(TASKS) > 1
+    np.testing.assert_allclose(*found, atol=1e-5)
+
+
+@pytest.mark.parametrize('name', ['maml_ppo', 'maml_trpo'])
+def test_so_is_a_compiled_update(name):
+    def make():
+        return ToyEnv(terminates=ragged, reward=lambda env, action: action[0] * env.task)
+
+    steps = []
+    for length in (10, 3):
+        set_seed(0)
+        settings = (
+            {'cg_iters': 2} if name == 'maml_trpo' else {'optimizer': 'sgd', 'learning_rate': 0.1}
+        )
+        algo, env = small_algo(name, make, optimizer_args=settings)
+        algo.capacities.sizes['chunk length of 10'] = length
+        start = randomize(algo.policy, 0.3).flat_weights()
+        train(algo, env, 1)
+        steps.append(algo.policy.flat_weights() - start)
+    assert np.abs(steps[0]).max() > 1e-3
+    np.testing.assert_allclose(*steps, atol=1e-4)
 
 
 def test_each_task_has_a_baseline_and_a_scale_of_its_own():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from metarl_tf import EnvSpec, TFTrainer, check_env, set_seed
 from metarl_tf.algos import PPO, RL2PPO
-from metarl_tf.algos.shared.sequences import PaddedRows
+from metarl_tf.algos.shared.layout import Layout
 from metarl_tf.core import pictures
 from metarl_tf.core import spaces as ours
 from metarl_tf.envs import GymEnv, RL2Env, normalize
@@ -19,6 +19,7 @@ from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.settings import layers_in
 from metarl_tf.policies import MLPPolicy
 from metarl_tf.sampler import FragmentWorker, LocalSampler
+from tests.algos.rows import rows_of
 from tests.toys import (
     ALGORITHMS,
     MAML,
@@ -207,7 +208,7 @@ def test_pictures_take_under_three_times_their_bytes_on_its_way_to_the_update(mo
     try:
         batch = sampler.obtain_samples()
         sequences = algo.experience.cut(algo, batch)
-        rows = PaddedRows(sequences, algo.capacities).observations(sequences)
+        rows = Layout(sequences, algo.capacities).table({}, {}, ()).columns['observations']
         peak = tracemalloc.get_traced_memory()[1]
     finally:
         tracemalloc.stop()
@@ -221,11 +222,16 @@ def test_pictures_are_looked_at_a_few_at_a_time_with_the_same_result(name, monke
     algo, env = small_algo(name, lambda: ToyEnv(picture(6, 6)), baseline=None)
     trainer, look, sizes = TFTrainer(), algo.compiled_look, []
     trainer.setup(algo, env)
-    sequences = algo._sequences(trainer.obtain_episodes(0, 20 if name == 'ppo' else None))
-    whole, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
+    batch = trainer.obtain_episodes(0, 20 if name == 'ppo' else None)
+    whole, _ = rows_of(algo, batch)
     monkeypatch.setattr('metarl_tf.algos.shared.policy_gradient.LOOK_BYTES', 7 * 36)
-    algo.compiled_look = lambda rows: sizes.append(rows['mask'].size) or look(rows)
-    parts, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
+
+    def noting(table, *place):
+        sizes.append(int(np.size(table.chunk(*place)['mask'])))
+        return look(table, *place)
+
+    algo.compiled_look = noting
+    parts, _ = rows_of(algo, batch)
     assert max(sizes) <= 10 < sum(sizes)
     np.testing.assert_allclose(parts['old_log_probs'], whole['old_log_probs'], atol=1e-5)
 

@@ -3,20 +3,19 @@ import pickle
 import keras
 import numpy as np
 import pytest
-import tensorflow as tf
 from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer, load_agent, set_seed
 from metarl_tf.algos import PPO, TEPPO
-from metarl_tf.algos.shared.sequences import PaddedRows
 from metarl_tf.baselines import LinearMultiFeatureBaseline
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, PointEnv
 from metarl_tf.ops.linear import flatten, value_and_gradients
 from metarl_tf.ops.windows import windows_after
 from metarl_tf.policies import GaussianMLPTaskEmbeddingPolicy
+from tests.algos.rows import rows_of
 from tests.toys import ToyEnv, progress, ragged, randomize, small_algo, train, weights
 
 OFF = {'policy_ent_coeff': 0.0, 'encoder_ent_coeff': 0.0, 'inference_ce_coeff': 0.0}
@@ -30,9 +29,7 @@ def prepared(**kwargs):
     trainer = TFTrainer()
     trainer.setup(algo, env)
     batch = trainer.obtain_episodes(0, 100)
-    sequences = algo._sequences(batch)
-    rows, _ = algo._prepare(sequences, PaddedRows(sequences, algo.capacities))
-    return algo, batch, tf.nest.map_structure(tf.constant, rows)
+    return algo, batch, rows_of(algo, batch)[0]
 
 
 def test_each_episode_acts_on_one_latent_of_its_own_task_and_the_first_ratio_is_one():

@@ -239,10 +239,10 @@ def predictive():
     )
 
 
-def test_a_subclasss_head_is_trained_in_one_pass_and_resumes_exactly():
+def test_a_subclasss_head_is_trained_in_one_pass_and_resumes_exactly(monkeypatch):
     algo, passes = predictive(), []
-    features = algo._features
-    algo._features = lambda rows: passes.append(1) or features(rows)
+    run = type(algo.body).run
+    monkeypatch.setattr(type(algo.body), 'run', lambda *args: passes.append(1) or run(*args))
     with warnings.catch_warnings():
         warnings.simplefilter('error', UserWarning)
         trainer = train(algo, None, 2, folder='run')

@@ -15,8 +15,8 @@ from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
 from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import success_by_task
 from metarl_tf.core.tables import as_text, from_text
+from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.experiment.logs import ProgressCsv
-from metarl_tf.sampler import MetaTestResult
 
 RETURN = 'Evaluation/AverageReturn'
 

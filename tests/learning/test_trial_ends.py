@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer
 from metarl_tf.algos import RL2PPO, RL2SAC
-from metarl_tf.algos.shared import advantages
+from metarl_tf.algos.shared import sequences
 from metarl_tf.algos.shared.sequences import trial_clock
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.ops.losses import trial_targets
@@ -100,7 +100,7 @@ def first_lengths(make, cls=RL2PPO, n_epochs=25, **settings):
 @pytest.mark.usefixtures('no_xla')
 def test_an_end_is_neither_hastened_nor_put_off(make, best, monkeypatch):
     assert first_lengths(make, meta_batch_size=100) == pytest.approx(best, abs=1)
-    monkeypatch.setattr(advantages, 'trial_advantages', back_to_back)
+    monkeypatch.setattr(sequences, 'trial_advantages', back_to_back)
     assert first_lengths(make, meta_batch_size=100) != pytest.approx(best, abs=4)
 
 

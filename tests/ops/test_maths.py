@@ -4,9 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from metarl_tf.core.moments import Moments
+from metarl_tf.ops.chunks import Capacities
 from metarl_tf.ops.linear import conjugate_gradients
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
-from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import discounted_sums, generalized_advantages, standardize
 
 seeds, fractions = st.integers(0, 2**32 - 1), st.floats(0, 1)
@@ -84,9 +84,7 @@ def test_conjugate_gradients_stay_finite_with_no_gradient_or_no_curvature():
     assert not conjugate_gradients(lambda v: 0 * v, tf.ones(3), 5)[0].numpy().any()
 
 
-@given(st.lists(st.integers(1, 1000), min_size=1))
-def test_a_capacity_always_fits_and_shrinks_in_the_end(needs):
+def test_a_capacity_stays_as_it_was_first_set_unless_it_is_out_of_range():
     capacities = Capacities()
-    for needed in needs:
-        assert needed <= capacities.fit('n', needed, most=1000) <= 1000
-    assert [capacities.fit('n', 10) for _ in range(Capacities.PATIENCE)][-1] <= 30
+    assert [capacities.keep('n', size) for size in (9.5, 3, 50)] == [10, 10, 10]
+    assert (capacities.keep('n', 40, low=20), capacities.keep('n', 5, high=30)) == (40, 5)

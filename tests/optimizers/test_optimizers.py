@@ -27,7 +27,8 @@ def test_each_pass_of_a_plan_covers_every_row_once(lengths, unit, size):
     optimizer = FirstOrderOptimizer(max_optimization_epochs=2, **{unit: size})
     owners = np.repeat(np.arange(len(lengths)), lengths)
     plan = optimizer.plan(np.arange(len(owners)), owners, np.random.default_rng(0), 48)
-    minibatches = [line[line >= 0] for line in plan.rows[: plan.n_steps]]
+    order, bounds = map(np.asarray, plan.minibatches[:2])
+    minibatches = np.split(order, bounds[1 : plan.n_steps + 1])[:-1]
     half = len(minibatches) // 2
     for one_pass in (minibatches[:half], minibatches[half:]):
         assert sorted(np.concatenate(one_pass)) == list(range(len(owners)))

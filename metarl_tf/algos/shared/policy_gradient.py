@@ -10,11 +10,11 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
-from metarl_tf.algorithm import Algorithm, Preset
-from metarl_tf.algos.shared import advantages
-from metarl_tf.algos.shared.experience import Episodes
+from metarl_tf.algorithm import Preset
+from metarl_tf.algos.shared.layout import Layout
+from metarl_tf.algos.shared.on_policy import OnPolicy
 from metarl_tf.algos.shared.own_layers import check_layers, own_variables
-from metarl_tf.algos.shared.sequences import PaddedRows, Sequences
+from metarl_tf.algos.shared.sequences import Estimates, Sequences, estimate_advantages, fit_baseline
 from metarl_tf.algos.shared.settings import MemorySettings
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import Path, clock_of
@@ -29,20 +29,58 @@ from metarl_tf.networks.compiling import suits_xla
 from metarl_tf.networks.heads import Head
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.settings import fingerprint, layers_in
+from metarl_tf.ops.chunks import Capacities, Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import likelihood_ratio, masked_mean
-from metarl_tf.ops.padding import Capacities
 from metarl_tf.ops.returns import standardize
-from metarl_tf.optimizers.first_order import FirstOrderOptimizer, read_metrics
+from metarl_tf.optimizers.first_order import read_metrics
 from metarl_tf.policies import MLPPolicy, RecurrentPolicy
-from metarl_tf.sampler import Sampler
+from metarl_tf.sampler import RL2Worker, Sampler
 from metarl_tf.saving import trainable_variables
 
 LOOK_BYTES = 2**22
 """The pictures that the policy is run on at a time. Its activations take ten times as much."""
 
 
-class PolicyGradient(Algorithm):
+_FOUND_COLUMNS = {
+    'observations',
+    'features',
+    'mask',
+    'states',
+    'tasks',
+    'clock',
+    'advantages',
+    'returns',
+    'old_parameters',
+    'old_log_probs',
+}
+"""The names that `_prepare` fills in, which a user's column therefore cannot have."""
+
+
+class Episodes:
+    """How an epoch's batch is gathered: `batch_size` steps, with each episode as a sequence.
+
+    It keeps no state. The sizes are attributes of the algorithm, where a callback may change them.
+    """
+
+    def check_sampler(self, algo: Any, sampler: Sampler) -> None:
+        """Refuse envs that do not fit."""
+
+    def check_batch_size(self, algo: Any, batch_size: int | None) -> None:
+        """Refuse to train with no `batch_size`."""
+        if batch_size is None:
+            raise ValueError(f'{type(algo).__name__} needs batch_size, the env steps of an epoch.')
+
+    def epoch(self, algo: Any, trainer: TrainerServices, epoch: int) -> None:
+        """Sample a batch, and have the algorithm update on it."""
+        algo.train_once(epoch, trainer.obtain_episodes(epoch))
+
+    def cut(self, algo: Any, episodes: EpisodeBatch) -> Sequences:
+        """Return the sequences that the memory and the returns run along."""
+        return Sequences.of_episodes(episodes, algo.body.state_size, algo.packs_pictures)
+
+
+class PolicyGradient(OnPolicy):
     """An on-policy algorithm, short of its optimiser. Its arguments serve PPO, TRPO and RL2.
 
     Args:
@@ -69,7 +107,13 @@ class PolicyGradient(Algorithm):
         use_softplus_entropy: Use the softplus of the entropy, which is never negative.
     """
 
-    saved: ClassVar[tuple[str, ...]] = ('baseline', 'optimizer', 'capacities', 'seed')
+    saved: ClassVar[tuple[str, ...]] = (
+        'baseline',
+        'optimizer',
+        'capacities',
+        'seed',
+        *OnPolicy.saved,
+    )
     optimizer: Any
     experience = Episodes()
     """How it gathers a batch and cuts it into sequences. RL2 has `Trials` instead."""
@@ -78,7 +122,12 @@ class PolicyGradient(Algorithm):
     """Whether the policy's loss includes the error of a `RecurrentBaseline`. If so, it trains
     the layers that a subclass adds to `saved` too."""
     baseline_inputs: ClassVar[tuple[str, ...]] = ('observations', 'features')
-    """What its baseline can be shown of each step."""
+    """What its baseline can be shown of each step. A subclass may add any of its `step_columns`.
+    A meta-learner has `tasks` too."""
+    whole_sequences = False
+    """Whether each row of `loss` must be a whole episode or trial. That pads all of them to the
+    time limit. Otherwise one may span several rows, if the first were far shorter than that."""
+    _passes: list[tuple[Rows, tuple[tf.Tensor, ...]]] | None = None
 
     preset: ClassVar[Preset | None] = Preset(normalizes=True)
 
@@ -140,10 +189,10 @@ class PolicyGradient(Algorithm):
 
         self._value_head: Any = None
         if isinstance(self.baseline, RecurrentBaseline):
-            self.baseline.attach(self.feature_size, joint=self.trains_value_head)
+            tasks = self.task_size if self.baseline.sees_task else 0
+            self.baseline.attach(self.feature_size + tasks, joint=self.trains_value_head)
             self._value_head = self.baseline if self.trains_value_head else None
         self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
-        self._features_of: list[tuple[Rows, tf.Tensor]] | None = None
         self._compile()
 
     @property
@@ -158,6 +207,12 @@ class PolicyGradient(Algorithm):
     @variables.setter
     def variables(self, variables: list[Any]) -> None:
         self._chosen = list(variables)
+
+    @property
+    def memory_size(self) -> int:
+        """The width of `step_memory`."""
+        self._check_memory()
+        return self.body.memory.output_size
 
     @property
     def packs_pictures(self) -> bool:
@@ -188,28 +243,27 @@ class PolicyGradient(Algorithm):
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
         """Log a batch that the present policy sampled, update on it, and return the metrics."""
         log_episodes(itr, episodes, self.discount)
-        sequences = self._sequences(episodes)
-        sequences.step_extras.update(self._step_extras(episodes), rewards=episodes.rewards)
-        gathered = isinstance(self.optimizer, FirstOrderOptimizer)
-        padded = PaddedRows(sequences, self.capacities, gathered)
         if self._compiled_for != self._fingerprint():
             self._compile()
         with explain_exhaustion('the steps of a batch'):
-            rows, baseline_metrics = self._prepare(sequences, padded)
-            update = read_metrics(self.compiled_update(rows, self._plan(padded)), 'policy')
+            table, layout, baseline_metrics = self._prepare(episodes)
+            update = read_metrics(self.compiled_update(table, self._plan(layout)), 'policy')
         metrics = {f'Policy/{name}': value for name, value in update.items()} | baseline_metrics
         for name, value in metrics.items():
             tabular.record(name, value)
         return metrics
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return the loss of a minibatch, and scalars to log. Override it to change the loss.
+        """Return the loss of a chunk of steps, and scalars to log. Override it to change the loss.
+
+        A minibatch is one chunk or several, whose results are averaged by their real steps.
 
         Args:
             rows: `observations`, `actions`, `rewards`, `advantages`, `returns`, `clock`, `mask`,
-                `old_log_probs` and `old_parameters`, each [B, ...], or [B, T, ...] if the policy
-                has memory; and `states`, [B, H]. Average with `ops.losses.masked_mean`. See
-                `packs_pictures` too.
+                `old_log_probs`, `old_parameters`, a meta-learner's `tasks` and any `step_columns`,
+                each [B, ...], or [B, T, ...] if the policy has memory; and `states`, [B, H], which
+                the rows start from. Average with `ops.losses.masked_mean`. See `packs_pictures`
+                and `whole_sequences` too.
         """
         head, mask = self.policy.head, rows['mask']
         features = self.step_features(rows)
@@ -222,7 +276,7 @@ class PolicyGradient(Algorithm):
         if self._entropy_in_loss:
             loss -= self._entropy_in_loss * masked_mean(self._entropy(distribution), mask)
         if self._value_head is not None:
-            metrics['ValueLoss'] = self._value_head.model.error(features, rows)
+            metrics['ValueLoss'] = self._value_head.error(features, rows)
             loss += self._value_head.value_coeff * metrics['ValueLoss']
         return loss, metrics
 
@@ -231,13 +285,12 @@ class PolicyGradient(Algorithm):
 
         F is `feature_size`. Within one call of `loss`, the same rows take no second pass.
         """
-        for seen, features in self._features_of or ():
-            if all(rows.get(name) is seen[name] for name in seen):
-                return features
-        features = self._features(rows)
-        if self._features_of is not None:
-            self._features_of.append((dict(rows), features))
-        return features
+        return self._run(rows)[0]
+
+    def step_memory(self, rows: Rows) -> tf.Tensor:
+        """Return the memory's output, [B, T, `memory_size`], from the pass of `step_features`."""
+        self._check_memory()
+        return self._run(rows)[1]
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's objective, given how much likelier its action has become."""
@@ -256,34 +309,79 @@ class PolicyGradient(Algorithm):
         spec = self._acting(self.policy).env_spec
         if not isinstance(baseline, Baseline):
             raise TypeError(f'baseline must be an instance of a Baseline, but got {baseline!r}.')
-        check_same_spaces('the baseline', baseline.env_spec, 'env_spec', spec)
-        if missing := [name for name in baseline.inputs if name not in self.baseline_inputs]:
+        if baseline.env_spec is not None:
+            check_same_spaces('the baseline', baseline.env_spec, 'env_spec', spec)
+        available = [*self.baseline_inputs, *(['tasks'] if self._samples_trials else [])]
+        if missing := [name for name in baseline.inputs if name not in available]:
             raise ValueError(
-                f'The baseline takes {missing}, but {type(self).__name__} has only '
-                f'{list(self.baseline_inputs)}.'
+                f'The baseline takes {missing}, but {type(self).__name__} has only {available}.'
             )
         return baseline
 
-    def _features(self, rows: Rows) -> tf.Tensor:
-        return self.body(self._inputs(rows), rows['states'])[0]
+    def _check_memory(self) -> None:
+        if self.body.memory is None:
+            raise ValueError(
+                f'The network that {type(self).__name__} trains has no memory. Use step_features '
+                'and feature_size, or RL2PPO with a RecurrentPolicy.'
+            )
+
+    @property
+    def _samples_trials(self) -> bool:
+        return issubclass(self.worker_class, RL2Worker)
+
+    def _run(self, rows: Rows) -> tuple[tf.Tensor, ...]:
+        """Return the features, the memory's output and the last states.
+
+        Within one call of `_objective`, the same rows take no second pass.
+        """
+        for seen, results in self._passes or ():
+            if all(rows.get(name) is seen[name] for name in seen):
+                return results
+        results = self.body.run(self._inputs(rows), rows['states'])
+        if self._passes is not None:
+            self._passes.append((dict(rows), results))
+        return results
+
+    def _state_names(self) -> tuple[str, ...]:
+        """Return the entries of the rows that carry a state from one chunk to the next."""
+        return ('states',)
+
+    def _states_after(self, rows: Rows) -> Rows:
+        """Return those entries, for the chunk that follows these rows."""
+        return {'states': self._run(rows)[2]}
 
     def _inputs(self, rows: Rows) -> Any:
         """Return what the body takes."""
         return rows['observations']
 
-    def _objective(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return `loss`, with what the trunk adds to it."""
-        self._features_of = []
+    def _objective(self, rows: Rows) -> tuple[tf.Tensor, Scalars, Rows]:
+        """Return `loss`, with what the trunk adds to it, and the states after the rows."""
+        self._passes = []
         try:
-            loss, metrics = self.loss(rows)
+            (loss, metrics), states = self.loss(rows), self._states_after(rows)
         finally:
-            self._features_of = None
-        return loss + activity_penalty(self.body.trunk, self._inputs(rows), rows['mask']), metrics
+            self._passes = None
+        penalty = activity_penalty(self.body.trunk, self._inputs(rows), rows['mask'])
+        return loss + penalty, metrics, states
 
     def _compile(self) -> None:
         self._compiled_for, xla = self._fingerprint(), self._suits_xla()
-        self.compiled_look = compile_function(self._look, xla)
-        self.compiled_update = compile_function(self._update, xla)
+
+        def look(table: Table, rows: tf.Tensor, number: Any, states: Rows) -> tuple[Rows, Rows]:
+            def starting_from(first: Rows) -> tuple[Rows, Rows]:
+                chunk = table.chunk(rows, number, first)
+                features, _, after = self._run(chunk)
+                return self._look(chunk, features), dict.fromkeys(states, after)
+
+            return table.either(
+                number == 0, lambda: starting_from({}), lambda: starting_from(states)
+            )
+
+        def update(table: Table, plan: Any) -> Scalars:
+            return self._update(table._replace(advance=self._states_after), plan)
+
+        self.compiled_look = compile_function(look, xla)
+        self.compiled_update = compile_function(update, xla)
 
     def _fingerprint(self) -> int:
         """Return what changes if a layer is frozen or regularised, a subclass's own included."""
@@ -296,42 +394,55 @@ class PolicyGradient(Algorithm):
     def _sequences(self, episodes: EpisodeBatch) -> Sequences:
         return self.experience.cut(self, episodes)
 
-    def _step_extras(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
-        """Return more [S, ...] arrays for the rows."""
+    def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
+        """Return the [S, ...] arrays that this algorithm adds to the rows."""
         return {}
 
-    def _prepare(self, sequences: Sequences, padded: PaddedRows) -> tuple[Rows, dict[str, float]]:
+    def _prepare(self, episodes: EpisodeBatch) -> tuple[Table, Layout, dict[str, float]]:
         """Estimate the advantages, fit the baseline, and return all that `loss` reads."""
-        is_step = sequences.is_step
-        rows: Rows = {
-            'observations': padded.observations(sequences),
-            'actions': padded.place(self.policy.head.events(sequences.actions)),
-            'mask': padded.place(is_step.astype(np.float32)),
-            'states': padded.states,
-            **{name: padded.place(values) for name, values in sequences.extras.items()},
+        sequences = self._sequences(episodes)
+        layout = Layout(sequences, self.capacities, self.whole_sequences)
+        columns = self._columns(episodes)
+        columns |= {
+            'actions': self.policy.head.events(episodes.actions),
+            'rewards': episodes.rewards,
         }
-        features, entropy, old = self._look_in_parts(rows)
-        path = {'observations': sequences.inputs, 'features': padded.take(features)}
-        path |= sequences.extras
+        columns |= self._users_columns(episodes, taken=[*columns, *_FOUND_COLUMNS])
+        shared = {}
+        if self._samples_trials:
+            shared['tasks'] = self._task_numbers(episodes, self.episodes_per_trial)
+        table = layout.table(columns, shared, self._state_names())
+
+        width = table.columns['observations'].shape[1]
+        most_steps = LOOK_BYTES // width if self.packs_pictures else math.inf
+        seen = layout.collect(self.compiled_look, table, most_steps)
+        path = {'observations': sequences.inputs, 'features': seen.pop('features')}
+        path |= {
+            k: sequences.at_positions(x) for k, x in columns.items() if k in self.baseline_inputs
+        }
+        path |= {k: layout.at_positions(x) for k, x in shared.items() if k in self.baseline.inputs}
         if sequences.clock is not None:
             path['clock'] = sequences.clock
 
-        rewards = sequences.rewards + self._entropy_in_reward * padded.take(entropy)[is_step]
-        columns, metrics = self._estimate(path, dataclasses.replace(sequences, rewards=rewards))
-        columns |= {'clock': clock_of(path, len(is_step)), **sequences.step_extras}
-        return rows | old | {name: padded.place(x) for name, x in columns.items()}, metrics
+        rewards = sequences.rewards + seen.pop('bonus')[sequences.is_step]
+        paid = dataclasses.replace(sequences, rewards=rewards, most_steps=layout.most_steps)
+        estimates, metrics = self._estimate(path, paid, columns)
+        found = seen | estimates | {'clock': clock_of(path, len(sequences.is_step))}
+        return table._replace(columns=table.columns | layout.columns(found)), layout, metrics
 
-    def _estimate(self, path: Path, sequences: Sequences) -> tuple[Rows, dict[str, float]]:
+    def _estimate(
+        self, path: Path, sequences: Sequences, columns: Rows
+    ) -> tuple[Rows, dict[str, float]]:
         """Return each step's `advantages` and `returns`, and scalars to log."""
-        found = advantages.estimate(self.baseline, path, sequences, self.discount, self.gae_lambda)
+        found = estimate_advantages(self.baseline, path, sequences, self.discount, self.gae_lambda)
         if self._value_head is None:
-            advantages.fit(self.baseline, path, sequences, self.discount, found.returns)
+            fit_baseline(self.baseline, path, sequences, self.discount, found.returns)
         else:
             self._value_head.model.rescale(found.returns)
-        columns = {'advantages': self._scaled(found), 'returns': found.returns}
-        return columns, found.metrics('Baseline')
+        estimates = {'advantages': self._scaled(found), 'returns': found.returns}
+        return estimates, found.metrics('Baseline')
 
-    def _scaled(self, found: advantages.Estimates) -> np.ndarray:
+    def _scaled(self, found: Estimates) -> np.ndarray:
         values = found.advantages
         values = standardize(values, np.abs(found.returns).mean()) if self.center_adv else values
         return values - values.min() if self.positive_adv else values
@@ -342,24 +453,16 @@ class PolicyGradient(Algorithm):
         log_probs = distribution.log_prob(rows['actions'])
         return likelihood_ratio(log_probs, rows['old_log_probs'], rows['mask']), distribution
 
-    def _look_in_parts(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Rows]:
-        n, row_size = len(rows['mask']), math.prod(rows['observations'].shape[1:])
-        size = max(LOOK_BYTES // row_size, 1) if self.packs_pictures else n
-        if size >= n:
-            return self.compiled_look(rows)
-        parts = ({name: x[i : i + size] for name, x in rows.items()} for i in range(0, n, size))
-        return tf.nest.map_structure(lambda *xs: tf.concat(xs, 0), *map(self.compiled_look, parts))
-
-    def _look(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Rows]:
-        """Run the policy over a batch, before it is updated."""
-        features = self._features(rows)
+    def _look(self, rows: Rows, features: tf.Tensor) -> Rows:
+        """Return columns from the policy as it sampled, and a `bonus` that joins each reward."""
         parameters = self.policy.head(features)
         distribution = self.policy.head.density(parameters)
-        old = {
+        return {
+            'features': features,
+            'bonus': self._entropy_in_reward * self._entropy(distribution),
             'old_parameters': parameters,
             'old_log_probs': distribution.log_prob(rows['actions']),
         }
-        return features, self._entropy(distribution), old
 
     def _divergence(self, rows: Rows, distribution: Any) -> tf.Tensor:
         old = self.policy.head.density(rows['old_parameters'])
@@ -369,11 +472,11 @@ class PolicyGradient(Algorithm):
         entropy = self.policy.head.entropy(distribution)
         return tf.nn.softplus(entropy) if self.use_softplus_entropy else entropy
 
-    def _plan(self, padded: PaddedRows) -> Any:
-        """Return whatever `_update` needs beside the rows."""
-        return None
+    def _plan(self, layout: Layout) -> Any:
+        """Return which rows each step of `_update` reads."""
+        raise NotImplementedError
 
-    def _update(self, rows: Rows, plan: Any) -> Scalars:
+    def _update(self, table: Table, plan: Any) -> Scalars:
         """Change the weights. This is compiled."""
         raise NotImplementedError
 

@@ -1,22 +1,24 @@
-"""A batch as the sequences that returns run along: episodes, fragments or whole RL2 trials.
+"""A batch as the sequences that returns run along, and their advantages under a baseline.
+
+A sequence is an episode, a fragment of one, or a whole RL2 trial.
 
 Axes: N sequences, S steps, P positions. The positions are the steps, laid end to end, with the
 final observation after each sequence that bootstraps from it.
 """
 
-import math
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-import tensorflow as tf
 
+from metarl_tf.baselines import Baseline
+from metarl_tf.baselines.baseline import Path
 from metarl_tf.core import infos, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.ops.padding import Capacities
+from metarl_tf.core.specs import smallest_limit
+from metarl_tf.ops.returns import explained_variance, generalized_advantages, trial_advantages
 
-_ALIGNMENT = 64
-"""TensorFlow takes an array with no copy only if its address is a multiple of this."""
+_FITTING_ROUNDS = 2
 
 
 @dataclass(frozen=True)
@@ -34,12 +36,12 @@ class Sequences:
         bootstraps: [N], whether the return goes on after the last step.
         initial_states: [N, H], the actor's state at the first step. H is 0 if there is no memory,
             or if it is a cache that is blank in every row.
-        has_memory: Whether the policy has.
+        state_size: The width of the policy's state, which is 0 if it has no memory.
         pictures_of: The space of the observations, if their pictures are to stay `uint8`.
-        max_length: The most steps that a sequence could have.
+        max_length: The most steps that a sequence could have; None if there is no time limit.
+        n_open: How many more sequences a batch of this size could finish after it has its steps.
         episode_lengths: [N, E], those of each trial's episodes; None unless they are trials.
-        extras: More inputs of the loss and the baseline, each [P, ...].
-        step_extras: More inputs of the loss alone, each [S, ...].
+        most_steps: How many steps a batch could have, once a `Layout` has said.
     """
 
     inputs: np.ndarray
@@ -50,12 +52,12 @@ class Sequences:
     lengths: np.ndarray
     bootstraps: np.ndarray
     initial_states: np.ndarray
-    max_length: int
-    has_memory: bool
+    max_length: int | None
+    n_open: int
+    state_size: int
     pictures_of: spaces.Space = None
     episode_lengths: np.ndarray | None = None
-    extras: dict[str, np.ndarray] = field(default_factory=dict)
-    step_extras: dict[str, np.ndarray] = field(default_factory=dict)
+    most_steps: int | None = None
 
     @classmethod
     def of_episodes(cls, batch: EpisodeBatch, state_size: int, packs: bool = False) -> 'Sequences':
@@ -66,6 +68,11 @@ class Sequences:
         after = batch.ends[bootstraps] + 1
         inputs = _inputs(space, batch.observations, packs)
         finals = _inputs(space, batch.last_observations, packs)[bootstraps]
+        limit, known = batch.env_spec.max_episode_length, batch.episode_infos
+        n_open = len(np.unique(known['slot'])) if 'slot' in known else len(batch.lengths)
+        if 'finished' in known:  # Fragments stop at an exact number of steps in each slot.
+            limit = smallest_limit(limit, int(np.bincount(known['slot'], batch.lengths).max()))
+            n_open = 0
         return cls(
             inputs=np.insert(inputs, after, finals, axis=0),
             is_step=np.insert(np.ones(len(inputs), bool), after, False),
@@ -75,8 +82,9 @@ class Sequences:
             lengths=batch.lengths,
             bootstraps=bootstraps,
             initial_states=_states(batch, 1, state_size),
-            max_length=max(batch.env_spec.max_episode_length or 0, batch.lengths.max()),
-            has_memory=state_size > 0,
+            max_length=limit and int(max(limit, batch.lengths.max())),
+            n_open=n_open,
+            state_size=state_size,
             pictures_of=space if packs else None,
         )
 
@@ -98,11 +106,16 @@ class Sequences:
             lengths=lengths,
             bootstraps=np.zeros(len(lengths), bool),
             initial_states=_states(batch, episodes, state_size),
-            max_length=limit * episodes,
-            has_memory=state_size > 0,
+            max_length=batch.env_spec.max_episode_length and int(limit) * episodes,
+            n_open=0,
+            state_size=state_size,
             pictures_of=space if packs else None,
             episode_lengths=batch.lengths.reshape(-1, episodes),
         )
+
+    def at_positions(self, values: np.ndarray) -> np.ndarray:
+        """Return [S, ...] values as [P, ...]. A final observation gets those of the last step."""
+        return values if len(values) == len(self.is_step) else values[self.is_step.cumsum() - 1]
 
 
 def trial_clock(batch: EpisodeBatch, episodes: int, limit: int) -> np.ndarray:
@@ -133,73 +146,63 @@ def _states(batch: EpisodeBatch, episodes: int, size: int) -> np.ndarray:
     return np.zeros((len(starts), 0), np.float32)
 
 
-class PaddedRows:
-    """Arranges positions into the padded rows that a compiled update takes.
+class Estimates(NamedTuple):
+    """What a baseline makes of a batch before it is fitted to it. Each is [S]."""
 
-    With memory a row is a sequence, and arrays are [rows, T, ...]. Without, a row is one position.
+    advantages: np.ndarray
+    returns: np.ndarray
+    values: np.ndarray
 
-    Args:
-        sequences: The batch.
-        capacities: The sizes of earlier batches.
-        gathered: Whether an update reads only the rows that hold steps. Spare ones then cost
-            little, and save compiling again when episodes begin to end early.
+    def metrics(self, prefix: str) -> dict[str, float]:
+        """Return scalars that say how good the baseline is."""
+        return {
+            f'{prefix}/AverageValue': float(self.values.mean()),
+            f'{prefix}/ExplainedVariance': explained_variance(self.values, self.returns),
+        }
 
-    Attributes:
-        states: [rows, H], the state before each row.
-        trained: The indices of the rows that hold steps.
-        owners: The sequence of each of those.
-        most_trained: How many of those there could be.
-    """
 
-    def __init__(
-        self, sequences: Sequences, capacities: Capacities, gathered: bool = False
-    ) -> None:
-        lengths, longest = sequences.lengths, sequences.max_length
-        spans, n = lengths + sequences.bootstraps, len(lengths)
-        owners, positions = np.repeat(np.arange(n), spans), np.arange(spans.sum())
-        is_trial = sequences.clock is not None
-        max_span = longest if is_trial else longest + 1
-        fixed_count = is_trial or (lengths == longest).all()
-        if sequences.has_memory:
-            rows = capacities.fit('rows', n, n if fixed_count else np.inf)
-            # The longest sequence varies a lot, so the time limit is used unless it is far off.
-            span = max_span if 4 * spans.max() >= max_span else spans.max()
-            self._shape: tuple[int, ...] = (rows, capacities.fit('time', span, max_span))
-            self._index = owners * self._shape[1] + positions - (np.cumsum(spans) - spans)[owners]
-            self.trained = self.owners = np.arange(n)
-            self.most_trained = rows
-        else:
-            tight = is_trial or (fixed_count and not gathered)
-            rows = capacities.fit('rows', len(positions), n * max_span if tight else np.inf)
-            self._shape, self._index = (rows,), positions
-            self.trained, self.owners = positions[sequences.is_step], owners[sequences.is_step]
-            self.most_trained = min(rows, n * longest) if fixed_count else rows
-        self._step_index = self._index[sequences.is_step]
-        self.states = np.zeros((rows, sequences.initial_states.shape[1]), np.float32)
-        self.states[:n] = sequences.initial_states
+def estimate_advantages(
+    baseline: Baseline, path: Path, sequences: Sequences, discount: float, gae_lambda: float
+) -> Estimates:
+    """Estimate the advantages of the sequences' rewards. `path` has a row for each position."""
+    predictions, is_step = baseline.predict(path), sequences.is_step
+    values, final_values = predictions[is_step], np.zeros(len(sequences.lengths))
+    final_values[sequences.bootstraps] = predictions[~is_step]
+    advantages = _advantages(sequences, values, final_values, discount, gae_lambda)
+    return Estimates(advantages, advantages + values, values)
 
-    def place(self, values: np.ndarray) -> np.ndarray:
-        """Return values for each position, or for each step, as rows with zeros elsewhere."""
-        dtype = np.float32 if values.dtype.kind == 'f' else values.dtype
-        rows = np.zeros((math.prod(self._shape), *values.shape[1:]), dtype)
-        rows[self._index if len(values) == len(self._index) else self._step_index] = values
-        return rows.reshape(self._shape + values.shape[1:])
 
-    def observations(self, sequences: Sequences) -> Any:
-        """Return the inputs as rows. Pictures are packed straight into a tensor's memory."""
-        space, values = sequences.pictures_of, sequences.inputs
-        if space is None:
-            return self.place(values)
-        found = pictures.pictures_in(space)
-        width = pictures.pack(found, np.zeros((1, space.flat_dim))).shape[1]
-        block = np.zeros(math.prod(self._shape) * width + _ALIGNMENT, np.uint8)
-        rows = block[-block.ctypes.data % _ALIGNMENT :][: -_ALIGNMENT + len(block)].reshape(
-            -1, width
-        )
-        for part, flat in pictures.in_parts(space, values):
-            rows[self._index[part]] = pictures.pack(found, flat)
-        return tf.experimental.dlpack.from_dlpack(rows.reshape(*self._shape, width).__dlpack__())
+def fit_baseline(
+    baseline: Baseline, path: Path, sequences: Sequences, discount: float, returns: np.ndarray
+) -> None:
+    """Fit a baseline to `returns`, or, if it fits afresh, to Monte Carlo returns."""
+    is_step, lengths, bootstraps = sequences.is_step, sequences.lengths, sequences.bootstraps
+    steps = {k: x[is_step] if bootstraps.any() else x for k, x in path.items()}
+    steps['lengths'] = lengths
+    baseline.reserve(sequences.most_steps)
+    if not baseline.fits_afresh:
+        baseline.fit([steps | {'returns': returns}])
+        return
+    # A regression that is fed its own values for ever diverges where episodes drift outward. So it
+    # starts from the value of the mean reward each time, and takes a few rounds only.
+    rewards, finals = sequences.rewards, {name: array[~is_step] for name, array in path.items()}
+    tails = bootstraps * (rewards.mean() / (1 - discount) if discount < 1 else 0.0)
+    for round_ in range(_FITTING_ROUNDS if bootstraps.any() else 1):
+        if round_:
+            tails[bootstraps] = baseline.predict(finals)
+        sums = _advantages(sequences, 0 * rewards, tails, discount, gae_lambda=1)
+        baseline.fit([steps | {'returns': sums}])
 
-    def take(self, rows: Any) -> np.ndarray:
-        """Return rows as values for each position."""
-        return np.asarray(rows).reshape(-1, *rows.shape[len(self._shape) :]).take(self._index, 0)
+
+def _advantages(
+    sequences: Sequences,
+    values: np.ndarray,
+    final_values: np.ndarray,
+    discount: float,
+    gae_lambda: float,
+) -> np.ndarray:
+    rewards, episodes = sequences.rewards, sequences.episode_lengths
+    if episodes is not None:
+        return trial_advantages(rewards, values, episodes, discount, gae_lambda)
+    lengths = sequences.lengths
+    return generalized_advantages(rewards, values, final_values, lengths, discount, gae_lambda)

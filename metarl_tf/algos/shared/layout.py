@@ -1,0 +1,195 @@
+"""Where a batch's sequences go in the table that a compiled update reads, and in which chunks.
+
+Axes: N sequences, S steps, P positions, as in `sequences`; and T, a chunk's steps in time.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf.algos.shared.sequences import Sequences
+from metarl_tf.core import pictures
+from metarl_tf.ops import chunks
+from metarl_tf.ops.chunks import SHORTEST_CHUNK, Capacities, Minibatches, Spans, Table
+from metarl_tf.ops.loops import Rows
+from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan
+
+FEW_SEQUENCES = 16
+"""A memory takes about as long over this many sequences as over one."""
+
+
+class Layout:
+    """Puts sequences in a `Table`, whose shapes are those that the run's first batch set.
+
+    With memory a row of a chunk is a stretch of one sequence, and without, it is one step. The
+    shapes decide only the speed. They suit the first batch, and hold any later one.
+
+    Args:
+        sequences: The batch.
+        capacities: The sizes that the first batch set.
+        whole_sequences: Make a chunk long enough for any sequence, however short these are.
+
+    Attributes:
+        rows: The rows that an update trains on.
+        owners: The sequence of each, or None if the rows are sequences.
+        most_rows: How many rows there could be.
+        usual_rows: How many a chunk would hold if the batch were a single minibatch.
+        most_steps: How many steps there could be.
+    """
+
+    def __init__(
+        self, sequences: Sequences, capacities: Capacities, whole_sequences: bool = False
+    ) -> None:
+        self._sequences, self._capacities = sequences, capacities
+        lengths, are_trials = sequences.lengths, sequences.clock is not None
+        n, n_steps, longest = len(lengths), int(lengths.sum()), int(lengths.max())
+        self._spans = (lengths + sequences.bootstraps).astype(np.int32)
+        self._owners = np.repeat(np.arange(n, dtype=np.int32), self._spans)
+
+        limit = chunks.room_for(longest, sequences.max_length, capacities)
+        if whole_sequences:  # Every row is padded to this, so it has no room to spare.
+            limit = sequences.max_length or capacities.keep('whole', 2 * longest, low=longest)
+        # Only a change in the size of batches asks for other room than the first one got.
+        most = n * limit if are_trials else n_steps + sequences.n_open * limit
+        least = most if are_trials else n_steps
+        self.most_steps = capacities.keep('most steps', most, least, 4 * most)
+        n_finals = 0 if are_trials else self.most_steps // limit + n + sequences.n_open
+        most = self.most_steps + n_finals
+        self._most_positions = capacities.keep('most positions', most, len(self._owners), 4 * most)
+        self._most_sequences = n if are_trials else self.most_steps
+
+        self.owners: np.ndarray | None = None
+        if sequences.state_size:
+            self._most_span = limit + (not are_trials)
+            self._chunk_length = self._most_span if whole_sequences else self._choose_length()
+            self.most_rows = self._most_sequences
+            usual = n if are_trials else max(n_steps / limit, min(n, FEW_SEQUENCES))
+            is_cut = self._chunk_length < self._most_span or not are_trials
+            self.rows = np.argsort(-self._spans, kind='stable') if is_cut else np.arange(n)
+        else:
+            self.rows = np.flatnonzero(sequences.is_step)
+            self.owners, self.most_rows = self._owners[self.rows], self.most_steps
+            usual = chunks.usual_steps(lengths)
+        # The name holds `most_rows`, so that batches of another size get chunks to suit them.
+        self.usual_rows = capacities.keep(f'rows of {self.most_rows}', min(usual, self.most_rows))
+
+    def table(self, columns: Rows, shared: Rows, state_names: tuple[str, ...]) -> Table:
+        """Return the observations, with `columns` by step or position and `shared` by sequence."""
+        sequences, n = self._sequences, self._most_sequences
+        states, spans = chunks.padded(sequences.initial_states, n), None
+        shared = {name: chunks.padded(values, n) for name, values in shared.items()}
+        if sequences.state_size:
+            spans = Spans(
+                starts=chunks.padded(self._spans.cumsum(dtype=np.int32) - self._spans, n),
+                lengths=chunks.padded(sequences.lengths.astype(np.int32), n),
+                states=states,
+                state_size=sequences.state_size,
+                state_names=state_names,
+                chunk_length=self._chunk_length,
+                most_chunks=math.ceil(self._most_span / self._chunk_length),
+            )
+        else:
+            shared |= dict.fromkeys(state_names, states)
+        columns = self.columns(columns | {'mask': sequences.is_step.astype(np.float32)})
+        owners = chunks.padded(self._owners, self._most_positions)
+        return Table(columns | {'observations': self._observations()}, shared, owners, spans)
+
+    def columns(self, values: Rows) -> Rows:
+        """Return arrays with a row for each step, or for each position, as a table's columns."""
+        return tf.nest.map_structure(
+            lambda x: chunks.padded(self._sequences.at_positions(x), self._most_positions), values
+        )
+
+    def at_positions(self, by_sequence: np.ndarray) -> np.ndarray:
+        """Return [N, ...] values as [P, ...]."""
+        return by_sequence[self._owners]
+
+    def plan(self, optimizer: FirstOrderOptimizer, rng: np.random.Generator) -> Plan:
+        """Return an optimiser's minibatches of the rows."""
+        return optimizer.plan(self.rows, self.owners, rng, self.most_rows, self.usual_rows)
+
+    def whole_batch(self) -> Minibatches:
+        """Return all the rows as one minibatch."""
+        rows = chunks.padded(self.rows.astype(np.int32), self.most_rows)
+        bounds = np.array([0, len(self.rows)], np.int32)
+        width = self.usual_rows
+        if self.owners is not None:
+            width = math.ceil(chunks.chunk_width(width, self.most_rows))
+        return Minibatches(rows, bounds, width, width >= self.most_rows)
+
+    def collect(self, function: Callable[..., Any], table: Table, most_steps: float) -> Rows:
+        """Return what a function gives for each position, as [P, ...] arrays.
+
+        Args:
+            function: Takes a table and the arguments of its `chunk`, and returns values for that
+                chunk's steps, and the states after it.
+            table: From `table`.
+            most_steps: The most steps to give it at a time.
+        """
+        if table.spans is None:
+            n = len(self._owners)
+            with_finals = self.usual_rows * n / len(self.rows)
+            width = self._capacities.keep(f'positions of {self.most_rows}', with_finals)
+            groups = _in_groups(np.arange(n), int(max(min(width, most_steps), 1)))
+            parts = [function(table, rows, 0, {})[0] for rows in groups]
+            return tf.nest.map_structure(lambda *values: _joined(values)[:n], *parts)
+
+        length, spans, parts = self._chunk_length, self._spans, []
+        with_finals = chunks.padded(spans, self._most_sequences)
+        table = table._replace(spans=table.spans._replace(lengths=with_finals))
+        width = int(max(min(self.usual_rows, most_steps / length), 1))
+        firsts = np.zeros(
+            len(spans), np.int64
+        )  # Where each one starts among all the chunks' steps.
+        for rows in _in_groups(self.rows, width):
+            real, states = rows[rows >= 0], table.first_states(rows) if table.cuts_sequences else {}
+            firsts[real] = (len(parts) * width + np.arange(len(real))) * length
+            for number in np.arange(math.ceil(spans[real].max() / length), dtype=np.int32):
+                values, after = function(table, rows, np.asarray(number), states)
+                parts.append(values)
+                states = after if table.cuts_sequences else states
+        times = np.arange(len(self._owners)) - (spans.cumsum() - spans)[self._owners]
+        places = firsts[self._owners] + times // length * width * length + times % length
+
+        def by_position(*values: tf.Tensor) -> np.ndarray:
+            joined = _joined(values)
+            return joined.reshape(len(joined) * length, *joined.shape[2:]).take(places, 0)
+
+        return tf.nest.map_structure(by_position, *parts)
+
+    def _choose_length(self) -> int:
+        """Return T: enough for any sequence, unless the first ones are far from that long."""
+        are_trials, mean = self._sequences.clock is not None, self._spans.mean()
+        typical = self._spans.max() if are_trials else mean
+        length = self._most_span if 4 * typical >= self._most_span else max(mean, SHORTEST_CHUNK)
+        if length < self._most_span and not self._sequences.initial_states.shape[1]:
+            length = chunks.HEADROOM * self._spans.max()  # A transformer is fastest in one chunk.
+        # Shorter episodes are more episodes, so their padding would make updates ever slower.
+        highest = self._most_span if are_trials else min(max(8 * mean, length), self._most_span)
+        return self._capacities.keep(
+            'chunk length', min(length, self._most_span), high=math.ceil(highest)
+        )
+
+    def _observations(self) -> tf.Tensor:
+        """Return the inputs as a column. Pictures are packed straight into its memory."""
+        space, values = self._sequences.pictures_of, self._sequences.inputs
+        if space is None:
+            return chunks.padded(values, self._most_positions)
+        found = pictures.pictures_in(space)
+        width = pictures.pack(found, np.zeros((1, space.flat_dim))).shape[1]
+        column = chunks.blank_column((self._most_positions, width), np.uint8)
+        for part, flat in pictures.in_parts(space, values):
+            column[: len(values)][part] = pictures.pack(found, flat)
+        return chunks.as_tensor(column)
+
+
+def _in_groups(rows: np.ndarray, width: int) -> np.ndarray:
+    """Return [groups, width] row numbers, with -1 after the last."""
+    return np.int32(np.pad(rows, (0, -len(rows) % width), constant_values=-1)).reshape(-1, width)
+
+
+def _joined(values: Any) -> np.ndarray:
+    return np.asarray(values[0]) if len(values) == 1 else np.concatenate(values)
