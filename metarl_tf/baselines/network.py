@@ -13,8 +13,7 @@ from metarl_tf.core import checks
 from metarl_tf.core.batches import CLOCK_SIZE
 from metarl_tf.core.moments import Moments
 from metarl_tf.core.runtime import compile_function
-from metarl_tf.networks.activations import activation_name
-from metarl_tf.networks.mlp import MLP, layer_sizes
+from metarl_tf.networks.mlp import MLP, activation_name, layer_sizes
 from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.chunks import Capacities, padded, usual_steps
 from metarl_tf.ops.loops import Rows, Scalars

@@ -1,5 +1,6 @@
 """Reading a policy from a run folder, without running any code that the folder holds."""
 
+import contextlib
 import functools
 from collections.abc import Mapping
 from typing import Any
@@ -7,10 +8,10 @@ from typing import Any
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.core import checks
 from metarl_tf.deploy.agent import Agent
-from metarl_tf.deploy.stored_exploration import infer_exploration
-from metarl_tf.experiment.snapshot import SnapshotError
+from metarl_tf.experiment.snapshot import Snapshot, SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
 from metarl_tf.saving.codec import Decoder, UnavailableError
+from metarl_tf.saving.migrations import stored_exploration
 
 
 def load_policy(
@@ -60,7 +61,7 @@ def load_agent(
     if 'exploration' in settings:
         settings |= settings.pop('exploration')
     elif settings['keeps_memory']:
-        settings |= infer_exploration(snapshot, run_dir)
+        settings |= stored_exploration(_fullest_entries(snapshot, run_dir))
     if wrapper := settings.pop('interfering_wrapper'):
         raise SnapshotError(
             f'The policy of {run_dir} was trained with {wrapper} outside normalize or RL2Env. That '
@@ -86,6 +87,14 @@ def load_agent(
     if n_exploration_eps is not None:
         agent.n_exploration_eps = n_exploration_eps
     return agent
+
+
+def _fullest_entries(snapshot: Snapshot, run_dir: StrPath) -> dict[str, Any]:
+    """Return a snapshot's entries or, since a best policy is stored alone, those of the last."""
+    if 'algo' not in snapshot.manifest['entries']:
+        with contextlib.suppress(SnapshotError):
+            snapshot = open_snapshot(run_dir)
+    return snapshot.manifest['entries']
 
 
 def _policy(entries: Decoder, run_dir: StrPath, custom_objects: Mapping[str, Any] | None) -> Any:

@@ -1,4 +1,4 @@
-"""The multi-layer perceptron, and initial weights that follow the run seed."""
+"""The multi-layer perceptron, and the checks and initialisers of its arguments."""
 
 import itertools
 from collections.abc import Sequence
@@ -9,12 +9,30 @@ import numpy as np
 
 from metarl_tf import seeding
 from metarl_tf.actors import layers
+from metarl_tf.actors.arrays import ACTIVATIONS
 from metarl_tf.core import checks
 from metarl_tf.core.room import check_weights
 from metarl_tf.networks.layer import Layer
 from metarl_tf.networks.settings import check_keras
 
 MAX_WIDTH = 16_384
+
+_FUNCTION_NAMES = {'identity': 'linear', 'swish': 'silu'}
+"""The activations whose TensorFlow functions go by another name."""
+
+
+def activation_name(argument: str, activation: Any) -> str:
+    """Return the name of None, a name, or a function such as `tf.nn.relu`. A name can be saved."""
+    name = 'linear' if activation is None else activation
+    if str(getattr(activation, '__module__', '')).startswith(('tensorflow', 'keras')):
+        name = getattr(activation, '__name__', activation)
+    if isinstance(name, str) and _FUNCTION_NAMES.get(name, name) in ACTIVATIONS:
+        return _FUNCTION_NAMES.get(name, name)
+    raise ValueError(
+        f'{argument} must be None or one of {", ".join(ACTIVATIONS)}, by name or as '
+        f"TensorFlow's or Keras's function, but got {activation!r}. For any other, pass a Keras "
+        'model of your own as trunk=.'
+    )
 
 
 def layer_sizes(name: str, sizes: Any) -> tuple[int, ...]:

@@ -10,8 +10,7 @@ import keras
 import numpy as np
 
 from metarl_tf.actors import pictures
-from metarl_tf.networks.activations import activation_name
-from metarl_tf.networks.mlp import layer_sizes
+from metarl_tf.networks.mlp import activation_name, layer_sizes
 from metarl_tf.networks.settings import check_keras
 from metarl_tf.saving import Saveable, build, get_state, set_state
 from metarl_tf.saving.codec import Decoder, Encoder

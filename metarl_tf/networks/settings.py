@@ -2,13 +2,14 @@
 
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf.core import runtime
 from metarl_tf.saving.rules import KINDS
 from metarl_tf.saving.state import named_parts
 
@@ -80,6 +81,36 @@ def warn_of_idle_settings(layers: list[Any]) -> None:
                 "a trunk's are collected. Add that term in a subclass's loss.",
                 stacklevel=5,
             )
+
+
+def suits_xla(layers: Sequence[Any]) -> bool:
+    """Return whether XLA can compile all of some layers, and their gradients, and gains by it.
+
+    A layer that holds one of a user's has a method `example`, which calls it on zeros.
+    """
+    holders = [layer for layer in layers if hasattr(layer, 'example')]
+    if not holders or tf.config.functions_run_eagerly():
+        return True
+    on_cpu = runtime.settings()['device'] == 'cpu'
+    for layer in layers:
+        # On a CPU, XLA runs Keras's convolutions more slowly. A penalty has a shape that varies.
+        is_slow = on_cpu and 'convolutional' in type(layer).__module__
+        if is_slow or not layer.supports_jit or getattr(layer, 'adds_losses', False):
+            return False
+    return all(map(_compiles, holders))
+
+
+def _compiles(layer: Any) -> bool:
+    def gradients() -> Any:
+        with tf.GradientTape() as tape:
+            outputs = layer.example()
+        return outputs, tape.gradient(outputs, tape.watched_variables())
+
+    try:
+        runtime.compile_function(gradients).experimental_get_compiler_ir()('hlo')
+    except Exception:  # Users' layers fail to compile with errors of any kind.
+        return False
+    return True
 
 
 def _rule_key(rule: Any) -> tuple[Any, ...]:

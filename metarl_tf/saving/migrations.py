@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metarl_tf.core import spaces
+from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.saving.state import FORMER_DEFAULTS, POSITIONAL
@@ -94,6 +95,26 @@ def nodes_in(node: Any) -> Iterator[Node]:
 def reads_stacks_as_vectors(entries: Node, decode: Callable[[Any], Any]) -> bool:
     """Return whether a run began in an earlier format, on a stack that is now a picture."""
     return any(stands_for_a_stack(decode(node)) for node in _boxes_in(entries, 'int16'))
+
+
+def stored_exploration(entries: Node) -> dict[str, Any]:
+    """Return the `exploration_settings` of an agent that was stored without them.
+
+    They follow from the arguments of the algorithm and its evaluator, or else of the policy.
+    """
+    algo, evaluator, policy = (
+        node.get('arguments', {}) if isinstance(node := entries.get(name), dict) else {}
+        for name in ('algo', 'meta_evaluator', 'policy')
+    )
+    if algo.get('episodes_per_trial'):
+        trial = algo['episodes_per_trial']
+    elif 'n_inner_steps' in policy:  # MAML's.
+        trial = policy['n_inner_steps'] * policy['episodes_per_step'] + 1
+    else:  # PEARL was tested on three episodes.
+        trial = 3 if 'context_encoder' in policy else 1
+    return exploration_settings(
+        trial, evaluator.get('n_exploration_eps'), evaluator.get('deterministic_exploration', False)
+    )
 
 
 def _drop_stored_actor(entries: Node, codec: Codec) -> None:

@@ -1,5 +1,7 @@
 """An export traces a user's actor, which is plain NumPy."""
 
+import re
+
 import keras
 import numpy as np
 import pytest
@@ -9,7 +11,8 @@ from metarl_tf.algos import Algorithm
 from metarl_tf.envs import BanditEnv, normalize
 from metarl_tf.policies import Actor, Policy
 from metarl_tf.sampler import RL2Worker
-from tests.deploy.test_as_evaluated import Exported, play, point, save
+from tests.deploy.test_as_evaluated import STORED, Exported, play, point, save
+from tests.toys import ROOT
 
 pytestmark = pytest.mark.usefixtures('eager')
 
@@ -123,3 +126,31 @@ def test_an_export_explores_and_takes_the_next_observation_if_its_actor_reads_th
 def test_what_a_graph_cannot_do_is_refused_with_the_remedy(kind, words):
     with pytest.raises(TypeError, match=f'{kind} cannot be exported.*{words}.*np.where'):
         agent_of(kind, point()).export('agent.tflite')
+
+
+def test_the_manuals_actor_exports_as_it_is_written():
+    page = (ROOT / 'docs/extending.md').read_text('utf-8')
+    (code,) = (x for x in re.findall(r'```python\n(.*?)```', page, re.S) if 'class TallyActor' in x)
+    names = {'__name__': '__main__'}
+    exec(code[: code.index('tasks = SetTaskSampler')], names)
+    env = BanditEnv()
+    save(Idle(names['TallyPolicy'](env_spec=env)), env)
+    agent = load_agent('run', n_exploration_eps=9)
+    agent.export('agent.tflite')
+    (exported := Exported('agent.tflite')).new_task(place=1)
+    env.set_task(env.sample_tasks(1)[0])
+    np.testing.assert_array_equal(*(play(x, env, range(12)) for x in (agent, exported)))
+    assert np.count_nonzero(agent.state) > 1
+    np.testing.assert_array_equal(exported.inputs['state'][: len(agent.state)], agent.state)
+
+
+def test_a_skills_code_as_the_state_starts_that_skill():
+    agent = load_agent(STORED / 'format_2/diayn', deterministic=True)
+    agent.export('agent.tflite')
+    exported, observation, actions = Exported('agent.tflite'), np.ones(2, 'f'), set()
+    for skill, code in enumerate(np.eye(agent.num_tasks)):
+        agent.new_task(skill)
+        action = exported.call(observation=observation, state=code)['action']
+        np.testing.assert_allclose(action, agent.act(observation), atol=1e-6)
+        actions.add(action.tobytes())
+    assert len(actions) == agent.num_tasks > 1

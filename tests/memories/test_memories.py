@@ -12,8 +12,7 @@ from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.memories import GRU, Memory, Transformer, check_memory
 from metarl_tf.memories.choosing import build_memory, read_memory
 from metarl_tf.memories.transformer import windowed_attention
-from metarl_tf.networks.compiling import suits_xla
-from metarl_tf.networks.settings import layers_in
+from metarl_tf.networks.settings import layers_in, suits_xla
 from metarl_tf.sampler import FragmentWorker, MultiprocessingSampler, RL2Worker
 from tests.toys import (
     RunningPeak,

@@ -25,10 +25,9 @@ from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
 from metarl_tf.core.specs import EnvSpec, check_same_spaces, smallest_limit
 from metarl_tf.networks.body import Body, activity_penalty
-from metarl_tf.networks.compiling import suits_xla
 from metarl_tf.networks.heads import Head
 from metarl_tf.networks.pictures import PictureEncoder
-from metarl_tf.networks.settings import fingerprint, layers_in
+from metarl_tf.networks.settings import fingerprint, layers_in, suits_xla
 from metarl_tf.ops.chunks import Capacities, Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import likelihood_ratio, masked_mean

@@ -12,8 +12,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.room import check_room
 from metarl_tf.core.runtime import explain_exhaustion
-from metarl_tf.networks.compiling import suits_xla
-from metarl_tf.networks.settings import fingerprint, layers_in
+from metarl_tf.networks.settings import fingerprint, layers_in, suits_xla
 from metarl_tf.ops.loops import CompiledSteps, Scalars
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES, PathBuffer
 from metarl_tf.replay_buffer.transitions import Renormalizer
