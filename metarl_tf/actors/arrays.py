@@ -68,6 +68,7 @@ _ADDED = {
     'mean': _mean,
     'reshape': lambda x, shape: x.reshape(shape),
     'sum': lambda x, axis=None, keepdims=False: np.add.reduce(x, axis, keepdims=keepdims),
+    'transpose': lambda x, axes=None: x.transpose(axes),
     'zeros_like': lambda x, dtype=None: np.zeros(x.shape, dtype or x.dtype),
 }
 

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core.pictures import Picture, between, columns, height_axis, sides_of
+from metarl_tf.core.pictures import Picture, between, height_axis
 
 VERSION = 2
 """How an encoder reads a picture. Weights that were trained under version 1 still run under it.
@@ -24,17 +24,22 @@ Square = tuple[int, int]
 
 def picture_encoder(w: Any, observations: Any, xp: Any) -> Any:
     """Map flat [..., O] observations to [each picture's features, the other entries]."""
+    spans, others = w.layout(xp)
+    pairs = zip(w.networks, spans, strict=True)
+    features = [network.forward(observations[..., span], xp) for network, span in pairs]
+    return xp.concatenate([*features, *(observations[..., span] for span in others)], -1)
+
+
+def layout(w: Any, xp: Any) -> tuple[list[slice], list[slice]]:
+    """Return the runs of a flat observation's entries that are pictures, and those that are not."""
     found = [Picture(each.start, each.shape) for each in w.networks]
-    pairs = zip(w.networks, found, strict=True)
-    features = [network(observations[..., picture.columns]) for network, picture in pairs]
-    others = columns(observations, between(found, observations.shape[-1]), xp)
-    return xp.concatenate([*features, others], -1)
+    return [picture.columns for picture in found], between(found, w.width)
 
 
 def convolutions(w: Any, pixels: Any, xp: Any) -> Any:
     """Map one picture's flat pixels, [..., P], to its features, [..., F]."""
     x = convolved(xp.cast(pixels, 'float32'), w.shape, w.squares, w.filters, w.version, xp)
-    return xp.reshape(w.last(x), (*xp.shape(pixels)[:-1], w.last.output_size))
+    return xp.reshape(w.last.forward(x, xp), (*xp.shape(pixels)[:-1], w.last.output_size))
 
 
 def convolved(
@@ -46,7 +51,8 @@ def convolved(
     xp: Any,
 ) -> Any:
     """Return [B, F]: flat pixels, or the changes in them, after each convolution's filters."""
-    x, counts = planes(pixels, shape, xp), sides_of(shape)
+    x = planes(pixels, shape, xp)
+    counts = tuple(x.shape[1:3])
     x = _scaled_as_in_version_1(x, xp) if version == 1 else scaled(x, xp)
     for (size, stride), layer in zip(squares, filters, strict=True):
         counts = n_windows(counts, size, stride)
@@ -59,10 +65,16 @@ def convolved(
 
 def planes(pixels: Any, shape: tuple[int, ...], xp: Any) -> Any:
     """Return flat pixels as [B, H, W, C], in which each frame has channels of its own."""
-    axis, sides = height_axis(shape), sides_of(shape)
-    before, after = math.prod(shape[:axis]), math.prod(shape[axis + 2 :])
+    before, sides, after = _axes(shape)
     x = xp.transpose(xp.reshape(pixels, (-1, before, *sides, after)), (0, 2, 3, 1, 4))
     return xp.reshape(x, (-1, *sides, before * after))
+
+
+@functools.lru_cache(maxsize=64)
+def _axes(shape: tuple[int, ...]) -> tuple[int, tuple[int, ...], int]:
+    """Return the size of the axes before a picture's sides, the sides, and the size of the rest."""
+    axis = height_axis(shape)
+    return math.prod(shape[:axis]), shape[axis : axis + 2], math.prod(shape[axis + 2 :])
 
 
 def scaled(x: Any, xp: Any) -> Any:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.actors.pictures import VERSION, Square, convolutions, n_windows, picture_encoder
+from metarl_tf.actors import pictures as arithmetic
+from metarl_tf.actors.pictures import VERSION, Square, n_windows
 from metarl_tf.core.pictures import Picture, sides_of
 from metarl_tf.networks.layer import TENSORS, Layer
 from metarl_tf.networks.mlp import MLP
@@ -28,13 +29,13 @@ class PictureEncoder(Layer):
     """
 
     saved = ('networks',)
-    forward = picture_encoder
+    forward, layout = arithmetic.picture_encoder, arithmetic.layout
     adds_losses = False
 
     def __init__(self, width: int, pictures: Sequence[Any]) -> None:
         super().__init__()
         self.networks = [_Convolutions(start, tuple(shape)) for start, shape in pictures]
-        n_pixels = sum(math.prod(shape) for _, shape in pictures)
+        self.width, n_pixels = width, sum(math.prod(shape) for _, shape in pictures)
         self.output_size = FEATURES * len(pictures) + width - n_pixels
         self.built = True
 
@@ -64,7 +65,7 @@ class _Convolutions(Layer):
 
     saved = ('filters', 'last', 'version')
     formerly_lacked = MappingProxyType({'version': 1})
-    forward = convolutions
+    forward = arithmetic.convolutions
 
     def __init__(self, start: int, shape: tuple[int, ...]) -> None:
         super().__init__()
