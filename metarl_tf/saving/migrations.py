@@ -102,10 +102,12 @@ def stored_exploration(entries: Node) -> dict[str, Any]:
 
     They follow from the arguments of the algorithm and its evaluator, or else of the policy.
     """
-    algo, evaluator, policy = (
-        node.get('arguments', {}) if isinstance(node := entries.get(name), dict) else {}
-        for name in ('algo', 'meta_evaluator', 'policy')
-    )
+
+    def arguments(name: str) -> Node:  # There are none if the entry is absent, or is a pickle.
+        node = entries.get(name)
+        return node.get('arguments', {}) if isinstance(node, dict) else {}
+
+    algo, evaluator, policy = map(arguments, ('algo', 'meta_evaluator', 'policy'))
     if algo.get('episodes_per_trial'):
         trial = algo['episodes_per_trial']
     elif 'n_inner_steps' in policy:  # MAML's.
