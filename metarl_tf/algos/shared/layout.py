@@ -118,6 +118,9 @@ class Layout:
         width = self.usual_rows
         if self.owners is not None:
             width = math.ceil(chunks.chunk_width(width, self.most_rows))
+        elif self._chunk_length < self._most_span:
+            # In smaller groups, short sequences are not padded to the longest of all.
+            width = min(width, max(math.ceil(width / 4), FEW_SEQUENCES // 2))
         return Minibatches(rows, bounds, width, width >= self.most_rows)
 
     def collect(self, function: Callable[..., Any], table: Table, most_steps: float) -> Rows:
