@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -64,7 +63,6 @@ class _Convolutions(Layer):
     """Tiles that bring a picture down to 24 pixels a side, and 3 x 3 filters that bring it to 6."""
 
     saved = ('filters', 'last', 'version')
-    formerly_lacked = MappingProxyType({'version': 1})
     forward = arithmetic.convolutions
 
     def __init__(self, start: int, shape: tuple[int, ...]) -> None:

@@ -10,6 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.core import runtime
+from metarl_tf.saving.migrations import gained_parts
 from metarl_tf.saving.rules import KINDS
 from metarl_tf.saving.state import named_parts
 
@@ -47,7 +48,7 @@ def fingerprint(layers: Iterable[Any]) -> int:
         for variable in layer._trainable_variables:
             found.append(variable.trainable)
             found += [_rule_key(getattr(variable, kind)) for kind in KINDS]
-        found += [getattr(layer, name) for name in getattr(layer, 'formerly_lacked', ())]
+        found += [getattr(layer, name) for name in gained_parts(layer)]
         if not hasattr(layer, 'saved'):
             arrays = (x for x in vars(layer).values() if isinstance(x, np.ndarray | tf.Tensor))
             found += [np.asarray(x).tobytes() for x in arrays if not tf.is_symbolic_tensor(x)]

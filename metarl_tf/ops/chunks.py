@@ -270,7 +270,6 @@ class Capacities:
     """
 
     saved = ('sizes',)
-    formerly_saved = {'slack': None}  # noqa: RUF012
 
     def __init__(self) -> None:
         self.sizes: dict[str, int] = {}

@@ -4,7 +4,6 @@ Axes: N sequences, T time, O flat observation, A flat action, W the first hidden
 """
 
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Any
 
 import keras
@@ -107,7 +106,6 @@ class ValueHead(keras.layers.Layer):
     """
 
     saved = ('situation_layer', 'action_layer', 'hidden', 'value_layer', 'normalizes_first')
-    formerly_lacked = MappingProxyType({'normalizes_first': False})
 
     def __init__(
         self, space: spaces.Space, width: int, sizes: tuple[int, ...], layers: dict[str, Any]

@@ -1,5 +1,6 @@
 """Collecting episodes: one rollout loop, workers that choose its unit, and samplers that run it."""
 
+from metarl_tf.core.imports import lazy_names
 from metarl_tf.sampler.fragments import FragmentWorker
 from metarl_tf.sampler.parallel import MultiprocessingSampler, ParallelSampler, RaySampler
 from metarl_tf.sampler.sampler import LocalSampler, Sampler
@@ -34,3 +35,6 @@ __all__ = [
     'TaskEmbeddingWorker',
     'TaskSampler',
 ]
+
+# Programs that began as the quick start import it from here.
+__getattr__ = lazy_names(__name__, {'MetaTestResult': 'evaluation'})

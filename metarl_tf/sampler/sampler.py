@@ -52,7 +52,6 @@ class Sampler(Saveable):
     """
 
     saved = ('total_env_steps', 'n_envs', 'trials', 'unfinished')
-    formerly_saved = {'flights': 'unfinished'}  # noqa: RUF012
 
     def __init__(
         self,

@@ -1,8 +1,7 @@
 """All that is needed to read what earlier releases stored. The files stay as they are.
 
-There are three parts: the names that classes and modules had, the migrations of a snapshot's
-entries, and the rules by which formats 1 and 2 read pictures. A part that a class has gained needs
-no migration: the class gives its earlier value in `formerly_lacked`.
+There are three parts: the names that modules, classes and their states had, the migrations of a
+snapshot's entries, and the rules by which formats 1 and 2 read pictures.
 """
 
 import contextlib
@@ -17,7 +16,7 @@ from metarl_tf.core import spaces
 from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.saving.state import FORMER_DEFAULTS, POSITIONAL
+from metarl_tf.saving.names import FORMER_DEFAULTS, POSITIONAL, is_ours
 
 FORMAT_VERSION = 3
 
@@ -41,6 +40,19 @@ FORMER_NAMES = {
     },
 }
 """What each stored 'module' or 'module:name' is called now, less the package's name."""
+
+_RENAMED_PARTS: dict[str, dict[str, str | None]] = {
+    'Capacities': {'slack': None},
+    'RL2Inputs': {'memory': None},
+    'Sampler': {'flights': 'unfinished'},
+}
+"""By a class's name, what each part of its stored state is called now. None is gone."""
+
+_GAINED_PARTS: dict[str, dict[str, Any]] = {
+    '_Convolutions': {'version': 1},
+    'ValueHead': {'normalizes_first': False},
+}
+"""By a class's name, the value that each part stands for in a stored state that lacks it."""
 
 _PEARL_WITH_ENV = {
     'scale_context': False,
@@ -67,6 +79,23 @@ def present_name(name: str) -> str:
     module, colon, member = stored.partition(':')
     present = FORMER_NAMES.get(stored) or f'{FORMER_NAMES.get(module, module)}{colon}{member}'
     return f'metarl_tf.{present}'
+
+
+def present_state(target: Any, stored: dict[str, Any]) -> dict[str, Any]:
+    """Return an object's stored state with the parts that it has today."""
+    renamed = _of_class(_RENAMED_PARTS, target)
+    kept = {name: value for key, value in stored.items() if (name := renamed.get(key, key))}
+    return gained_parts(target) | kept
+
+
+def gained_parts(target: Any) -> dict[str, Any]:
+    """Return the parts of an object's state that have it compute as an earlier release did."""
+    return _of_class(_GAINED_PARTS, target)
+
+
+def _of_class(table: dict[str, dict[str, Any]], target: Any) -> dict[str, Any]:
+    names = (cls.__name__ for cls in type(target).__mro__ if is_ours(cls))
+    return next((table[name] for name in names if name in table), {})
 
 
 class Codec(NamedTuple):

@@ -7,6 +7,15 @@ from typing import Any
 
 PACKAGE = 'metarl_tf'
 
+POSITIONAL = '*'
+"""The key under which a user's class keeps its positional arguments."""
+
+INHERITED = '@inherited'
+"""The key under which a user's algorithm keeps the settings of the library's that it extends."""
+
+FORMER_DEFAULTS = '@former_defaults'
+"""The key under which a migration gives such an algorithm the defaults of its time instead."""
+
 
 def is_ours(target: Any) -> bool:
     """Return whether a class or function is the library's own."""

@@ -4,24 +4,15 @@ import copy
 import functools
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Mapping
-from types import MappingProxyType
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import numpy as np
 
 from metarl_tf.core import checks
-from metarl_tf.saving.names import is_ours
+from metarl_tf.saving.migrations import present_state
+from metarl_tf.saving.names import FORMER_DEFAULTS, INHERITED, POSITIONAL, is_ours
 from metarl_tf.saving.rules import KINDS, Rule
-
-POSITIONAL = '*'
-"""The key under which a user's class keeps its positional arguments."""
-
-INHERITED = '@inherited'
-"""The key under which a user's algorithm keeps the settings of the library's that it extends."""
-
-FORMER_DEFAULTS = '@former_defaults'
-"""The key under which a migration gives such an algorithm the defaults of its time instead."""
 
 SETTINGS = '@settings'
 """The key, which a state may lack, of what a Keras layer has beside its weights."""
@@ -37,14 +28,10 @@ class Saveable:
     variable, model or built optimiser, an object with a `saved` of its own, or plain data. That is
     all that snapshots, `pickle` and `copy.deepcopy` need. Attributes that hold weights, or an
     object that `is_saved_unlisted`, as a replay buffer is, are saved even if they are not listed.
-    `formerly_saved` maps a name that stored states may have to its present one, or to None.
-    `formerly_lacked` has the value that a name stands for in a stored state that lacks it.
     """
 
     saved: ClassVar[tuple[str, ...]] = ()
     is_saved_unlisted: ClassVar[bool] = False
-    formerly_saved: Mapping[str, str | None] = MappingProxyType({})
-    formerly_lacked: Mapping[str, Any] = MappingProxyType({})
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -208,9 +195,7 @@ def set_state(target: Any, state: Any) -> None:
     for name, stored in state.pop(UNLISTED, {}).items():
         _set_unlisted(target, name, stored)
         parts.pop(name, None)  # The class may have listed it since.
-    renamed = getattr(target, 'formerly_saved', {})
-    state = {new: value for key, value in state.items() if (new := renamed.get(key, key))}
-    state = {**getattr(target, 'formerly_lacked', {}), **state}
+    state = present_state(target, state)
     # A class may gain an optional part, which states from before then do not mention.
     parts = {k: x for k, x in parts.items() if k in state or x is not None}
     if parts.keys() != state.keys():

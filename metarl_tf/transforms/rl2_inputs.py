@@ -13,8 +13,6 @@ from metarl_tf.transforms.transform import Transform
 class RL2Inputs(Transform):
     """The transform of `RL2Env`. Its state is [flat action, reward or else 0, end flag]."""
 
-    formerly_saved = {'memory': None}  # noqa: RUF012
-
     def __init__(self, inner: EnvSpec, observe_reward: bool = True) -> None:
         super().__init__(inner)
         self.observe_reward = observe_reward
