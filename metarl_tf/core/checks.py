@@ -202,7 +202,8 @@ def check_flags(target: Callable[..., Any], arguments: Mapping[str, Any]) -> Non
 
 def with_flags(function: Function) -> Function:
     """Have a function or a constructor refuse a flag that is neither true nor false."""
-    names = list(inspect.signature(function).parameters)
+    every = inspect.signature(function).parameters.values()
+    names = [each.name for each in every if each.kind is each.POSITIONAL_OR_KEYWORD]
 
     @functools.wraps(function)
     def checked(*args: Any, **kwargs: Any) -> Any:

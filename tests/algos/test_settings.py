@@ -15,7 +15,7 @@ from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.policies import MLPPolicy, RecurrentPolicy
 from metarl_tf.saving import migrations
 from metarl_tf.saving.codec import Decoder, Encoder
-from metarl_tf.saving.state import INHERITED
+from metarl_tf.saving.names import INHERITED
 from tests.toys import ALGORITHMS, CLASSES, META_LEARNERS, Robot, train
 
 pytestmark = pytest.mark.usefixtures('eager')

@@ -76,22 +76,24 @@ SCENE = spaces.Dict(eye=spaces.Box(0, 255, (6, 6), np.uint8), arm=spaces.Box(50,
 
 @pytest.mark.parametrize('space', [spaces.Box(50, 90, (2,)), SCENE])
 @pytest.mark.parametrize(
-    'wrap',
+    ('wrap', 'last_ones_count'),
     [
-        lambda env: normalize(env, **SCALED),
-        lambda env: normalize(RL2Env(env), **SCALED),
-        lambda env: TaskOnehotWrapper(RL2Env(normalize(env, **SCALED)), 1, 3),
+        (lambda env: normalize(env, **SCALED), False),
+        (lambda env: normalize(RL2Env(env), **SCALED), True),  # The end flag moves only in those.
+        (lambda env: TaskOnehotWrapper(RL2Env(normalize(env, **SCALED)), 1, 3), False),
     ],
 )
-def test_the_first_batch_comes_standardised(space, wrap):
+def test_the_first_batch_comes_standardised(space, wrap, last_ones_count):
     env = wrap(ToyEnv(space, reward=lambda env, action: 1e6))
     trainer = TFTrainer()
     trainer.setup(PPO(env, small_policy(env)), env)
     batch = trainer.obtain_episodes(0, 200)
     seen = env.spec.observation_space.flatten_n(batch.observations)
+    last = env.spec.observation_space.flatten_n(batch.last_observations)
+    seen = np.concatenate([seen, last]) if last_ones_count else seen
     np.testing.assert_allclose([seen[:, :2].mean(0), seen[:, :2].std(0) - 1], 0, atol=1e-4)
     np.testing.assert_allclose(batch.rewards, 1)
-    assert np.abs(env.spec.observation_space.flatten_n(batch.last_observations)[:, :2]).max() < 3
+    assert np.abs(last[:, :2]).max() < 3
     assert (seen.max() > 200) == (space is SCENE)  # Pictures are left as they are.
 
 

@@ -70,6 +70,7 @@ def test_pickles_know_our_classes_by_their_public_names_only():
     env.reset()
     data = pickling.dumps([env, tasks, tasks.split(2, 2)])
     names = {arg for _, arg, _ in pickletools.genops(data) if str(arg).startswith('metarl_tf')}
-    public = {f'metarl_tf{part}' for part in ('', '.envs', '.sampler', '.saving', '.spaces')}
+    parts = ('', '.core.spaces', '.envs', '.saving', '.tasks', '.transforms')
+    public = {f'metarl_tf{part}' for part in parts}
     assert {name.partition(':')[0] for name in names} == public
     assert np.isfinite(pickling.loads(data)[0].step(np.zeros(2))[0]).all()
