@@ -87,13 +87,14 @@ def test_a_pages_commands_run(page, run, monkeypatch):
             words += ['--epochs=1', '--set=max_episode_length=3']
             words += ['--set=n_train_tasks=2'] * (words[1] != 'ppo')
             words += ['--set', short.get(words[1], 'meta_batch_size=2')]
+            words += ['--set=min_buffer_size=1', '--set=n_train_steps=1'] * ('sac' in words[1])
         with pytest.raises(SystemExit, match=r'^0$'):
             run(ROOT / 'metarl_tf/__main__.py', *words)
 
 
 def test_the_manuals_algorithm_resumes_exactly_under_another_sampler(run):
-    page = (ROOT / 'docs/extending.md').read_text('utf-8')
-    code = page[page.index('from metarl_tf import TFTrainer') : page.index('env = PointEnv()')]
+    page = (ROOT / 'docs/extending.md').read_text('utf-8').partition('## An algorithm')[2]
+    code = CODE.findall(page)[0][0].partition('env = PointEnv()')[0]
     names = {'keras': keras, 'tf': tf, '__name__': '__main__'}
     exec(code, names)
     assert len(code.splitlines()) < 60

@@ -216,12 +216,13 @@ def test_every_preset_builds_what_it_says(name, set_up):
 def test_recurrent_sac_takes_an_env_with_no_tasks_if_a_trial_is_one_episode(cli):
     assert 'family of tasks' in cli('train', 'rl2-sac', 'CartPole-v1', status=2)
     small = sets(episodes_per_trial=1, max_episode_length=3, meta_batch_size=2, memory='lstm')
+    small += sets(min_buffer_size=30, n_train_steps=1)
     cli('train', 'rl2-sac', 'CartPole-v1', *small, '--epochs', 1, '--out', 'run')
     assert json.loads(cli('evaluate', 'run', '--json'))['average_return'] == 3
 
 
 def test_the_oracle_trains_on_many_tasks_and_is_tested_on_others(cli):
-    small = sets(steps_per_epoch=1, min_buffer_size=900, num_evaluation_episodes=1)
+    small = sets(steps_per_epoch=1, min_buffer_size=50, n_train_steps=1, num_evaluation_episodes=1)
     cli('train', 'sac', *PENDULUM, '--reveal', *small, '--epochs', 1, '--out', 'run')
     from metarl_tf import TFTrainer
 
