@@ -1,6 +1,7 @@
 """What the trainer and the command expect of an algorithm, and how it declares its settings."""
 
 import dataclasses
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
@@ -202,7 +203,7 @@ class Algorithm(Saveable):
         arguments = super().arguments_in_force
         return arguments if is_ours(type(self)) else {'policy': self.policy} | arguments
 
-    @property
+    @functools.cached_property  # A subclass may set its own.
     def settings(self) -> dict[str, Any]:
         """Every setting in force, as plain data: given or default, a subclass's or inherited."""
         return Describer().describe(self.arguments_in_force)

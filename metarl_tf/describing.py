@@ -3,6 +3,7 @@
 import argparse
 import collections
 import contextlib
+import dataclasses
 import enum
 import functools
 import importlib
@@ -36,6 +37,11 @@ _MOST_ITEMS = 100
 
 _SETS_LENGTH = re.compile(r"'(train|resume|n_epochs|decay_epochs)'")
 _SETTERS = ('__init__', '__post_init__', 'set_task')
+_READERS_OF_ALL = ('vars', 'getattr', '__dict__')
+
+
+class _Options(dict[str, Any]):
+    """A script's command line, of which a run may read only a part."""
 
 
 class Describer:
@@ -51,6 +57,8 @@ class Describer:
         self._unread: collections.deque[types.FunctionType] = collections.deque()
         self._within: set[int] = set()
         self._changed: set[str] = set()
+        self._changed_keys: set[str] = set()
+        self._names_read: set[str] = set()
         self._folders = [Path.cwd()]
 
     def code(self, *, has_run: bool) -> dict[str, Any]:
@@ -64,7 +72,7 @@ class Describer:
             self._read_function(self._unread.popleft())
         left_out = self._changed if has_run else set()
         code: dict[str, Any] = {
-            name: {key: x for key, x in entry.items() if key not in left_out}
+            name: {key: self._used(x, has_run) for key, x in entry.items() if key not in left_out}
             for name, entry in sorted(self._code.items())
         }
         return {'Python': sysconfig.get_python_version(), **code} if code else {}
@@ -108,6 +116,15 @@ class Describer:
         """Read the code of an env and its wrappers, however it was built."""
         for layer in layers(env):
             self._read_class(type(layer))
+
+    def _used(self, value: Any, has_run: bool) -> Any:
+        """Return a variable's value, less the options that nothing reads and keys that are set."""
+        if isinstance(value, _Options):
+            reads_all = not self._names_read.isdisjoint(_READERS_OF_ALL)
+            value = {name: x for name, x in value.items() if reads_all or name in self._names_read}
+        if isinstance(value, dict) and has_run:
+            value = {key: x for key, x in value.items() if key not in self._changed_keys}
+        return value
 
     def _compound(self, value: Any) -> Any:
         if isinstance(value, argparse.Namespace | types.SimpleNamespace):
@@ -198,6 +215,8 @@ class Describer:
         reading, package = bytecode.read(function.__code__), function.__globals__.get('__package__')
         variables = _variables_of(function, reading.variables)
         self._changed |= reading.changed_variables & variables.keys()
+        self._changed_keys |= reading.changed_keys
+        self._names_read.update(reading.attributes, reading.variables)
         for name in reading.imports:
             self._read_module(_import_users(name, package), reading.attributes)
         for text in reading.texts:
@@ -206,6 +225,8 @@ class Describer:
         for name, value in (variables | _defaults_of(function)).items():
             if isinstance(value, types.ModuleType):
                 self._read_module(value, reading.attributes)
+            elif isinstance(value, argparse.Namespace):
+                entry[name] = _Options({key: self.describe(x) for key, x in vars(value).items()})
             elif (described := self.describe(value)) != name:  # A function's name says nothing.
                 entry[name] = described
         steps = repr(reading.steps)
@@ -256,6 +277,11 @@ def _arguments_of(value: Any) -> Mapping[str, Any]:
     if not (isinstance(value, gymnasium.Env) or is_ours(cls) or _is_users(cls.__module__)):
         return {}
     held, state = getattr(value, '__dict__', {}), _state_of(cls)
+    if not isinstance(value, gymnasium.Env) and _is_users(cls.__module__):
+        if dataclasses.is_dataclass(cls):  # It may have slots in place of a dict.
+            held = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(cls)}
+        elif not _parameters_of(cls):  # Whatever it holds was set from outside.
+            return {name: x for name, x in held.items() if name not in state}
     arguments = {
         name: held[attribute]
         for name in _parameters_of(cls)
@@ -263,7 +289,7 @@ def _arguments_of(value: Any) -> Mapping[str, Any]:
         if attribute in held and attribute not in state
     }
     if isinstance(value, gymnasium.Wrapper):
-        return arguments | {'env': value.env}
+        return held.get('_saved_kwargs', {}) | arguments | {'env': value.env}
     made_with = getattr(held.get('spec'), 'kwargs', {}) | held.get('_ezpickle_kwargs', {})
     return {name: x for name, x in (made_with | arguments).items() if name != 'render_mode'}
 
@@ -272,6 +298,8 @@ def _keras_arguments(part: Any) -> dict[str, Any]:
     import keras
 
     def without_names(config: Any) -> Any:  # Keras numbers its layers, and draws their seeds.
+        if isinstance(config, list):
+            return [without_names(item) for item in config]
         if not isinstance(config, dict):
             return config
         return {k: without_names(x) for k, x in config.items() if k not in ('name', 'seed')}

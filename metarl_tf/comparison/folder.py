@@ -2,7 +2,7 @@
 
 import contextlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from metarl_tf.core import identity
 from metarl_tf.core.run_files import PROGRESS, STEPS
 from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.grid import folder_name
+from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshotter import stored_snapshots
 from metarl_tf.experiment.sweeps import stored_outcome
 
@@ -40,6 +41,8 @@ def claim(
         if 'code' not in record:  # An earlier release kept only the command's own words.
             stored, now = ({key: each[key] for key in (*terms, 'set')} for each in (stored, now))
         found = list(identity.differences(stored, now, ignore_edits=ignore_edits, any_seed=True))
+        if 'code' not in record and name in methods:
+            found += _changed_defaults(root, name, methods[name]['algo'])
         if found:
             raise ValueError(f'{root} holds other runs of {name}: {identity.explain(found)}')
     root.mkdir(parents=True, exist_ok=True)
@@ -72,8 +75,23 @@ def check_not_compared(run: Path) -> None:
         )
 
 
+def _changed_defaults(
+    root: Path, method: str, settings: dict[str, Any]
+) -> Iterator[identity.Difference]:
+    """Yield the numbers and flags in which a method's stored runs differ from its settings."""
+    now = {name: x for name, x in settings.items() if isinstance(x, int | float)}
+    for run in _runs_of(root, method):
+        stored = RunFolder(run).variant.get('algo', {})
+        before = {name: x for name, x in stored.items() if isinstance(x, int | float)}
+        yield from identity.differences({'algo': before}, {'algo': now}, shared_only=True)
+
+
+def _runs_of(root: Path, method: str) -> Iterator[Path]:
+    return (root / folder_name({'method': method})).glob('seed=*')
+
+
 def _has_begun(root: Path, method: str) -> bool:
-    runs = (root / folder_name({'method': method})).glob('seed=*')
+    runs = _runs_of(root, method)
     return any(stored_outcome(run) or stored_snapshots(run, 'epoch') for run in runs)
 
 

@@ -30,6 +30,7 @@ class Reading:
         imports: The modules that it imports. A relative one has its leading dots.
         changed_variables: The global and enclosing variables that it assigns to or adds to.
         changed_attributes: The same for attributes.
+        changed_keys: The keys, written as text, that it assigns to in any dict.
     """
 
     steps: list[Any] = field(default_factory=list)
@@ -40,6 +41,7 @@ class Reading:
     imports: list[str] = field(default_factory=list)
     changed_variables: set[str] = field(default_factory=set)
     changed_attributes: set[str] = field(default_factory=set)
+    changed_keys: set[str] = field(default_factory=set)
 
 
 def digest(text: str | bytes) -> str:
@@ -88,6 +90,8 @@ def _read_into(reading: Reading, code: types.CodeType) -> None:
             reading.attributes.append(value)
         elif name == 'IMPORT_NAME':
             reading.imports.append('.' * steps[i - 2].argval + value)
+        if _is_assigned_key(steps[i : i + 2]):
+            reading.changed_keys.add(step.argval)
         if name in ('STORE_GLOBAL', 'STORE_DEREF', 'STORE_ATTR') or _is_added_to(steps[i : i + 3]):
             changed = reading.changed_attributes if 'ATTR' in name else reading.changed_variables
             changed.add(value)
@@ -114,9 +118,18 @@ def _is_the_seed(steps: list[dis.Instruction], i: int) -> bool:
     return steps[i].opname.startswith('LOAD') and (is_stored or steps[i - 1].argval == 'set_seed')
 
 
+def _is_assigned_key(steps: list[dis.Instruction]) -> bool:
+    """Return whether two instructions are the `['key'] =` or the `['key'] +=` of a statement."""
+    if len(steps) < 2 or steps[0].opname != 'LOAD_CONST' or not isinstance(steps[0].argval, str):
+        return False
+    return steps[1].opname == 'STORE_SUBSCR' or (steps[1].opname, steps[1].arg) == ('COPY', 2)
+
+
 def _is_added_to(steps: list[dis.Instruction]) -> bool:
     """Return whether three instructions are `x.append(` or its like, or `x[key] = `."""
     if len(steps) < 3 or steps[0].opname not in ('LOAD_GLOBAL', 'LOAD_DEREF', 'LOAD_ATTR'):
         return False
+    if steps[0].opname != 'LOAD_ATTR' and _is_assigned_key(steps[1:]):
+        return False  # The rest of the dict stays as it is.
     is_method = steps[1].opname in ('LOAD_ATTR', 'LOAD_METHOD')
     return steps[1].argval in _MUTATORS if is_method else steps[2].opname == 'STORE_SUBSCR'

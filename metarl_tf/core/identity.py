@@ -105,9 +105,10 @@ def _compare(key: str, before: Any, now: Any, shared_only: bool) -> Iterator[Dif
     elif before.get('class') != now.get('class'):
         yield Difference(f'{key}.class', before.get('class'), now.get('class'))
     else:
+        # An algorithm or a network may have gained or lost a setting in a later release.
+        may_differ = shared_only or ('class' in before and not _EDITABLE.fullmatch(key))
         for name in {**before, **now}:
-            # A class may have gained or lost an argument in a later release.
-            if (name in before and name in now) or not (shared_only or 'class' in before):
+            if (name in before and name in now) or not may_differ:
                 path = f'{key}.{name}' if key else name
                 values = before.get(name, _ABSENT), now.get(name, _ABSENT)
                 yield from _compare(path, *values, shared_only)

@@ -14,6 +14,9 @@ from metarl_tf.core.pictures import is_picture
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.transforms.normalize import Normalize, standardize
 
+_LOOSE_STD = 0.3
+"""A Gaussian policy with this much noise, on actions from -1 to 1, keeps up with its statistics."""
+
 
 @contextlib.contextmanager
 def unmeasured_hidden(statistics: Statistics) -> Iterator[None]:
@@ -44,7 +47,7 @@ def measure(batch: EpisodeBatch, env: Anatomy, statistics: Statistics, pace: flo
     if (normalizer := pipeline.observation_normalizer) is not None:
         moments = statistics['observation']
         was_hidden = not moments.count
-        _merge(moments, _observed(batch, normalizer), pace)
+        _merge(moments, _observed(batch, normalizer), pace * _looseness(batch))
         if was_hidden and not env.interfering_wrapper:
             space = batch.env_spec.observation_space
             for name in ('observations', 'last_observations'):
@@ -70,6 +73,17 @@ def _observed(batch: EpisodeBatch, normalizer: Normalize) -> np.ndarray:
         if (last != acted_on[0])[:, is_still].any():
             return np.concatenate([acted_on, last])
     return acted_on
+
+
+def _looseness(batch: EpisodeBatch) -> float:
+    """Return 1 for a noisy policy, and less as its variance falls.
+
+    New statistics shift a policy's actions, and an update can move them back by only a part of
+    their noise. At the full pace, a policy that has become precise would lose what it has learned.
+    """
+    if (log_std := batch.agent_infos.get('log_std')) is None:
+        return 1.0
+    return min(float(np.exp(log_std.mean()) / _LOOSE_STD) ** 2, 1.0)
 
 
 def _merge(moments: Moments, values: np.ndarray, pace: float) -> None:

@@ -16,7 +16,7 @@ from metarl_tf.core import spaces
 from metarl_tf.core.exploration import exploration_settings
 from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.saving.names import FORMER_DEFAULTS, POSITIONAL, is_ours
+from metarl_tf.saving.names import FORMER_DEFAULTS, is_ours
 
 FORMAT_VERSION = 3
 
@@ -202,7 +202,7 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
 
 
 def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
-    """A user's meta-learner that was given its policy or its tasks keeps the defaults for that.
+    """A user's meta-learner keeps the defaults of its time, which hung on what it passed on.
 
     Its constructor's arguments are all that was stored, so its parent is told from its state.
     """
@@ -212,29 +212,47 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
     given, state, policy = algo['arguments'], algo.get('state', {}), entries['policy']
     if 'n_epochs_per_eval' in given and 'sampler' in given and 'max_episode_length' in given:
         return  # It has no constructor of its own, so every setting was stored.
-    defaults: dict[str, Any] = {'normalize_args': False}
-    if 'context_buffers' in state and 'task_sampler' not in given:
-        if not (given.get('env') or given.get(POSITIONAL)):
-            return
+    with_policy: dict[str, Any] = {'normalize_args': False}
+    defaults = {'policy': with_policy, 'inner_policy': with_policy, 'window': {'burn_in': 0}}
+    has_rate = 'keras_optimizer' in state.get('optimizer', ())
+    if 'context_buffers' in state:
         built = policy['arguments']
-        defaults |= _PEARL_WITH_ENV | {
+        defaults['task_sampler'] = {'episodes_per_trial': 2}
+        defaults['env'] = _PEARL_WITH_ENV | {
+            'normalize_args': False,
             'use_next_obs_in_context': built.get('use_next_obs', False),
             'use_reward_change_in_context': built.get('use_reward_change', False),
             'kl_lambda': 0.1 if built.get('use_information_bottleneck', True) else 0.0,
         }
-    elif not (given.get('policy') and entries.get('task_sampler') and 'capacities' in state):
+    elif not entries.get('task_sampler'):
         return
     elif _is_a(policy, 'metarl_tf.policies:MAMLPolicy'):
-        defaults |= {'inner_lr': 0.1, 'discount': 0.99, 'meta_batch_size': 20}
-        if 'keras_optimizer' in state.get('optimizer', ()):
-            defaults['optimizer_args'] = {'learning_rate': 1e-3}
-    elif 'baseline' in state and 'learner' not in state:  # RL2, and not VariBAD.
-        defaults |= {'discount': 0.99, 'gae_lambda': 0.95}
-        if 'keras_optimizer' in state.get('optimizer', ()):
-            defaults['optimizer_args'] = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
-    else:
-        return
+        with_policy |= {'inner_lr': 0.1, 'discount': 0.99, 'meta_batch_size': 20}
+        if has_rate:
+            with_policy['optimizer_args'] = {'learning_rate': 1e-3}
+    elif _is_a(policy, 'metarl_tf.policies:VariBADPolicy'):
+        defaults['task_sampler'] = {'decode_state': False}
+    elif 'baseline' in state:  # RL2-PPO or RL2-TRPO.
+        with_policy |= {'discount': 0.99, 'gae_lambda': 0.95}
+        if has_rate:
+            with_policy['optimizer_args'] = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
     given[FORMER_DEFAULTS] = defaults
+
+
+def with_former_defaults(
+    given: dict[str, Any], defaults: dict[str, dict[str, Any]]
+) -> dict[str, Any]:
+    """Return an algorithm's arguments, with the defaults that each of them once brought along."""
+    former: dict[str, Any] = {}
+    for name, brought in defaults.items():
+        if given.get(name) is not None:
+            former |= brought
+    arguments = former | given
+    if 'optimizer_args' in former and (own := given.get('optimizer_args')):
+        arguments['optimizer_args'] = former['optimizer_args'] | dict(own)
+        if 'batch_size' in own:  # It takes the place of `n_minibatches`.
+            arguments['optimizer_args'].pop('n_minibatches', None)
+    return arguments
 
 
 def _keep_flags(entries: Node, codec: Codec) -> None:

@@ -10,7 +10,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from metarl_tf.core import checks
-from metarl_tf.saving.migrations import present_state
+from metarl_tf.saving.migrations import present_state, with_former_defaults
 from metarl_tf.saving.names import FORMER_DEFAULTS, INHERITED, POSITIONAL, is_ours
 from metarl_tf.saving.rules import KINDS, Rule
 
@@ -78,7 +78,7 @@ class Saveable:
         release. It is therefore stored with the settings that were in force, which then apply.
         """
         call = vars(self)['_call']
-        resolved = resolve(call.former_defaults | given | call.stored_settings)
+        resolved = resolve(with_former_defaults(given, call.former_defaults) | call.stored_settings)
         (call.parent or call).arguments, call.is_resolved = resolved, True
         for name in resolved.keys() & given.keys() if call.parent else ():
             # What was only passed on is stored in its resolved form: a spec in place of an env.
@@ -134,8 +134,6 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(init)
     def recording_init(self: Any, *args: Any, **kwargs: Any) -> None:
         call = vars(self).setdefault('_call', _Call())
-        call.stored_settings |= kwargs.pop(INHERITED, {})
-        call.former_defaults |= kwargs.pop(FORMER_DEFAULTS, {})
         try:
             bound = signature.bind(self, *args, **kwargs)
         except TypeError as error:
@@ -157,10 +155,29 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
     return checks.with_flags(recording_init) if is_ours(init) else recording_init
 
 
+def _renew_recording(cls: type) -> None:
+    """Renew `_recording`'s wrapper in a script's class, whose pickle holds that of its release."""
+    for base in cls.__mro__:
+        init: Any = vars(base).get('__init__')
+        is_wrapped = getattr(getattr(init, '__code__', None), 'co_name', '') == 'recording_init'
+        if is_wrapped and init.__globals__ is not globals():
+            base.__init__ = _recording(init.__wrapped__)  # type: ignore[misc]
+
+
 def build(cls: type, arguments: dict[str, Any]) -> Any:
     """Call a class with the arguments that one of its instances remembered."""
-    keywords = dict(arguments)
-    return cls(*keywords.pop(POSITIONAL, ()), **keywords)
+    _renew_recording(cls)
+    keywords, call = dict(arguments), _Call()
+    positional = keywords.pop(POSITIONAL, ())
+    call.stored_settings = keywords.pop(INHERITED, {})
+    call.former_defaults = keywords.pop(FORMER_DEFAULTS, {})
+    if not (call.stored_settings or call.former_defaults):
+        return cls(*positional, **keywords)
+    # These are for the library's constructor, so they go around the user's.
+    built: Any = object.__new__(cls)
+    vars(built)['_call'] = call
+    built.__init__(*positional, **keywords)
+    return built
 
 
 def get_state(target: Any, *, settings: bool = True) -> Any:

@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 import inspect
 import json
 
@@ -13,7 +14,7 @@ from metarl_tf.core import checks
 from metarl_tf.envs import BanditEnv, MultiEnvWrapper, PointEnv, RL2Env
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.policies import MLPPolicy, RecurrentPolicy
-from metarl_tf.saving import migrations
+from metarl_tf.saving import build, migrations
 from metarl_tf.saving.codec import Decoder, Encoder
 from metarl_tf.saving.names import INHERITED
 from tests.toys import ALGORITHMS, CLASSES, META_LEARNERS, Robot, train
@@ -193,3 +194,50 @@ def test_a_stored_subclass_that_was_given_its_policy_keeps_the_defaults_of_its_t
     migrations.migrate(entries, None, version)
     algo = Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
     assert (algo.discount, algo.gae_lambda, algo.optimizer.n_minibatches) == expected
+
+
+class OwnPolicy(RL2PPO):
+    def __init__(self, tasks):
+        policy = RecurrentPolicy(RL2Env(PointEnv()))
+        super().__init__(task_sampler=tasks, policy=policy, optimizer_args={'decay_epochs': 9})
+
+
+class Believer(VariBAD):
+    def __init__(self, tasks):
+        super().__init__(task_sampler=tasks)
+        self.settings, self.task_size = 'mine', 7
+
+
+def from_format_2(algo):
+    encoder = Encoder()
+    entries = encoder.entries(
+        {'policy': algo.policy, 'task_sampler': algo.task_sampler, 'algo': algo}
+    )
+    del entries['algo']['arguments'][INHERITED]
+    migrations.migrate(entries, None, 2)
+    del entries['algo']['state']
+    return Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
+
+
+def test_so_does_one_that_built_its_own_policy():
+    algo = from_format_2(OwnPolicy(SetTaskSampler(lambda: RL2Env(PointEnv()))))
+    assert (algo.discount, algo.optimizer.n_minibatches) == (0.99, 2)
+    assert algo.optimizer.arguments['decay_epochs'] == 9
+
+
+def test_a_stored_subclass_of_varibad_decodes_no_states_and_keeps_its_own_attributes():
+    algo = from_format_2(Believer(SetTaskSampler(PointEnv)))
+    assert (algo.decode_state, algo.settings, algo.task_size) == (False, 'mine', 7)
+
+
+def test_a_class_that_was_pickled_with_another_releases_wrapper_can_be_stored_again():
+    class Scripted(RL2PPO):
+        def __init__(self, tasks):
+            super().__init__(task_sampler=tasks)
+
+    def recording_init(self, *args):
+        raise AssertionError('This is the code of the other release.')
+
+    Scripted.__init__ = functools.wraps(Scripted.__init__.__wrapped__)(recording_init)
+    algo = build(Scripted, {'*': [SetTaskSampler(PointEnv)]})
+    assert algo.arguments.keys() == {'*', INHERITED}

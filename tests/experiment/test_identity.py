@@ -6,6 +6,7 @@ import sys
 import types
 from pathlib import Path
 
+import gymnasium
 import keras
 import pytest
 
@@ -120,6 +121,49 @@ def test_another_run_is_refused_with_what_differs(script, edit, words, can_be_ig
     else:
         with pytest.raises(SnapshotError, match=words):
             launcher({'ignore_edits': True})
+
+
+def reading(setup, expression, before=''):
+    """Return the edits that have the script's reward read an expression."""
+    return [
+        ('def unused():', f'import argparse, dataclasses\n{setup}\ndef unused():'),
+        ('reward + BONUS', f'reward + {expression} + BONUS'),
+        ('    set_seed(1)', f'    set_seed(1); {before}'),
+    ]
+
+
+SLOTS = '@dataclasses.dataclass(slots=True)\nclass Config:\n    extra: int\nconfig = Config(777)'
+
+
+@pytest.mark.parametrize(
+    'edits',
+    [
+        reading("config = {'extra': 777}", "config['extra']", "config['seed'] = 1"),
+        reading('class Config: pass\nconfig = Config(); config.extra = 777', 'config.extra'),
+        reading(SLOTS, 'config.extra'),
+        reading('args = argparse.Namespace(extra=777)', 'args.extra'),
+        reading('args = argparse.Namespace(other=777)', 'sum(vars(args).values())'),
+    ],
+    ids=['a dict that is written to', 'an object', 'slots', 'an option', 'all options'],
+)
+def test_a_change_to_any_kind_of_config_is_another_run(script, edits):
+    script(*edits)()
+    with pytest.raises(SnapshotError, match='was 777, not 8'):
+        script(*edits, ('777', '8'))()
+
+
+def test_an_option_that_the_run_never_reads_changes_nothing(script):
+    edits = reading('args = argparse.Namespace(extra=1, verbose=False)', 'args.extra')
+    script(*edits)()
+    assert script(*edits, ('verbose=False', 'verbose=True'), LONGER)() == 4
+
+
+def test_an_argument_that_only_one_of_two_envs_was_given_differs():
+    def record(**arguments):
+        return Describer().describe({'envs': [gymnasium.make('FrozenLake-v1', **arguments)]})
+
+    (found,) = differences(record(), record(is_slippery=False))
+    assert found.key.endswith('is_slippery')
 
 
 def test_a_run_that_failed_in_its_first_epoch_holds_its_folder_to_nothing(script):

@@ -187,3 +187,19 @@ def test_the_statistics_slow_down_with_the_learning_rate():
 )
 def test_they_keep_to_the_pace_of_the_policys_slowest_part(name, settings, pace):
     assert Rates(small_algo(name, reaching, **settings)[0]).pace() == pytest.approx(pace)
+
+
+def test_the_statistics_of_a_precise_policy_move_far_less_than_those_of_a_noisy_one():
+    def shift(init_std):
+        level = []
+        toy = ToyEnv(observation=lambda env: np.full(2, sum(level) + 0.1 * env.t, 'f'))
+        env, trainer = normalize(toy, normalize_obs=True), TFTrainer()
+        trainer.setup(PPO(env, policy := small_policy(env, init_std=init_std)), env)
+        trainer.obtain_episodes(0, 50)
+        before = policy.statistics['observation'].mean[0]
+        level.append(1.0)
+        trainer.obtain_episodes(1, 50)
+        return policy.statistics['observation'].mean[0] - before
+
+    assert shift(0.5) == pytest.approx(0.5)
+    assert shift(0.03) == pytest.approx(0.01 / 1.01, rel=1e-3)

@@ -29,7 +29,7 @@ class OnPolicy(Algorithm):
     saved: ClassVar[tuple[str, ...]] = ('task_moments',)
     task_moments: dict[str, Any] | None = None
 
-    @property
+    @functools.cached_property  # A subclass may set its own.
     def task_size(self) -> int:
         """K, the width of `rows['tasks']`: how many numbers a training task holds."""
         return sum(size for _, size in self._task_fields)

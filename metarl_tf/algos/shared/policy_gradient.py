@@ -1,6 +1,7 @@
 """What PPO and TRPO share: advantages, entropy terms, and the likelihood-ratio loss."""
 
 import dataclasses
+import functools
 import math
 from typing import Any, ClassVar, Literal
 
@@ -207,7 +208,7 @@ class PolicyGradient(OnPolicy):
     def variables(self, variables: list[Any]) -> None:
         self._chosen = list(variables)
 
-    @property
+    @functools.cached_property  # A subclass may set its own.
     def memory_size(self) -> int:
         """The width of `step_memory`."""
         self._check_memory()
