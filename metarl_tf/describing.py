@@ -221,7 +221,7 @@ class Describer:
             self._read_module(_import_users(name, package), reading.attributes)
         for text in reading.texts:
             self._text(text)
-        entry = {}
+        entry: dict[str, Any] = {}
         for name, value in (variables | _defaults_of(function)).items():
             if isinstance(value, types.ModuleType):
                 self._read_module(value, reading.attributes)

@@ -190,11 +190,11 @@ def _alike(runs: list[RunRecord], ignore_edits: bool) -> list[list[RunRecord]]:
     sets: list[list[RunRecord]] = []
     for members in equal.values():
         for known in sets:
-            pair = known[0].variant, members[0].variant
+            first, other = known[0].variant, members[0].variant
             # An earlier release recorded no code, and less of the rest.
-            is_mixed = ('code' in pair[0]) != ('code' in pair[1])
+            is_mixed = ('code' in first) != ('code' in other)
             options = {'ignore_edits': ignore_edits or is_mixed, 'shared_only': is_mixed}
-            if not any(identity.differences(*pair, any_seed=True, **options)):
+            if not any(identity.differences(first, other, any_seed=True, **options)):
                 known += members
                 break
         else:
