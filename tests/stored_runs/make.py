@@ -52,7 +52,9 @@ def build(name):
     tasks = SetTaskSampler(functools.partial(RL2Env, env))
     if name in ('varibad', *MAML):
         own = tasks if name == 'varibad' else SetTaskSampler(functools.partial(copy.deepcopy, env))
-        return small_algo(name, lambda: env, task_sampler=own)[0], {}
+        # More iterations, on so few steps, make the next epoch hang on float32's rounding.
+        settings = {'optimizer_args': {'cg_iters': 2}} if name == 'maml_trpo' else {}
+        return small_algo(name, lambda: env, task_sampler=own, **settings)[0], {}
     if name == 'rl2_sac':
         return small_algo(name, lambda: env, task_sampler=tasks, window=4, burn_in=2)[0], {}
     tests = EnvPoolSampler([RL2Env(wrapped(PointEnv(goal))) for goal in [(1, 0), (0, 1)]])
