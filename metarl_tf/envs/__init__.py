@@ -9,6 +9,7 @@ from metarl_tf.envs.families.half_cheetah import HalfCheetahDirEnv, HalfCheetahV
 from metarl_tf.envs.families.mazes import DeceptiveMazeEnv, FourWayMazeEnv
 from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
 from metarl_tf.envs.families.metaworld_env import MetaWorldEnv
+from metarl_tf.envs.families.plants import MotorsEnv, TankEnv
 from metarl_tf.envs.families.point import NavigationEnv, PointEnv, SparsePointEnv, WindEnv
 from metarl_tf.envs.families.tabular_mdp import TabularMDPEnv
 from metarl_tf.envs.families.walkers import HopperParamsEnv, WalkerParamsEnv
@@ -42,6 +43,7 @@ __all__ = [
     'KeyDoorEnv',
     'MetaWorldEnv',
     'MetaWorldSetTaskEnv',
+    'MotorsEnv',
     'MultiEnvWrapper',
     'NavigationEnv',
     'Normalize',
@@ -57,6 +59,7 @@ __all__ = [
     'Shared',
     'SparsePointEnv',
     'TabularMDPEnv',
+    'TankEnv',
     'TaskOnehotWrapper',
     'TransformedEnv',
     'VaryAttributes',

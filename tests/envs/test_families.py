@@ -15,10 +15,12 @@ from metarl_tf.envs import (
     HalfCheetahVelEnv,
     HopperParamsEnv,
     KeyDoorEnv,
+    MotorsEnv,
     NavigationEnv,
     PointEnv,
     SparsePointEnv,
     TabularMDPEnv,
+    TankEnv,
     WalkerParamsEnv,
     WindEnv,
 )
@@ -26,7 +28,7 @@ from metarl_tf.envs.copying import copy_env
 from metarl_tf.saving import pickling
 
 FAMILIES = [BanditEnv, PointEnv, SparsePointEnv, HalfCheetahVelEnv, HalfCheetahDirEnv]
-FAMILIES += [GridGoalEnv, KeyDoorEnv, TabularMDPEnv, WindEnv, NavigationEnv]
+FAMILIES += [GridGoalEnv, KeyDoorEnv, TabularMDPEnv, WindEnv, NavigationEnv, MotorsEnv, TankEnv]
 FAMILIES += [AntDirEnv, AntGoalEnv, WalkerParamsEnv, HopperParamsEnv]
 
 
