@@ -19,7 +19,7 @@ def load(benchmark: str, folder: Path = FOLDER) -> dict[str, dict[str, Any]]:
 def store(benchmark: str, key: str, result: dict[str, Any], folder: Path = FOLDER) -> None:
     """Add or replace one result, with the machine and, unless it has its own, our versions."""
     if not result.keys() & {'versions', 'failed'}:
-        from metarl_tf.experiment.variant import versions  # Slow to import.
+        from metarl_tf.describing import versions  # Slow to import.
 
         result = result | {'versions': versions()}
     folder.mkdir(parents=True, exist_ok=True)

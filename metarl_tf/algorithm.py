@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, cast
 
 from metarl_tf.core import checks
 from metarl_tf.core.contracts import TrainerServices
-from metarl_tf.core.run_files import META_TEST
+from metarl_tf.core.files import META_TEST
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.describing import Describer
 from metarl_tf.sampler import DefaultWorker, Sampler

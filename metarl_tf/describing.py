@@ -7,11 +7,13 @@ import dataclasses
 import enum
 import functools
 import importlib
+import importlib.metadata
 import importlib.util
 import inspect
 import json
 import math
 import os
+import platform
 import re
 import sys
 import sysconfig
@@ -23,6 +25,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
+from metarl_tf import __version__
 from metarl_tf.core import bytecode
 from metarl_tf.core.bytecode import digest
 from metarl_tf.core.specs import EnvSpec, layers
@@ -35,6 +38,7 @@ from metarl_tf.tasks.samplers import SetTaskSampler
 _MOST_ITEMS = 100
 """A longer list, dict or array is given as its digest."""
 
+_PACKAGES = ('tensorflow', 'keras', 'tensorflow-probability', 'numpy', 'gymnasium', 'mujoco')
 _SETS_LENGTH = re.compile(r"'(train|resume|n_epochs|decay_epochs)'")
 _SETTERS = ('__init__', '__post_init__', 'set_task')
 _READERS_OF_ALL = ('vars', 'getattr', '__dict__')
@@ -251,6 +255,45 @@ class Describer:
         """Keep an entry. Lambdas share a name, so those that differ are marked."""
         while self._code.setdefault(name, entry) != entry:
             name += "'"
+
+
+def as_json(value: Any) -> Any:
+    """Return a value as strict JSON data, for people to read.
+
+    Library objects become their class and arguments. Unlike a `Describer`, this shortens nothing
+    and reads no code.
+    """
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    if isinstance(value, bool | int | float | str | None):
+        return value
+    if isinstance(value, Mapping):
+        return {str(key): as_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json(item) for item in value]
+    if isinstance(value, Saveable):
+        return {'class': type(value).__name__, **as_json(value.arguments)}
+    if isinstance(value, EnvSpec):
+        return {
+            field.name: as_json(getattr(value, field.name)) for field in dataclasses.fields(value)
+        }
+    if hasattr(value, '__qualname__'):
+        return value.__qualname__
+    has_text = (
+        type(value).__str__ is not object.__str__ or type(value).__repr__ is not object.__repr__
+    )
+    return str(value) if has_text else type(value).__name__
+
+
+def versions() -> dict[str, str]:
+    """Return the versions of Python and of the installed packages that results depend on."""
+    found = {'python': platform.python_version(), 'metarl_tf': __version__}
+    for name in _PACKAGES:
+        for distribution in importlib.metadata.distributions(name=name):
+            found.setdefault(name, distribution.version)
+    return found
 
 
 def _shortened(items: list[Any] | dict[str, Any]) -> Any:

@@ -15,13 +15,13 @@ from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.experiment import pacing, variant
+from metarl_tf.describing import as_json
+from metarl_tf.experiment import pacing
 from metarl_tf.experiment.budget import Budget
 from metarl_tf.experiment.epoch import Epoch, Screen, clear_table
 from metarl_tf.experiment.logs import attached, scalars
-from metarl_tf.experiment.recorder import Recorder
 from metarl_tf.experiment.restoring import differences_from, fill_run, moved_sampler, open_run
-from metarl_tf.experiment.run_folder import RunFolder
+from metarl_tf.experiment.run_folder import Recorder, RunFolder
 from metarl_tf.experiment.run_state import Progress, Run
 from metarl_tf.experiment.snapshotter import (
     SnapshotConfig,
@@ -177,7 +177,7 @@ class TFTrainer:
         except BaseException:
             sampler.shutdown_worker()
             raise
-        parameters = variant.describe(getattr(self._config, 'parameters', {}))
+        parameters = as_json(getattr(self._config, 'parameters', {}))
         run = Run(algo, sampler, seeding.get_seed(), parameters)
         run.warm_start = None if start is None else start.origin
         self._begin(run, self._config)

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 from metarl_tf import seeding
 from metarl_tf.algos.novelty_ppo import NoveltyPPO
 from metarl_tf.core import checks
+from metarl_tf.core.files import replace_synced
 from metarl_tf.deploy import load_policy
 from metarl_tf.embeddings import TrajectoryAutoencoder
-from metarl_tf.experiment.files import replace_synced
 from metarl_tf.experiment.snapshot import FORMAT_VERSION, SnapshotError
 from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath, stored_snapshots
 from metarl_tf.saving import get_state, set_state

@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatt
 from metarl_tf.analysis.curves import Estimate, band_of, curve_of, mean_and_interval
 from metarl_tf.analysis.runs import RunRecord
 from metarl_tf.analysis.tasks import Latents, TaskReturns
-from metarl_tf.core.run_files import SECONDS, STEPS
+from metarl_tf.core.files import SECONDS, STEPS
 
 STYLE: Any = {
     'text.parse_math': False,  # Names stay text, dollar signs and all.

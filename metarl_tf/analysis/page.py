@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metarl_tf.core.outputs import Outputs
+from metarl_tf.core.files import Outputs
 from metarl_tf.core.tables import csv_bytes
 
 PAGE, DPI = 'index.html', 170

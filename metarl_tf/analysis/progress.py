@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 
+from metarl_tf.core.files import RETURN, SECONDS, STEPS
 from metarl_tf.core.room import check_bytes
-from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
 from metarl_tf.core.tables import (
     MUST_BE_NUMBERS,
     Header,

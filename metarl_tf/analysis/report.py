@@ -15,7 +15,7 @@ from metarl_tf.analysis.page import PAGE, Page, outputs_of
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
 from metarl_tf.core import checks
-from metarl_tf.core.run_files import RETURN, SECONDS, STEPS, check_folder
+from metarl_tf.core.files import RETURN, SECONDS, STEPS, check_folder
 
 METRICS = {
     RETURN: 'Return in training',

@@ -17,7 +17,7 @@ import pandas as pd
 
 from metarl_tf.analysis.progress import read_progress
 from metarl_tf.core import checks, identity
-from metarl_tf.core.run_files import META_TEST, PROGRESS, VARIANT, VARIED
+from metarl_tf.core.files import META_TEST, PROGRESS, VARIANT, VARIED
 from metarl_tf.core.tables import respelled
 
 MAX_RUNS = 10_000

@@ -13,8 +13,7 @@ from metarl_tf.analysis.curves import INTERVAL, Estimate, estimate
 from metarl_tf.analysis.page import PAGE, Page, outputs_of, stem_of
 from metarl_tf.analysis.runs import RunRecord, groups_of, read_runs, read_test
 from metarl_tf.analysis.tasks import TaskReturns, last_value, returns_of
-from metarl_tf.core.outputs import Outputs
-from metarl_tf.core.run_files import META_TEST, SECONDS, STEPS
+from metarl_tf.core.files import META_TEST, SECONDS, STEPS, Outputs
 
 BLIND, ORACLE = 'blind', 'oracle'
 SCORES, OUTSIDE = 'scores.csv', 'outside.npz'

@@ -13,12 +13,12 @@ import numpy as np
 
 from metarl_tf import load_agent, seeding
 from metarl_tf.core import checks
-from metarl_tf.core.run_files import VARIANT, VARIED
+from metarl_tf.core.files import VARIANT, VARIED
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
+from metarl_tf.describing import as_json
 from metarl_tf.envs.stability import check_physics
 from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
-from metarl_tf.experiment.variant import describe
 from metarl_tf.outcomes import SUCCESS_KEYS
 from metarl_tf.recipes.problem import (
     N_DEFAULT_TASKS,
@@ -140,7 +140,7 @@ class Player:
         from metarl_tf.analysis.tasks import task_table  # pandas is slow to import.
 
         checks.choice("The suffix of --plot's file", path.suffix.lower(), ('.png', '.pdf', '.svg'))
-        if task_table(describe(self.tasks(min(n_tasks, N_TEST_TASKS)))).empty:
+        if task_table(as_json(self.tasks(min(n_tasks, N_TEST_TASKS)))).empty:
             raise ValueError(
                 '--plot needs several tasks that differ in some number, as --vary makes.'
             )
@@ -149,7 +149,7 @@ class Player:
         """Draw the test return against each number of the tasks."""
         from metarl_tf.analysis import figures, page, tasks
 
-        found = tasks.returns_by_task(describe(result.tasks), result.test_returns, self._varied)
+        found = tasks.returns_by_task(as_json(result.tasks), result.test_returns, self._varied)
         path.parent.mkdir(parents=True, exist_ok=True)
         with figures.styled():
             figures.returns_by_number({self._name: [found]}, {self._name: 'C0'}).savefig(
@@ -238,7 +238,7 @@ def result_as_json(result: MetaTestResult) -> str:
         'returns': result.returns,
         'successes': result.successes,
     }
-    return json.dumps(describe(figures))
+    return json.dumps(as_json(figures))
 
 
 def train_parameters(run: Path) -> dict[str, Any]:

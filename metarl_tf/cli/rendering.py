@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import checks, extras
+from metarl_tf.core import checks, imports
 
 SUFFIXES = ('.mp4', '.gif')
 MAX_GIF_FRAMES = 1500
@@ -38,7 +38,7 @@ def render(
 ) -> None:
     """Film one trial. `choices` are the arguments of `Player`."""
     checks.choice("The file's suffix", path.suffix.lower(), SUFFIXES)
-    imageio = extras.require('render', 'render', module='imageio.v2')
+    imageio = imports.require('render', 'render', module='imageio.v2')
     from metarl_tf.cli.playing import Player
 
     try:

@@ -12,7 +12,7 @@ from metarl_tf.algos import RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_pol
 from metarl_tf.cli.playing import Player, describe_result, read_variant, train_parameters
 from metarl_tf.comparison.folder import check_not_compared
 from metarl_tf.core import checks
-from metarl_tf.core.run_files import META_TEST
+from metarl_tf.core.files import META_TEST
 from metarl_tf.recipes.building import Builder
 from metarl_tf.recipes.presets import method_class, preset_of
 from metarl_tf.recipes.problem import EnvRecipe

@@ -16,8 +16,8 @@ from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
 from metarl_tf.comparison.folder import check_as_scored, claim
 from metarl_tf.comparison.methods import choose_methods, shared_settings, train_options
 from metarl_tf.core import checks
-from metarl_tf.core.engines.local import LocalEngine
-from metarl_tf.core.run_files import META_TEST, check_folder
+from metarl_tf.core.engines import LocalEngine
+from metarl_tf.core.files import META_TEST, check_folder
 from metarl_tf.describing import Describer
 from metarl_tf.envs.probing import Prober
 from metarl_tf.envs.wrapper import find_attribute, spec_of

@@ -9,8 +9,7 @@ from typing import Any
 from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import last_value
 from metarl_tf.core import identity
-from metarl_tf.core.run_files import PROGRESS, STEPS
-from metarl_tf.experiment.files import replace_synced
+from metarl_tf.core.files import PROGRESS, STEPS, replace_synced
 from metarl_tf.experiment.grid import folder_name
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshotter import stored_snapshots

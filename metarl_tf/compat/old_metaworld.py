@@ -5,7 +5,7 @@ import types
 from typing import Any
 
 from metarl_tf.compat.notices import warn_once
-from metarl_tf.core import checks, extras
+from metarl_tf.core import checks, imports
 from metarl_tf.envs import MetaWorldSetTaskEnv
 
 _RENAMED = {'door': 'door-open', 'ped-insert-side': 'peg-insert-side'}
@@ -25,7 +25,7 @@ class _Benchmark:
 
     def __new__(cls, env_name: str | None = None, seed: int | None = None) -> Any:
         names = [] if env_name is None else [_modern_name(env_name)]
-        return getattr(extras.require('metaworld', cls.__name__), cls.__name__)(*names, seed=seed)
+        return getattr(imports.require('metaworld', cls.__name__), cls.__name__)(*names, seed=seed)
 
     @classmethod
     def get_train_tasks(cls, task_name: str | None = None) -> OldMetaWorldEnv:
@@ -46,7 +46,7 @@ metaworld = types.SimpleNamespace(**BENCHMARKS, benchmarks=types.SimpleNamespace
 
 
 def _modern_name(name: str) -> str:
-    known = extras.require('metaworld', name).ALL_V3_ENVIRONMENTS
+    known = imports.require('metaworld', name).ALL_V3_ENVIRONMENTS
     old = re.fullmatch(r'(.*)-v[12]', name)
     new = checks.choice('The task', f'{_RENAMED.get(old[1], old[1])}-v3' if old else name, known)
     if old:

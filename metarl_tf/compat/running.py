@@ -12,7 +12,7 @@ from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.old_policies import modern_agent
 from metarl_tf.compat.translation import Arguments, Old, translate
-from metarl_tf.core.engines.local import LocalEngine
+from metarl_tf.core.engines import LocalEngine
 from metarl_tf.core.specs import as_env_spec, smallest_limit
 from metarl_tf.tasks.env_update import as_updates
 

@@ -1,4 +1,4 @@
-"""Putting off the imports that take seconds."""
+"""Importing packages that are optional, or that take seconds to load."""
 
 import contextlib
 import importlib
@@ -6,6 +6,17 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
+
+
+def require(extra: str, user: str, module: str | None = None) -> ModuleType:
+    """Import a module of an extra, by default the one of its name, or say how to install it."""
+    try:
+        return importlib.import_module(module or extra)
+    except ModuleNotFoundError:
+        raise ModuleNotFoundError(
+            f'{user} needs the {extra} extra: run `pip install ".[{extra}]"` in a checkout of '
+            'metarl_tf.'
+        ) from None
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
+from metarl_tf.core.files import RETURN, SECONDS, STEPS
 
 _LANDMARK = re.compile(rf'Epoch|{STEPS}|(.*/)?(AverageReturn|Iteration)', re.IGNORECASE)
 _COMMON_COLUMNS = (

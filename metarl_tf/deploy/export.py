@@ -15,11 +15,10 @@ import tensorflow as tf
 
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.contracts import Actor, Transitions
-from metarl_tf.core.run_files import check_folder
+from metarl_tf.core.files import check_folder, replace_synced
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.trees import Tree
 from metarl_tf.deploy.steps import Situation, Steps
-from metarl_tf.experiment.files import replace_synced
 from metarl_tf.networks.tracing import TRACED, Traced, UntraceableError
 
 NOISE_STEPS = 1021

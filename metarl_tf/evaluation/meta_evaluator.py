@@ -12,8 +12,7 @@ from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, trees
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.contracts import actor_of
-from metarl_tf.core.exploration import exploration_episodes
+from metarl_tf.core.contracts import actor_of, exploration_episodes
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
 from metarl_tf.core.specs import smallest_limit
 from metarl_tf.evaluation.meta_test_result import MetaTestResult

@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from metarl_tf.core import compile_cache
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.run_files import RETURN, SECONDS, STEPS
+from metarl_tf.core.files import RETURN, SECONDS, STEPS
 from metarl_tf.experiment.logs import scalars
 from metarl_tf.experiment.run_state import Progress
 from metarl_tf.experiment.snapshot import Contents

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from metarl_tf.core import checks
-from metarl_tf.experiment.variant import describe
+from metarl_tf.describing import as_json
 
 MAX_RUNS = 100_000
 
@@ -53,7 +53,7 @@ def _is_list(value: Any) -> bool:
 
 def folder_name(setting: Mapping[str, Any]) -> str:
     """Return a name that is the same at every call, and is safe on any file system."""
-    described = dict(sorted(describe(setting).items()))
+    described = dict(sorted(as_json(setting).items()))
     text = ','.join(f'{name}={value}' for name, value in described.items()) or 'default'
     if ' at 0x' in text:
         raise ValueError(

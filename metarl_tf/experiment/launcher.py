@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from metarl_tf.core import checks
-from metarl_tf.core.run_files import check_folder
+from metarl_tf.core.files import check_folder
 from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath
 
 

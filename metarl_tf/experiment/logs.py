@@ -20,7 +20,7 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.utils import figure_to_image
 
-from metarl_tf.core.run_files import EVENTS, PROGRESS, STEPS, TEXT_LOG
+from metarl_tf.core.files import EVENTS, PROGRESS, STEPS, TEXT_LOG, replace_synced, write_synced
 from metarl_tf.core.tables import (
     MUST_BE_NUMBERS,
     as_text,
@@ -30,7 +30,6 @@ from metarl_tf.core.tables import (
     plain_number,
     respelled,
 )
-from metarl_tf.experiment.files import replace_synced, write_synced
 
 
 def scalars(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -9,11 +9,10 @@ from metarl_tf import seeding
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import runtime
-from metarl_tf.core.exploration import exploration_settings
-from metarl_tf.core.run_files import VARIED
-from metarl_tf.describing import Describer
+from metarl_tf.core.contracts import exploration_settings
+from metarl_tf.core.files import VARIED
+from metarl_tf.describing import Describer, as_json, versions
 from metarl_tf.envs.vary.wrapper import varied_ranges
-from metarl_tf.experiment import variant
 from metarl_tf.experiment.snapshot import Contents
 from metarl_tf.sampler import Sampler
 from metarl_tf.saving import build, get_state
@@ -106,10 +105,10 @@ class Run:
             **self._origin,
             'sampler': sampler,
             'runtime': runtime.settings(),
-            'versions': variant.versions(),
+            'versions': versions(),
         }
         identity = self.identity or {'algo': Describer().describe(self.algo)}
-        return variant.describe(settings) | identity
+        return as_json(settings) | identity
 
     @property
     def _origin(self) -> dict[str, Any]:

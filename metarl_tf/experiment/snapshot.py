@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 import metarl_tf
-from metarl_tf.experiment.files import replace_synced, sync_folder, write_synced
+from metarl_tf.core.files import replace_synced, sync_folder, write_synced
 from metarl_tf.saving.chunks import Arrays, Chunk
 from metarl_tf.saving.codec import Decoder, Encoder, codec_of
 from metarl_tf.saving.migrations import FORMAT_VERSION, migrate

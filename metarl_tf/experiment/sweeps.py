@@ -14,20 +14,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from metarl_tf import seeding
 from metarl_tf.core import checks, identity, runtime
-from metarl_tf.core.engines.cluster import RayEngine, check_address
-from metarl_tf.core.engines.engine import Engine, Process
-from metarl_tf.core.engines.local import LocalEngine
-from metarl_tf.core.outputs import Outputs
-from metarl_tf.core.run_files import PROGRESS, RETURN, SECONDS, STEPS, check_folder
+from metarl_tf.core.cluster import RayEngine, check_address
+from metarl_tf.core.engines import Engine, LocalEngine, Process
+from metarl_tf.core.files import (
+    PROGRESS,
+    RETURN,
+    SECONDS,
+    STEPS,
+    Outputs,
+    check_folder,
+    replace_synced,
+    send_stderr_to,
+)
 from metarl_tf.core.tables import csv_bytes, decode
-from metarl_tf.describing import Describer
+from metarl_tf.describing import Describer, as_json
 from metarl_tf.experiment import hangs
-from metarl_tf.experiment.files import replace_synced, send_stderr_to
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
 from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
-from metarl_tf.experiment.variant import describe
 from metarl_tf.saving import pickling
 
 if TYPE_CHECKING:
@@ -282,7 +287,7 @@ def _as_cells(returned: Any) -> Outcome:
     taken = ('status', 'error', 'folder', _RECORD)
     return {
         f'result/{key}' if key in taken else str(key): (
-            value if isinstance(value, float) else describe(value)
+            value if isinstance(value, float) else as_json(value)
         )
         for key, value in returned.items()
     }
@@ -333,5 +338,5 @@ def _table(
     for name, point in points.items():
         outcome = outcomes.get(name, {'status': 'unfinished'})
         cells = {f'result/{k}' if k in point else k: value for k, value in outcome.items()}
-        rows.append(describe(point) | cells)
+        rows.append(as_json(point) | cells)
     return pd.DataFrame(rows).assign(folder=[str(root / name) for name in points])

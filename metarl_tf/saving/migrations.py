@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from metarl_tf.core import spaces
-from metarl_tf.core.exploration import exploration_settings
+from metarl_tf.core.contracts import exploration_settings
 from metarl_tf.core.pictures import SMALLEST_SIDE, height_axis, is_picture
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.saving.names import FORMER_DEFAULTS, is_ours

@@ -8,9 +8,9 @@ import pytest
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, TRPO, VariBAD
+from metarl_tf.describing import as_json
 from metarl_tf.envs import BanditEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
-from metarl_tf.experiment.variant import describe
 from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.recipes.building import Builder
 from metarl_tf.recipes.problem import EnvRecipe
@@ -129,7 +129,7 @@ def test_mamls_outer_updates_grow_cheaper_and_larger_smoothly_with_the_episode()
 )
 def test_the_commands_presets_are_these_defaults(name, cls):
     built = Builder(name, EnvRecipe('PointEnv'), {}, 5).algo()
-    ours, theirs = (describe(x) for x in (cls(task_sampler=SetTaskSampler(PointEnv)), built))
+    ours, theirs = (as_json(x) for x in (cls(task_sampler=SetTaskSampler(PointEnv)), built))
     differ = {key for key in ours if ours[key] != theirs[key] and not key.endswith('_lr')}
     assert differ == {'task_sampler', 'meta_evaluator'}
     assert name != 'pearl' or len(built.replay_buffers) == 100

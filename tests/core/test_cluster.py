@@ -7,7 +7,7 @@ from unittest import mock
 import psutil
 import pytest
 
-from metarl_tf.core.engines import cluster
+from metarl_tf.core import cluster
 
 HERE, HEAD, OTHER = '192.0.2.1', '192.0.2.2', '192.0.2.3'
 NUMBERS = {'localhost': '127.0.0.1', 'head': HEAD, 'other': OTHER}
@@ -49,7 +49,7 @@ def test_a_second_engine_joins_only_the_cluster_of_the_first(monkeypatch):
     ray = mock.Mock()
     ray.is_initialized = lambda: ray.init.called
     ray.get_runtime_context().gcs_address = f'{HEAD}:6379'
-    monkeypatch.setattr(cluster.extras, 'require', lambda *_: ray)
+    monkeypatch.setattr(cluster.imports, 'require', lambda *_: ray)
     monkeypatch.setattr(cluster, '_users', set())
 
     tunnel = 'ray://localhost:10001'

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import pytest
 
-from metarl_tf.core.outputs import Outputs
+from metarl_tf.core.files import Outputs
 
 
 def write(is_there=False, **files):

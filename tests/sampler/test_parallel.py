@@ -18,7 +18,7 @@ import pytest
 
 from benchmarks.loopback import ray_cluster, ray_on_loopback
 from metarl_tf import TFTrainer, set_seed
-from metarl_tf.core.engines.local import _LocalProcess
+from metarl_tf.core.engines import _LocalProcess
 from metarl_tf.envs import PointEnv, RL2Env
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import GaussianMLPPolicy

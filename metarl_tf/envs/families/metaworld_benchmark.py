@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import checks, extras
+from metarl_tf.core import checks, imports
 from metarl_tf.envs.families.metaworld_env import MetaWorldEnv
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.wrapper import Wrapper, find_attribute, spec_of
@@ -65,7 +65,7 @@ class MetaWorldSetTaskEnv(Wrapper):
     @property
     def tasks(self) -> list[Any]:
         """Every task, kind by kind."""
-        kind = extras.require('metaworld', type(self).__name__).Task
+        kind = imports.require('metaworld', type(self).__name__).Task
         return [kind(name, goal) for name, goals in self.goals.items() for goal in goals]
 
     @property
@@ -129,7 +129,7 @@ def _goals(
 @functools.lru_cache(maxsize=4)
 def _load(name: str, task: str | None, seed: int) -> Any:
     """Build a benchmark, which takes about a second for each kind of env."""
-    metaworld = extras.require('metaworld', name)
+    metaworld = imports.require('metaworld', name)
     if name in ('ML1', 'MT1'):
         task = checks.choice(f"{name}'s task", task, metaworld.ALL_V3_ENVIRONMENTS)
         # ML1 draws its test goals from the next seed, so the odd seeds are kept for those.

@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import extras, spaces
+from metarl_tf.core import imports, spaces
 from metarl_tf.envs.stability import check_simulation
 from metarl_tf.envs.wrapper import Step
 
@@ -33,7 +33,7 @@ class MetaWorldEnv(gymnasium.Env):
     max_live_copies = 20
 
     def __init__(self, task: Any = None, *, render_mode: str | None = None) -> None:
-        extras.require('metaworld', type(self).__name__)
+        imports.require('metaworld', type(self).__name__)
         # The envs' own spaces differ in their bounds, and leave out the goal even when it is shown.
         self.observation_space = spaces.Box(-np.inf, np.inf, (39,), np.float64)
         self.action_space = spaces.Box(-1, 1, (4,))
@@ -55,7 +55,7 @@ class MetaWorldEnv(gymnasium.Env):
 
     def set_task(self, task: Any) -> None:
         """Switch to a task, or a list of them, at the next reset."""
-        kind = extras.require('metaworld', type(self).__name__).Task
+        kind = imports.require('metaworld', type(self).__name__).Task
         choices = [task] if isinstance(task, kind) or not isinstance(task, Sequence) else list(task)
         if not choices or not all(isinstance(choice, kind) for choice in choices):
             raise TypeError(
@@ -111,5 +111,5 @@ def _borrow(kind: tuple[str, str | None]) -> tuple[tuple[str, str | None], Any]:
     for i in reversed(range(len(_idle))):
         if _idle[i][0] == kind:
             return _idle.pop(i)
-    classes = extras.require('metaworld', 'MetaWorldEnv').ALL_V3_ENVIRONMENTS
+    classes = imports.require('metaworld', 'MetaWorldEnv').ALL_V3_ENVIRONMENTS
     return kind, classes[kind[0]](render_mode=kind[1])

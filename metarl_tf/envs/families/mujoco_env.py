@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from metarl_tf.core import checks, spaces
-from metarl_tf.core.extras import require
+from metarl_tf.core.imports import require
 from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.batch.mujoco import MujocoBatch
 from metarl_tf.envs.wrapper import Step

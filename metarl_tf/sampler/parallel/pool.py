@@ -9,7 +9,7 @@ from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any
 
-from metarl_tf.core.engines.engine import Engine, Process
+from metarl_tf.core.engines import Engine, Process
 from metarl_tf.sampler.parallel import remote
 from metarl_tf.sampler.plan import Collected
 from metarl_tf.saving import pickling

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 import gymnasium
 
-from metarl_tf.core.engines.engine import keep_to_one_core
+from metarl_tf.core.engines import keep_to_one_core
 from metarl_tf.sampler.plan import Collected, Plan
 from metarl_tf.saving import pickling
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate

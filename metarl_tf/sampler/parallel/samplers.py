@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from metarl_tf.actors.frozen import FrozenPolicy
-from metarl_tf.core import checks, extras
-from metarl_tf.core.engines.cluster import RayEngine, check_address
-from metarl_tf.core.engines.engine import ONE_CORE, Engine
-from metarl_tf.core.engines.local import LocalEngine
+from metarl_tf.core import checks, imports
+from metarl_tf.core.cluster import RayEngine, check_address
+from metarl_tf.core.engines import ONE_CORE, Engine, LocalEngine
 from metarl_tf.envs.probing import UnrepeatableError
 from metarl_tf.sampler.parallel.pool import Held, ProcessPool
 from metarl_tf.sampler.parallel.remote import KerasAgent, Request
@@ -160,7 +159,7 @@ class RaySampler(ParallelSampler):
         cpus_per_worker: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        extras.require('ray', 'RaySampler')
+        imports.require('ray', 'RaySampler')
         cpus = checks.positive('cpus_per_worker', cpus_per_worker)
         self._cluster = functools.partial(RayEngine, check_address(address), cpus)
         super().__init__(agents, envs, **kwargs)

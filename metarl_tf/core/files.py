@@ -1,14 +1,87 @@
-"""The files that a command writes into a folder, and writes again when it is repeated."""
+"""The names in a run folder, and ways to write files that lose nobody's data."""
 
 import contextlib
+import errno
 import hashlib
+import itertools
 import json
 import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from metarl_tf.core.run_files import new_earlier_folder
+PROGRESS, TEXT_LOG, VARIANT = 'progress.csv', 'debug.log', 'variant.json'
+EVENTS = 'events.out.tfevents'
+META_TEST, EARLIER = 'meta_test', 'earlier'
+VARIED = 'varied'
+"""The key in `VARIANT` of the ranges that attributes are varied over."""
+
+STEPS, SECONDS, RETURN = 'TotalEnvSteps', 'Time/Total', 'Evaluation/AverageReturn'
+
+_CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM)
+"""How network and FUSE file systems say that they have no such operation."""
+
+
+def check_folder(name: str, path: str | os.PathLike[str]) -> Path:
+    """Return the absolute path of a folder to write to, which need not exist yet."""
+    path = Path(path).expanduser().absolute()
+    nearest = next(each for each in (path, *path.parents) if os.path.lexists(each))
+    if not nearest.is_dir():
+        what = 'a file' if nearest.exists() else 'a broken link'
+        raise NotADirectoryError(f'{name} must be a folder, but {nearest} is {what}. Name another.')
+    return path
+
+
+def new_earlier_folder(folder: Path) -> Path:
+    """Make a subfolder to move things aside to: `earlier/1`, or the next number that is free."""
+    paths = (folder / EARLIER / str(number) for number in itertools.count(1))
+    path = next(path for path in paths if not path.exists())
+    path.mkdir(parents=True)
+    return path
+
+
+def write_synced(path: Path, data: bytes, mode: str = 'wb') -> None:
+    """Write or append, and wait until the data is on the disk."""
+    with path.open(mode) as file:
+        file.write(data)
+        file.flush()
+        _sync(file.fileno())
+
+
+def replace_synced(path: Path, data: bytes) -> None:
+    """Give a file new contents, such that it is never seen with only part of them."""
+    partial = path.with_name(f'.{path.name}.partial')
+    try:
+        write_synced(partial, data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+def sync_folder(path: Path) -> None:
+    """Wait until a folder's list of names is on the disk, where the system allows that."""
+    if os.name == 'posix':
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            _sync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def _sync(descriptor: int) -> None:
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in _CANNOT_SYNC:
+            raise
+
+
+def send_stderr_to(path: Path) -> None:
+    """Append all that this process writes to its standard error, from any language, to a file."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open('a') as file:
+        os.dup2(file.fileno(), 2)
 
 
 class Outputs:

@@ -12,7 +12,7 @@ from typing import Any
 
 import psutil
 
-from metarl_tf.core import extras
+from metarl_tf.core import imports
 
 CONNECT_SECONDS = 5
 """How long an address has to accept a connection."""
@@ -32,7 +32,7 @@ class RayEngine:
     def __init__(self, address: str | None, cpus: float) -> None:
         # Ray reads this as it starts. A library should not report on its users unasked.
         os.environ.setdefault('RAY_USAGE_STATS_ENABLED', '0')
-        self._ray, self._cpus = extras.require('ray', 'Ray'), cpus
+        self._ray, self._cpus = imports.require('ray', 'Ray'), cpus
         self._address: str | None = None
         if not self._ray.is_initialized():
             self._address = address or os.environ.get('RAY_ADDRESS') or 'local'
