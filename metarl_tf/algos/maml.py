@@ -2,13 +2,14 @@
 
 The meta-gradient is ProMP's low-variance curvature estimator (Rothfuss et al. 2019), which gives
 the exploring actions credit for the step that they lead to. Unlike in ProMP, no penalty holds the
-exploring policy near its last self. Each episode is a finite-horizon problem, as in both papers.
+exploring policy near the previous epoch's. Each episode is a finite-horizon problem, as in both
+papers. `policies.maml` has the inner step, and `maml_learner` takes it over whole batches.
 
 Axes: M tasks, T a chunk of the steps of one task's episodes, P the flat trainable weights.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -17,8 +18,8 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
-from metarl_tf.actors.heads import Parameters
 from metarl_tf.algorithm import Preset, withheld
+from metarl_tf.algos.maml_learner import Adaptation, mean_over_steps, table_by_task
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.on_policy import OnPolicy
 from metarl_tf.algos.shared.settings import TaskSettings, optimizer_arguments
@@ -30,14 +31,11 @@ from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.runtime import compile_function, explain_exhaustion
 from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.networks.settings import fingerprint, layers_in
-from metarl_tf.ops import chunks
-from metarl_tf.ops.chunks import Capacities, Spans, Table
-from metarl_tf.ops.linear import flatten
+from metarl_tf.ops.chunks import Capacities, Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
 from metarl_tf.ops.returns import task_advantages
 from metarl_tf.optimizers import ConjugateGradientOptimizer, FirstOrderOptimizer
-from metarl_tf.optimizers.conjugate_gradient import Constraint
 from metarl_tf.optimizers.first_order import Plan, read_metrics
 from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import MAMLPolicy, MLPPolicy, Policy
@@ -45,10 +43,12 @@ from metarl_tf.sampler import Sampler
 from metarl_tf.saving import trainable_variables
 
 _EPISODES_PER_STEP = 20
-_CONTINUOUS_INNER_LR, _DISCRETE_INNER_LR = 0.15, 3.0
+_CONTINUOUS_INNER_LR = 0.15
+_DISCRETE_INNER_LR = 3.0
 """Logits hardly move under a short step, so discrete actions take a longer one."""
 
 _SHORT_EPISODE = 100
+"""The time limit up to which the defaults are those of short episodes."""
 
 
 @dataclass(kw_only=True)
@@ -83,7 +83,7 @@ class MAMLSettings(TaskSettings):
             self.inner_lr = _CONTINUOUS_INNER_LR if is_continuous else _DISCRETE_INNER_LR
         if self.meta_batch_size is None:
             self.meta_batch_size = round(self.by_time_limit(short=20, long=5))
-        self.episodes_per_step = _per_step(
+        self.episodes_per_step = _episodes_per_step(
             self.episodes_per_step, self.episodes_per_trial, self.n_inner_steps
         )
         self.episodes_per_trial = self.n_inner_steps * self.episodes_per_step + 1
@@ -107,13 +107,13 @@ class MAMLSettings(TaskSettings):
         return self.build_policy(MLPPolicy, self.env_spec)
 
     def check_policy(self) -> None:
-        """Refuse what is no policy. `MAMLPolicy` refuses one that cannot be adapted."""
+        """Refuse anything but a policy. `MAMLPolicy` refuses one that cannot be adapted."""
         if not isinstance(self.policy, Policy):
             raise TypeError(f"MAML's policy must be an MLPPolicy, but got {self.policy!r}.")
 
 
 class _MAML(OnPolicy):
-    """MAML, short of its outer optimiser."""
+    """All of MAML but the outer update, which a subclass supplies as `_update`."""
 
     saved: ClassVar[tuple[str, ...]] = ('policy', 'optimizer', 'capacities', *OnPolicy.saved)
     policy: MAMLPolicy
@@ -131,8 +131,9 @@ class _MAML(OnPolicy):
             discount=self.discount,
             gae_lambda=self.gae_lambda,
         )
-        limits = self.max_episode_length, self.env_spec.max_episode_length
-        self.max_episode_length = smallest_limit(*limits)
+        self.max_episode_length = smallest_limit(
+            self.max_episode_length, self.env_spec.max_episode_length
+        )
         self.capacities = Capacities()
         self._compiled_for: int | None = None
 
@@ -160,7 +161,7 @@ class _MAML(OnPolicy):
             )
 
     def train(self, trainer: TrainerServices) -> None:
-        """Adapt to `meta_batch_size` new tasks, and then improve the weights that began them."""
+        """Adapt to `meta_batch_size` new tasks, and then improve the meta-learned weights."""
         for epoch in trainer.step_epochs():
             with explain_exhaustion('meta_batch_size or episodes_per_step'):
                 tables = self._adapt(trainer, epoch)
@@ -180,51 +181,66 @@ class _MAML(OnPolicy):
                 reach the meta-learned ones.
         """
         parameters = self.policy.parameters(rows['weights'], rows['observations'])
-        head, mask = self.policy.head, rows['mask']
+        head = self.policy.head
+        mask = rows['mask']
         ratio = self.policy.ratio(parameters, rows['old_parameters'], rows)
         entropy = masked_mean(head.entropy(head.density(parameters)), mask)
         gain = masked_mean(self.surrogate(ratio, rows['advantages']), mask)
-        metrics = {'KL': self._divergence(rows, parameters), 'Entropy': entropy}
+        metrics = {'KL': self._adaptation.divergence(rows, parameters), 'Entropy': entropy}
         return -gain - self.policy_ent_coeff * entropy, metrics
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's objective, given how much likelier its action has become."""
         return ratio * advantages
 
+    @property
+    def _adaptation(self) -> Adaptation:
+        return Adaptation(self.policy, self.first_order)
+
+    def _compile_if_layers_changed(self) -> None:
+        key = fingerprint(layers_in(self.policy))
+        if key != self._compiled_for:
+            self.compiled_step = compile_function(self._adaptation.step)
+            self.compiled_update = compile_function(self._update)
+            self._compiled_for = key
+
     def _adapt(self, trainer: TrainerServices, epoch: int) -> list[Table]:
         """Sample before each gradient step and after the last, and return those batches."""
-        if self._compiled_for != (key := fingerprint(layers_in(self.policy))):
-            self.compiled_step = compile_function(self._inner_step)
-            self.compiled_update, self._compiled_for = compile_function(self._update), key
-        policy, found = self.policy, list[Table]()
-        drawn = trials.tasks_of_batch(self, trainer.seed, epoch)
-        slots = [task for task in drawn for _ in range(self.episodes_per_step)]
-        weights = np.tile(policy.flat_weights(), (len(drawn), 1))
+        self._compile_if_layers_changed()
+        policy = self.policy
+        tasks = trials.tasks_of_batch(self, trainer.seed, epoch)
+        task_numbers = np.arange(len(tasks), dtype=np.int32)
+        envs = [task for task in tasks for _ in range(self.episodes_per_step)]
+        weights = np.tile(policy.flat_weights(), (len(tasks), 1))
+        agent: Any = policy.inner
+        tables = []
         for step in range(policy.n_inner_steps + 1):
-            if step:
-                every, rate = np.arange(len(drawn), dtype=np.int32), policy.rate(step - 1)
-                weights = self.compiled_step(weights, found[-1], every, rate).numpy()
-            agent = policy.on_tasks(weights) if step else policy.inner
-            # A quota of one step makes each slot do exactly one episode.
-            episodes = trainer.obtain_episodes(epoch, len(slots), agent, slots)
-            found.append(self._table(episodes, is_last=step == policy.n_inner_steps))
-            tabular.record(
-                f'Evaluation/Step{step}/AverageReturn', outcomes(episodes).returns.mean()
-            )
+            # Episodes are sampled whole, so asking for one step in each env gives one episode each.
+            episodes = trainer.obtain_episodes(epoch, len(envs), agent, envs)
+            is_last = step == policy.n_inner_steps
+            tables.append(self._table(episodes, is_last))
+            mean_return = outcomes(episodes).returns.mean()
+            tabular.record(f'Evaluation/Step{step}/AverageReturn', mean_return)
+            if not is_last:
+                rate = policy.rate(step)
+                weights = self.compiled_step(weights, tables[-1], task_numbers, rate).numpy()
+                agent = policy.on_tasks(weights)
         self.training_sampler.worker.update_agent(policy.inner)
         log_episodes(epoch, episodes, self.discount)
-        return found
+        return tables
 
     def _table(self, episodes: EpisodeBatch, is_last: bool) -> Table:
         """Return a batch with each task's steps as one sequence. Only the last reaches `loss`."""
-        policy, n = self.policy, self.meta_batch_size
+        policy = self.policy
         inputs = spaces.network_input(self.env_spec.observation_space, episodes.observations)
-        lengths, horizon = episodes.lengths.reshape(n, -1), (policy.discount, policy.gae_lambda)
+        lengths = episodes.lengths.reshape(self.meta_batch_size, -1)
         columns = {
             'observations': inputs,
             'actions': policy.head.events(episodes.actions),
             'rewards': episodes.rewards,
-            'advantages': task_advantages(inputs, episodes.rewards, lengths, *horizon),
+            'advantages': task_advantages(
+                inputs, episodes.rewards, lengths, policy.discount, policy.gae_lambda
+            ),
             'mask': np.ones(len(inputs)),
             'old_parameters': {k: x for k, x in episodes.agent_infos.items() if k != 'state'},
         }
@@ -232,50 +248,8 @@ class _MAML(OnPolicy):
         if is_last:
             columns |= self._users_columns(episodes, taken=[*columns, 'tasks', 'weights'])
             shared['tasks'] = self._task_numbers(episodes, self.episodes_per_step)
-
-        steps = np.int32(lengths.sum(axis=1))
         limit = self.max_episode_length and self.episodes_per_step * self.max_episode_length
-        most = limit or chunks.room_for(int(steps.max()), None, self.capacities)
-        is_full = chunks.HEADROOM * steps.max() >= most
-        length = most if is_full else min(max(steps.max() / 4, 4 * chunks.SHORTEST_CHUNK), most)
-        length = self.capacities.keep(f'chunk length of {most}', length)
-        spans = Spans(
-            starts=np.int32(steps.cumsum() - steps),
-            lengths=steps,
-            states=np.zeros((n, 0), np.float32),
-            state_size=0,
-            state_names=(),
-            chunk_length=length,
-            most_chunks=math.ceil(most / length),
-        )
-        owners = np.arange(n, dtype=np.int32).repeat(steps)
-        columns, owners = tf.nest.map_structure(
-            lambda x: chunks.padded(x, n * most), (columns, owners)
-        )
-        return Table(columns, shared, owners, spans)
-
-    def _inner_step(
-        self, weights: tf.Tensor, table: Table, tasks: tf.Tensor, rate: float
-    ) -> tf.Tensor:
-        """Return the [M, P] weights of these tasks after one gradient step on their episodes."""
-        if not table.cuts_sequences:
-            return self.policy.inner_step(weights, table.chunk(tasks), rate, self.first_order)
-
-        def share(number: tf.Tensor, weights: tf.Tensor) -> tf.Tensor:
-            rows = table.chunk(tasks, number)
-            steps = tf.cast(tf.maximum(table.lengths(tasks), 1), weights.dtype)
-            stepped = self.policy.inner_step(weights, rows, rate, self.first_order)
-            return (tf.reduce_sum(rows['mask'], 1) / steps)[:, None] * stepped
-
-        return chunks.differentiable_sum(share, table.n_chunks(tasks), weights)
-
-    def _adapted(self, tables: list[Table], tasks: tf.Tensor) -> tf.Tensor:
-        """Take the inner steps again, so that the [M, P] weights after them have a gradient."""
-        start = flatten(trainable_variables(self.policy))
-        weights = tf.tile(start[None], (tasks.shape[0], 1))
-        for step, explored in enumerate(tables[:-1]):
-            weights = self._inner_step(weights, explored, tasks, self.policy.rate(step))
-        return weights
+        return table_by_task(columns, shared, lengths.sum(axis=1), limit, self.capacities)
 
     def _objective(self, tables: list[Table], tasks: tf.Tensor) -> tuple[tf.Tensor, Scalars]:
         """Return `loss` over all the steps of these tasks, of which -1 is padding."""
@@ -284,11 +258,8 @@ class _MAML(OnPolicy):
             loss, metrics = self.loss(rows)
             return loss, {name: tf.stop_gradient(value) for name, value in metrics.items()}
 
-        return _mean(of_chunk, tables[-1], tasks, self._adapted(tables, tasks))
-
-    def _divergence(self, rows: Rows, parameters: Parameters) -> tf.Tensor:
-        old, new = map(self.policy.head.density, (rows['old_parameters'], parameters))
-        return masked_mean(old.kl_divergence(new), rows['mask'])
+        weights = self._adaptation.adapted_weights(tables, tasks)
+        return mean_over_steps(of_chunk, tables[-1], tasks, weights)
 
     def _plan(self, rng: np.random.Generator) -> Any:
         """Return whatever `_update` needs beside the batches."""
@@ -309,17 +280,18 @@ class MAMLPPO(_MAML):
             not built for the wrapped tasks' spaces, the tasks are taken as they are.
         policy_args: The arguments of the default one.
         sampler: A sampler of your own making. By default the trainer builds one.
-        normalize_args: Those of `normalize`. By default it scales observations and rewards.
-            With False the tasks are taken as they are.
+        normalize_args: The arguments of `normalize`. By default it scales observations and
+            rewards. With False the tasks are taken as they are.
         meta_batch_size: The tasks of an epoch. By default 20, which falls to 5 as the time limit
             grows from 100 steps to 200.
         episodes_per_step: The episodes that a gradient step is taken on; 20 by default. In
             training, as many follow the last step.
-        episodes_per_trial: Another way to give that: all the exploring episodes, and one more.
+        episodes_per_trial: Or else `n_inner_steps` x `episodes_per_step` + 1: all the exploring
+            episodes, and a test.
         n_inner_steps: The gradient steps on each task, in training.
-        inner_lr: Their size, or a size for each in turn. The last serves for all later steps, those
-            that a test takes beyond `n_inner_steps` too. By default 0.15 for a float Box of
-            actions and 3 for others.
+        inner_lr: Their size, or a size for each in turn. The last size serves for all later steps,
+            including any that a test takes beyond `n_inner_steps`. By default 0.15 for a float Box
+            of actions and 3 for others.
         first_order: Take the derivative of an inner step to be 1. It is faster, and learns less.
         max_episode_length: A time limit. The env's applies instead if it is smaller.
         discount: The discount factor.
@@ -328,9 +300,9 @@ class MAMLPPO(_MAML):
         meta_evaluator: Measures adaptation to test tasks while training.
         n_epochs_per_eval: It does so after every this many epochs.
         lr_clip_range: The likelihood ratio gains nothing beyond 1 plus or minus this.
-        optimizer_args: Those of `FirstOrderOptimizer`, whose `batch_size` here counts tasks. By
-            default there are 2 passes of 5 minibatches, at a rate of 1e-3, which rises to 3e-3 as
-            the time limit grows from 100 steps to 200.
+        optimizer_args: The arguments of `FirstOrderOptimizer`, whose `batch_size` here counts
+            tasks. By default there are 2 passes of 5 minibatches, at a rate of 1e-3, which rises
+            to 3e-3 as the time limit grows from 100 steps to 200.
     """
 
     preset = Preset(epochs=200, rates_fall=True)
@@ -376,8 +348,9 @@ class MAMLPPO(_MAML):
         def loss(chosen: Rows) -> tuple[tf.Tensor, Scalars]:
             return self._objective(tables, tf.where(chosen['mask'] > 0, chosen['task'], -1))
 
-        n = self.meta_batch_size
-        return self.optimizer.minimize(loss, {'task': tf.range(n), 'mask': tf.ones(n)}, plan)
+        # The optimiser's rows are the tasks, so that a minibatch holds all of a task's episodes.
+        tasks = {'task': tf.range(self.meta_batch_size), 'mask': tf.ones(self.meta_batch_size)}
+        return self.optimizer.minimize(loss, tasks, plan)
 
 
 class MAMLTRPO(_MAML):
@@ -385,7 +358,7 @@ class MAMLTRPO(_MAML):
 
     Args:
         max_kl_step: The bound on how far the adapted policies move, in mean KL divergence.
-        optimizer_args: Those of `ConjugateGradientOptimizer`.
+        optimizer_args: The arguments of `ConjugateGradientOptimizer`.
         **kwargs: The other arguments of `MAMLPPO`, but for `lr_clip_range`.
     """
 
@@ -409,65 +382,30 @@ class MAMLTRPO(_MAML):
         self.optimizer = ConjugateGradientOptimizer(**self.optimizer_args)
 
     def _update(self, tables: list[Table], plan: None) -> Scalars:
-        table, tasks = tables[-1], tf.range(self.meta_batch_size)
+        tasks = tf.range(self.meta_batch_size)
 
         def loss_and_divergence() -> tuple[tf.Tensor, tf.Tensor]:
             loss, metrics = self._objective(tables, tasks)
             return loss, metrics['KL']
 
-        def parameters(rows: Rows) -> Parameters:
-            return self.policy.parameters(rows['weights'], rows['observations'])
-
-        # A product is cheaper from the distributions than from the weights, but needs them all.
-        if table.cuts_sequences:
-            constraint = Constraint(
-                lambda: [self._adapted(tables, tasks)],
-                lambda weights: _mean(
-                    lambda x: self._divergence(x, parameters(x)), table, tasks, weights[0]
-                ),
-            )
-        else:
-            rows = table.chunk(tasks)
-            constraint = Constraint(
-                lambda: tf.nest.flatten(
-                    parameters(rows | {'weights': self._adapted(tables, tasks)})
-                ),
-                lambda flat: self._divergence(
-                    rows, tf.nest.pack_sequence_as(rows['old_parameters'], flat)
-                ),
-            )
+        constraint = self._adaptation.constraint(tables, tasks)
         step = self.optimizer.minimize(
             loss_and_divergence, constraint, self.max_kl_step, trainable_variables(self.policy)
         )
-        return self._objective(tables, tasks)[1] | step
+        _, metrics = self._objective(tables, tasks)
+        return metrics | step
 
 
-def _mean(
-    function: Callable[[Rows], Any], table: Table, tasks: tf.Tensor, weights: tf.Tensor
-) -> Any:
-    """Average a function of a chunk and the tasks' [M, P] `weights` over those tasks' steps."""
-    if not table.cuts_sequences:
-        return function(table.chunk(tasks) | {'weights': weights})
-
-    def share(number: tf.Tensor, weights: tf.Tensor) -> Any:
-        rows = table.chunk(tasks, number) | {'weights': weights}
-        steps = tf.cast(tf.reduce_sum(table.lengths(tasks)), weights.dtype)
-        return tf.nest.map_structure(
-            lambda x: tf.reduce_sum(rows['mask']) / steps * x, function(rows)
-        )
-
-    return chunks.differentiable_sum(share, table.n_chunks(tasks), weights)
-
-
-def _per_step(per_step: int | None, per_trial: int | None, n_steps: int) -> int:
-    """Return `episodes_per_step`, given that, `episodes_per_trial`, both or neither."""
+def _episodes_per_step(per_step: int | None, per_trial: int | None, n_inner_steps: int) -> int:
+    """Return the episodes of a gradient step, from either way of giving them, or the default."""
     if per_trial is not None:
-        explored = checks.count('episodes_per_trial', per_trial, n_steps + 1) - 1
-        per_step = explored // n_steps if per_step is None else per_step
-    per_step = checks.optional_count('episodes_per_step', per_step) or _EPISODES_PER_STEP
-    if per_trial not in (None, whole := n_steps * per_step + 1):
+        checks.count('episodes_per_trial', per_trial, n_inner_steps + 1)
+    if per_step is None:
+        per_step = _EPISODES_PER_STEP if per_trial is None else (per_trial - 1) // n_inner_steps
+    expected = n_inner_steps * per_step + 1
+    if per_trial not in (None, expected):
         raise ValueError(
             f'episodes_per_trial is {per_trial}, but a trial of MAML is n_inner_steps x '
-            f'episodes_per_step + 1 = {whole} episodes. Leave it out.'
+            f'episodes_per_step + 1 = {expected} episodes. Leave it out.'
         )
     return per_step

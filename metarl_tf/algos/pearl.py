@@ -1,10 +1,13 @@
 """PEARL (Rakelly et al. 2019): off-policy meta-learning on a belief about the task.
 
 Unlike in the paper's code, tasks are collected side by side, and every episode of a posterior
-collection is drawn from the posterior, the first included. `pearl_learner` has the losses.
+collection is drawn from the posterior, the first included.
+
+`pearl_tasks` has the training tasks and their buffers, and `pearl_learner` the compiled update.
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -15,7 +18,14 @@ from dowel import tabular
 from metarl_tf import seeding
 from metarl_tf.actors.belief import ContextFormat
 from metarl_tf.algorithm import Algorithm, Preset, withheld
-from metarl_tf.algos.pearl_learner import Learner, critics_for, value_spec
+from metarl_tf.algos.pearl_learner import Learner, critics_for, encoder_for, value_spec
+from metarl_tf.algos.pearl_tasks import (
+    N_TRAIN_TASKS,
+    TaskReplay,
+    count_tasks,
+    tasks_of_family,
+    tasks_of_list,
+)
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
@@ -32,27 +42,23 @@ from metarl_tf.core.checks import (
     PositiveFraction,
     TaskCount,
 )
-from metarl_tf.core.contracts import TrainerServices, Transitions
+from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance
 from metarl_tf.core.room import check_room
 from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.evaluation import MetaEvaluator
-from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.ops.beliefs import encoding_size
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import augment, check_fits, check_inner
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.replay_buffer.path_buffer import BOOKKEEPING_BYTES
-from metarl_tf.replay_buffer.task_buffers import sample_by_task
 from metarl_tf.sampler import PEARLWorker, Sampler
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import FixedTaskSampler
-from metarl_tf.tasks.samplers import TaskSampler, check_task_sampler, draw_tasks, is_stateless
+from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.tasks.samplers import check_task_sampler, draw_tasks
 from metarl_tf.transforms.pipeline import check_same_transforms
-
-N_TRAIN_TASKS = 100
-"""How many tasks of an endless family are trained on, by default."""
 
 RATES = ('policy_lr', 'qf_lr', 'vf_lr', 'context_lr')
 
@@ -66,15 +72,8 @@ _WITHOUT_REWARD = {
 }
 """What the context must be if the agent does not observe the reward."""
 
-_COLLECTED = (
-    'num_initial_steps',
-    'num_steps_prior',
-    'num_steps_posterior',
-    'num_extra_rl_steps_posterior',
-)
-
-_HORIZONS = 12
-"""How many times the default discount's horizon fits in an episode."""
+_HORIZONS_PER_EPISODE = 12
+"""How many times the default discount's horizon, 1 / (1 - discount), fits in an episode."""
 
 
 class PEARL(Algorithm):
@@ -89,8 +88,8 @@ class PEARL(Algorithm):
         env: Or else the training tasks themselves: what a task sampler's `sample` returned, a list
             of envs, or a `FixedTaskSampler`. They are wrapped in the same way.
         policy_args: The arguments of the default `inner_policy`.
-        normalize_args: Those of `normalize`. By default it scales observations and rewards.
-            With False the tasks are taken as they are.
+        normalize_args: The arguments of `normalize`. By default it scales observations and
+            rewards. With False the tasks are taken as they are.
         episodes_per_trial: The episodes of a meta-test, its last included. The first acts on the
             prior, and often leaves the task in doubt, so by default a second explores too.
         observe_reward: If false, only the critics see the reward. The context then has the next
@@ -98,7 +97,8 @@ class PEARL(Algorithm):
         inner_policy: A `TanhGaussianMLPPolicy` on the spec from `augment_env_spec`. By default it
             has two layers of 128.
         qf: A `ContinuousMLPQFunction` on the same spec. By default it has the policy's sizes.
-        vf: Another, on the spec from `get_env_spec(..., 'vf')`. By default it has those of `qf`.
+        vf: The value network: a `ContinuousMLPQFunction` on the spec from
+            `get_env_spec(..., 'vf')`. By default it has the sizes of `qf`.
         sampler: A sampler of your own making. By default the trainer builds one.
         qf2: The twin of `qf`. By default it is built in the same way.
         num_train_tasks: How many tasks to train on. By default, all of a finite set, or else 100.
@@ -112,12 +112,12 @@ class PEARL(Algorithm):
             the meta-batch; 0.005 by default.
         use_next_obs_in_context: Show the encoder the next observation. Tasks that differ in their
             dynamics need this.
-        use_reward_change_in_context: Show it how the reward has changed since the step before,
-            as the paper does not. Under a dense reward that tells which way the goal lies.
-            By default it is shown wherever the reward is.
-        use_zero_rewards_in_context: If false, only steps that were paid change the belief, so the
-            agent explores from the prior until it finds a sparse reward. Updates then leave out
-            the tasks on which it has not.
+        use_reward_change_in_context: Show the encoder the change in the reward since the step
+            before, which the paper does not. Under a dense reward, the change tells which way the
+            goal lies. By default it is shown whenever the reward is.
+        use_zero_rewards_in_context: If false, only rewarded steps change the belief, so the agent
+            explores from the prior until it finds a sparse reward. Updates then leave out the
+            tasks on which it has found none.
         scale_context: Divide each of the encoder's inputs by its usual size, so that small changes
             count for as much as the rest.
         critic_reward_key: The critics learn from this entry of each step's `info`, which
@@ -127,14 +127,14 @@ class PEARL(Algorithm):
         num_tasks_sample: The tasks that an epoch collects on. Their context buffers start afresh.
         num_steps_prior: Env steps with latents from the prior.
         num_steps_posterior: Env steps with latents from the posterior.
-        num_extra_rl_steps_posterior: More of those, kept out of the context buffer.
+        num_extra_rl_steps_posterior: More posterior steps, kept out of the context buffer.
         update_post_train: A posterior is inferred anew after this many full episodes' steps.
         replay_buffer_size: The capacity of each task's buffers.
         num_steps_per_epoch: The updates of an epoch.
         meta_batch_size: The tasks of an update, drawn with replacement.
-        batch_size: The transitions of each that the actor and the critics learn from.
-        embedding_batch_size: The transitions of each that its posterior is from.
-        embedding_mini_batch_size: If given, it must be the same.
+        batch_size: The transitions of each task that the actor and the critics learn from.
+        embedding_batch_size: The transitions of each task that its posterior is inferred from.
+        embedding_mini_batch_size: If given, it must equal `embedding_batch_size`.
         discount: The discount factor. By default 1 - 12 / the time limit, from 0.8 to 0.99.
         reward_scale: A factor for the rewards. The entropy has a weight of 1, so this sets how
             random the policy is.
@@ -150,8 +150,8 @@ class PEARL(Algorithm):
         policy_pre_activation_coeff: The same for its samples, before the tanh.
         max_episode_length: A time limit. The env's applies instead if it is smaller.
         meta_evaluator: Measures adaptation to test tasks while training.
-        test_env_sampler: Builds one on these tasks instead, with two exploration episodes.
-        num_test_tasks: How many of those to draw. By default, all of a finite set.
+        test_env_sampler: Or else the test tasks, on which a default `MetaEvaluator` is built.
+        num_test_tasks: How many test tasks to draw. By default, all of a finite set.
         n_epochs_per_eval: It evaluates after every this many epochs.
 
     Attributes:
@@ -239,16 +239,19 @@ class PEARL(Algorithm):
                 raise TypeError('PEARL needs its tasks once: as task_sampler, or as a list in env.')
             self._resolve_context()
             self._check_sizes()
-            tasks = _training_tasks(self.env, self.task_sampler, self.num_train_tasks)
-            self.task_sampler, self.env = (tasks, None) if self.env is None else (None, tasks)
-            self.num_train_tasks = _count_tasks(tasks, self.num_train_tasks)
+            if self.env is None:
+                self.task_sampler = tasks_of_family(self.task_sampler, self.num_train_tasks)
+            else:
+                self.env = tasks_of_list(self.env, self.num_train_tasks)
+            self.num_train_tasks = count_tasks(self.tasks, self.num_train_tasks)
             self.meta_evaluator = _meta_evaluator(
                 self.meta_evaluator, self.test_env_sampler, self.num_test_tasks
             )
             self.test_env_sampler = self.num_test_tasks = None
             super().resolve()
             if self.discount is None:
-                self.discount = min(max(1 - _HORIZONS / (self.time_limit or math.inf), 0.8), 0.99)
+                fitted = 1 - _HORIZONS_PER_EPISODE / (self.time_limit or math.inf)
+                self.discount = min(max(fitted, 0.8), 0.99)
             self.qf, self.qf2, self.vf = critics_for(self.policy, self.qf, self.qf2, self.vf)
 
         def given_policy(self) -> Any:
@@ -265,38 +268,34 @@ class PEARL(Algorithm):
 
         def default_policy(self) -> ContextConditionedPolicy:
             """Return the inner policy with a new encoder."""
-            spec, size = self.env_spec, self.latent_dim
+            spec = self.env_spec
             if self.inner_policy is None:
                 self.inner_policy = self.build_policy(
-                    TanhGaussianMLPPolicy, augment(spec, size), hidden_sizes=(128, 128)
+                    TanhGaussianMLPPolicy, self.network_spec(spec), hidden_sizes=(128, 128)
                 )
-            trunk = check_inner('inner_policy', self.inner_policy).body.trunk
-            check_fits('inner_policy', self.inner_policy.env_spec, spec, size)
-            shown: dict[str, Any] = {
+            inner = check_inner('inner_policy', self.inner_policy)
+            check_fits('inner_policy', inner.env_spec, spec, self.latent_dim)
+
+            # A user's `policy_class` need not take the last two flags, unless they are turned off.
+            flags: dict[str, Any] = {
                 'use_next_obs': self.use_next_obs_in_context,
                 'use_reward_change': self.use_reward_change_in_context,
             }
-            context = ContextFormat(spec, **shown, use_reward=self.observe_reward)
-
-            # The user's subclasses are given only the options that are in use.
-            options: dict[str, Any] = {}
-            if self.scale_context:
-                options['scale_inputs'] = True
-            if isinstance(trunk, PictureEncoder):
-                options['pictures'] = context.pictures(trunk.pictures)
             if not self.use_zero_rewards_in_context:
-                shown['use_zero_rewards'] = False
+                flags['use_zero_rewards'] = False
             if not self.observe_reward:
-                shown['use_reward'] = False
+                flags['use_reward'] = False
             is_gaussian = self.use_information_bottleneck
-            encoder = self.encoder_class(
-                context.width,
-                encoding_size(size, is_gaussian),
-                self.encoder_hidden_sizes,
-                **options,
+            encoder = encoder_for(
+                inner,
+                ContextFormat(spec, **flags),
+                encoder_class=self.encoder_class,
+                output_size=encoding_size(self.latent_dim, is_gaussian),
+                hidden_sizes=self.encoder_hidden_sizes,
+                scale_inputs=self.scale_context,
             )
             return self.policy_class(
-                size, encoder, self.inner_policy, is_gaussian, env_spec=spec, **shown
+                self.latent_dim, encoder, inner, is_gaussian, env_spec=spec, **flags
             )
 
         def _resolve_context(self) -> None:
@@ -311,7 +310,12 @@ class PEARL(Algorithm):
                 self.kl_lambda = _KL_LAMBDA if self.use_information_bottleneck else 0.0
 
         def _check_sizes(self) -> None:
-            for name in _COLLECTED:
+            for name in (
+                'num_initial_steps',
+                'num_steps_prior',
+                'num_steps_posterior',
+                'num_extra_rl_steps_posterior',
+            ):
                 total = getattr(self, name) * self.num_tasks_sample
                 checks.count(f'{name} x num_tasks_sample', total, 0, checks.MAX_BATCH_STEPS)
             if not self.num_steps_prior + self.num_steps_posterior:
@@ -369,8 +373,10 @@ class PEARL(Algorithm):
         """Return the spec of 'vf', or one whose widths are the inputs and outputs of 'encoder'."""
         if checks.choice('module', module, ('vf', 'encoder')) == 'vf':
             return value_spec(env_spec, latent_dim)
-        sizes = ContextFormat(as_env_spec(env_spec), False, False).width, 2 * latent_dim
-        return EnvSpec(*(spaces.Box(-np.inf, np.inf, (size,)) for size in sizes))
+        context = ContextFormat(as_env_spec(env_spec), use_next_obs=False, use_reward_change=False)
+        inputs = spaces.Box(-np.inf, np.inf, (context.width,))
+        outputs = spaces.Box(-np.inf, np.inf, (2 * latent_dim,))
+        return EnvSpec(inputs, outputs)
 
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, and refuse an env that is wrapped otherwise than the tasks."""
@@ -393,6 +399,7 @@ class PEARL(Algorithm):
             )
         buffers = self.replay_buffers
         n_unseen = sum(not len(buffer) for buffer in buffers)
+        # A task's initial steps go into both of its buffers.
         initial = 2 * n_unseen * self._in_whole_episodes(self.num_initial_steps)
         room = sum(buffer.capacity - len(buffer) for buffer in buffers + self.context_buffers)
         check_room(
@@ -408,170 +415,129 @@ class PEARL(Algorithm):
 
     def train(self, trainer: TrainerServices) -> None:
         """Collect on some tasks, update on all, and evaluate when that is due."""
-        family, n_tasks = self.task_sampler, len(self.replay_buffers)
-        self._tasks = self.wrap_tasks(
-            family.updates[:n_tasks]
-            if isinstance(family, FixedTaskSampler)
-            else draw_tasks(family, n_tasks, seeding.derive(trainer.seed, 'training tasks'))
+        self._tasks = self.wrap_tasks(self._training_tasks(trainer.seed))
+        self._replay = TaskReplay(
+            replay_buffers=self.replay_buffers,
+            context_buffers=self.context_buffers,
+            feed=self._feed,
+            policy=self.policy,
+            context_size=self.embedding_batch_size,
+            critic_reward_key=self.critic_reward_key,
         )
         for epoch in trainer.step_epochs():
             rng = seeding.generator(trainer.seed, 'PEARL', epoch)
-            unseen = np.flatnonzero([not len(buffer) for buffer in self.replay_buffers])
-            for start in range(0, len(unseen), self.num_tasks_sample):
-                tasks = unseen[start : start + self.num_tasks_sample]
-                self._collect(trainer, tasks, self.num_initial_steps)
+            self._collect_on_unseen_tasks(trainer)
             self._collect_epoch(trainer, rng)
-            if self.policy.context_encoder.input_sizes is not None and self.training_sampler.pace:
-                tasks = rng.integers(n_tasks, size=self.meta_batch_size)
-                share = self.training_sampler.pace / (epoch + 1)
-                self.policy.fit_scales(self._context(tasks, rng), share)
+            self._fit_context_scales(epoch, rng)
             self._learn(rng)
             tabular.record('ReplayBuffer/Size', sum(map(len, self.replay_buffers)))
             self.meta_test(trainer, epoch)
+
+    def _training_tasks(self, seed: int) -> Sequence[EnvUpdate]:
+        n_tasks = len(self.replay_buffers)
+        if isinstance(self.task_sampler, FixedTaskSampler):
+            return self.task_sampler.updates[:n_tasks]
+        return draw_tasks(self.task_sampler, n_tasks, seeding.derive(seed, 'training tasks'))
 
     def _in_whole_episodes(self, steps: int) -> int:
         limit = self.max_episode_length or 1
         return math.ceil(steps / limit) * limit
 
+    def _collect_on_unseen_tasks(self, trainer: TrainerServices) -> None:
+        unseen = np.flatnonzero([not len(buffer) for buffer in self.replay_buffers])
+        for start in range(0, len(unseen), self.num_tasks_sample):
+            tasks = unseen[start : start + self.num_tasks_sample]
+            self._collect(trainer, tasks, self.num_initial_steps)
+
     def _collect_epoch(self, trainer: TrainerServices, rng: np.random.Generator) -> None:
+        """Give some tasks a fresh context, collect on them, and log those episodes."""
         tasks = np.resize(rng.permutation(len(self.replay_buffers)), self.num_tasks_sample)
         for task in tasks:
             self.context_buffers[task].clear()
         prior = self._collect(trainer, tasks, self.num_steps_prior)
-        posterior = self._collect(trainer, tasks, self.num_steps_posterior, rng)
+        posterior = self._collect(trainer, tasks, self.num_steps_posterior, context_rng=rng)
         posterior += self._collect(
-            trainer, tasks, self.num_extra_rl_steps_posterior, rng, as_context=False
+            trainer, tasks, self.num_extra_rl_steps_posterior, context_rng=rng, as_context=False
         )
         if prior:
             episodes = EpisodeBatch.concatenate(*prior)
             log_performance(trainer.step_itr, episodes, self.discount, 'Prior')
-        log_episodes(trainer.step_itr, EpisodeBatch.concatenate(*posterior or prior), self.discount)
+        episodes = EpisodeBatch.concatenate(*(posterior or prior))
+        log_episodes(trainer.step_itr, episodes, self.discount)
 
     def _collect(
         self,
         trainer: TrainerServices,
         tasks: np.ndarray,
         steps: int,
-        rng: np.random.Generator | None = None,
+        *,
+        context_rng: np.random.Generator | None = None,
         as_context: bool = True,
     ) -> list[EpisodeBatch]:
-        """Sample and store steps of each task: from the posterior with `rng`, else the prior."""
-        batches, taken = [], np.zeros(len(tasks), int)
-        between = steps if rng is None else self.update_post_train * (self.max_episode_length or 1)
-        while len(behind := np.flatnonzero(taken < steps)):
-            chosen = tasks[behind]
-            states = np.zeros((len(chosen), self.policy.state_size), np.float32)
-            if rng is not None and all(len(self.context_buffers[task]) for task in chosen):
-                states = self.policy.states_after(self._context(chosen, rng))
-            quota = min(between, steps - int(taken[behind].max()))
-            envs = [self._tasks[task] for task in chosen]
-            batch = self._feed.obtain(trainer, quota * len(chosen), env_update=envs, states=states)
+        """Sample and store at least `steps` env steps on each task, side by side.
+
+        Latents come from the prior or, with `context_rng`, from the posterior of a context that it
+        draws. The posterior is inferred anew for each batch.
+        """
+        most_at_once = steps
+        if context_rng is not None:
+            most_at_once = self.update_post_train * (self.max_episode_length or 1)
+        batches = []
+        taken = np.zeros(len(tasks), int)
+        while (taken < steps).any():
+            unfinished = np.flatnonzero(taken < steps)
+            chosen = tasks[unfinished]
+            steps_each = min(most_at_once, steps - int(taken[unfinished].max()))
+            batch = self._feed.obtain(
+                trainer,
+                steps_each * len(chosen),
+                env_update=[self._tasks[task] for task in chosen],
+                states=self._beliefs(chosen, context_rng),
+            )
             for slot, task in enumerate(chosen):
                 episodes = batch.select(batch.episode_infos['slot'] == slot)
-                taken[behind[slot]] += len(episodes.rewards)
-                self.replay_buffers[task].add_own_batch(episodes, **self._guidance(episodes))
-                if as_context:
-                    changes = np.diff(episodes.raw_rewards, prepend=0)
-                    changes[episodes.starts] = 0
-                    self.context_buffers[task].add_own_batch(episodes, reward_changes=changes)
+                taken[unfinished[slot]] += len(episodes.rewards)
+                self._replay.add(task, episodes, as_context=as_context)
             batches.append(batch)
         return batches
 
-    def _guidance(self, episodes: EpisodeBatch) -> Arrays:
-        """Return the column of rewards that only the critics see, if there is to be one."""
-        if (key := self.critic_reward_key) is None:
-            return {}
-        found = np.asarray(episodes.env_infos.get(key))
-        if found.ndim != 1 or found.dtype.kind not in 'biuf' or not checks.all_finite(found):
-            raise ValueError(
-                f"critic_reward_key is {key!r}, so every step's info needs a finite number under "
-                f'that key. The keys are {sorted(episodes.env_infos)}.'
-            )
-        return {'critic_rewards': found.astype(np.float32)}
+    def _beliefs(self, tasks: np.ndarray, context_rng: np.random.Generator | None) -> np.ndarray:
+        """Return the actor's state for each task. Zeros are the prior."""
+        if context_rng is None or not all(len(self.context_buffers[task]) for task in tasks):
+            return np.zeros((len(tasks), self.policy.state_size), np.float32)
+        return self.policy.states_after(self._replay.context(tasks, context_rng))
 
-    def _context(self, tasks: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        rows = sample_by_task(
-            self.context_buffers, tasks, self.embedding_batch_size, rng, self._feed
-        )
-        rows['reward_changes'] *= self._feed.reward_scale
-        return self.policy.transitions(Transitions(*map(rows.get, Transitions._fields)), np)
-
-    def _known_tasks(self, rng: np.random.Generator) -> np.ndarray:
-        """Return the tasks that have evidence in a context, or all if none has.
-
-        The others' latents would come from the prior, and teach the policy to ignore its latent.
-        """
-        tasks = np.arange(len(self.replay_buffers))
-        if self.policy.use_zero_rewards:
-            return tasks
-        rows = sample_by_task(
-            self.context_buffers, tasks, self.embedding_batch_size, rng, self._feed
-        )
-        paid = rows['rewards'].any(axis=1)
-        return tasks[paid] if paid.any() else tasks
+    def _fit_context_scales(self, epoch: int, rng: np.random.Generator) -> None:
+        """Keep the sizes of the encoder's inputs as a running mean over the epochs."""
+        pace = self.training_sampler.pace
+        if self.policy.context_encoder.input_sizes is not None and pace:
+            tasks = rng.integers(len(self.replay_buffers), size=self.meta_batch_size)
+            self.policy.fit_scales(self._replay.context(tasks, rng), share=pace / (epoch + 1))
 
     def _learn(self, rng: np.random.Generator) -> None:
-        known = self._known_tasks(rng)
+        candidates = self._replay.tasks_with_evidence(rng)
 
         def minibatches(n_updates: int) -> Arrays:
-            tasks = known[rng.integers(len(known), size=(n_updates, self.meta_batch_size))]
-            rows = sample_by_task(self.replay_buffers, tasks, self.batch_size, rng, self._feed)
-            rows = {name: x.reshape(n_updates, -1, *x.shape[3:]) for name, x in rows.items()}
-            rows['rewards'] = rows.pop('critic_rewards', rows['rewards'])
-            return rows | {
-                'context': self._context(tasks, rng),
-                'noise': rng.standard_normal(rows['actions'].shape, np.float32),
-                'latent_noise': rng.standard_normal((*tasks.shape, self.policy.latent_dim), 'f'),
-            }
+            drawn = rng.integers(len(candidates), size=(n_updates, self.meta_batch_size))
+            return self._replay.minibatches(candidates[drawn], self.batch_size, rng)
 
-        spec, size = (
-            self.env_spec,
-            self.meta_batch_size * (self.batch_size + self.embedding_batch_size),
-        )
-        width = 2 * (spec.observation_space.flat_dim + spec.action_space.flat_dim + 1)
-        self.updates.run(self.num_steps_per_epoch, 4 * width * size, minibatches)
+        spec = self.env_spec
+        transitions = self.meta_batch_size * (self.batch_size + self.embedding_batch_size)
+        floats_each = 2 * (spec.observation_space.flat_dim + spec.action_space.flat_dim + 1)
+        self.updates.run(self.num_steps_per_epoch, 4 * floats_each * transitions, minibatches)
         self.updates.log()
 
 
-def _training_tasks(env: Any, family: Any, n_tasks: int | None) -> Any:
-    """Return a task sampler that gives the same training tasks after a resume."""
-    end_epoch = getattr(type(family if env is None else env), 'end_epoch', TaskSampler.end_epoch)
-    if end_epoch is not TaskSampler.end_epoch:
-        raise ValueError(
-            'PEARL draws its tasks once, so a task sampler with an end_epoch would have no effect. '
-            'For a curriculum, use an RL2 method, VariBAD or MAML.'
-        )
-    if env is None:
-        if is_stateless(check_task_sampler('task_sampler', family)):
-            return family
-        env = draw_tasks(family, _count_tasks(family, n_tasks), seeding.next_seed('tasks'))
-    if not isinstance(env, FixedTaskSampler | list | tuple):
-        raise TypeError(
-            'env must be a list of tasks, such as task_sampler.sample(num_train_tasks), but got '
-            f'{env!r}. Or give the family itself, as task_sampler=.'
-        )
-    tasks = env if isinstance(env, FixedTaskSampler) else FixedTaskSampler(env)
-    n_tasks = _count_tasks(tasks, n_tasks, 'env' if family is None else 'task_sampler')
-    return tasks if n_tasks == tasks.n_tasks else FixedTaskSampler(tasks.updates[:n_tasks])
-
-
-def _count_tasks(tasks: Any, n_tasks: int | None, name: str = 'task_sampler') -> int:
-    available = getattr(tasks, 'n_tasks', None)
-    if n_tasks and available and n_tasks > available:
-        raise ValueError(f'num_train_tasks is {n_tasks}, but {name} has only {available} tasks.')
-    return n_tasks or available or N_TRAIN_TASKS
-
-
-def _meta_evaluator(given: Any, tasks: Any, n_tasks: int | None) -> MetaEvaluator | None:
-    if tasks is None and n_tasks is not None:
-        raise ValueError('num_test_tasks has no effect without test_env_sampler.')
-    if tasks is None:
+def _meta_evaluator(given: Any, test_tasks: Any, n_tasks: int | None) -> MetaEvaluator | None:
+    """Return the evaluator that was given, or one on `test_env_sampler`."""
+    if test_tasks is None:
+        if n_tasks is not None:
+            raise ValueError('num_test_tasks has no effect without test_env_sampler.')
         return given
     if given is not None:
         raise ValueError('Give meta_evaluator or test_env_sampler, not both.')
-    if (
-        n_tasks is None
-        and getattr(check_task_sampler('test_env_sampler', tasks), 'n_tasks', None) is None
-    ):
-        raise ValueError('Give num_test_tasks, since test_env_sampler has no end of tasks.')
-    return MetaEvaluator(test_task_sampler=tasks, n_test_tasks=n_tasks)
+    if n_tasks is None:
+        check_task_sampler('test_env_sampler', test_tasks)
+        if getattr(test_tasks, 'n_tasks', None) is None:
+            raise ValueError('Give num_test_tasks, since test_env_sampler has no end of tasks.')
+    return MetaEvaluator(test_task_sampler=test_tasks, n_test_tasks=n_tasks)

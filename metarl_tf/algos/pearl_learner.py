@@ -1,33 +1,40 @@
 """PEARL's networks and its gradient step.
 
-Axes: M tasks of the meta-batch, B transitions to learn from, N transitions of context, Z latent.
+Axes: M tasks of the meta-batch, B transitions to learn from, N transitions of context, C the width
+of one of those, Z latent.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf.actors.belief import ContextFormat
 from metarl_tf.algos.shared.off_policy import twin_critics
 from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import spaces
 from metarl_tf.core.specs import EnvSpec, as_env_spec
+from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.networks.body import activity_penalty
+from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.beliefs import kl_from_prior
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import td_targets
 from metarl_tf.optimizers.descent import Descent, penalized_gradients
-from metarl_tf.policies import ContextConditionedPolicy
+from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.policies.conditioned import check_fits, check_latent_dim
 from metarl_tf.q_functions import ContinuousMLPQFunction
 
 
 class Learner:
-    """Soft actor-critic with a value network, on latents that the critics' errors shape.
+    """Soft actor-critic with a value network. The encoder learns from the critics' loss.
 
-    `PEARL` describes the arguments.
+    `rates` has the learning rates of 'policy', 'qf', 'vf' and 'context'. `regularizers` has the
+    weights of the penalties on the policy's mean, log deviation and samples. `PEARL` describes the
+    other arguments.
     """
 
     saved = ('target_vf', 'policy_descent', 'qf_descent', 'vf_descent', 'context_descent')
@@ -47,7 +54,8 @@ class Learner:
         soft_target_tau: float,
         kl_lambda: float,
     ) -> None:
-        self.policy, self.qf, self.qf2, self.vf = policy, qf, qf2, vf
+        self.policy = policy
+        self.qf, self.qf2, self.vf = qf, qf2, vf
         self.target_vf = Target(self.vf)
 
         def descent(name: str, *models: Any) -> Descent:
@@ -57,8 +65,11 @@ class Learner:
         self.qf_descent = descent('qf', self.qf, self.qf2)
         self.vf_descent = descent('vf', self.vf)
         self.context_descent = descent('context', policy.context_encoder)
-        self.regularizers, self.kl_lambda = regularizers, kl_lambda
-        self.discount, self.reward_scale, self.tau = discount, reward_scale, soft_target_tau
+        self.regularizers = regularizers
+        self.kl_lambda = kl_lambda
+        self.discount = discount
+        self.reward_scale = reward_scale
+        self.tau = soft_target_tau
 
     def step(self, rows: Rows) -> Scalars:
         """Take one gradient step. This is compiled.
@@ -67,7 +78,8 @@ class Learner:
             rows: `context`, [M, N, C]; `latent_noise`, [M, Z]; and `observations`, `actions`,
                 `rewards`, `next_observations`, `terminals` and `noise`, each [M B, ...].
         """
-        critics, encoder = self.qf_descent, self.context_descent
+        critics = self.qf_descent
+        encoder = self.context_descent
         (_, latents, scalars), gradients = penalized_gradients(
             lambda: self.critic_loss(rows), critics.variables + encoder.variables
         )
@@ -91,11 +103,14 @@ class Learner:
     def critic_loss(self, rows: Rows) -> tuple[tf.Tensor, tf.Tensor, Scalars]:
         """Return the loss of the critics and the encoder, the [M B, Z] latents, and scalars."""
         means, variances = self.policy.posterior(rows['context'])
-        latents, divergences = means, tf.zeros_like(means[:, 0])
         if self.policy.probabilistic:
             latents = means + tf.sqrt(variances) * rows['latent_noise']
             divergences = kl_from_prior(means, variances, keras.ops)
-        latents = tf.repeat(latents, rows['rewards'].shape[0] // means.shape[0], axis=0)
+        else:
+            latents = means
+            divergences = tf.zeros_like(means[:, 0])
+        rows_per_task = rows['rewards'].shape[0] // means.shape[0]
+        latents = tf.repeat(latents, rows_per_task, axis=0)
 
         next_values = self.target_vf(rows['next_observations'], tf.stop_gradient(latents))
         rewards = self.reward_scale * rows['rewards']
@@ -115,7 +130,8 @@ class Learner:
 
     def policy_loss(self, rows: Rows, latents: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, Scalars]:
         """Return the actor's loss, the [M B] soft values of its actions, and scalars."""
-        inputs, head = tf.concat([rows['observations'], latents], -1), self.policy.head
+        head = self.policy.head
+        inputs = tf.concat([rows['observations'], latents], -1)
         parameters, _ = self.policy.inner(inputs)
         actions = head.sample(parameters, rows['noise'])
         log_probs = head.log_prob(parameters, rows['noise'])
@@ -130,16 +146,34 @@ class Learner:
         return loss, tf.stop_gradient(values), {'Loss': loss, 'Entropy': -tf.reduce_mean(log_probs)}
 
 
+def encoder_for(
+    inner: TanhGaussianMLPPolicy,
+    context: ContextFormat,
+    *,
+    encoder_class: type[MLPEncoder],
+    output_size: int,
+    hidden_sizes: Sequence[int],
+    scale_inputs: bool,
+) -> MLPEncoder:
+    """Return an encoder of a context's transitions. It reads pictures if the inner policy does."""
+    options: dict[str, Any] = {}  # A user's subclass need not take the options that are not in use.
+    if scale_inputs:
+        options['scale_inputs'] = True
+    if isinstance(inner.body.trunk, PictureEncoder):
+        options['pictures'] = context.pictures(inner.body.trunk.pictures)
+    return encoder_class(context.width, output_size, hidden_sizes, **options)
+
+
 def critics_for(
     policy: ContextConditionedPolicy, qf: Any, qf2: Any, vf: Any
 ) -> tuple[ContinuousMLPQFunction, ContinuousMLPQFunction, ContinuousMLPQFunction]:
     """Return the twin critics and the value network: those that were given, or else defaults."""
-    spec, size = policy.env_spec, policy.latent_dim
     for name, critic in (('qf', qf), ('qf2', qf2)):
         if isinstance(critic, ContinuousMLPQFunction):
-            check_fits(name, critic.env_spec, spec, size)
+            check_fits(name, critic.env_spec, policy.env_spec, policy.latent_dim)
     qf, qf2 = twin_critics(policy.inner, qf, qf2)
-    return qf, qf2, _value_network(vf, value_spec(spec, size), qf.arguments['hidden_sizes'])
+    spec = value_spec(policy.env_spec, policy.latent_dim)
+    return qf, qf2, _value_network(vf, spec, qf.arguments['hidden_sizes'])
 
 
 def value_spec(env_spec: Any, latent_dim: int) -> EnvSpec:
@@ -154,9 +188,8 @@ def _value_network(vf: Any, spec: EnvSpec, hidden_sizes: Any) -> ContinuousMLPQF
         return ContinuousMLPQFunction(spec, hidden_sizes=hidden_sizes)
     if not isinstance(vf, ContinuousMLPQFunction):
         raise TypeError(f'vf must be a ContinuousMLPQFunction, but got {vf!r}.')
-    expected, given = (
-        (s.observation_space.flat_dim, s.action_space.flat_dim) for s in (spec, vf.env_spec)
-    )
+    expected = spec.observation_space.flat_dim, spec.action_space.flat_dim
+    given = vf.env_spec.observation_space.flat_dim, vf.env_spec.action_space.flat_dim
     if given != expected:
         raise ValueError(
             f'vf must take {expected[0]} observed and {expected[1]} latent inputs, but takes '

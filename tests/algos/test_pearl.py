@@ -14,6 +14,7 @@ from hypothesis.extra.numpy import arrays
 
 from metarl_tf import StepType, TFTrainer, TimeStep
 from metarl_tf.algos import PEARL
+from metarl_tf.algos.pearl_tasks import sample_by_task
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.envs import PointEnv, normalize
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
@@ -22,7 +23,6 @@ from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.policies import ContextConditionedPolicy, TanhGaussianMLPPolicy
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.replay_buffer.task_buffers import sample_by_task
 from metarl_tf.sampler import LocalSampler, PEARLWorker
 from metarl_tf.saving import trainable_variables
 from tests.toys import ToyEnv, counter, progress, randomize, small_algo, train, weights
@@ -107,7 +107,7 @@ def test_training_stores_the_context_that_testing_sees():
     algo, env = small_algo('pearl', make, use_reward_change_in_context=True, sampler=sampler)
     train(without_updates(algo), env, n_epochs=1)
     assert sampler.total_env_steps == 4 * 5 + 2 * 15
-    context = algo._context(np.array([1]), np.random.default_rng(0))[0]
+    context = algo._replay.context(np.array([1]), np.random.default_rng(0))[0]
     steps, task = 100 * context[:, 0], algo.task_sampler.tasks[1]
     np.testing.assert_allclose(context[:, 3], 2 * (task + steps + 1), rtol=1e-5)
     np.testing.assert_allclose(context[:, 4], 2 * (steps > 0), rtol=1e-5)
