@@ -7,7 +7,7 @@ import importlib
 import types
 from typing import Any
 
-from metarl_tf.compat import algos, data, envs, models, old_envs, old_metaworld, running
+from metarl_tf.compat import algos, data, envs, models, old_envs, running
 
 ALIASES = {
     'DeterministicMLPPolicy': 'ContinuousMLPPolicy',
@@ -68,9 +68,20 @@ INTERNAL = (
 
 _HELPERS = ('make', 'modern_env', 'modern_id')
 _CORE = (
-    *('', '.algos', '.baselines', '.embeddings', '.envs', '.evaluation', '.experiment'),
-    *('.exploration_policies', '.memories', '.optimizers', '.policies', '.q_functions'),
-    *('.replay_buffer', '.sampler'),
+    '',
+    '.algos',
+    '.baselines',
+    '.embeddings',
+    '.envs',
+    '.evaluation',
+    '.experiment',
+    '.exploration_policies',
+    '.memories',
+    '.optimizers',
+    '.policies',
+    '.q_functions',
+    '.replay_buffer',
+    '.sampler',
 )
 
 
@@ -83,16 +94,17 @@ def core_names() -> dict[str, Any]:
 def _gather() -> dict[str, Any]:
     """Return the core's public names, with this package's classes and functions over them."""
     names = core_names()
-    for module in (algos, data, envs, models, old_envs, old_metaworld, running):
-        own = vars(module).items()
-        names |= {k: v for k, v in own if getattr(v, '__module__', '') == module.__name__}
-    names |= old_metaworld.BENCHMARKS | {old: names[new] for old, new in ALIASES.items()}
+    for module in (algos, data, envs, models, old_envs, running):
+        for name, value in vars(module).items():
+            is_own = getattr(value, '__module__', '') == module.__name__
+            if is_own and not name.startswith('_') and name not in _HELPERS:
+                names[name] = value
+    names |= old_envs.BENCHMARKS
+    names |= {old: names[new] for old, new in ALIASES.items()}
     task_samplers = {name: names[name] for name in names['task_sampler'].__all__}
-    return {
-        name: value for name, value in names.items() if name[0] != '_' and name not in _HELPERS
-    } | {
+    return names | {
         'gym': old_envs.gym,
-        'metaworld': old_metaworld.metaworld,
+        'metaworld': old_envs.metaworld,
         'task_sampler': types.SimpleNamespace(**task_samplers),
     }
 

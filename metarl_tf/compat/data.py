@@ -15,7 +15,7 @@ OLD_COLUMNS = {'NumEpisodes': 'NumTrajs', 'TerminationRate': 'CompletionRate'}
 
 def concat_spaces(first: Any, second: Any) -> spaces.Box:
     """Return the Box of two Boxes' flat values, side by side."""
-    low, high = (np.append(getattr(first, end), getattr(second, end)) for end in ('low', 'high'))
+    low, high = np.append(first.low, second.low), np.append(first.high, second.high)
     return spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
 
@@ -47,16 +47,21 @@ class TimeStep(Old, batches.TimeStep):
         )
 
     def __post_init__(self) -> None:
-        try:
-            super().__post_init__()
-        except ValueError as error:
-            name = str(error).removeprefix('The flattened ').partition(' ')[0]
-            if name not in ('observation', 'next_observation', 'action'):
-                raise
-            raise ValueError(
-                f'{name} must conform to {name.removeprefix("next_")}_space, and so {name} should '
-                f'have the same dimensionality as it: {error}'
-            ) from None
+        """Check the values as the core does, but fail with garage's message."""
+        spec = specs.as_env_spec(self.env_spec)
+        for name, space_name in (
+            ('observation', 'observation_space'),
+            ('next_observation', 'observation_space'),
+            ('action', 'action_space'),
+        ):
+            try:
+                batches.check_values(name, getattr(self, name), getattr(spec, space_name))
+            except ValueError as error:
+                raise ValueError(
+                    f'{name} must conform to {space_name}, and so {name} should have the same '
+                    f'dimensionality as it: {error}'
+                ) from None
+        super().__post_init__()
 
 
 class EpisodeBatch(Old, batches.EpisodeBatch):
@@ -90,7 +95,8 @@ class TrajectoryBatch(Old, batches.EpisodeBatch):
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:
         if 'terminals' in arguments:
-            terminals, lengths = np.asarray(arguments.pop('terminals')), arguments['lengths']
+            terminals = np.asarray(arguments.pop('terminals'))
+            lengths = arguments['lengths']
             if terminals.shape != (np.sum(lengths),):
                 raise ValueError(f'terminals must have shape ({np.sum(lengths)},).')
             ends = np.cumsum(lengths)

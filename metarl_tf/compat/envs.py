@@ -22,8 +22,9 @@ class _Values(tuple[Any, ...], EnvStep):
 
     @property
     def step_type(self) -> StepType:
-        if self[2] or self[3]:
-            return StepType.TERMINAL if self[2] else StepType.TIMEOUT
+        _, _, terminated, truncated, _ = self
+        if terminated or truncated:
+            return StepType.TERMINAL if terminated else StepType.TIMEOUT
         return StepType.FIRST if self.is_first else StepType.MID
 
 

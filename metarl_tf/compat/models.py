@@ -87,15 +87,18 @@ class GaussianLSTMPolicy(_LSTM, policies.GaussianGRUPolicy):
 
 
 class CategoricalMLPPolicy(_Network, policies.CategoricalMLPPolicy):
-    positional, meaningless = ('env_spec', 'name', 'hidden_sizes'), _SOFTMAX
+    positional = 'env_spec', 'name', 'hidden_sizes'
+    meaningless = _SOFTMAX
 
 
 class CategoricalGRUPolicy(_Network, policies.CategoricalGRUPolicy):
-    positional, meaningless = ('env_spec', 'name', 'hidden_dim'), _SOFTMAX
+    positional = 'env_spec', 'name', 'hidden_dim'
+    meaningless = _SOFTMAX
 
 
 class CategoricalLSTMPolicy(_LSTM, policies.CategoricalGRUPolicy):
-    positional, meaningless = ('env_spec', 'name', 'hidden_dim'), _SOFTMAX
+    positional = 'env_spec', 'name', 'hidden_dim'
+    meaningless = _SOFTMAX
 
 
 class ContinuousMLPPolicy(_Network, policies.ContinuousMLPPolicy):
@@ -147,8 +150,13 @@ class MultiTaskLinearFeatureBaseline(Old, baselines.LinearMultiFeatureBaseline):
 class ContinuousMLPBaseline(Old, baselines.ContinuousMLPBaseline):
     meaningless = dict.fromkeys(
         (
-            *('optimizer', 'output_nonlinearity', 'output_w_init', 'output_b_init'),
-            *('learn_std', 'init_std', 'std_share_network'),
+            'optimizer',
+            'output_nonlinearity',
+            'output_w_init',
+            'output_b_init',
+            'learn_std',
+            'init_std',
+            'std_share_network',
         ),
         'the baseline predicts a mean from a linear layer, and learns by its optimizer_args',
     )
@@ -165,7 +173,8 @@ class _Buffer(Old):
     def sample_timesteps(self, batch_size: int) -> types.SimpleNamespace:
         """Return `sample_transitions` as attributes, with [B] rewards and `step_types`."""
         steps = self.sample_transitions(batch_size)  # type: ignore[attr-defined]
-        rewards, ended = steps['rewards'].ravel(), steps['terminals'].ravel().astype(bool)
+        rewards = steps['rewards'].ravel()
+        ended = steps['terminals'].ravel().astype(bool)
         kinds = np.where(ended, StepType.TERMINAL, StepType.MID)
         infos: Arguments = {name: {} for name in ('env_infos', 'agent_infos', 'episode_infos')}
         own = {'rewards': rewards, 'terminals': ended, 'step_types': kinds}

@@ -11,7 +11,8 @@ def warn_once(message: str) -> None:
     if message in _given:
         return
     _given.add(message)
-    frame, level = inspect.currentframe(), 1
+    frame = inspect.currentframe()
+    level = 1
     while frame is not None and frame.f_globals.get('__name__', '').startswith('metarl_tf'):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, stacklevel=level)

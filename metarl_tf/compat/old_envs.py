@@ -1,7 +1,8 @@
-"""Envs with the interfaces of the old gym and of garage, and the ids that they were made by."""
+"""Envs with the interfaces of the old gym, garage and Meta-World, and their old ids."""
 
 import functools
 import inspect
+import re
 import types
 from dataclasses import dataclass
 from typing import Any
@@ -10,12 +11,14 @@ import gymnasium
 from gymnasium.envs import registration
 
 from metarl_tf.compat.notices import warn_once
-from metarl_tf.core import spaces
+from metarl_tf.core import checks, imports, spaces
 from metarl_tf.core.batches import StepType
 from metarl_tf.core.specs import as_env_spec, smallest_limit
+from metarl_tf.envs import MetaWorldSetTaskEnv
 from metarl_tf.envs.wrapper import Step, find_attribute
 
 _TIMED_OUT = 'TimeLimit.truncated'
+_RENAMED_TASKS = {'door': 'door-open', 'ped-insert-side': 'peg-insert-side'}
 
 
 class Environment:
@@ -81,8 +84,9 @@ class OldEnvAdapter(gymnasium.Env):
         """Take a step."""
         result = self.old.step(action)
         if hasattr(result, 'step_type'):
-            ends = (result.step_type == kind for kind in (StepType.TERMINAL, StepType.TIMEOUT))
-            result = (result.observation, result.reward, *ends, result.env_info)
+            terminated = result.step_type == StepType.TERMINAL
+            truncated = result.step_type == StepType.TIMEOUT
+            return result.observation, result.reward, terminated, truncated, result.env_info
         if len(result) == 5:
             return result
         observation, reward, done, info = result
@@ -95,9 +99,11 @@ class OldEnvAdapter(gymnasium.Env):
 
     def close(self) -> None:
         """Close the env."""
-        getattr(self.old, 'close', lambda: None)()
+        if hasattr(self.old, 'close'):
+            self.old.close()
 
     def _seeded(self, method: Any, *args: Any) -> Any:
+        """Seed the old env from this one's generator, and then call one of its methods."""
         seed = int(self.np_random.integers(2**31))
         if callable(getattr(self.old, 'seed', None)):
             self.old.seed(seed)
@@ -110,8 +116,10 @@ class OldGymView(spaces.gym.Env):
     """What `gym.make` gives: a Gymnasium env, whose `step` gives four values."""
 
     def __init__(self, env: gymnasium.Env) -> None:
-        self.modern, self.next_seed = env, None
-        self.observation_space, self.action_space = env.observation_space, env.action_space
+        self.modern = env
+        self.next_seed = None
+        self.observation_space = env.observation_space
+        self.action_space = env.action_space
         self.max_episode_length = as_env_spec(env).max_episode_length
 
     def __getattr__(self, name: str) -> Any:
@@ -131,7 +139,8 @@ class OldGymView(spaces.gym.Env):
     def step(self, action: Any) -> tuple[Any, Any, bool, dict[str, Any]]:
         """Take a step."""
         observation, reward, terminated, truncated, info = self.modern.step(action)
-        info = info | {_TIMED_OUT: not terminated} if truncated else info
+        if truncated:
+            info = info | {_TIMED_OUT: not terminated}
         return observation, reward, terminated or truncated, info
 
     def render(self, mode: str | None = None) -> Any:
@@ -197,3 +206,48 @@ def build_modern_env(constructor: Any) -> Any:
 
 def _innermost(env: Any) -> Any:
     return getattr(env, 'unwrapped', env)
+
+
+class OldMetaWorldEnv(MetaWorldSetTaskEnv):
+    """A benchmark as one env. As it used to, it counts each kind of env as one task."""
+
+    @property
+    def num_tasks(self) -> int:
+        """The kinds of env; or the goals, if there is one kind."""
+        return len(self.env_names) if len(self.env_names) > 1 else super().num_tasks
+
+
+class _Benchmark:
+    """Calling the class gives Meta-World's own benchmark. Its two methods give it as one env."""
+
+    def __new__(cls, env_name: str | None = None, seed: int | None = None) -> Any:
+        names = [] if env_name is None else [_modern_task(env_name)]
+        return getattr(imports.require('metaworld', cls.__name__), cls.__name__)(*names, seed=seed)
+
+    @classmethod
+    def get_train_tasks(cls, task_name: str | None = None) -> OldMetaWorldEnv:
+        """Return an env of the training tasks."""
+        return OldMetaWorldEnv(cls.__name__, 'train', task=task_name and _modern_task(task_name))
+
+    @classmethod
+    def get_test_tasks(cls, task_name: str | None = None) -> OldMetaWorldEnv:
+        """Return an env of the test tasks."""
+        return OldMetaWorldEnv(cls.__name__, 'test', task=task_name and _modern_task(task_name))
+
+
+BENCHMARKS = {
+    name: type(name, (_Benchmark,), {'__module__': __package__})
+    for name in ('ML1', 'ML10', 'ML45', 'MT1', 'MT10', 'MT50')
+}
+metaworld = types.SimpleNamespace(**BENCHMARKS, benchmarks=types.SimpleNamespace(**BENCHMARKS))
+
+
+def _modern_task(name: str) -> str:
+    """Return today's name of a Meta-World task."""
+    known = imports.require('metaworld', name).ALL_V3_ENVIRONMENTS
+    old = re.fullmatch(r'(.*)-v[12]', name)
+    if not old:
+        return checks.choice('The task', name, known)
+    new = checks.choice('The task', f'{_RENAMED_TASKS.get(old[1], old[1])}-v3', known)
+    warn_once(f'{name} is gone, so this is {new}. Scores differ between the two.')
+    return new

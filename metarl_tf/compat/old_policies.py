@@ -14,19 +14,26 @@ from metarl_tf.policies import Policy
 
 
 class _HandWritten:
-    """Such a policy as a sampler needs it. It is its own actor, whose state numbers a player."""
+    """A hand-written policy in the form that a sampler needs. It is its own actor.
+
+    Each trial has a *player*: the policy itself, or a copy if the policy has a memory. A row's
+    state is the number of its player, or 0 until the trial's first step.
+    """
 
     state_size = 1
 
     def __init__(self, policy: Any) -> None:
-        self.policy, self.statistics = policy, Statistics()
+        self.policy = policy
+        self.statistics = Statistics()
         spec = getattr(policy, 'env_spec', None)
         self.env_spec: Any = spec and as_env_spec(spec)
         self.players: dict[int, Any] = {}
-        self.earlier, self.count = self.players, 0
+        self.earlier = self.players
+        self.count = 0
 
     def actor(self) -> '_HandWritten':
-        self.earlier, self.players = self.players, {}  # Fragments carry on from the last batch.
+        self.earlier = self.players  # Fragments carry on from the last batch.
+        self.players = {}
         return self
 
     def noise(self, seed: int | None) -> Iterator[np.ndarray]:
@@ -36,11 +43,13 @@ class _HandWritten:
             yield rng.integers(2**24, size=1).astype(np.float32)
 
     def step(self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray) -> Any:
-        numbers, results = state[:, 0].astype(int), []
+        numbers = state[:, 0].astype(int)
+        results = []
         self.count = max(self.count, numbers.max())
         for row, observation in enumerate(observations):
             if not numbers[row]:
-                numbers[row] = self.count = self.count + 1
+                self.count += 1
+                numbers[row] = self.count
             with seeding.seeded_globals(int(noise[row, 0])):
                 player = self._player(numbers[row])
                 results.append(
@@ -55,7 +64,8 @@ class _HandWritten:
         """Envs are stepped side by side, so a policy with a memory has a copy for each trial."""
         if getattr(type(self.policy), 'reset', Policy.reset) is Policy.reset:
             return self.policy
-        if (player := self.players.get(number, self.earlier.get(number))) is None:
+        player = self.players.get(number, self.earlier.get(number))
+        if player is None:
             player = object.__new__(type(self.policy))
             for name, value in vars(self.policy).items():  # Generators and networks are shared.
                 is_memory = isinstance(value, list | dict | set | np.ndarray | collections.deque)
@@ -68,9 +78,10 @@ class _HandWritten:
 def modern_agent(update: Any, present: Any = None) -> Any:
     """Return a policy, or parameter values for the `present` one, as the core takes them."""
     if hasattr(update, 'get_action'):
-        # garage's `Policy` is a base class for these too, but ours has networks.
-        is_bare = isinstance(update, Policy) and type(update).actor is Policy.actor
-        if hasattr(update, 'actor') and not (is_bare and not hasattr(update, 'head')):
+        # A hand-written policy may subclass `Policy`, as in garage, and yet have no networks.
+        inherits_actor = isinstance(update, Policy) and type(update).actor is Policy.actor
+        lacks_networks = inherits_actor and not hasattr(update, 'head')
+        if hasattr(update, 'actor') and not lacks_networks:
             return update
         return present if getattr(present, 'policy', None) is update else _HandWritten(update)
     if isinstance(present, _HandWritten) and not (update is None or hasattr(update, 'actor')):

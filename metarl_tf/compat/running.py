@@ -11,14 +11,14 @@ from metarl_tf.compat.envs import FALLBACK_LIMITS
 from metarl_tf.compat.notices import ignore, warn_once
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.old_policies import modern_agent
-from metarl_tf.compat.translation import Arguments, Old, translate
+from metarl_tf.compat.translation import MEANINGLESS, Arguments, Old, translate
 from metarl_tf.core.engines import LocalEngine
 from metarl_tf.core.specs import as_env_spec, smallest_limit
 from metarl_tf.tasks.env_update import as_updates
 
 
 def _give_spec(agent: Any, envs: Any) -> None:
-    """A hand-written policy need not know its spaces."""
+    """Give a hand-written policy the spec of its envs, if it has none of its own."""
     if envs is not None and getattr(agent, 'env_spec', ...) is None:
         agent.env_spec = as_env_spec(as_updates(envs)[0]())
 
@@ -30,7 +30,8 @@ class _Worker(Old):
         super().update_agent(modern_agent(agent_update, self.agent))  # type: ignore[misc]
 
     def update_env(self, env_update: Any) -> None:
-        super().update_env(env := modern_env(env_update))  # type: ignore[misc]
+        env = modern_env(env_update)
+        super().update_env(env)  # type: ignore[misc]
         _give_spec(self.agent, env)
 
 
@@ -78,14 +79,14 @@ class _Sampler(Old):
     ) -> Any:
         """Collect a batch."""
         this: Any = self
-        _give_spec(update := modern_agent(agent_update, this.worker.agent), this.envs)
+        update = modern_agent(agent_update, this.worker.agent)
+        _give_spec(update, this.envs)
         return super().obtain_samples(itr, num_samples, update, *args, **kw)  # type: ignore[misc]
 
     def adopt(self, algo: Any) -> None:
         this: Any = self
-        if (
-            this.arguments['worker_class'] is DefaultWorker
-        ):  # garage's default, which scripts repeat.
+        # Scripts repeat garage's default worker, so the algorithm's own default takes its place.
+        if this.arguments['worker_class'] is DefaultWorker:
             this.record(worker_class=None)
         live = this.probe()
         given = this.arguments['max_episode_length'], algo.max_episode_length
@@ -160,7 +161,8 @@ def wrap_experiment(function: Any = None, **options: Any) -> Any:
 def _snapshot_options(options: Arguments) -> Arguments:
     options = {k: v for k, v in options.items() if v is not None}
     for name in options.keys() & {'archive_launch_repo', 'x_axis'}:
-        translate({name: options.pop(name)})
+        del options[name]
+        ignore(name, MEANINGLESS[name])
     if options.get('snapshot_mode') == 'gap_overwrite':
         warn_once("snapshot_mode='gap_overwrite' is 'last' here, which saves every epoch.")
         options['snapshot_mode'] = 'last'
@@ -189,9 +191,11 @@ class TFTrainer(Old, trainer.TFTrainer):
 
     def restore(self, from_dir: Any, from_epoch: int | str = 'last', **kwargs: Any) -> None:
         """Load a run. garage numbered a snapshot by its epoch, from 0."""
+        if from_epoch == 'first':
+            from_epoch = 0
         epochs_done = from_epoch if isinstance(from_epoch, str) else from_epoch + 1
         kwargs = translate(kwargs, trainer.TFTrainer.restore)
-        super().restore(from_dir, 1 if from_epoch == 'first' else epochs_done, **kwargs)
+        super().restore(from_dir, epochs_done, **kwargs)
 
     def save(self, epoch: int | None = None) -> None:
         """Write a snapshot of the epoch that has just ended, which garage numbered from 0."""

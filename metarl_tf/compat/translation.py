@@ -122,13 +122,13 @@ _ENVS = ('env', 'envs', 'eval_env', 'env_constructor', 'env_constructors')
 
 
 def translate(arguments: Mapping[str, Any], *targets: Any) -> Arguments:
-    """Return old arguments as some classes or functions take them. Unknown ones are kept."""
+    """Return old arguments as the `targets`, classes or functions, take them. Unknown ones stay."""
     taken = {
         name: p.annotation for target in targets for name, p in checks.parameters(target).items()
     }
     given = dict(arguments)
     for holder in ('tf_optimizer_args', 'regressor_args', 'learning_rate'):
-        if isinstance(given.get(holder), Mapping):
+        if isinstance(given.get(holder), Mapping):  # These held more keywords.
             given |= given.pop(holder)
     translated: Arguments = {}
     for old, value in given.items():
@@ -152,10 +152,11 @@ def translate(arguments: Mapping[str, Any], *targets: Any) -> Arguments:
 
 def modern_value(keyword: str, value: Any) -> Any:
     """Return Keras's name for an old activation, initialiser or optimiser, or else the value."""
-    named = value if hasattr(value, '__qualname__') else type(value)
-    module, name = getattr(named, '__module__', None) or '', getattr(named, '__name__', '').lower()
     if not callable(value):
         return value
+    named = value if hasattr(value, '__qualname__') else type(value)
+    module = getattr(named, '__module__', None) or ''
+    name = getattr(named, '__name__', '').lower()
     if module.partition('.')[0] == 'torch':
         if name not in _PYTORCH:
             raise ValueError(f"{keyword} is PyTorch's {named.__name__}, which has no twin here.")
@@ -169,7 +170,7 @@ def modern_value(keyword: str, value: Any) -> Any:
 
 
 class Old:
-    """Put first among a class's bases, it translates the arguments for the core class after it.
+    """A mixin that translates a constructor's arguments for the core class, which is listed last.
 
     Attributes:
         positional: The old order of the positional arguments, if it is not the core's.
@@ -206,7 +207,7 @@ class Old:
 
     @classmethod
     def adjust(cls, arguments: Arguments) -> Arguments:
-        """Make the changes that the table cannot express, before it is applied."""
+        """Make the changes that `RENAMED` cannot express, before it is applied."""
         return arguments
 
 

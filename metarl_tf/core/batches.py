@@ -59,9 +59,9 @@ class TimeStep:
         spec = as_env_spec(self.env_spec)
         object.__setattr__(self, 'env_spec', spec)
         object.__setattr__(self, 'step_type', StepType(self.step_type))
-        _check_values('observation', self.observation, spec.observation_space)
-        _check_values('next_observation', self.next_observation, spec.observation_space)
-        _check_values('action', self.action, spec.action_space)
+        check_values('observation', self.observation, spec.observation_space)
+        check_values('next_observation', self.next_observation, spec.observation_space)
+        check_values('action', self.action, spec.action_space)
         _check_shape('reward', self.reward, ())
 
     @property
@@ -147,9 +147,9 @@ class EpisodeBatch:
         if lengths.ndim != 1 or lengths.dtype.kind not in 'iu' or (lengths < 1).any():
             raise ValueError(f'lengths must be a vector of positive integers, but got {lengths}.')
         steps, episodes = int(lengths.sum()), len(lengths)
-        _check_values('observations', self.observations, spec.observation_space, steps)
-        _check_values('last_observations', self.last_observations, spec.observation_space, episodes)
-        _check_values('actions', self.actions, spec.action_space, steps)
+        check_values('observations', self.observations, spec.observation_space, steps)
+        check_values('last_observations', self.last_observations, spec.observation_space, episodes)
+        check_values('actions', self.actions, spec.action_space, steps)
         for name in ('rewards', 'raw_rewards', 'step_types'):
             _check_shape(name, getattr(self, name), (steps,))
         _check_infos('env_infos', self.env_infos, steps)
@@ -290,7 +290,7 @@ def _check_shape(name: str, value: Any, expected: tuple[int, ...]) -> None:
         raise ValueError(f'{name} must have shape {expected}, but has shape {np.shape(value)}.')
 
 
-def _check_values(name: str, values: Any, space: Space, *leading: int) -> None:
+def check_values(name: str, values: Any, space: Space, *leading: int) -> None:
     """Refuse values that are neither in the space's own shape nor flattened."""
     if isinstance(values, np.ndarray) and values.shape == (*leading, space.flat_dim):
         return

@@ -24,6 +24,7 @@ Node = dict[str, Any]
 
 FORMER_NAMES = {
     'cli.problem': 'recipes.problem',
+    'compat.old_metaworld': 'compat.old_envs',
     'core.outcomes': 'outcomes',
     'core.seeding': 'seeding',
     'moments': 'core.moments',
