@@ -29,16 +29,18 @@ class Template:
 
     def __call__(self, weights: np.ndarray) -> NetworkActor:
         """Return the actor of B rows that have these [B, P] weights. They are not copied."""
-        actor, start = self.actor, 0
+        actor = self.actor
+        start = 0
         for path, shape in self.layout:
-            part = weights[:, start : (start := start + math.prod(shape))]
-            actor = _replaced(actor, path.split('/'), part.reshape(-1, *shape))
+            stop = start + math.prod(shape)
+            actor = _replaced(actor, path.split('/'), weights[:, start:stop].reshape(-1, *shape))
+            start = stop
         return actor
 
 
 @dataclass(frozen=True)
 class TaskWeightsActor(Actor):
-    """Acts with [M, P] weights. Each task's row serves `slots_per_task` env slots in a row."""
+    """Acts with [M, P] weights. Each row of them serves `slots_per_task` consecutive envs."""
 
     template: Template
     weights: np.ndarray
@@ -69,12 +71,15 @@ class Experience(NamedTuple):
 class AdaptingActor(Actor):
     """Takes a gradient step in each row that has explored for `episodes_per_step` more episodes.
 
-    The state has each row's `weights`; its `n_steps` so far; a list of its `episodes` since the
-    last of those; and a list of this episode's `steps`. An episode with no noise in it tells
-    nothing of how to do better, so it is only counted, in `n_idle`.
+    For each row, the state has:
+
+    - `weights`, and `n_steps`, the gradient steps that have led to them;
+    - `episodes`, a list of the episodes since the last gradient step;
+    - `steps`, a list of this episode's steps, and `taken`, the last action and its amount of noise;
+    - `n_idle`, a count of the episodes with no noise, from which nothing can be learned.
 
     Attributes:
-        weights: [P], those that a task starts from.
+        weights: [P], the meta-learned weights that a task starts from.
         descend: Maps one row's [P] weights, its episodes and its `n_steps` to the next weights.
     """
 
@@ -117,23 +122,25 @@ class AdaptingActor(Actor):
     def end_episode(self, state: Tree) -> Tree:
         """Keep each row's episode, and take a gradient step in those that then have enough."""
         state = trees.copy(state)
-        for row in np.flatnonzero([*map(len, state['steps'])]):
-            observations, rewards, actions, noisy = map(
-                np.array, zip(*state['steps'][row], strict=True)
-            )
-            episode = Experience(observations, actions, rewards, np.array([len(rewards)]))
-            state['steps'][row], episodes = [], state['episodes'][row]
-            if noisy.any():
-                episodes = [*episodes, episode]
-            else:
+        for row, steps in enumerate(state['steps']):
+            if not steps:
+                continue
+            state['steps'][row] = []
+            observations, rewards, actions, noisy = map(np.array, zip(*steps, strict=True))
+            if not noisy.any():
                 state['n_idle'][row] += 1
+                continue
+            episode = Experience(observations, actions, rewards, np.array([len(rewards)]))
+            episodes = [*state['episodes'][row], episode]
             if len(episodes) == self.episodes_per_step:
-                experience, episodes = Experience.join(episodes), []
-                weights, step = state['weights'][row], state['n_steps'][row]
-                state['weights'][row] = self.descend(weights, experience, step)
+                state['weights'][row] = self.descend(
+                    state['weights'][row], Experience.join(episodes), state['n_steps'][row]
+                )
                 state['n_steps'][row] += 1
+                episodes = []
             state['episodes'][row] = episodes
-        if ((state['n_idle'] == max(self.episodes_per_step, 2)) & (state['n_steps'] == 0)).any():
+        has_idled = state['n_idle'] == max(self.episodes_per_step, 2)
+        if (has_idled & (state['n_steps'] == 0)).any():
             warnings.warn(
                 'MAML learns from the noise in its actions, and these episodes had none, so it has '
                 'not adapted. Let it explore with deterministic=False.',
@@ -156,6 +163,7 @@ def _lists(rows: Any) -> np.ndarray:
 
 
 def _replaced(part: Any, path: list[str], value: np.ndarray) -> Any:
+    """Return a copy of an actor, or of a part of one, with another value at a path within it."""
     if not path:
         return value
     key, *rest = path

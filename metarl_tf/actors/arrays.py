@@ -1,4 +1,4 @@
-"""What runs a layer's arithmetic in NumPy: an array namespace, and a copy of the weights.
+"""Running a layer's arithmetic in NumPy: an array namespace, and a copy of the weights.
 
 A layer's arithmetic is a function `(w, *inputs, xp)`. In training, `w` is the Keras layer and `xp`
 has TensorFlow's operations. In acting, `w` is a `Frozen` copy of the layer and `xp` is `NUMPY`.
@@ -77,7 +77,7 @@ NUMPY = SimpleNamespace(**{k: x for k, x in vars(np).items() if k[0] != '_'} | _
 
 
 def namespace_of(array: Any) -> Any:
-    """Return `NUMPY`, or for one of an export's traced arrays the namespace that it brings."""
+    """Return the array namespace for an array: `NUMPY`, unless an export is tracing it."""
     return NUMPY if type(array) is np.ndarray else getattr(array, 'xp', NUMPY)
 
 
@@ -105,7 +105,8 @@ class Frozen:
     def of(functions: Functions, attributes: dict[str, Any]) -> Any:
         """Return a layer with these methods and attributes."""
         layer = _class_with(functions)()
-        layer.__dict__, layer._constants = attributes, {}
+        layer.__dict__ = attributes
+        layer._constants = {}
         return layer
 
     def __call__(self, *inputs: Any) -> Any:
@@ -122,6 +123,7 @@ class Frozen:
 
 @functools.lru_cache(maxsize=256)
 def _class_with(functions: Functions) -> type:
+    """Return the subclass of `Frozen` that has these functions as its methods."""
     methods = {
         name: function if len(inspect.signature(function).parameters) > 2 else _once(name, function)
         for name, function in functions
@@ -130,6 +132,8 @@ def _class_with(functions: Functions) -> type:
 
 
 def _once(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a method that computes a function of the weights at its first call, and keeps it."""
+
     def method(layer: Frozen, xp: Any) -> Any:
         if name not in layer._constants:
             layer._constants[name] = function(layer, NUMPY)

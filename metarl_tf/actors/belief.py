@@ -15,9 +15,10 @@ from metarl_tf.ops import beliefs
 
 @dataclass
 class ContextFormat:
-    """[observation, action], and optionally [reward], [next observation] and [reward's change].
+    """How a transition is laid out in a context.
 
-    Its methods take an array library, `xp`: `keras.ops` or NumPy.
+    It is [observation, action, reward, next observation, change in the reward], of which the last
+    three are optional. The methods take an array namespace, `xp`: `keras.ops` or NumPy.
     """
 
     spec: EnvSpec
@@ -27,18 +28,19 @@ class ContextFormat:
     use_reward: bool = True
 
     def __post_init__(self) -> None:
-        spec, use_next_obs, use_reward_change = self.spec, self.use_next_obs, self.use_reward_change
-        if not self.use_reward and (use_reward_change or not self.use_zero_rewards):
+        if not self.use_reward and (self.use_reward_change or not self.use_zero_rewards):
             raise ValueError('use_reward_change and use_zero_rewards=False need use_reward.')
-        self.center, self.scale = spaces.center_and_scale(spec.action_space)
-        self._used = (True, True, self.use_reward, use_next_obs, use_reward_change)
-        self._observed = spec.observation_space.flat_dim
-        self._next = self._observed + len(self.center) + self.use_reward
-        self.width = self._next + self._observed * use_next_obs + use_reward_change
+        self.center, self.scale = spaces.center_and_scale(self.spec.action_space)
+        self._used = (True, True, self.use_reward, self.use_next_obs, self.use_reward_change)
+        self._observed = self.spec.observation_space.flat_dim
+        self._next = self._observed + len(self.center) + int(self.use_reward)
+        self.width = self._next + int(self.use_reward_change)
+        if self.use_next_obs:
+            self.width += self._observed
 
     def pictures(self, found: list[Picture]) -> list[Picture]:
-        """Return where these pictures of the observation lie, and then those of the next one."""
-        shifts = [0] + [self._next] * self.use_next_obs
+        """Return where an observation's pictures lie in a transition, the next one's included."""
+        shifts = [0, self._next] if self.use_next_obs else [0]
         return [Picture(start + shift, shape) for shift in shifts for start, shape in found]
 
     def join(self, steps: Transitions, xp: Any) -> Any:
@@ -49,14 +51,17 @@ class ContextFormat:
 
     def inputs(self, context: Any, xp: Any) -> Any:
         """Return the encoder's inputs: actions in [-1, 1], and next observations as changes."""
-        observed, acted = self._observed, self._observed + len(self.center)
-        before, actions = context[..., :observed], context[..., observed:acted]
-        parts = [before, (actions - self.center) / self.scale]
-        parts += [context[..., acted : self._next]] if self.use_reward else []
-        rest = context[..., self._next :]
+        actions_end = self._observed + len(self.center)
+        observations = context[..., : self._observed]
+        actions = context[..., self._observed : actions_end]
+        parts = [observations, (actions - self.center) / self.scale]
+        if self.use_reward:
+            parts.append(context[..., actions_end : self._next])
         if self.use_next_obs:
-            parts, rest = [*parts, rest[..., :observed] - before], rest[..., observed:]
-        return xp.concatenate([*parts, rest] if self.use_reward_change else parts, -1)
+            parts.append(context[..., self._next : self._next + self._observed] - observations)
+        if self.use_reward_change:
+            parts.append(context[..., self.width - 1 :])
+        return xp.concatenate(parts, -1)
 
     def evidence(self, encoder: Any, context: Any, probabilistic: bool, xp: Any) -> Any:
         """Return each transition's evidence, or zeros for one that is to have no effect."""
@@ -69,7 +74,7 @@ class ContextFormat:
 
 @dataclass(frozen=True)
 class BeliefActor(Actor):
-    """The actor of a `ContextConditionedPolicy`."""
+    """The actor of a `ContextConditionedPolicy`. `split_state` describes its state."""
 
     inner: Actor
     encoder: Frozen
@@ -114,18 +119,21 @@ class BeliefActor(Actor):
 
     def end_episode(self, state: np.ndarray) -> np.ndarray:
         """Have the next step draw a new latent."""
-        return np.where(np.arange(self.state_size) == self.state_size // 3, np.float32(0), state)
+        is_drawn_flag = np.arange(self.state_size) == self.state_size // 3
+        return np.where(is_drawn_flag, np.float32(0), state)
 
     def latent(self, state: np.ndarray) -> np.ndarray:
         """Return the means of the beliefs."""
-        return beliefs.posterior(split_state(state)[2], self.probabilistic, np)[0]
+        _, _, summed = split_state(state)
+        means, _ = beliefs.posterior(summed, self.probabilistic, np)
+        return means
 
     def _evidence(self, transitions: np.ndarray) -> np.ndarray:
         return self.format.evidence(self.encoder, transitions, self.probabilistic, np)
 
 
 def split_state(state: Any) -> tuple[Any, Any, Any]:
-    """Return the latents, whether they are drawn, and the summed evidence of [B, H] states."""
+    """Split states into [B, Z] latents, [B, 1] flags that they are drawn, and [B, 2Z] evidence."""
     size = state.shape[1] // 3
     return state[:, :size], state[:, size : size + 1], state[:, size + 1 :]
 

@@ -59,11 +59,12 @@ class FrozenPolicy:
 
 
 def _describe(value: Any) -> Any:
+    """Return an actor or a part of one as plain data, or raise TypeError if it is not built in."""
     if isinstance(value, Frozen):
         functions = {method: _name_of(function) for method, function in value.functions}
         return {'functions': functions, 'fields': {k: _describe(x) for k, x in vars(value).items()}}
     if isinstance(value, list):
-        return [*map(_describe, value)]
+        return [_describe(item) for item in value]
     plain = tuple | np.ndarray | np.number | int | float | str | None
     if isinstance(value, plain | EnvSpec | spaces.Dict | spaces.Tuple):
         return value
@@ -73,14 +74,18 @@ def _describe(value: Any) -> Any:
 
 
 def _name_of(part: Any) -> str:
-    if _PARTS.get(name := part.__name__) is not part:
+    name = part.__name__
+    if _PARTS.get(name) is not part:
         raise TypeError(f'{part!r} is not built in.')
     return name
 
 
 def _build(value: Any) -> Any:
+    """Invert `_describe`."""
+    if isinstance(value, list):
+        return [_build(item) for item in value]
     if not isinstance(value, dict):
-        return [*map(_build, value)] if isinstance(value, list) else value
+        return value
     fields = {name: _build(part) for name, part in value['fields'].items()}
     if 'class' in value:
         return _PARTS[value['class']](**fields)

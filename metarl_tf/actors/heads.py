@@ -1,7 +1,7 @@
 """The arithmetic of the heads. `arrays` describes the form of the functions.
 
-A head has two: `forward` maps features to a distribution's parameters, and `choose` maps those and
-noise to actions. Zero noise chooses the mode.
+A head has two functions: `forward` maps features to a distribution's parameters, and `choose` maps
+the parameters and noise to actions. Zero noise chooses the mode.
 """
 
 import math
@@ -32,7 +32,7 @@ def draw_noise(head: Any, rng: np.random.Generator, steps: int) -> np.ndarray:
         return rng.standard_normal(size, np.float32)
     if head.is_normal is False:
         return rng.gumbel(size=size).astype(np.float32)
-    normal = rng.standard_normal(size)
+    normal = rng.standard_normal(size)  # A joint head needs both kinds, entry by entry.
     gumbel = -np.log(-scipy.special.log_ndtr(normal))
     return np.where(head.is_normal, normal, gumbel).astype(np.float32)
 

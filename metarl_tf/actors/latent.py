@@ -64,7 +64,8 @@ class EmbeddingActor(Actor):
 
     def state_at(self, latent: Any) -> np.ndarray:
         """Return the latent, with no deviation."""
-        latent, size = np.asarray(latent, np.float32), self.state_size // 2
+        latent = np.asarray(latent, np.float32)
+        size = self.state_size // 2
         if latent.shape != (size,) or not np.isfinite(latent).all():
             raise ValueError(f'A latent must be {size} finite numbers; got {latent!r}.')
         return np.concatenate([latent, 0 * latent])[None]

@@ -18,8 +18,8 @@ class NetworkActor(Actor):
 
     Attributes:
         records_state: Whether a batch keeps the state at each step. A whole cache is too large.
-        memory_start: Where the memory starts in the state. With `use_changes`, the last inputs come
-            before it.
+        memory_start: Where the memory starts in the state. With `use_changes`, the state begins
+            with the last step's inputs.
     """
 
     body: Any
@@ -64,8 +64,8 @@ class NoisyActor(Actor):
     def step(
         self, observations: np.ndarray, state: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
-        """Add the noise to what the inner actor does with none, and clip."""
-        none = np.zeros((len(noise), self.inner.noise_size), np.float32)
-        actions, state, info = self.inner.step(observations, state, none)
+        """Add the noise to the inner actor's noise-free actions, and clip."""
+        no_noise = np.zeros((len(noise), self.inner.noise_size), np.float32)
+        actions, state, info = self.inner.step(observations, state, no_noise)
         noisy = actions + self.deviation * noise.reshape(actions.shape)
         return spaces.clip(self.space, noisy), state, info

@@ -104,7 +104,7 @@ def n_windows(sides: Sequence[int], size: int, stride: int) -> tuple[int, ...]:
 
 
 def tiles(x: Any, size: int, xp: Any) -> Any:
-    """Return [B, H', W', size size C]: squares that cover a picture. The last ones may overlap."""
+    """Return [B, H', W', size² C]: squares that cover a picture. The last ones may overlap."""
     _, height, width, channels = x.shape
     down, across, run = math.ceil(height / size), math.ceil(width / size), size * channels
     rows = xp.reshape(x, (-1, height, width * channels))
@@ -117,7 +117,7 @@ def tiles(x: Any, size: int, xp: Any) -> Any:
 
 
 def patches(x: Any, size: int, stride: int, counts: Sequence[int], xp: Any) -> Any:
-    """Return [B, H', W', size size C]: so many windows down and across, each column by column."""
+    """Return [B, H', W', size² C]: `counts` windows down and across, each column by column."""
     _, height, width, channels = x.shape
     places = _places(height, width, size, stride, tuple(counts))
     taken = xp.take(xp.reshape(x, (-1, height * width, channels)), places, 1)

@@ -1,8 +1,8 @@
 """Diversity is all you need (Eysenbach et al. 2018): skills that are learned with no rewards.
 
 Each episode takes a skill at random. A discriminator learns to tell the skill from the state, and
-SAC is paid for making that easy. As in the paper's code, a reward is that of the discriminator as
-it is at the update, not as it was when the step was taken.
+SAC is paid for making that easy. As in the paper's code, rewards are computed at each update by the
+present discriminator, and not when the steps are taken.
 """
 
 import math
@@ -37,7 +37,7 @@ from metarl_tf.replay_buffer.transitions import raw_inputs
 from metarl_tf.tasks import FixedTaskSampler
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 
-_PAPERS_ALPHA = 0.1
+_ALPHA_IN_PAPER = 0.1
 
 
 class DIAYN(SAC):
@@ -91,7 +91,7 @@ class DIAYN(SAC):
                 )
             if self.fixed_alpha == 'auto':
                 is_learned = self.target_entropy is not None or self.initial_log_entropy is not None
-                self.fixed_alpha = None if is_learned else _PAPERS_ALPHA
+                self.fixed_alpha = None if is_learned else _ALPHA_IN_PAPER
             if self.num_evaluation_episodes is None:
                 self.num_evaluation_episodes = self.skills_num
             super().resolve()
@@ -113,13 +113,14 @@ class DIAYN(SAC):
                     TanhGaussianMLPPolicy, spec, hidden_sizes=(128, 128)
                 )
             trunk = check_inner('inner_policy', self.inner_policy).body.trunk
-            self.observation_indices = indices = checks.indices(
+            indices = checks.indices(
                 'observation_indices', self.observation_indices, space.flat_dim
             )
+            self.observation_indices = indices
             sees_all = indices == list(range(space.flat_dim))
-            found = pictures_in(space) if sees_all and isinstance(trunk, PictureEncoder) else []
+            pictures = pictures_in(space) if sees_all and isinstance(trunk, PictureEncoder) else []
             discriminator = MLPEncoder(
-                len(indices), self.skills_num, self.discriminator_hidden_sizes, pictures=found
+                len(indices), self.skills_num, self.discriminator_hidden_sizes, pictures=pictures
             )
             return SkillPolicy(self.env_spec, self.inner_policy, discriminator, indices)
 
@@ -139,7 +140,7 @@ class DIAYN(SAC):
         """Return [n_goals, I]: where the skills lead, in the entries that the discriminator sees.
 
         The skills take turns at an episode each, with their noise. A goal is the mean of the last
-        quarter of one's raw observations, so a gait's swings cancel out.
+        quarter of an episode's raw observations, so a gait's swings cancel out.
 
         Args:
             n_goals: How many.
@@ -161,10 +162,13 @@ class DIAYN(SAC):
         finally:
             sampler.shutdown_worker()
         steps, lasts = raw_inputs(episodes)
-        paths = zip(np.split(steps, episodes.starts[1:]), lasts, strict=True)
-        ends = [np.mean([*path[len(path) * 3 // 4 + 1 :], last], axis=0) for path, last in paths]
-        goals, half = np.array(ends), (n_goals + 1) // 2
+        ends = []
+        for path, last in zip(np.split(steps, episodes.starts[1:]), lasts, strict=True):
+            last_quarter = path[len(path) * 3 // 4 + 1 :]
+            ends.append(np.mean([*last_quarter, last], axis=0))
+        goals = np.array(ends)
         if reflect:
+            half = (n_goals + 1) // 2
             goals[half:] = 2 * steps[episodes.starts[half:]] - goals[half:]
         return goals[:, self.policy.observation_indices]
 
@@ -196,16 +200,16 @@ class DIAYN(SAC):
 
     def _log_evaluation(self, epoch: int, episodes: EpisodeBatch) -> None:
         super()._log_evaluation(epoch, episodes)
-        ends = outcomes(episodes).index
-        if len(ends):
-            space = self.env_spec.observation_space
-            logits = self.policy.logits(
-                spaces.network_input(space, episodes.last_observations[ends])
-            )
-            right = np.argmax(logits, 1) == episodes.agent_infos['skill'][episodes.ends[ends]]
-            tabular.record('Evaluation/DiscriminatorAccuracy', float(right.mean()))
+        finished = outcomes(episodes).index
+        if len(finished):
+            lasts = episodes.last_observations[finished]
+            inputs = spaces.network_input(self.env_spec.observation_space, lasts)
+            guesses = np.argmax(self.policy.logits(inputs), 1)
+            skills = episodes.agent_infos['skill'][episodes.ends[finished]]
+            tabular.record('Evaluation/DiscriminatorAccuracy', float(np.mean(guesses == skills)))
 
     def _update(self, rows: Rows) -> Scalars:
+        """Compute the rewards, step the discriminator, and then take SAC's step."""
         skills = tf.one_hot(tf.cast(rows['skills'], tf.int32), self.skills_num)
         log_probs = tf.nn.log_softmax(self.policy.logits(rows['next_observations']))
         rewards = tf.reduce_sum(skills * log_probs, -1) + math.log(self.skills_num)
@@ -218,7 +222,9 @@ class DIAYN(SAC):
             return loss, {'Accuracy': accuracy, 'AverageReward': tf.reduce_mean(rewards)}
 
         discriminator = self.discriminator_descent.minimize(cross_entropy)
-        seen = {k: tf.concat([rows[k], skills], -1) for k in ('observations', 'next_observations')}
-        return super()._update(rows | seen | {'rewards': rewards}) | named(
-            'Discriminator', discriminator
-        )
+        with_skills = {
+            name: tf.concat([rows[name], skills], -1)
+            for name in ('observations', 'next_observations')
+        }
+        scalars = super()._update(rows | with_skills | {'rewards': rewards})
+        return scalars | named('Discriminator', discriminator)

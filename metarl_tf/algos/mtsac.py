@@ -1,4 +1,4 @@
-"""Multi-task SAC (Yu et al. 2019): one actor and twin critics for all of some tasks.
+"""Multi-task SAC (Yu et al. 2019): one actor and twin critics for a fixed set of tasks.
 
 Each task has its own temperature, and an equal share of every minibatch. Axes: M tasks.
 """
@@ -24,9 +24,9 @@ class MTSAC(SAC):
 
     Args:
         policy: A `TanhGaussianMLPPolicy`. By default it has two layers of 256.
-        num_tasks: M. By default, that of the env.
-        **kwargs: The arguments of `SAC`. `buffer_batch_size` counts
-            the transitions of all tasks together, and `n_envs` is M by default.
+        num_tasks: M. By default, as many as the env has.
+        **kwargs: The arguments of `SAC`. `buffer_batch_size` counts the transitions of all tasks
+            together, and `n_envs` is M by default.
     """
 
     preset = None
@@ -78,7 +78,8 @@ class MTSAC(SAC):
 
     def _entropy_scalars(self, rows: Rows, entropies: tf.Tensor) -> Scalars:
         members = self._members(rows)
-        counts, totals = tf.reduce_sum(members, 0), tf.reduce_sum(members * entropies[:, None], 0)
+        counts = tf.reduce_sum(members, 0)
+        totals = tf.reduce_sum(members * entropies[:, None], 0)
         # A task with no rows counts as on target, so that nothing pulls at its temperature.
         target = self.target_entropy or 0.0
         by_task = {

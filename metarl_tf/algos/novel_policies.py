@@ -19,7 +19,8 @@ from metarl_tf.saving.codec import Decoder, Encoder
 from metarl_tf.trainer import Callback, TFTrainer
 
 AUTOENCODER = 'autoencoder.json'
-_WHERE = ('sampler_cls', 'sampler_args', 'n_workers')
+_SAMPLER_ARGUMENTS = ('sampler_cls', 'sampler_args', 'n_workers')
+"""The arguments of `setup` that `restore` takes too."""
 
 
 class NovelPolicy(NamedTuple):
@@ -69,31 +70,44 @@ def train_novel_policies(
         raise ValueError("The policies are kept in snapshots, so snapshot_mode cannot be 'none'.")
     checks.count('autoencoder_steps', autoencoder_steps, maximum=checks.MAX_BATCH_STEPS)
     found: list[NovelPolicy] = []
-    seed, callers_seeding = seeding.get_seed(), get_state(seeding.root)
+
+    def train_one(folder: Path, seed: int) -> None:
+        """Start or resume a policy's run, and then fit and save its autoencoder."""
+        seeding.set_seed(seed)
+        config = dataclasses.replace(snapshot_config, snapshot_dir=folder)
+        with TFTrainer(config, show_progress=show_progress) as trainer:
+            if stored_snapshots(folder, 'epoch', 'last'):
+                sampling = {name: setup[name] for name in _SAMPLER_ARGUMENTS if name in setup}
+                trainer.restore(folder, env=env, **sampling)
+            else:
+                trainer.setup(_next_algo(make_algo, found), env, **setup)
+            # Built first, so that bad arguments cost no training.
+            with seeding.seeded_globals(seed):
+                spec = trainer.sampler.env_spec
+                autoencoder = TrajectoryAutoencoder(spec, **(autoencoder_args or {}))
+            trainer.resume(n_epochs, batch_size, callbacks=callbacks)
+        with seeding.seeded_globals(seed):
+            _fit(autoencoder, trainer, autoencoder_steps)
+        save_autoencoder(autoencoder, folder)
+
+    run_seed = seeding.get_seed()
+    callers_seeding = get_state(seeding.root)
     try:
         for number in range(checks.count('n_policies', n_policies)):
             folder = Path(snapshot_config.snapshot_dir, f'policy_{number}').expanduser()
             if not (folder / AUTOENCODER).exists():
-                seeding.set_seed(own_seed := seeding.derive(seed, 'novel policy', number))
-                config = dataclasses.replace(snapshot_config, snapshot_dir=folder)
-                where = {name: setup[name] for name in setup.keys() & _WHERE}
-                with TFTrainer(config, show_progress=show_progress) as trainer:
-                    if stored_snapshots(folder, 'epoch', 'last'):
-                        trainer.restore(folder, env=env, **where)
-                    else:
-                        trainer.setup(_next_algo(make_algo, found), env, **setup)
-                    # Built first, so that bad arguments cost no training.
-                    with seeding.seeded_globals(own_seed):
-                        spec = trainer.sampler.env_spec
-                        autoencoder = TrajectoryAutoencoder(spec, **autoencoder_args or {})
-                    trainer.resume(n_epochs, batch_size, callbacks=callbacks)
-                with seeding.seeded_globals(own_seed):
-                    _fit(autoencoder, trainer, autoencoder_steps)
-                save_autoencoder(autoencoder, folder)
+                train_one(folder, seeding.derive(run_seed, 'novel policy', number))
             found.append(NovelPolicy(folder, load_policy(folder), load_autoencoder(folder)))
     finally:
         set_state(seeding.root, callers_seeding)
     return found
+
+
+def save_autoencoder(autoencoder: TrajectoryAutoencoder, run_dir: StrPath) -> None:
+    """Keep an autoencoder in a run folder, as plain JSON."""
+    entries = Encoder(inline_arrays=True).entries({'autoencoder': autoencoder})
+    stored = {'format_version': FORMAT_VERSION, 'entries': entries}
+    replace_synced(Path(run_dir, AUTOENCODER).expanduser(), json.dumps(stored).encode())
 
 
 def load_autoencoder(run_dir: StrPath) -> TrajectoryAutoencoder:
@@ -124,10 +138,3 @@ def _fit(autoencoder: TrajectoryAutoencoder, trainer: TFTrainer, steps: int) -> 
         autoencoder.fit(sampler.obtain_samples(0, steps))
     finally:
         sampler.shutdown_worker()
-
-
-def save_autoencoder(autoencoder: TrajectoryAutoencoder, run_dir: StrPath) -> None:
-    """Keep an autoencoder in a run folder, as plain JSON."""
-    entries = Encoder(inline_arrays=True).entries({'autoencoder': autoencoder})
-    stored = {'format_version': FORMAT_VERSION, 'entries': entries}
-    replace_synced(Path(run_dir, AUTOENCODER).expanduser(), json.dumps(stored).encode())

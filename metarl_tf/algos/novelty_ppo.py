@@ -28,6 +28,7 @@ from metarl_tf.optimizers.first_order import Plan
 from metarl_tf.sampler import FragmentWorker, Sampler
 
 _SHARPNESS = 70
+"""The default `novelty_scale`, for windows whose variance is 1."""
 
 
 class NoveltyPPO(PPO):
@@ -43,7 +44,7 @@ class NoveltyPPO(PPO):
         novelty_weight: With 'sum', the weight of novelty's gradient; 1 by default.
         novelty_scale: Errors well above its inverse count as wholly new. By default it is 70 over
             the variance of the windows that the autoencoders were fitted to, whatever their units.
-        novelty_baseline: The baseline of the novelty reward. By default, PPO's default.
+        novelty_baseline: The baseline of the novelty reward. By default, one like PPO's.
         **kwargs: The arguments of `PPO`.
     """
 
@@ -101,13 +102,15 @@ class NoveltyPPO(PPO):
         super().setup(sampler)
 
     def novelty_rewards(self, episodes: EpisodeBatch) -> np.ndarray:
-        """Return [S] rewards: -1 where an earlier policy went just so, and near 0 far from all."""
+        """Return [S] rewards: -1 on an earlier policy's paths, and near 0 far from them all."""
         errors = np.min([each.errors(episodes) for each in self.autoencoders], axis=0)
         return -np.exp(-self.novelty_scale * errors.astype(np.float64))
 
     def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
-        novelty = {'novelty': self.novelty_rewards(episodes)} if self.autoencoders else {}
-        return super()._columns(episodes) | novelty
+        columns = super()._columns(episodes)
+        if self.autoencoders:
+            return columns | {'novelty': self.novelty_rewards(episodes)}
+        return columns
 
     def _estimate(
         self, path: Path, sequences: Sequences, columns: Rows
@@ -132,6 +135,7 @@ class NoveltyPPO(PPO):
         return self.optimizer.follow(self._direction, table, plan)
 
     def _both_losses(self, rows: Rows) -> tuple[tuple[tf.Tensor, tf.Tensor], Scalars, Rows]:
+        """Return the losses of the task and of novelty, with the metrics and the next states."""
         loss, metrics, states = self._objective(rows)
         # The compiler merges this pass through the policy with that of `loss`.
         ratio = self._ratio(rows, self.step_features(rows))[0]

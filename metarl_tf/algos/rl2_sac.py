@@ -48,14 +48,17 @@ from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import EnvPoolSampler
 
-_WINDOW, _BURN_IN, _LONG_TRIAL = 12, 4, 100
-"""The default windows, for a Box of actions in trials of more than so many steps."""
+_LONG_TRIAL = 100
+"""With a Box of actions, trials of more steps than this are replayed in windows by default."""
 
-_MINIBATCH_STEPS = 1024, 512
-"""The steps of an update by default: in whole trials, and in windows."""
+_WINDOW = 12
+_BURN_IN = 4
+
+_MINIBATCH_STEPS_OF_TRIALS = 1024
+_MINIBATCH_STEPS_OF_WINDOWS = 512
 
 _SHORT_EPISODE = 4
-"""Up to so many steps, a memory still tells each step of an episode from the others."""
+"""In an episode of up to this many steps, a memory tells each step from the others."""
 
 
 class RL2SAC(Tempered):
@@ -75,21 +78,25 @@ class RL2SAC(Tempered):
         n_train_steps: The updates of a cycle.
         window: The steps of a replayed sequence that are learned from, or 'trial' for all. By
             default it is 12 for a Box of actions in trials of over 100 steps, and else 'trial'.
-        burn_in: More steps before those, which only fill the memory: 4 by default, if there
-            are windows.
+        burn_in: Steps before the window, which only fill the memory; 4 by default.
         reward_focus: The share of sequences that are drawn around a reward that is not zero. It is
             for very rare rewards, and makes the critics optimistic where those come by chance.
         buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps, or
             512 with windows; at least 4.
-        memory_optimizer: That of both memories, which the other two leave alone.
+        memory_optimizer: The optimiser of both memories. `policy_optimizer` and `qf_optimizer`
+            train the other layers.
         memory_lr: Its learning rate.
         target_entropy: For Discrete actions, by default 0.2 of the most that there can be.
         initial_log_entropy: The log of alpha at the start; -2 by default.
     """
 
     saved: ClassVar[tuple[str, ...]] = (
-        *('target_qf', 'policy_descent', 'qf_descent', 'memory_descent'),
-        *('log_alpha', 'alpha_descent'),
+        'target_qf',
+        'policy_descent',
+        'qf_descent',
+        'memory_descent',
+        'log_alpha',
+        'alpha_descent',
     )
     worker_class = RL2Worker
     preset = Preset(
@@ -100,7 +107,8 @@ class RL2SAC(Tempered):
     class Settings(trials.TrialSettings, TemperatureSettings):
         """Its settings and their defaults."""
 
-        batch_steps, fewest_trials = 600, 2
+        batch_steps = 600
+        fewest_trials = 2
         default_log_alpha = -2.0
 
         task_sampler: Any = None
@@ -127,7 +135,8 @@ class RL2SAC(Tempered):
         def resolve(self) -> None:
             """Choose what is replayed, and build the default critics and buffer."""
             if self.task_sampler is None:
-                self.task_sampler, self.env_spec = _only_task(self.env_spec), None
+                self.task_sampler = _only_task(self.env_spec)
+                self.env_spec = None
             super().resolve()
             self.window, self.burn_in = self._window_and_burn_in()
             self.qf = _critics(self.policy, self.qf)
@@ -137,7 +146,8 @@ class RL2SAC(Tempered):
 
         def memory_steps(self) -> int:
             """Return the steps of a replayed sequence."""
-            trial_steps, (window, burn_in) = super().memory_steps(), self._window_and_burn_in()
+            trial_steps = super().memory_steps()
+            window, burn_in = self._window_and_burn_in()
             return trial_steps if window == 'trial' else min(trial_steps, burn_in + window)
 
         def policy_defaults(self) -> dict[str, Any]:
@@ -182,9 +192,11 @@ class RL2SAC(Tempered):
             'memory', [policy.body.memory, qf.body.memory], self.memory_optimizer, self.memory_lr
         )
         self.policy_descent = Descent(
-            'policy', _but_memory(policy), self.policy_optimizer, self.policy_lr
+            'policy', _variables_outside_memory(policy), self.policy_optimizer, self.policy_lr
         )
-        self.qf_descent = Descent('qf', _but_memory(qf), self.qf_optimizer, self.qf_lr)
+        self.qf_descent = Descent(
+            'qf', _variables_outside_memory(qf), self.qf_optimizer, self.qf_lr
+        )
         self._start_alpha(self.initial_log_entropy)
         self.updates = Updates(self._update, [policy, qf])
 
@@ -210,17 +222,18 @@ class RL2SAC(Tempered):
             self._feed,
             self.episodes_per_trial,
             self.max_episode_length,
-            window,
-            self.burn_in,
-            self.reward_focus,
+            window=window,
+            burn_in=self.burn_in,
+            reward_focus=self.reward_focus,
         )
-        length, steps = self.replay.length, _MINIBATCH_STEPS[window is not None]
+        length = self.replay.length
+        steps = _MINIBATCH_STEPS_OF_TRIALS if window is None else _MINIBATCH_STEPS_OF_WINDOWS
         self._n_sequences = self.buffer_batch_size or max(steps // length, 4)
         product = 'buffer_batch_size x the steps of a sequence'
         checks.count(product, self._n_sequences * length, maximum=MAX_MINIBATCH)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
-        """Refuse a `batch_size` that does not fit, and a run whose trials would not."""
+        """Refuse a `batch_size` that does not fit, and a run whose trials overflow memory."""
         trials.check_batch_size(self, batch_size)
         self.replay.check_room(n_epochs * self.steps_per_epoch * self.meta_batch_size)
 
@@ -230,7 +243,7 @@ class RL2SAC(Tempered):
 
     @property
     def steps_before_update(self) -> int:
-        """What the buffer lacks of `min_buffer_size`."""
+        """The transitions that the buffer still needs, to reach `min_buffer_size`."""
         return max(self.min_buffer_size - len(self.replay_buffer), 0)
 
     def train(self, trainer: TrainerServices) -> None:
@@ -244,68 +257,8 @@ class RL2SAC(Tempered):
             trials.log_trials(episodes, self.episodes_per_trial)
             self.meta_test(trainer, epoch)
 
-    def losses(self, rows: Rows) -> tuple[Scalars, Scalars]:
-        """Return the critics' scalars and the actor's, each with its `Loss`.
-
-        Each loss is differentiated for its own model's weights alone.
-
-        Args:
-            rows: What `TrialReplay.sample` returns, and `noise`, [N, T + 1, A].
-        """
-        observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
-        actions, entropies = self._act(observations, rows['noise'])
-        bonuses = self.alpha * entropies
-
-        later = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
-        rewards = self.reward_scale * rows['rewards']
-        targets = trial_targets(
-            rewards, rows['terminals'], later, rows['next_start'], rows['steps_left'], self.discount
-        )
-        situations = self.qf.situations(observations[:, :-1], clock[:, :-1])
-        values = self.qf.values(situations, rows['actions'])
-        critics = {
-            'Loss': masked_mean(tf.reduce_sum((values - targets) ** 2, 0), mask),
-            'AverageQ': masked_mean(tf.reduce_mean(values, 0), mask),
-            'AverageTarget': masked_mean(targets, mask),
-        }
-
-        earned = tf.reduce_min(self.qf.values(situations, actions[:, :-1]), 0) + bonuses[:, :-1]
-        actor = {
-            'Loss': -masked_mean(earned, mask),
-            'Entropy': masked_mean(entropies[:, :-1], mask),
-            'Alpha': self.alpha,
-        }
-        for model, scalars in ((self.qf, critics), (self.policy, actor)):
-            scalars['Loss'] += activity_penalty(model.body.trunk, observations[:, :-1], mask)
-            scalars['Loss'] += weight_penalty(trainable_variables(model))
-        return critics, actor
-
-    def _target_values(
-        self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor
-    ) -> tf.Tensor:
-        """Return the target critics' values, [2, N, T + 1].
-
-        The observation after a time limit ends a longer history than any that the critics learn
-        from. If episodes are very short they cannot guess its value, so one step is left out of it.
-        """
-        values, limit = self.target_qf(observations, clock, actions), self.replay.length
-        is_plain_episode = self.episodes_per_trial == 1 and limit == self.max_episode_length
-        if not is_plain_episode or limit > _SHORT_EPISODE:
-            return values
-        kept = [0, *range(2, limit + 1)] if limit > 1 else [1]
-        shorter = self.target_qf(
-            *(tf.gather(x, kept, axis=1) for x in (observations, clock, actions))
-        )
-        return tf.concat([values[..., :-1], shorter[..., -1:]], -1)
-
-    def _act(self, observations: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return actions and entropies: sampled from a Box, or else the chances, and exact."""
-        head, (parameters, _) = self.policy.head, self.policy(observations, tf.zeros((1, 0)))
-        if isinstance(head, CategoricalHead):
-            return tf.nn.softmax(parameters['logits']), head.density(parameters).entropy()
-        return head.sample(parameters, noise), -head.log_prob(parameters, noise)
-
     def _cycle(self, trainer: TrainerServices, number: int) -> EpisodeBatch:
+        """Sample trials, make the updates if the buffer is full enough, and return the trials."""
         # Until the first update, more trials make up for the episodes that end early.
         wanted = min(self.steps_before_update, trials.batch_steps(self))
         batches = [self._collect(trainer, trainer.seed, number)]
@@ -331,7 +284,81 @@ class RL2SAC(Tempered):
         rows['noise'] = rng.standard_normal(shape, np.float32)
         return {name: x.reshape(n_updates, -1, *x.shape[1:]) for name, x in rows.items()}
 
+    def losses(self, rows: Rows) -> tuple[Scalars, Scalars]:
+        """Return the critics' scalars and the actor's, each with its `Loss`.
+
+        Each loss is differentiated for its own model's weights alone.
+
+        Args:
+            rows: What `TrialReplay.sample` returns, and `noise`, [N, T + 1, A].
+        """
+        observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
+        actions, entropies = self._act(observations, rows['noise'])
+        bonuses = self.alpha * entropies
+
+        soft_values = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
+        rewards = self.reward_scale * rows['rewards']
+        targets = trial_targets(
+            rewards,
+            rows['terminals'],
+            soft_values,
+            rows['next_start'],
+            rows['steps_left'],
+            self.discount,
+        )
+        situations = self.qf.situations(observations[:, :-1], clock[:, :-1])
+        values = self.qf.values(situations, rows['actions'])
+        critics = {
+            'Loss': masked_mean(tf.reduce_sum((values - targets) ** 2, 0), mask),
+            'AverageQ': masked_mean(tf.reduce_mean(values, 0), mask),
+            'AverageTarget': masked_mean(targets, mask),
+        }
+
+        earned = tf.reduce_min(self.qf.values(situations, actions[:, :-1]), 0) + bonuses[:, :-1]
+        actor = {
+            'Loss': -masked_mean(earned, mask),
+            'Entropy': masked_mean(entropies[:, :-1], mask),
+            'Alpha': self.alpha,
+        }
+        for model, scalars in ((self.qf, critics), (self.policy, actor)):
+            scalars['Loss'] += activity_penalty(model.body.trunk, observations[:, :-1], mask)
+            scalars['Loss'] += weight_penalty(trainable_variables(model))
+        return critics, actor
+
+    def _act(self, observations: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the policy's actions and entropies, on sequences that start from a blank memory.
+
+        For a Box, both come from a sample. For Discrete actions, they are the probabilities and
+        the exact entropy.
+        """
+        head = self.policy.head
+        parameters, _ = self.policy(observations, tf.zeros((1, 0)))
+        if isinstance(head, CategoricalHead):
+            return tf.nn.softmax(parameters['logits']), head.density(parameters).entropy()
+        return head.sample(parameters, noise), -head.log_prob(parameters, noise)
+
+    def _target_values(
+        self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor
+    ) -> tf.Tensor:
+        """Return the target critics' values, [2, N, T + 1].
+
+        The observation after a time limit ends a longer history than any that the critics learn
+        from. If episodes are very short, the critics cannot guess the value of such a history, so
+        they are shown it with one step left out.
+        """
+        values = self.target_qf(observations, clock, actions)
+        length = self.replay.length
+        is_plain_episode = self.episodes_per_trial == 1 and length == self.max_episode_length
+        if not is_plain_episode or length > _SHORT_EPISODE:
+            return values
+        kept = [0, *range(2, length + 1)] if length > 1 else [1]
+        shorter = self.target_qf(
+            *(tf.gather(x, kept, axis=1) for x in (observations, clock, actions))
+        )
+        return tf.concat([values[..., :-1], shorter[..., -1:]], -1)
+
     def _update(self, rows: Rows) -> Scalars:
+        """Take one gradient step. This is compiled."""
         with tf.GradientTape(persistent=True) as tape:
             critics, actor = self.losses(rows)
         gradients: dict[int, tf.Tensor] = {}
@@ -339,6 +366,7 @@ class RL2SAC(Tempered):
             variables = trainable_variables(model)
             found = or_zeros(tape.gradient(scalars['Loss'], variables), variables)
             gradients |= zip(map(id, variables), found, strict=True)
+        # The memories' optimiser has variables of both models.
         for descent in (self.qf_descent, self.policy_descent, self.memory_descent):
             descent.apply([gradients[id(variable)] for variable in descent.variables])
         self._tune_alpha(actor['Entropy'])
@@ -371,9 +399,11 @@ def _critics(policy: RecurrentPolicy, qf: Any) -> RecurrentQFunction:
     return qf
 
 
-def _but_memory(model: Any) -> Callable[[], list[Any]]:
+def _variables_outside_memory(model: Any) -> Callable[[], list[Any]]:
+    """Return a function that lists the variables that are trainable, and not in the memory."""
+
     def variables() -> list[Any]:
-        slower = set(map(id, trainable_variables(model.body.memory)))
-        return [v for v in trainable_variables(model) if id(v) not in slower]
+        of_memory = set(map(id, trainable_variables(model.body.memory)))
+        return [v for v in trainable_variables(model) if id(v) not in of_memory]
 
     return variables

@@ -4,6 +4,7 @@ Entropies are in units where the action space is [-1, 1], so that they mean the 
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, ClassVar
 
@@ -49,9 +50,14 @@ class TemperatureSettings(PolicySettings):
             return
         space = self.env_spec.action_space
         size = space.flat_dim
-        usual, least, most = -float(size), -math.inf, size * math.log(2)
         if isinstance(space, spaces.Discrete):
-            usual, least, most = _DISCRETE_SHARE * math.log(size), 0, math.log(size)
+            least: float = 0
+            most = math.log(size)
+            usual = _DISCRETE_SHARE * most
+        else:
+            least = -math.inf
+            most = size * math.log(2)
+            usual = -float(size)
         target = usual if self.target_entropy is None else self.target_entropy
         self.target_entropy = checks.number('target_entropy', target, least, most)
         if self.initial_log_entropy is None:
@@ -70,9 +76,13 @@ class Tempered(Algorithm):
         return tf.exp(self.log_alpha) if self.fixed_alpha is None else tf.constant(self.fixed_alpha)
 
     def _start_alpha(self, log_alpha: Any) -> None:
-        learned, rate = self.fixed_alpha is None, self.policy_descent.learning_rate
-        self.log_alpha = keras.Variable(log_alpha, trainable=learned, name='log_alpha')
-        self.alpha_descent = Descent('policy', [self.log_alpha], 'adam', rate) if learned else None
+        """Make the temperature's variable, which has one entry or one for each task."""
+        is_learned = self.fixed_alpha is None
+        self.log_alpha = keras.Variable(log_alpha, trainable=is_learned, name='log_alpha')
+        self.alpha_descent: Descent | None = None
+        if is_learned:
+            rate = self.policy_descent.learning_rate
+            self.alpha_descent = Descent('policy', [self.log_alpha], 'adam', rate)
 
     def _tune_alpha(self, entropy: tf.Tensor) -> None:
         """Lower each temperature whose entropy is above the target, and raise the others."""
@@ -113,7 +123,9 @@ class SAC(Tempered, OffPolicy):
 
     def policy_loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return minus the soft value of the actor's actions, and scalars to log."""
-        values, entropies = self._soft_values((self.qf, self.qf2), rows, '')
+        values, entropies = self._soft_values(
+            (self.qf, self.qf2), rows['observations'], rows['noise'], rows
+        )
         penalty = activity_penalty(self._network().body.trunk, rows['observations'])
         return penalty - tf.reduce_mean(values), self._entropy_scalars(rows, entropies)
 
@@ -122,16 +134,18 @@ class SAC(Tempered, OffPolicy):
         return self.alpha
 
     def _entropy_scalars(self, rows: Rows, entropies: tf.Tensor) -> Scalars:
+        """Return what is logged of the [B] entropies and of the temperature."""
         return {'Entropy': tf.reduce_mean(entropies), 'Alpha': self.alpha}
 
     def _entropy(self, scalars: Scalars) -> tf.Tensor:
-        """Return the entropy that each temperature answers for, from the actor's scalars."""
+        """Return the entropy by which each temperature is tuned, from the actor's scalars."""
         return scalars['Entropy']
 
-    def _soft_values(self, critics: Any, rows: Rows, when: str) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return [B] estimates of min Q - alpha log pi and of the entropy, now or 'next_'."""
+    def _soft_values(
+        self, critics: Sequence[Any], observations: tf.Tensor, noise: tf.Tensor, rows: Rows
+    ) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return [B] estimates of min Q - alpha log pi and of the entropy, with the rows' alpha."""
         policy = self._network()
-        observations, noise = rows[f'{when}observations'], rows[f'{when}noise']
         parameters, _ = policy(observations)
         actions = policy.head.sample(parameters, noise)
         log_probs = policy.head.log_prob(parameters, noise)
@@ -142,7 +156,9 @@ class SAC(Tempered, OffPolicy):
         return {name: rng.standard_normal(shape, np.float32) for name in ('noise', 'next_noise')}
 
     def _update(self, rows: Rows) -> Scalars:
-        next_values, _ = self._soft_values(self.target_qfs, rows, 'next_')
+        next_values, _ = self._soft_values(
+            self.target_qfs, rows['next_observations'], rows['next_noise'], rows
+        )
         critics = self.qf_descent.minimize(lambda: self.qf_loss(rows, next_values))
         actor = self.policy_descent.minimize(lambda: self.policy_loss(rows))
         self._tune_alpha(self._entropy(actor))

@@ -54,7 +54,7 @@ class TEPPO(PPO):
         env_spec: An `EnvSpec` or an env, with a float Box of actions.
         policy: A `GaussianMLPTaskEmbeddingPolicy`. To have one built from `policy_args`, give the
             `MultiEnvWrapper` itself as `env_spec`.
-        latent_dim: The width of that default's latent; 2 by default.
+        latent_dim: The width of the default policy's latent; 2 by default.
         baseline: By default a `ContinuousMLPBaseline` that sees the task too. With pictures, a
             `RecurrentBaseline`.
         sampler: A sampler of your own making. By default the trainer builds one.
@@ -65,7 +65,7 @@ class TEPPO(PPO):
         encoder_ent_coeff: The weight of the embedding's entropy, which keeps it wide.
         inference_ce_coeff: Each reward is lowered by this times the inference network's
             cross-entropy, which makes different latents behave differently. With
-            `use_softplus_entropy` its softplus is taken, so that it never pays to go on.
+            `use_softplus_entropy` its softplus is taken, so that it never rewards a longer episode.
         stop_ce_gradient: Let the cross-entropy act through the rewards alone. Otherwise it also
             draws each latent toward the one that was inferred.
         inference_optimizer: `FirstOrderOptimizer` or a subclass.
@@ -177,7 +177,8 @@ class TEPPO(PPO):
                 the inference network's parameters before it learned from this batch.
         """
         loss, metrics = super().loss(rows)
-        head, mask = self.policy.encoder.head, rows['mask']
+        head = self.policy.encoder.head
+        mask = rows['mask']
         latents, embedding = self._latents(rows)
         entropy = masked_mean(head.density(embedding).entropy(), mask)
         loss -= self.encoder_ent_coeff * entropy
@@ -205,10 +206,9 @@ class TEPPO(PPO):
 
     def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
         infos = episodes.agent_infos
-        inputs, finals = map(
-            self._for_inference, (episodes.observations, episodes.last_observations)
-        )
-        windows = windows_after(inputs, finals, episodes.lengths, self.window)
+        inputs = self._for_inference(episodes.observations)
+        lasts = self._for_inference(episodes.last_observations)
+        windows = windows_after(inputs, lasts, episodes.lengths, self.window)
         noise = (infos['latent'] - infos['latent_mean']) / np.exp(infos['latent_log_std'])
         return super()._columns(episodes) | {
             'tasks': episodes.env_infos['task_onehot'],
@@ -218,15 +218,17 @@ class TEPPO(PPO):
         }
 
     def _for_inference(self, observations: np.ndarray) -> np.ndarray:
-        space, trunk = self.env_spec.observation_space, self.body.trunk
+        """Return observations as the inference network takes them: flat, or else encoded."""
+        space = self.env_spec.observation_space
         if self.inference.input_dim == self.window * space.flat_dim:
             return spaces.network_input(space, observations)
-        encode = trunk.to_numpy()  # type: ignore[union-attr]
+        encode = self.body.trunk.to_numpy()  # type: ignore[union-attr]
         return np.concatenate([encode(flat) for _, flat in pictures.in_parts(space, observations)])
 
     def _look(self, rows: Rows, features: tf.Tensor) -> Rows:
         """Charge each step for its cross-entropy, before the inference network can memorise it."""
-        seen, inferred = super()._look(rows, features), self.inference(rows['windows'])
+        seen = super()._look(rows, features)
+        inferred = self.inference(rows['windows'])
         cross_entropy = -self.inference.head.density(inferred).log_prob(rows['latents'])
         bonus = seen['bonus'] - self._penalty(cross_entropy)
         return seen | {'inferred': inferred, 'bonus': bonus}
@@ -267,7 +269,7 @@ def _default_inference(policy: GaussianMLPTaskEmbeddingPolicy) -> GaussianMLPEmb
 
 
 def _encoded_width(policy: GaussianMLPTaskEmbeddingPolicy) -> int:
-    """Return the width of an observation, less the latent, after the policy's picture encoder."""
+    """Return the width of an observation after the policy's picture encoder, or 0 with none."""
     trunk = policy.inner.body.trunk
     return trunk.output_size - policy.latent_dim if isinstance(trunk, PictureEncoder) else 0
 
@@ -276,10 +278,11 @@ def _window_of(inference: Any, policy: GaussianMLPTaskEmbeddingPolicy) -> int:
     """Return how many observations an inference network sees, if it fits the policy."""
     if not isinstance(inference, GaussianMLPEmbedding) or inference is policy.encoder:
         raise TypeError(f'inference must be a GaussianMLPEmbedding of its own; got {inference!r}.')
-    width, shape = policy.env_spec.observation_space.flat_dim, inference.spec.input_space.shape
-    width = shape[1] if (shape or ())[1:] == (_encoded_width(policy),) else width
+    shape: tuple[int, ...] = inference.spec.input_space.shape or ()
+    takes_encoded = shape[1:] == (_encoded_width(policy),)
+    width = shape[1] if takes_encoded else policy.env_spec.observation_space.flat_dim
     window, rest = divmod(inference.input_dim, width)
-    if rest or (len(shape or ()) > 1 and shape[0] != window):
+    if rest or (len(shape) > 1 and shape[0] != window):
         raise ValueError(
             f'inference must take windows of observations of {width} numbers, but takes '
             f'{inference.spec.input_space}. Build it on the spec from get_infer_spec.'

@@ -1,4 +1,4 @@
-"""What teaches VariBAD's encoder: decoders that predict a whole trial from each belief in it.
+"""The training of VariBAD's encoder, by decoders that predict a whole trial from each belief.
 
 Axes: N trials, T time, B sampled beliefs, D decoded steps, O flat observation, A flat action,
 Z latent.
@@ -30,7 +30,8 @@ STEP = ('observations', 'actions', 'next_observations')
 class Decoder(keras.layers.Layer):
     """Predicts `width` numbers of a step from a latent, and from the `inputs` among `STEP`.
 
-    The first layer is a sum of a part for each, so that a step is encoded once for all latents.
+    The first layer is the sum of a term for the latent and a term for each input, so that a step
+    is encoded once for all latents.
     """
 
     saved = ('step_layers', 'latent_layer', 'hidden', 'output_layer')
@@ -39,10 +40,11 @@ class Decoder(keras.layers.Layer):
         self, policy: VariBADPolicy, inputs: Sequence[str], sizes: tuple[int, ...], width: int
     ) -> None:
         super().__init__()
-        spec, self.input_names = policy.bare_spec, tuple(inputs)
-        acted = EnvSpec(spec.action_space, spec.action_space)
+        self.input_names = tuple(inputs)
+        spec = policy.bare_spec
+        actions_as_input = EnvSpec(spec.action_space, spec.action_space)
         self.step_layers = [
-            build_body(acted if name == 'actions' else spec, 'pictures', sizes[:1], {})
+            build_body(actions_as_input if name == 'actions' else spec, 'pictures', sizes[:1], {})
             for name in inputs
         ]
         self.latent_layer = MLP(policy.latent_dim, sizes[:1])
@@ -73,7 +75,8 @@ class BeliefLearner:
         optimizer: Any,
         learning_rate: Any,
     ) -> None:
-        self.policy, self.kl_weight = policy, kl_weight
+        self.policy = policy
+        self.kl_weight = kl_weight
         observed = policy.bare_spec.observation_space.flat_dim
         self.reward_decoder = Decoder(policy, reward_inputs, sizes, 1) if reward_inputs else None
         self.state_decoder = Decoder(policy, STEP[:2], sizes, observed) if decode_state else None
@@ -87,29 +90,30 @@ class BeliefLearner:
     ) -> Arrays:
         """Return the rows of `loss` for K updates, given (K, N, B, D)."""
         n_updates, n_trials, n_beliefs, n_decoded = shape
-        trials = replay.steps(n_updates * n_trials, rng)
-        lengths, each = trials['mask'].sum(axis=1, keepdims=True), np.arange(n_updates * n_trials)
+        n_rows = n_updates * n_trials
+        trials = replay.steps(n_rows, rng)
+        lengths = trials['mask'].sum(axis=1, keepdims=True)
 
         def spread(n: int) -> np.ndarray:
             """Draw a step from each of n equal parts of every trial."""
-            return ((np.arange(n) + rng.random((len(each), n))) / n * lengths).astype(np.int64)
+            return ((np.arange(n) + rng.random((n_rows, n))) / n * lengths).astype(np.int64)
 
-        decoded, bare = (each[:, None], spread(n_decoded)), self.policy.bare
+        decoded = np.arange(n_rows)[:, None], spread(n_decoded)
         rows = {
             'trials': trials['observations'],
             'mask': trials['mask'],
             'prefixes': spread(n_beliefs),
-            'noise': rng.standard_normal((len(each), n_beliefs, self.policy.latent_dim)),
-            'observations': bare(trials['observations'][decoded]),
+            'noise': rng.standard_normal((n_rows, n_beliefs, self.policy.latent_dim)),
+            'observations': self.policy.bare(trials['observations'][decoded]),
             'actions': trials['actions'][decoded],
             'rewards': trials['rewards'][decoded],
-            'next_observations': bare(trials['next_observations'][decoded]),
+            'next_observations': self.policy.bare(trials['next_observations'][decoded]),
         }
-        rows['changes'] = _in_own_sizes(rows['next_observations'] - rows['observations'])
+        rows['changes'] = _divided_by_rms(rows['next_observations'] - rows['observations'])
         return {name: x.reshape(n_updates, n_trials, *x.shape[1:]) for name, x in rows.items()}
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return the decoders' mean squared errors plus the weighted mean KL, and each of those.
+        """Return the decoders' mean squared errors plus the weighted mean KL, and each term.
 
         Args:
             rows: The `trials` as the policy saw them, [N, T, O], and `mask`, [N, T]. The steps
@@ -139,7 +143,7 @@ class BeliefLearner:
         return named('Belief', self.descent.minimize(lambda: self.loss(rows)))
 
 
-def _in_own_sizes(changes: np.ndarray) -> np.ndarray:
+def _divided_by_rms(changes: np.ndarray) -> np.ndarray:
     """Divide each entry of [N, D, O] changes by its root mean square.
 
     A slow plant's small changes then count for as much as a picture's large ones.

@@ -36,7 +36,7 @@ class Agent:
     _now: Situation
     _episode_start: Situation
     _elapsed = 0
-    _at_limit: np.ndarray | None
+    _at_limit: np.ndarray | None  # The observation that reached the time limit, if the last did.
 
     def __init__(
         self,
@@ -52,9 +52,13 @@ class Agent:
         transforms_by_task: Sequence[Sequence[Transform]] = (),
         load_model: Callable[[], Any] | None = None,
     ) -> None:
-        self._policy, self._load_model, self._deterministic = policy, load_model, deterministic
-        self._pipeline, self._by_task = Pipeline(transforms), [*map(Pipeline, transforms_by_task)]
-        self._keeps_memory, self.max_episode_length = keeps_memory, max_episode_length
+        self._policy = policy
+        self._load_model = load_model
+        self._deterministic = deterministic
+        self._pipeline = Pipeline(transforms)
+        self._by_task = [Pipeline(each) for each in transforms_by_task]
+        self._keeps_memory = keeps_memory
+        self.max_episode_length = max_episode_length
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self._n_exploration_eps = n_exploration_eps
         self._deterministic_exploration = deterministic_exploration
@@ -65,19 +69,21 @@ class Agent:
     def policy(self) -> Any:
         """The Keras model, which loads at first use. The agent takes its weights at `new_task`."""
         if self._load_model is not None:
-            self._policy, self._load_model = self._load_model(), None
+            self._policy = self._load_model()
+            self._load_model = None
         return self._policy
 
     @policy.setter
     def policy(self, policy: Any) -> None:
-        self._policy, self._load_model = policy, None
+        self._policy = policy
+        self._load_model = None
 
     @property
     def deterministic(self) -> bool:
         """Whether it takes the mode of the distribution. This may be set at any step.
 
-        Until it is, it is false while the agent explores, and true afterwards. Once it is, each
-        episode carries on from the state that the one before it left. None undoes that.
+        If it is not set, it is false while the agent explores, and true afterwards. If it is set,
+        each episode carries on from the state that the previous one left. Setting None unsets it.
         """
         if self._deterministic is None:
             return self._deterministic_exploration or self._n_episodes >= self.n_exploration_eps
@@ -100,7 +106,8 @@ class Agent:
                 f'n_exploration_eps is {n_episodes}, but this agent takes nothing from one episode '
                 'to the next, so it has no use for exploring. Leave it out.'
             )
-        if n_episodes % (per_step := self.episodes_per_step):
+        per_step = self.episodes_per_step
+        if n_episodes % per_step:
             raise ValueError(
                 f'n_exploration_eps must be a multiple of {per_step}, since this agent adapts '
                 f'after every {per_step} episodes, but got {n_episodes}.'
@@ -109,7 +116,7 @@ class Agent:
 
     @property
     def episodes_per_step(self) -> int:
-        """It adapts only after each run of so many episodes. That is 1, except for MAML."""
+        """The number of episodes that it adapts after. It is 1, except for MAML."""
         return self._actor.episodes_per_step if isinstance(self._actor, AdaptingActor) else 1
 
     @property
@@ -131,7 +138,8 @@ class Agent:
     def num_tasks(self) -> int:
         """How many tasks or skills `new_task` chooses from. With 0 it takes no number."""
         codes = [t.n_tasks for t in self._pipeline.transforms if isinstance(t, AddOnehot)]
-        return min(filter(None, (*codes, len(self._by_task), self._actor.num_tasks)), default=0)
+        counts = [*codes, len(self._by_task), self._actor.num_tasks]
+        return min((count for count in counts if count), default=0)
 
     @property
     def adapts(self) -> bool:
@@ -158,10 +166,15 @@ class Agent:
         start = self._choose(task, latent)
         self._pipeline.share(self._policy.statistics)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
-        self._n_tasks, self._task_seed = self._n_tasks + 1, seed
-        self._noise, self._no_noise = self._actor.noise(seed), self._actor.noise(None)
-        self._awaits_outcome, self._elapsed, self._at_limit = False, 0, None
-        self._n_episodes, spec = 0, self._policy.env_spec
+        self._n_tasks += 1
+        self._task_seed = seed
+        self._noise = self._actor.noise(seed)
+        self._no_noise = self._actor.noise(None)
+        self._awaits_outcome = False
+        self._elapsed = 0
+        self._at_limit = None
+        self._n_episodes = 0
+        spec = self._policy.env_spec
         self._steps = Steps(self._actor, self._pipeline, spec, start, self._keeps_memory)
         self._now = self._episode_start = self._steps.new_task()
 
@@ -175,7 +188,8 @@ class Agent:
                 actions=self._now.actions, inputs=self._now.inputs
             )
             self._n_episodes += 1
-        self._elapsed, self._at_limit = 0, None
+        self._elapsed = 0
+        self._at_limit = None
 
     def act(self, observation: Any) -> Any:
         """Return the action for an observation, in the env's units and within its bounds."""
@@ -187,7 +201,7 @@ class Agent:
             )
         rows, flat = self._read(observation)
         if self._at_limit is not None and not np.array_equal(flat, self._at_limit):
-            self.new_episode()
+            self.new_episode()  # The env has been reset at the time limit.
         noise = next(self._no_noise if self.deterministic else self._noise)
         actions, decided = self._steps.decide(self._now, rows, noise[None])
         if not checks.all_finite(actions):
@@ -197,7 +211,8 @@ class Agent:
             )
         bounded = spaces.clip(self._steps.policy_spec.action_space, actions)
         self._now = self._steps.take(decided, bounded)
-        self._awaits_outcome, self._at_limit = True, None
+        self._awaits_outcome = True
+        self._at_limit = None
         return trees.take(trees.copy(self._now.actions[-1]), 0)
 
     def observe(
@@ -206,17 +221,21 @@ class Agent:
         """Tell the agent what its last action brought: the first four results of `env.step`."""
         if not self._awaits_outcome:
             raise RuntimeError('observe reports on an action, so call act first.')
-        if (reward := reward if self.needs_reward else 0.0) is None:
+        if not self.needs_reward:
+            reward = 0.0
+        if reward is None:
             raise ValueError(
                 'This agent learns of its task from the reward, but got None. Zeros in its place '
                 'would mislead it. Where none can be measured, train with observe_reward=False.'
             )
-        reward, done = float(reward), bool(terminated or truncated)
+        reward = float(reward)
+        done = bool(terminated or truncated)
         if not math.isfinite(reward):
             raise ValueError(f'The reward must be finite, but got {reward}.')
         at_limit = not done and self._elapsed + 1 == self.max_episode_length
-        is_read = self._actor.observes or at_limit
-        rows, flat = self._read(next_observation) if is_read else (None, None)
+        rows = flat = None
+        if self._actor.observes or at_limit:
+            rows, flat = self._read(next_observation)
         self._now = self._steps.observe(self._now, rows, np.array([reward]), np.array([done]))
         self._awaits_outcome = False
         self._elapsed += 1
@@ -228,8 +247,8 @@ class Agent:
     def export(self, path: str | os.PathLike[str], format: str | None = None) -> None:
         """Write one step of the agent, for use without this library. See `docs/deployment.md`.
 
-        It is of the task, skill or latent that `new_task` last chose. It explores as this agent
-        does. MAML's takes no gradient steps, so it is exported once it has adapted to its task.
+        The export has the task, skill or latent that `new_task` last chose, and explores as this
+        agent does. It takes no gradient steps, so MAML's agent must adapt before it is exported.
 
         Args:
             path: The folder or file to write.
@@ -238,10 +257,14 @@ class Agent:
         from metarl_tf.deploy.export import ExportedStep, export_step  # It imports TensorFlow.
 
         self._check_told()
-        policy, start, explores = self._policy, self._steps.start, self._explores_then_tests
+        policy = self._policy
+        start = self._steps.start
+        explores = self._explores_then_tests
         if isinstance(self._actor, AdaptingActor):
             self._check_adapted()
-            policy, start, explores = self.policy.adapted(self.state), np.zeros((1, 0)), False
+            policy = self.policy.adapted(self.state)
+            start = np.zeros((1, 0))
+            explores = False
         step = ExportedStep(
             dataclasses.replace(self._steps, actor=actor_of(policy), start=start),
             takes_noise=self._deterministic is not None and not self._deterministic,
@@ -259,7 +282,8 @@ class Agent:
         return self._explores_then_tests and self._n_episodes >= self.n_exploration_eps
 
     def _check_adapted(self) -> None:
-        taken, due = self.state['n_steps'], self.n_exploration_eps // self.episodes_per_step
+        taken = self.state['n_steps']
+        due = self.n_exploration_eps // self.episodes_per_step
         if taken < due:
             raise ValueError(
                 f"MAML's agent has not adapted yet: it has taken {taken} of its {due} gradient "
@@ -270,7 +294,8 @@ class Agent:
 
     def _choose(self, task: int | None, latent: Any) -> Tree:
         """Set the transforms for a task, and return its first state. A bad choice sets nothing."""
-        actor, transforms = self._actor, self._pipeline.transforms
+        actor = self._actor
+        transforms = self._pipeline.transforms
         if task is not None:
             if not self.num_tasks:
                 raise ValueError(
@@ -283,13 +308,13 @@ class Agent:
             start = actor.state_of(task)
         else:
             start = actor.initial_state(1)
-        added, dropped = (
-            sum(isinstance(t, kind) for t in transforms) for kind in (AddOnehot, DropOnehot)
-        )
-        needed = added > dropped or self._by_task or (actor.needs_task and latent is None)
-        self._told = task is not None or not needed
+        added = sum(isinstance(t, AddOnehot) for t in transforms)
+        dropped = sum(isinstance(t, DropOnehot) for t in transforms)
+        needs_task = added > dropped or self._by_task or (actor.needs_task and latent is None)
+        self._told = task is not None or not needs_task
         if task is not None:
-            self._pipeline = self._by_task[task] if self._by_task else self._pipeline
+            if self._by_task:
+                self._pipeline = self._by_task[task]
             for transform in self._pipeline.transforms:
                 if isinstance(transform, AddOnehot):
                     transform.select(task)
@@ -303,12 +328,13 @@ class Agent:
             )
 
     def _read(self, observation: Any) -> tuple[Tree, np.ndarray]:
-        """Return an observation as one row, and the same flat."""
+        """Return an observation as a batch of one row: in its own structure, and flat."""
         space = self.env_spec.observation_space
         with contextlib.suppress(TypeError, ValueError, KeyError, IndexError):
             if isinstance(space, spaces.Box):  # It may come flat.
                 observation = np.reshape(observation, space.shape)
-            flat = spaces.flat_rows(space, rows := spaces.rows_of(space, [observation]))
+            rows = spaces.rows_of(space, [observation])
+            flat = spaces.flat_rows(space, rows)
             if np.isfinite(flat).all():
                 return rows, flat
         raise ValueError(

@@ -48,15 +48,18 @@ class ExportedStep:
         seed: Seeds the noise of exploring. With None there is none.
 
     Attributes:
-        shapes: Those of the inputs, by name.
+        shapes: The shape of each input, by name.
     """
 
     def __init__(
         self, steps: Steps, *, takes_noise: bool, n_exploration_eps: int | None, seed: int | None
     ) -> None:
-        self.steps, self._packing = dataclasses.replace(steps, xp=TRACED), _Packing(steps)
-        self._n_exploration_eps, self._seed = n_exploration_eps, seed
-        actor, space = steps.actor, steps.env_spec.observation_space
+        self.steps = dataclasses.replace(steps, xp=TRACED)
+        self._packing = _Packing(steps)
+        self._n_exploration_eps = n_exploration_eps
+        self._seed = seed
+        actor = steps.actor
+        space = steps.env_spec.observation_space
         observed = space.shape if isinstance(space, spaces.Box) else (space.flat_dim,)
         size = self._packing.size if n_exploration_eps is None else 2 * self._packing.size + 2
         self.shapes: dict[str, tuple[int, ...]] = {'observation': observed}
@@ -71,7 +74,8 @@ class ExportedStep:
 
     def __call__(self, tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the flat action, in the env's units, and the next state."""
-        steps, packing = self.steps, self._packing
+        steps = self.steps
+        packing = self._packing
         inputs: dict[str, Any] = {name: Traced(x) for name, x in tensors.items()}
         before, rest = inputs['state'][: packing.size], inputs['state'][packing.size :]
         has_begun = np.abs(before).max() > 0
@@ -82,8 +86,10 @@ class ExportedStep:
         with _explaining(steps.actor):
             observed = steps.observe(packing.unpack(before), outcome, reward, done[None])
             next_episode = packing.pack(steps.next_episode(observed))
-        noise, others = inputs.get('noise', Traced(np.zeros(steps.actor.noise_size))), []
+        noise = inputs.get('noise', Traced(np.zeros(steps.actor.noise_size)))
+        exploring_state = []
         if self._n_exploration_eps is not None:
+            # Once exploring has ended, every episode starts from the situation that it left.
             test_start, n_explored, place = rest[:-2], rest[-2:-1], rest[-1:]
             test_start = np.where(has_begun, test_start, packing.new_task)
             ends_exploring = done & (n_explored < self._n_exploration_eps)
@@ -91,7 +97,7 @@ class ExportedStep:
             n_explored = n_explored + ends_exploring.astype(np.float32)
             noise, place = self._noise_at(place.tensor)
             noise = noise * (n_explored < self._n_exploration_eps).astype(np.float32)
-            others = [next_episode, n_explored, place]
+            exploring_state = [next_episode, n_explored, place]
         now = np.where(has_begun, packing.pack(observed), packing.new_task)
         now = packing.unpack(np.where(done, next_episode, now))
 
@@ -99,7 +105,7 @@ class ExportedStep:
             actions, now = steps.decide(now, inputs['observation'][None], noise[None])
         space = steps.policy_spec.action_space
         now = steps.take(now, _as_transforms_take(space, spaces.clip(space, actions)))
-        state = np.concatenate([packing.pack(now), *others])
+        state = np.concatenate([packing.pack(now), *exploring_state])
         return Traced(now.actions[-1].reshape(-1)).tensor, Traced(state).tensor
 
     def _noise_at(self, place: tf.Tensor) -> tuple[Traced, Traced]:
@@ -114,18 +120,19 @@ class ExportedStep:
 class _Packing:
     """Turns the parts of a `Situation` that a later step needs into a vector, and back.
 
-    The vector ends with a 1, so that it is never all zeros. That of an actor with tasks or skills
-    does not, so that a skill's code can be given as the state.
+    The vector ends with a 1, so that it is never all zeros. For an actor with tasks or skills it
+    has no such mark, so that a skill's code can be given as the state.
 
     Attributes:
         new_task: The vector of a task's first situation.
     """
 
     def __init__(self, steps: Steps) -> None:
-        spec, observes = steps.policy_spec, steps.actor.observes
+        spec = steps.policy_spec
+        observes = steps.actor.observes
         space = spec.action_space
         shape = space.shape if isinstance(space, spaces.Box) else (space.flat_dim,)
-        self._blank = blank = steps.new_task()._replace(
+        self._blank = steps.new_task()._replace(
             actions=steps.pipeline.actions(np.zeros((1, *shape), np.float32)),
             inputs=np.zeros((1, spec.observation_space.flat_dim), np.float32),
         )
@@ -136,9 +143,9 @@ class _Packing:
             self._carried += ['actions']
         if observes:
             self._carried += ['inputs', 'reward', 'has_reward']
-        is_its_own_mark = steps.actor.num_tasks and any(x.size for x in _arrays(blank.state))
+        is_its_own_mark = steps.actor.num_tasks and any(x.size for x in _arrays(self._blank.state))
         self._mark = [] if is_its_own_mark else [np.ones(1, np.float32)]
-        self.new_task = self.pack(blank)
+        self.new_task = self.pack(self._blank)
         self.size = len(self.new_task)
 
     def pack(self, situation: Situation) -> Any:
@@ -171,7 +178,8 @@ def _reads_next_observations(steps: Steps) -> bool:
     """Return whether an actor's `observe` computes anything from the next observations."""
     spec = steps.policy_spec
     rows = np.zeros((1, spec.observation_space.flat_dim), np.float32)
-    actions, rewards = np.zeros((1, spec.action_space.flat_dim)), np.zeros(1)
+    actions = np.zeros((1, spec.action_space.flat_dim))
+    rewards = np.zeros(1)
 
     def observe(following: tf.Tensor) -> list[tf.Tensor]:
         step = Transitions(*map(Traced, (rows, actions, rewards, following, rewards)))
@@ -210,10 +218,11 @@ def export_step(
     path: str | os.PathLike[str], format: str | None, step: ExportedStep, policy: Any
 ) -> None:
     """Write (observation, done, state, ...) -> (action, next_state, valid)."""
-    path, suffix = Path(path).expanduser(), Path(path).suffix.lower()
+    path = Path(path).expanduser()
+    suffix = path.suffix.lower()
     named = 'litert' if _LITERT_SUFFIX.fullmatch(suffix) else 'saved_model'
     format = named if format is None else checks.choice('format', format, _FORMATS)
-    if _OTHER_SUFFIX.fullmatch(suffix) or named == 'litert' != format:
+    if _OTHER_SUFFIX.fullmatch(suffix) or (named == 'litert' and format != 'litert'):
         raise ValueError(
             f'{path} has the suffix of another format. Name a folder for a SavedModel, or a '
             '.tflite file for LiteRT.'
@@ -249,8 +258,8 @@ def _outputs(step: ExportedStep, inputs: dict[str, tf.Tensor]) -> dict[str, tf.T
     numbers = tf.concat([tf.reshape(x, [-1]) for x in (*read, action, next_state)], 0)
     valid = tf.reduce_all(tf.abs(numbers) < np.inf)  # LiteRT has no `is_finite`.
     space = step.steps.env_spec.action_space
-    rest = np.clip(np.float32(0), *_flat_bounds(space))
-    return _by_name(space, tf.where(valid, action, rest)) | {
+    idle = np.clip(np.float32(0), *_flat_bounds(space))
+    return _by_name(space, tf.where(valid, action, idle)) | {
         'next_state': tf.where(valid, next_state, inputs['state']),
         'valid': valid,
     }
@@ -269,6 +278,7 @@ def _by_name(space: spaces.Space, action: tf.Tensor) -> dict[str, tf.Tensor]:
 
 
 def _value(space: spaces.Space, flat: tf.Tensor) -> tf.Tensor:
+    """Return a flat value, whose choices are one-hot, as its space has it."""
     if isinstance(space, spaces.Box):
         return tf.reshape(flat, space.shape)
     if isinstance(space, spaces.MultiBinary):

@@ -43,10 +43,11 @@ def load_agent(
         run_dir: A run folder.
         deterministic: True always takes the mode of the policy's distribution, and False always
             samples it. By default the agent does as the run's evaluator: a meta-learner explores
-            each task with noise, and then acts with none, from what it found. Others have none.
+            each task with noise, and then acts on what it found with no noise. Any other agent
+            never uses noise.
         epoch: A number of completed epochs, 'last' or 'best'.
         seed: Seeds the sampling. By default, the run seed of this process.
-        n_exploration_eps: The episodes of that exploring. By default, as many as the run's
+        n_exploration_eps: How many episodes explore. By default, as many as the run's
             `meta_evaluator` had, or else one fewer than a trial.
         custom_objects: By name, any Keras classes of your own that the policy is made of.
     """
@@ -71,11 +72,12 @@ def load_agent(
     normalizers = settings.pop('wrappers_with_statistics', ())
     # The stored actor stands for the Keras model, which takes seconds to load.
     description = settings.pop('actor', None)
-    frozen = (
-        description and entries.is_plain('policy') and FrozenPolicy.from_description(description)
-    )
+    frozen = None
+    if description and entries.is_plain('policy'):
+        frozen = FrozenPolicy.from_description(description)
     load_model = functools.partial(_policy, entries, run_dir, custom_objects)
-    settings |= {'load_model': load_model} if frozen else {}
+    if frozen is not None:
+        settings['load_model'] = load_model
     agent = Agent(frozen or load_model(), **settings, deterministic=deterministic, seed=seed)
     for name in normalizers:
         if name != 'NormalizeReward' or agent.needs_reward:
@@ -90,7 +92,7 @@ def load_agent(
 
 
 def _fullest_entries(snapshot: Snapshot, run_dir: StrPath) -> dict[str, Any]:
-    """Return a snapshot's entries or, since a best policy is stored alone, those of the last."""
+    """Return a snapshot's entries, or the last snapshot's if this one holds only a best policy."""
     if 'algo' not in snapshot.manifest['entries']:
         with contextlib.suppress(SnapshotError):
             snapshot = open_snapshot(run_dir)

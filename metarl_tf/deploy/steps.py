@@ -102,9 +102,11 @@ class Steps:
 
     def next_episode(self, now: Situation) -> Situation:
         """Return the situation that follows an episode's end."""
-        state, memory = self.actor.end_episode(now.state), self.pipeline.end_episode(now.memory)
+        state = self.actor.end_episode(now.state)
+        memory = self.pipeline.end_episode(now.memory)
         if not self.keeps_memory:
-            state, memory = self.start, self.pipeline.initial_state(1)
+            state = self.start
+            memory = self.pipeline.initial_state(1)
         return now._replace(state=state, memory=memory, has_reward=np.zeros(1, bool))
 
     def _inputs(self, observations: Tree, memory: Tree) -> Any:

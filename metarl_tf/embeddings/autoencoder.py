@@ -1,4 +1,4 @@
-"""An autoencoder of windows of states, which tells how like one policy's they are.
+"""An autoencoder of windows of states, whose error tells how unlike one policy's states they are.
 
 Axes: S steps, W window, I the chosen entries of an observation.
 """
@@ -28,7 +28,7 @@ _FITTING = {'learning_rate': 2e-3, 'max_optimization_epochs': 30, 'minibatch_ste
 
 @keras.saving.register_keras_serializable('metarl_tf')
 class TrajectoryAutoencoder(Model):
-    """Reconstructs windows of raw observations: well if they are like those that it was fitted to.
+    """Reconstructs windows of raw observations. Its error is low on windows like its training set.
 
     A window ends with the observation that a step led to. It never reaches into another episode:
     the first observation is repeated instead.
@@ -61,7 +61,8 @@ class TrajectoryAutoencoder(Model):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.env_spec = spec = as_env_spec(env_spec)
+        spec = as_env_spec(env_spec)
+        self.env_spec = spec
         self.window_length = checks.count('window_length', window_length, maximum=MAX_WINDOW)
         self.stride = checks.count('stride', stride, maximum=checks.MAX_BATCH_STEPS)
         self.jitter = checks.number('jitter', jitter, low=0)
@@ -78,7 +79,7 @@ class TrajectoryAutoencoder(Model):
             self._activation('hidden_nonlinearity', hidden_nonlinearity),
         )
         self.output_layer = MLP(self.hidden.output_size, [width])
-        # One spread for all entries, so that it learns what the error counts. It is 0 until `fit`.
+        # All entries share one spread, so that `fit` weighs them as `errors` does. It starts at 0.
         self.center = self.add_weight((width,), 'zeros', trainable=False, name='center')
         self.spread = self.add_weight((), 'zeros', trainable=False, name='spread')
 
@@ -94,7 +95,8 @@ class TrajectoryAutoencoder(Model):
 
     def check(self, spec: EnvSpec) -> None:
         """Refuse observations of another width than it was built for."""
-        ours, theirs = (each.observation_space.flat_dim for each in (self.env_spec, spec))
+        ours = self.env_spec.observation_space.flat_dim
+        theirs = spec.observation_space.flat_dim
         if ours != theirs:
             raise ValueError(
                 f'The autoencoder was built for observations of {ours} numbers, but the env has '
@@ -135,7 +137,8 @@ class TrajectoryAutoencoder(Model):
             errors = (self(rows['windows']) - rows['windows']) / self.spread
             return masked_mean(tf.reduce_mean(errors**2, -1), rows['mask']), {}
 
-        size, rng = len(windows), np.random.default_rng(seeding.next_seed('autoencoder'))
+        size = len(windows)
+        rng = np.random.default_rng(seeding.next_seed('autoencoder'))
         owners = np.repeat(np.arange(len(episodes.lengths)), episodes.lengths)
         plan = optimizer.plan(np.arange(size), owners, rng, size)
         update = compile_function(lambda rows, plan: optimizer.minimize(loss, rows, plan))

@@ -96,13 +96,14 @@ class GaussianMLPEmbedding(Model):
         return latents[0], {key: value[0] for key, value in parameters.items()}
 
     def get_latents(self, input_values: Any) -> tuple[np.ndarray, Parameters]:
-        """Do the same for each of B inputs."""
+        """Do as `get_latent` does, for each of B inputs."""
         inputs = spaces.network_input(self.spec.input_space, input_values)
         if inputs.shape[1] != self.input_dim:
             raise ValueError(
                 f'The embedding takes {self.input_dim} numbers, but got {inputs.shape[1]}.'
             )
-        head, rng = self.head.to_numpy(), np.random.default_rng(seeding.next_seed('latents'))
+        head = self.head.to_numpy()
+        rng = np.random.default_rng(seeding.next_seed('latents'))
         parameters = head(inputs)
         return actions_of(head, parameters, draw_noise(head, rng, len(inputs))), parameters
 

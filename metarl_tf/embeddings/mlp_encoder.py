@@ -16,7 +16,7 @@ from metarl_tf.networks.model import Model
 from metarl_tf.networks.pictures import PictureEncoder
 
 _LEAST_SIZE = 0.01
-"""So that an input which holds only rounding errors is not made as loud as the rest."""
+"""The floor of an input's size, so that one which holds only rounding errors is not amplified."""
 
 
 @keras.saving.register_keras_serializable('metarl_tf')
@@ -78,11 +78,12 @@ class MLPEncoder(Model):
 
     def fit_scales(self, inputs: np.ndarray, share: float = 1.0) -> None:
         """Move each input's size this share of the way to its root mean square in some rows."""
-        runs = between([] if self.trunk is None else self.trunk.pictures, self.input_dim)
-        rest, sizes = columns(inputs.reshape(-1, self.input_dim), runs), self.input_sizes.numpy()
-        squares = np.square(rest).mean(axis=0, dtype=np.float64) + _LEAST_SIZE**2
-        held = sizes[len(sizes) - len(squares) :]  # The features of pictures come first.
-        held[:] = np.sqrt((1 - share) * held**2 + share * squares)
+        pictures = [] if self.trunk is None else self.trunk.pictures
+        numbers = columns(inputs.reshape(-1, self.input_dim), between(pictures, self.input_dim))
+        squares = np.square(numbers).mean(axis=0, dtype=np.float64) + _LEAST_SIZE**2
+        sizes = self.input_sizes.numpy()
+        first = len(sizes) - len(squares)  # The features of pictures come first, and keep size 1.
+        sizes[first:] = np.sqrt((1 - share) * sizes[first:] ** 2 + share * squares)
         self.input_sizes.assign(sizes)
 
     def to_numpy(self) -> Any:

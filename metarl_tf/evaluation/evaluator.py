@@ -22,7 +22,8 @@ class Evaluator:
         policy: The policy.
         training: The sampler that trains it, whose unfinished episodes must be left alone.
         envs: What a sampler takes. By default, envs like those of `training`.
-        n_episodes: Rounded up so that each env of a list, and each of its tasks, has as many.
+        n_episodes: How many. It is rounded up so that each env of a list, and each task, has as
+            many as the others.
         max_episode_length: A time limit.
         seed: Seeds the episodes.
 
@@ -41,16 +42,19 @@ class Evaluator:
         seed: int,
     ) -> None:
         updates = training.updates if envs is None else as_updates(envs)
-        in_use = {id(training.probe().env.unwrapped), *(_core(u.source) for u in training.updates)}
+        in_use = {id(training.probe().env.unwrapped)}
+        in_use |= {_core(update.source) for update in training.updates}
         sources = {}
+        sampler_cls: Any = training.sibling
         for source in {update.source for update in updates}:
-            own = envs is not None and source.shared and _core(source) not in in_use
-            sources[source] = (
-                source if own else EnvSource(functools.partial(source.build_apart, in_use))
-            )
-        # An env of the user's own, which may record or show what it does, stays in this process.
-        stays = any(source is kept for source, kept in sources.items())
-        self._sampler = (LocalSampler if stays else training.sibling)(
+            if envs is not None and source.shared and _core(source) not in in_use:
+                # An env of the user's own may record or show what it does, so it stays in this
+                # process, and is not copied.
+                sources[source] = source
+                sampler_cls = LocalSampler
+            else:
+                sources[source] = EnvSource(functools.partial(source.build_apart, in_use))
+        self._sampler = sampler_cls(
             policy,
             [EnvUpdate(sources[u.source], u.task, u.wrapper) for u in updates],
             max_episode_length=max_episode_length,
@@ -60,7 +64,7 @@ class Evaluator:
         try:
             live = self._sampler.probe()
             self.max_episode_length = self._sampler.check(live)
-            # A copy is tried against its original, so that must be before any episode is under way.
+            # Checking a copy steps its original too, so it is done before any episode is under way.
             for update in _one_of_each(training.updates)[1:]:
                 training.worker.pool.first(Plan.of(training.seed, [update]))
             for update in _one_of_each(self._sampler.updates)[1:]:
@@ -68,14 +72,14 @@ class Evaluator:
         finally:
             self.close()
         n_tasks = math.lcm(len(updates), len(live.routes))
-        self._sampler.n_envs = -(-n_episodes // n_tasks) * n_tasks
-        self._unused = get_state(self._sampler)
+        self._sampler.n_envs = math.ceil(n_episodes / n_tasks) * n_tasks
+        self._first_state = get_state(self._sampler)
         trained = training.probe().wrappers
         check_same_transforms('eval_env', live.wrappers, 'the training env', trained)
 
     def episodes(self, states: np.ndarray | None = None) -> EpisodeBatch:
         """Run the policy as it is now. `states` is as for `Sampler.obtain_samples`."""
-        set_state(self._sampler, self._unused)
+        set_state(self._sampler, self._first_state)
         return self._sampler.obtain_samples(states=states)
 
     def close(self) -> None:
@@ -84,6 +88,7 @@ class Evaluator:
 
 
 def _one_of_each(updates: list[EnvUpdate]) -> list[EnvUpdate]:
+    """Return one update for each source of envs."""
     return list({update.source: update for update in updates}.values())
 
 

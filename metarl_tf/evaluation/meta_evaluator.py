@@ -73,7 +73,8 @@ class MetaEvaluator(Saveable):
             checks.count('n_exploration_eps', n_exploration_eps, minimum=0)
         self.n_exploration_eps = n_exploration_eps
         self.n_test_episodes = checks.count('n_test_episodes', n_test_episodes)
-        self.deterministic_exploration, self.prefix = deterministic_exploration, prefix
+        self.deterministic_exploration = deterministic_exploration
+        self.prefix = prefix
         self.max_episode_length = smallest_limit(max_episode_length)
         self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
         self.record(seed=self.seed)
@@ -84,7 +85,8 @@ class MetaEvaluator(Saveable):
                 'sampler_args', sampler_args, check_sampler_cls(sampler_cls)
             )
             _check_sampler_args(arguments, n_workers)
-            arguments |= {} if n_workers is None else {'n_workers': n_workers}
+            if n_workers is not None:
+                arguments['n_workers'] = n_workers
             self._new_sampler = functools.partial(sampler_cls, **arguments)
         elif sampler_args or n_workers is not None:
             raise ValueError('sampler_args and n_workers have no effect without sampler_cls.')
@@ -112,7 +114,8 @@ class MetaEvaluator(Saveable):
             episodes = sampler.obtain_samples()
         finally:
             sampler.shutdown_worker()
-        found, shape = outcomes(episodes), (self.n_test_tasks, -1)
+        found = outcomes(episodes)
+        shape = self.n_test_tasks, -1
         explored = sampler.worker.unit.episodes
         result = MetaTestResult(
             tasks=[update.task for update in sampler.envs],
@@ -124,23 +127,27 @@ class MetaEvaluator(Saveable):
         )
 
         tests = episodes.select(episodes.episode_infos['episode'] >= result.n_exploration_eps)
-        discount = algo.discount
-        log_performance(itr, tests, discount, self.prefix)
+        log_performance(itr, tests, algo.discount, self.prefix)
         log_by_episode(result.returns, result.successes, self.prefix)
         if 'task_name' in tests.env_infos:
             with tabular.prefix(f'{self.prefix}/'):
-                log_multitask_performance(itr, tests, discount)
+                log_multitask_performance(itr, tests, algo.discount)
         return result
 
     def _sampler(self, algo: Algorithm, tasks: list[EnvUpdate]) -> Sampler:
-        trial, training = algo.episodes_per_trial, algo.training_sampler
-        if unused := (self.n_exploration_eps or 0) % algo.episodes_per_step:
+        unused = (self.n_exploration_eps or 0) % algo.episodes_per_step
+        if unused:
             warnings.warn(
                 f'The agent adapts after every {algo.episodes_per_step} episodes, so it learns '
                 f'nothing from the last {unused} of n_exploration_eps={self.n_exploration_eps}.',
                 stacklevel=3,
             )
-        sampler = (self._new_sampler or (LocalSampler if training is None else training.sibling))(
+        new_sampler = self._new_sampler
+        if new_sampler is None:
+            training = algo.training_sampler
+            new_sampler = LocalSampler if training is None else training.sibling
+        trial = algo.episodes_per_trial
+        sampler = new_sampler(
             algo.policy,
             algo.wrap_tasks(tasks),
             max_episode_length=self.max_episode_length or algo.max_episode_length,
@@ -162,8 +169,8 @@ class MetaEvaluator(Saveable):
                 f"tasks' env ends its episodes after {limit} steps. Build that env with a longer "
                 'time limit, or leave out max_episode_length.'
             )
-        if (trained := algo.wrappers) is not None:
-            check_same_transforms('A test task', live.wrappers, 'the training env', trained)
+        if algo.wrappers is not None:
+            check_same_transforms('A test task', live.wrappers, 'the training env', algo.wrappers)
         return sampler
 
 

@@ -23,8 +23,8 @@ class MetaTestResult:
         successes: [M, E + K], or None if the env does not report success.
         n_exploration_eps: E.
         latents: [M, Z]: what exploring each task left in the actor: its belief's mean, or memory.
-        episodes: From `MetaEvaluator`, all of them, task by task. `agent_infos['state']` is the
-            actor's state.
+        episodes: All the episodes, task by task, if a `MetaEvaluator` made this result.
+            `agent_infos['state']` is the actor's state.
     """
 
     tasks: list[Any]
@@ -61,7 +61,7 @@ class MetaTestResult:
 
     @property
     def belief_stds(self) -> np.ndarray:
-        """[S, Z]: the deviations of the same."""
+        """[S, Z]: the deviations of those beliefs."""
         return np.exp(self._belief()['latent_log_std'])
 
     def __repr__(self) -> str:
@@ -80,7 +80,8 @@ class MetaTestResult:
         from matplotlib.ticker import MaxNLocator
 
         mean, error = self._mean_and_error()
-        numbers, explored = np.arange(1, len(mean) + 1), self.n_exploration_eps
+        numbers = np.arange(1, len(mean) + 1)
+        explored = self.n_exploration_eps
         figure = Figure(figsize=(5.5, 3.6), dpi=150, layout='constrained')
         axes = figure.subplots()
         axes.errorbar(numbers, mean, error, marker='o', capsize=3, label='exploring')
@@ -95,10 +96,11 @@ class MetaTestResult:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the tasks (as JSON text), returns, successes and latents to an `.npz` file."""
         arrays: dict[str, Any] = {'tasks': np.array([_as_json(task) for task in self.tasks])}
-        for kind in ('returns', 'successes'):
-            for name in (f'exploration_{kind}', f'test_{kind}'):
-                if getattr(self, name) is not None:
-                    arrays[name] = getattr(self, name)
+        arrays['exploration_returns'] = self.exploration_returns
+        arrays['test_returns'] = self.test_returns
+        if self.successes is not None:
+            arrays['exploration_successes'] = self.exploration_successes
+            arrays['test_successes'] = self.test_successes
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         np.savez(path, latents=self.latents, **arrays)
 

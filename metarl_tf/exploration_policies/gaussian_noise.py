@@ -26,7 +26,7 @@ class AddGaussianNoise(Saveable):
         policy: The policy.
         total_timesteps: The env steps over which the deviation falls linearly.
         max_sigma: The deviation at the start.
-        min_sigma: The deviation from then on.
+        min_sigma: The deviation once it has fallen.
         decay_ratio: Let it fall over this share of `total_timesteps` instead.
 
     Attributes:
@@ -45,7 +45,8 @@ class AddGaussianNoise(Saveable):
         min_sigma: float = 0.1,
         decay_ratio: float = 1.0,
     ) -> None:
-        self.env_spec, self.policy = as_env_spec(env_spec), policy
+        self.env_spec = as_env_spec(env_spec)
+        self.policy = policy
         self.record(env_spec=self.env_spec)
         space = self.env_spec.action_space
         if not spaces.is_float_box(space):
@@ -69,12 +70,13 @@ class AddGaussianNoise(Saveable):
 
     @property
     def statistics(self) -> Statistics:
-        """The policy's."""
+        """The policy's statistics."""
         return self.policy.statistics
 
     def actor(self) -> Actor:
         """Return the acting half, with the present weights and deviation."""
-        inner, space = actor_of(self.policy), self.env_spec.action_space
+        inner = actor_of(self.policy)
+        space = self.env_spec.action_space
         return NoisyActor(inner, space, self._deviation(), inner.state_size, space.flat_dim)
 
     def update(self, episode_batch: Any) -> None:
@@ -92,7 +94,7 @@ class AddGaussianNoise(Saveable):
         return self._disturb(np.asarray(action)[None])[0], info
 
     def get_actions(self, observations: Any) -> tuple[np.ndarray, dict[str, Any]]:
-        """Do the same for each of B envs."""
+        """Do as `get_action` does, for each of B envs."""
         actions, info = self.policy.get_actions(observations)
         return self._disturb(np.asarray(actions)), info
 

@@ -1,8 +1,8 @@
 """A user's memory in TensorFlow, and any Keras cell, with its state as one float32 vector.
 
-That is what actors, batches and exports carry. A value that float32 cannot hold becomes several
-pieces. The first is the value itself, rounded, and the others are what that leaves out. So they are
-zero for a small whole number, and gradients flow.
+Actors, batches and exports carry a state in that form. A value that float32 cannot hold becomes
+several pieces. The first piece is the value, rounded, and the others hold the rounding error. So
+gradients flow through the first, and the others are zero for a small whole number.
 """
 
 import itertools
@@ -59,33 +59,22 @@ class UsersMemory(_Adapter):
                 "memory must be 'gru', 'lstm', 'transformer', or a Keras layer with the members of "
                 f'metarl_tf.memories.Memory, but got {layer!r}. A Keras RNN cell goes in cell=.'
             )
-        self.layer, name = layer, type(layer).__name__
+        self.layer = layer
+        name = type(layer).__name__
         blank = tf.nest.map_structure(tf.convert_to_tensor, layer.initial_state(2))
         results = layer(tf.zeros((2, 1, input_size)), blank)
-        if not (isinstance(results, tuple | list) and len(results) == 2):
-            raise TypeError(f'{name}.call must return (outputs, state), but got {results!r:.200}.')
-        size = checks.count(f'{name}.output_size', getattr(layer, 'output_size', None))
-        if tuple(results[0].shape) != (2, 1, size):
-            raise ValueError(
-                f'{name} must map inputs of shape (2, 1, {input_size}) to (2, 1, output_size), '
-                f'where that is {size}, but gave {results[0].shape}.'
-            )
-        shapes, later = ([tuple(x.shape) for x in tf.nest.flatten(s)] for s in (blank, results[1]))
-        if later != shapes or any(shape[:1] != (2,) for shape in shapes):
-            raise ValueError(
-                f'The state of {name} must keep its shapes, each with a first axis of n. With an n '
-                f'of 2, initial_state gave {shapes}, and call gave {later}.'
-            )
-        _check_real(f'The outputs of {name}', results[0])
+        self.output_size = _check_results(layer, input_size, blank, results)
         parts = zip(tf.nest.flatten(blank), tf.nest.flatten(results[1]), strict=True)
-        self._dtypes = tuple(_kept_dtype(name, first.dtype, x.dtype).name for first, x in parts)
+        dtypes = [_kept_dtype(name, first.dtype, later.dtype) for first, later in parts]
+        self._dtypes = tuple(dtype.name for dtype in dtypes)
         if 'float64' in self._dtypes and layer.compute_dtype == 'float32':
             layer.autocast = False  # Keras would round the state at each step.
-        sizes = [math.prod(shape[1:]) for shape in shapes]
-        pairs = zip(sizes, map(tf.as_dtype, self._dtypes), strict=True)
-        others = [size for size, dtype in pairs for _ in range(n_pieces(dtype) - 1)]
-        self._sizes = (1, *sizes, *others)
-        self.output_size, self.state_size = size, sum(self._sizes)
+        sizes = [math.prod(part.shape[1:]) for part in tf.nest.flatten(blank)]
+        other_pieces = []
+        for size, dtype in zip(sizes, dtypes, strict=True):
+            other_pieces += [size] * (n_pieces(dtype) - 1)
+        self._sizes = (1, *sizes, *other_pieces)
+        self.state_size = sum(self._sizes)
         self.built = True
 
     def call(self, inputs: tf.Tensor, state: Any = None) -> tuple[tf.Tensor, tf.Tensor]:
@@ -157,6 +146,29 @@ class KerasCell(_Adapter):
         return outputs, tf.concat(tf.nest.flatten(parts), -1)
 
 
+def _check_results(layer: Any, input_size: int, blank: Any, results: Any) -> int:
+    """Check what a memory made of two rows of one step, and return its `output_size`."""
+    name = type(layer).__name__
+    if not (isinstance(results, tuple | list) and len(results) == 2):
+        raise TypeError(f'{name}.call must return (outputs, state), but got {results!r:.200}.')
+    outputs, state = results
+    size = checks.count(f'{name}.output_size', getattr(layer, 'output_size', None))
+    if tuple(outputs.shape) != (2, 1, size):
+        raise ValueError(
+            f'{name} must map inputs of shape (2, 1, {input_size}) to (2, 1, output_size), '
+            f'where that is {size}, but gave {outputs.shape}.'
+        )
+    shapes = [tuple(part.shape) for part in tf.nest.flatten(blank)]
+    later = [tuple(part.shape) for part in tf.nest.flatten(state)]
+    if later != shapes or any(shape[:1] != (2,) for shape in shapes):
+        raise ValueError(
+            f'The state of {name} must keep its shapes, each with a first axis of n. With an n '
+            f'of 2, initial_state gave {shapes}, and call gave {later}.'
+        )
+    _check_real(f'The outputs of {name}', outputs)
+    return size
+
+
 def _check_real(what: str, values: tf.Tensor) -> None:
     if values.dtype.is_complex:
         raise TypeError(
@@ -191,7 +203,8 @@ def to_pieces(x: tf.Tensor) -> list[tf.Tensor]:
         return [*to_pieces(tf.math.real(x)), *to_pieces(tf.math.imag(x))]
     if x.dtype == tf.float64:
         return _float_pieces(x)
-    rest, pieces = tf.cast(x, _signed(x.dtype)), []
+    rest = tf.cast(x, _signed(x.dtype))
+    pieces = []
     for _ in range(n_pieces(x.dtype)):
         pieces.append(tf.minimum(tf.cast(rest, tf.float32), _LARGEST[rest.dtype]))
         rest -= tf.cast(pieces[-1], rest.dtype)
@@ -219,7 +232,8 @@ def _float_pieces(x: tf.Tensor) -> list[tf.Tensor]:
     exponent = tf.round(tf.math.log(size) / tf.math.log(tf.constant(2, x.dtype)))
     exponent = tf.where(abs(exponent) > _USUAL_EXPONENT, exponent, tf.zeros_like(x))
     exponent = tf.clip_by_value(exponent, -1000, 1000)
-    rest, pieces = x * _two_to(-exponent), []
+    rest = x * _two_to(-exponent)
+    pieces = []
     for _ in range(3):
         pieces.append(tf.cast(rest, tf.float32))
         rest = tf.where(is_ordinary, rest - tf.cast(pieces[-1], x.dtype), tf.zeros_like(x))

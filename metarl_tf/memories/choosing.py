@@ -1,4 +1,4 @@
-"""From a `memory=` argument to the layer that a network holds, and the test of a user's one."""
+"""From a `memory=` argument to the layer that a network holds, and the check of a user's memory."""
 
 import ast
 import inspect
@@ -23,9 +23,10 @@ _ROWS = 3
 
 
 def read_memory(memory: Any, steps: int | None = None) -> Any:
-    """Return the memory that text such as 'lstm' or 'Transformer(window=32)' names, or any other.
+    """Return the memory that text such as 'lstm' or 'Transformer(window=32)' names.
 
-    A transformer with no window of its own gets one of `steps`, if those are given.
+    Anything but text is returned as it is. A transformer with no window of its own gets a window
+    of `steps`, if that is given.
     """
     if not isinstance(memory, str):
         return memory
@@ -46,7 +47,7 @@ def read_call(text: str) -> tuple[str, list[Any], dict[str, Any]]:
         found: Any = re.fullmatch(r'\s*([\w.:]+)\s*(\(.*\))?\s*', text)
         call: Any = ast.parse(f'f{found[2] or "()"}', mode='eval').body
         keywords = {each.arg: ast.literal_eval(each.value) for each in call.keywords}
-        return found[1], [*map(ast.literal_eval, call.args)], keywords
+        return found[1], [ast.literal_eval(each) for each in call.args], keywords
     except (TypeError, SyntaxError, ValueError, AttributeError):
         raise ValueError(
             f"memory must be written like 'lstm' or 'Transformer(window=32)', but got {text!r}."
@@ -58,11 +59,12 @@ def describe_memory(memory: Any) -> Any:
     cls = type(memory)
     if cls not in BUILT_IN.values():
         return memory
-    return f'{cls.__name__}({", ".join(f"{k}={getattr(memory, k)}" for k in _sizes(cls))})'
+    arguments = ', '.join(f'{name}={getattr(memory, name)}' for name in _sizes(cls))
+    return f'{cls.__name__}({arguments})'
 
 
 def another_like(memory: Memory) -> Any:
-    """Return a `memory=` argument for one like a network's, with weights of its own."""
+    """Return a `memory=` argument that builds a memory like this one, with weights of its own."""
     if type(memory) in BUILT_IN.values():
         return describe_memory(memory)
     layer = memory.layer if isinstance(memory, UsersMemory) else memory
@@ -78,7 +80,8 @@ def build_memory(memory: Any, input_size: int) -> Memory:
         return UsersMemory(input_size, memory)
     if not memory.built:
         memory.build((None, None, input_size))
-    if (width := memory.get_build_config()['input_shape'][-1]) != input_size:
+    width = memory.get_build_config()['input_shape'][-1]
+    if width != input_size:
         raise ValueError(
             f'This {type(memory).__name__} was built for {width} inputs, but is given '
             f'{input_size}. Make a new one for each policy.'
@@ -101,10 +104,13 @@ def check_memory(memory: Any, input_size: int = 64, n_steps: int = 20) -> None:
     checks.count('n_steps', n_steps, 2, checks.MAX_OPEN_EPISODE)
     memory = read_memory(memory)
     layer = build_memory(memory, checks.count('input_size', input_size, maximum=2**16))
-    inputs, others = np.random.default_rng(0).standard_normal((2, _ROWS, n_steps, input_size), 'f')
+    rng = np.random.default_rng(0)
+    inputs, others = rng.standard_normal((2, _ROWS, n_steps, input_size), np.float32)
 
     def in_pieces(inputs: np.ndarray, *cuts: int) -> np.ndarray:
-        state, outputs = layer.initial_state(_ROWS), []
+        """Return the outputs of one call for each piece, when time is cut at these steps."""
+        state = layer.initial_state(_ROWS)
+        outputs = []
         for piece in np.split(inputs, cuts, 1):
             output, state = layer(tf.constant(piece), state)
             outputs.append(output)
@@ -120,7 +126,8 @@ def check_memory(memory: Any, input_size: int = 64, n_steps: int = 20) -> None:
                 f'{np.abs(outputs - expected)[:, step].max():.2g}.'
             )
 
-    whole, half = in_pieces(inputs), n_steps // 2
+    whole = in_pieces(inputs)
+    half = n_steps // 2
     if not np.isfinite(whole).all():
         raise ValueError(f'{type(memory).__name__} gives outputs that are not finite.')
     compare(in_pieces(inputs), 'does not repeat itself. All that it keeps must be in its state.')
@@ -143,10 +150,8 @@ def check_memory(memory: Any, input_size: int = 64, n_steps: int = 20) -> None:
 def _build_step(memory: Memory, input_size: int) -> Memory:
     """Build a user's memory that is written as `forward`, and check what one step gives."""
     name = type(memory).__name__
-    state_size, output_size = (
-        checks.count(f'{name}.{size}', getattr(memory, size, None))
-        for size in ('state_size', 'output_size')
-    )
+    state_size = checks.count(f'{name}.state_size', getattr(memory, 'state_size', None))
+    output_size = checks.count(f'{name}.output_size', getattr(memory, 'output_size', None))
     if type(memory).initial_state is not Memory.initial_state:
         raise TypeError(
             f'{name} has forward, so its blank state is zeros. Leave out initial_state, and add '
@@ -163,4 +168,5 @@ def _build_step(memory: Memory, input_size: int) -> Memory:
 
 
 def _sizes(cls: type) -> list[str]:
+    """Return the names of a built-in memory's own arguments."""
     return [name for name in inspect.signature(cls).parameters if name != 'kwargs']

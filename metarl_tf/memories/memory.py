@@ -49,7 +49,8 @@ class Memory(Layer):
 
     def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Do as `call` does, by a loop over `forward`. The built-in memories have faster ways."""
-        variables, state = self.weights, self._or_blank(state, inputs)
+        variables = self.weights
+        state = self._or_blank(state, inputs)
 
         def step(state: tf.Tensor, inputs: tf.Tensor, weights: Any) -> tuple[Any, ...]:
             with keras.StatelessScope(zip(variables, weights, strict=True)):

@@ -23,10 +23,10 @@ FEW_ROWS = 16
 
 
 class _Gated(Memory):
-    """A kernel for the inputs, one for the last output, and a bias, each with a part for a gate.
+    """A kernel for the inputs, one for the last output, and a bias. Each has a part for each gate.
 
     Attributes:
-        initializers: Those of the three, which `build` uses.
+        initializers: The initialisers of the three, in that order, which `build` uses.
     """
 
     saved = ('kernel', 'recurrent_kernel', 'bias')
@@ -36,16 +36,16 @@ class _Gated(Memory):
         super().__init__(**kwargs)
         self.units = self.output_size = checks.count('units', units, maximum=MAX_WIDTH)
 
-    def _add_weights(self, input_size: int, n_gates: int, *bias_rows: int) -> None:
-        units, width = self.units, n_gates * self.units
+    def _add_weights(self, input_size: int, n_gates: int, bias_rows: tuple[int, ...] = ()) -> None:
+        units = self.units
+        width = n_gates * units
         check_weights(f'A {type(self).__name__} of {units:,} units', width * (input_size + units))
-        shapes = (input_size, width), (units, width), (*bias_rows, width)
-        self.kernel, self.recurrent_kernel, self.bias = (
-            self.add_weight(shape, fresh(initializer), name=name)
-            for shape, initializer, name in zip(
-                shapes, self.initializers, _Gated.saved, strict=True
-            )
+        kernel_init, recurrent_init, bias_init = self.initializers
+        self.kernel = self.add_weight((input_size, width), fresh(kernel_init), name='kernel')
+        self.recurrent_kernel = self.add_weight(
+            (units, width), fresh(recurrent_init), name='recurrent_kernel'
         )
+        self.bias = self.add_weight((*bias_rows, width), fresh(bias_init), name='bias')
 
 
 @keras.saving.register_keras_serializable('metarl_tf')
@@ -57,7 +57,8 @@ class GRU(_Gated):
         **kwargs: The arguments of any Keras layer.
     """
 
-    forward, bias_rows = layers.gru, layers.gru_bias_rows
+    forward = layers.gru
+    bias_rows = layers.gru_bias_rows
 
     @property
     def state_size(self) -> int:  # type: ignore[override]
@@ -66,18 +67,19 @@ class GRU(_Gated):
 
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
         """Make the weights."""
-        self._add_weights(inputs_shape[-1], 3, 2)
+        self._add_weights(inputs_shape[-1], n_gates=3, bias_rows=(2,))
 
     def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:
         state = self._or_blank(state, inputs)
-        kernel, bias = tf.convert_to_tensor(self.recurrent_kernel), self.bias[1]
+        kernel = tf.convert_to_tensor(self.recurrent_kernel)
+        bias = self.bias[1]
         inputs, projection = _time_major(inputs, self.kernel, self.bias[0])
-        # Many narrow rows are projected faster step by step, since they then stay in the cache.
         rows = inputs.shape[1] or 0
-        if rows <= FEW_ROWS or rows < inputs.shape[2]:
-            run = gru_few_sequences if rows <= FEW_ROWS else gru_sequence
-            states = run(tf.tensordot(inputs, projection, 1), state, kernel, bias)
-        else:
+        if rows <= FEW_ROWS:
+            states = gru_few_sequences(tf.tensordot(inputs, projection, 1), state, kernel, bias)
+        elif rows < inputs.shape[2]:
+            states = gru_sequence(tf.tensordot(inputs, projection, 1), state, kernel, bias)
+        else:  # Many narrow rows are projected faster step by step, since they stay in the cache.
             states = gru_sequence(inputs, state, kernel, bias, projection)
         return tf.transpose(states, [1, 0, 2]), states[-1]
 
@@ -100,7 +102,7 @@ class LSTM(_Gated):
 
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
         """Make the weights. The forget gate starts open (Jozefowicz et al. 2015)."""
-        self._add_weights(inputs_shape[-1], 4)
+        self._add_weights(inputs_shape[-1], n_gates=4)
         self.bias.assign_add(tf.repeat([0.0, 1.0, 0.0, 0.0], self.units))
 
     def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,9 +1,10 @@
 """A causal transformer (Vaswani et al. 2017) that acts from a cache of keys and values.
 
 `actors.layers` has its step. Here is the faster way to run whole sequences, for training.
-Axes: N sequences, T steps, P steps before those, W window, K heads, D the width of a head.
+Axes: N sequences, T steps, P earlier steps, W window, K heads, D the width of a head.
 """
 
+import math
 from typing import Any
 
 import keras
@@ -18,7 +19,8 @@ from metarl_tf.memories.memory import Memory
 from metarl_tf.networks.layer import TENSORS, Layer
 from metarl_tf.networks.mlp import MAX_WIDTH, MLP
 
-DEFAULT_WINDOW, MAX_WINDOW = 128, 4096
+DEFAULT_WINDOW = 128
+MAX_WINDOW = 4096
 
 _HIDDEN = -1e9
 """The score of a step that is out of sight."""
@@ -35,7 +37,7 @@ class Transformer(Memory):
     a 1 and then each layer's key and value; and then the last step's share of the next embedding.
 
     Args:
-        width: That of its layers and its output.
+        width: The width of its layers and its output.
         n_layers: Each is attention and then an MLP, with a path around both.
         n_heads: It must divide `width`.
         window: The steps that a layer sees, the present one included.
@@ -67,15 +69,18 @@ class Transformer(Memory):
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
         """Make the weights."""
         self.embedding = MLP(inputs_shape[-1], [2 * self.width])
-        sizes = self.width, self.n_heads, self.window
-        self.stack = [_AttentionLayer(*sizes) for _ in range(self.n_layers)]
+        self.stack = [
+            _AttentionLayer(self.width, self.n_heads, self.window) for _ in range(self.n_layers)
+        ]
 
     def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:
         """Attend at all steps at once."""
-        (x, for_next), kept = tf.split(self.embedding(inputs), 2, -1), self.window - 1
+        kept = self.window - 1
+        x, for_next = tf.split(self.embedding(inputs), 2, -1)
         before = tf.zeros_like(x[:, :1]) if state is None else state[:, None, -self.width :]
         x += tf.concat([before, for_next[:, :-1]], 1)
-        filled, pasts = tf.ones_like(x[..., :1]), [None] * self.n_layers
+        filled = tf.ones_like(x[..., :1])
+        pasts = [None] * self.n_layers
         if state is not None:
             cache = tf.reshape(state[:, : -self.width], (-1, kept, self.step_size))
             filled = tf.concat([cache[..., :1], filled], 1)
@@ -98,8 +103,9 @@ class _AttentionLayer(Layer):
         super().__init__()
         self.projection = MLP(width, [width + 2 * width // n_heads])
         self.merge = MLP(width, [width])
-        self.hidden, self.last = MLP(width, [2 * width], 'relu'), MLP(2 * width, [width])
-        # The first head starts with an even view of the window, and the last with that of a step.
+        self.hidden = MLP(width, [2 * width], 'relu')
+        self.last = MLP(2 * width, [width])
+        # At the start the first head weighs the whole window evenly, and the last the newest steps.
         slopes = np.linspace(0, 1, n_heads)[:, None] ** 3
         start = keras.initializers.Constant(-slopes * np.log1p(np.arange(window)) * 2 / BIAS_GAIN)
         self.biases = self.add_weight((n_heads, window), start, name='biases')
@@ -109,8 +115,10 @@ class _AttentionLayer(Layer):
         self, x: tf.Tensor, filled: tf.Tensor, past: Any
     ) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the outputs, and the keys and values of the past and of these steps."""
-        (_, steps, width), projected = x.shape, self.projection(normalized(x, TENSORS))
-        heads, pairs = self.biases.shape[0], projected[..., width:]
+        _, steps, width = x.shape
+        projected = self.projection(normalized(x, TENSORS))
+        heads = self.biases.shape[0]
+        pairs = projected[..., width:]
         queries = tf.reshape(projected[..., :width], (-1, steps, heads, width // heads))
         pairs = pairs if past is None else tf.concat([past, pairs], 1)
         keys, values = tf.split(pairs, 2, -1)
@@ -134,11 +142,14 @@ def windowed_attention(
         filled: [N, P + T]: 1 where there was a step, and else 0.
         biases: [K, W], added to the score of the step that lies this far back.
     """
-    steps, window = queries.shape[1], biases.shape[1]
+    steps = queries.shape[1]
+    window = biases.shape[1]
     if steps <= 2 * window:
         return _attend(queries, keys, values, filled, biases)
-    n_blocks = -(-steps // window)
-    before, after = window - (keys.shape[1] - steps), n_blocks * window - steps
+    # Time is cut into blocks of W steps. A block's queries see its keys and the previous block's.
+    n_blocks = math.ceil(steps / window)
+    before = window - (keys.shape[1] - steps)
+    after = n_blocks * window - steps
 
     def blocks(x: tf.Tensor, before: int) -> tf.Tensor:
         padded = tf.pad(x, [(0, 0), (before, after)] + [(0, 0)] * (len(x.shape) - 2))
@@ -147,16 +158,25 @@ def windowed_attention(
     def rows(x: tf.Tensor) -> tf.Tensor:
         return tf.reshape(x, (-1, *x.shape[2:]))
 
-    seen = (blocks(x, before) for x in (keys, values, filled))
-    pairs = (rows(tf.concat([x[:, :-1], x[:, 1:]], 2)) for x in seen)
-    read = _attend(rows(blocks(queries, 0)), *pairs, biases)  # type: ignore[call-arg]
+    def with_previous(x: tf.Tensor) -> tf.Tensor:
+        x = blocks(x, before)
+        return rows(tf.concat([x[:, :-1], x[:, 1:]], 2))
+
+    read = _attend(
+        rows(blocks(queries, 0)),
+        with_previous(keys),
+        with_previous(values),
+        with_previous(filled),
+        biases,
+    )
     return tf.reshape(read, (-1, n_blocks * window, *queries.shape[2:]))[:, :steps]
 
 
 def _attend(
     queries: tf.Tensor, keys: tf.Tensor, values: tf.Tensor, filled: tf.Tensor, biases: tf.Tensor
 ) -> tf.Tensor:
-    (_, steps, heads, width), n_keys = queries.shape, keys.shape[1]
+    _, steps, heads, width = queries.shape
+    n_keys = keys.shape[1]
     queries = tf.reshape(queries * width**-0.5, (-1, steps * heads, width))
     scores = tf.matmul(queries, keys, transpose_b=True) + _by_distance(biases, steps, n_keys)
     scores += _HIDDEN * (1 - filled[:, None])
@@ -169,10 +189,11 @@ def _attend(
 def _by_distance(biases: tf.Tensor, steps: int, n_keys: int) -> tf.Tensor:
     """Return [T K, n_keys]: each pair's bias, or `_HIDDEN`. The last query goes with the last key.
 
-    Each line is the one above, shifted. Repeating a line and cutting the result one short makes
-    that, with a far cheaper gradient than a gather has.
+    Each row is the row above, shifted by one. Tiling one row and reshaping the result one column
+    narrower gives that pattern, with a far cheaper gradient than a gather has.
     """
-    near, size = tf.reverse(biases[:, :n_keys], [1]), n_keys + steps
+    near = tf.reverse(biases[:, :n_keys], [1])
+    size = n_keys + steps
     line = tf.pad(near, [(0, 0), (n_keys - near.shape[1], steps)], constant_values=_HIDDEN)
     lines = tf.reshape(tf.tile(line, [1, steps])[:, :-steps], (-1, steps, size - 1))
     return tf.reshape(tf.transpose(lines[:, :, steps - 1 :], [1, 0, 2]), (-1, n_keys))

@@ -35,14 +35,16 @@ class _Choosing(Layer):
     Attributes:
         noise_size: The width of the noise that `choose` takes.
         is_normal: Whether that noise, or each entry of it, is standard normal and not Gumbel.
-        shape: That of an action, or None for a Dict or a Tuple.
+        shape: The shape of an action, or None for a Dict or a Tuple.
     """
 
     choose: Any
 
     def __init__(self, space: spaces.Space, noise_size: int, is_normal: Any = True) -> None:
         super().__init__()
-        self.shape, self.noise_size, self.is_normal = space.shape, noise_size, is_normal
+        self.shape = space.shape
+        self.noise_size = noise_size
+        self.is_normal = is_normal
         if isinstance(space, spaces.Box):
             self.center, self.scale = spaces.center_and_scale(space)
 
@@ -76,7 +78,8 @@ class GaussianHead(Head):
     """
 
     saved = ('hidden', 'mean_layer', 'std_layer', 'log_std')
-    forward, choose = heads.gaussian, heads.choose_gaussian
+    forward = heads.gaussian
+    choose = heads.choose_gaussian
     constant_log_std = heads.constant_log_std
 
     def __init__(
@@ -100,10 +103,12 @@ class GaussianHead(Head):
         if std_share_network and not learn_std:
             raise ValueError('std_share_network learns the deviation, so it needs learn_std=True.')
         self.log_bounds = (math.log(max(low, 1e-30)), math.log(high))
-        self.event_size = size = space.flat_dim
+        size = space.flat_dim
+        self.event_size = size
         self.log_scale = np.log(self.scale)
         self.log_volume = self.log_scale.sum()
-        self.hidden, width = hidden, hidden.output_size
+        self.hidden = hidden
+        width = hidden.output_size
         w_init = output_w_init or small()
         self.mean_layer = MLP(width, [size], output_nonlinearity, w_init, output_b_init)
         self.std_layer = MLP(width, [size], w_init=small()) if std_share_network else None
@@ -122,7 +127,7 @@ class GaussianHead(Head):
         return tfp.distributions.Independent(normal, 1)
 
     def density(self, parameters: Parameters) -> densities.Gaussian:
-        """Return as much of `distribution` as an update needs."""
+        """Return `distribution` in the closed form that updates use."""
         return densities.Gaussian(parameters['mean'], parameters['log_std'])
 
     def events(self, actions: np.ndarray) -> np.ndarray:
@@ -134,13 +139,15 @@ class CategoricalHead(Head):
     """A categorical distribution over a Discrete space."""
 
     saved = ('hidden', 'logit_layer')
-    forward, choose = heads.categorical, heads.choose_category
+    forward = heads.categorical
+    choose = heads.choose_category
 
     def __init__(
         self, space: spaces.Discrete, hidden: MLP, *, output_w_init: Any, output_b_init: Any
     ) -> None:
         super().__init__(space, space.flat_dim, is_normal=False)
-        self.start, self.hidden = int(space.start), hidden
+        self.start = int(space.start)
+        self.hidden = hidden
         self.logit_layer = MLP(
             hidden.output_size, [space.flat_dim], 'linear', output_w_init or small(), output_b_init
         )
@@ -151,7 +158,7 @@ class CategoricalHead(Head):
         return tfp.distributions.Categorical(parameters['logits'])
 
     def density(self, parameters: Parameters) -> densities.Categorical:
-        """Return as much of `distribution` as an update needs."""
+        """Return `distribution` in the closed form that updates use."""
         return densities.Categorical(tf.nn.log_softmax(parameters['logits']))
 
     def events(self, actions: np.ndarray) -> np.ndarray:
@@ -163,7 +170,8 @@ class ChoicesHead(Head):
     """A softmax for each entry of a MultiDiscrete or a MultiBinary space."""
 
     saved = ('hidden', 'logit_layer')
-    forward, choose = heads.choices, heads.choose_each
+    forward = heads.choices
+    choose = heads.choose_each
 
     def __init__(
         self, space: spaces.Space, hidden: MLP, *, output_w_init: Any, output_b_init: Any
@@ -174,7 +182,8 @@ class ChoicesHead(Head):
         super().__init__(space, present.size, is_normal=False)
         self.start = np.zeros(len(counts), space.dtype) if binary else space.start.ravel()
         self.shifts = np.where(present, 0, _ABSENT).astype(np.float32)
-        self.hidden, self.event_size = hidden, len(counts)
+        self.hidden = hidden
+        self.event_size = len(counts)
         self.logit_layer = MLP(
             hidden.output_size, [present.size], 'linear', output_w_init or small(), output_b_init
         )
@@ -185,7 +194,7 @@ class ChoicesHead(Head):
         return tfp.distributions.Independent(tfp.distributions.Categorical(parameters['logits']), 1)
 
     def density(self, parameters: Parameters) -> densities.Choices:
-        """Return as much of `distribution` as an update needs."""
+        """Return `distribution` in the closed form that updates use."""
         return densities.Choices(densities.Categorical(tf.nn.log_softmax(parameters['logits'])))
 
     def events(self, actions: np.ndarray) -> np.ndarray:
@@ -194,15 +203,18 @@ class ChoicesHead(Head):
 
 
 class JointHead(Head):
-    """A head for each part of a Dict or a Tuple. Its parameters are theirs, by the part's path."""
+    """A head for each part of a Dict or a Tuple. Its parameters are the parts', by path."""
 
     saved = ('hidden', 'parts')
-    forward, choose = heads.joint, heads.choose_parts
+    forward = heads.joint
+    choose = heads.choose_parts
 
     def __init__(self, space: spaces.Space, hidden: MLP, parts: list[Head]) -> None:
         sizes = [part.noise_size for part in parts]
         super().__init__(space, sum(sizes), np.repeat([part.is_normal for part in parts], sizes))
-        self.space, self.hidden, self.parts = space, hidden, parts
+        self.space = space
+        self.hidden = hidden
+        self.parts = parts
         self.paths = tuple(spaces.leaves(space))
         self.edges = tuple(itertools.accumulate(sizes, initial=0))
         self.log_volume = sum(part.log_volume for part in parts)
@@ -214,7 +226,7 @@ class JointHead(Head):
         return tfp.distributions.Blockwise(parts, dtype_override=tf.float32)
 
     def density(self, parameters: Parameters) -> densities.Product:
-        """Return as much of `distribution` as an update needs."""
+        """Return `distribution` in the closed form that updates use."""
         parts = [part.density(parameters[path]) for path, part in self._by_path()]
         return densities.Product(parts, [part.event_size for part in self.parts])
 
@@ -230,7 +242,8 @@ class JointHead(Head):
 
 def head_for(space: spaces.Space, hidden: MLP, gaussian: dict[str, Any], **inits: Any) -> Head:
     """Return the head for a space. `gaussian` and `inits` are arguments of `GaussianHead`."""
-    if (fault := spaces.action_fault(space)) is not None:
+    fault = spaces.action_fault(space)
+    if fault is not None:
         raise ValueError(fault)
     if isinstance(space, spaces.Box):
         return GaussianHead(space, hidden, **gaussian | inits)
@@ -246,7 +259,8 @@ class DeterministicHead(_Choosing):
     """One action for each observation. It takes no noise."""
 
     saved = ('layer',)
-    forward, choose = heads.deterministic, heads.choose_mean
+    forward = heads.deterministic
+    choose = heads.choose_mean
 
     def __init__(self, space: spaces.Box, layer: MLP) -> None:
         super().__init__(space, noise_size=0)
@@ -262,7 +276,8 @@ class SquashedHead(_Choosing):
     """The tanh of a Gaussian, stretched over a finite Box. The parameters are the Gaussian's."""
 
     saved = ('gaussian',)
-    forward, choose = heads.squashed, heads.choose_squashed
+    forward = heads.squashed
+    choose = heads.choose_squashed
 
     def __init__(self, space: spaces.Box, hidden: MLP, **gaussian_args: Any) -> None:
         super().__init__(space, space.flat_dim)
@@ -281,13 +296,14 @@ class SquashedHead(_Choosing):
 
 
 class UniformHead(_Choosing):
-    """Ignores its features. Where a Box has no two bounds, it is standard normal instead.
+    """Ignores its features. An entry of the Box that lacks a bound is standard normal instead.
 
     Its noise is standard normal too, so that another policy can take over in mid-episode.
     """
 
     saved = ()
-    forward, choose = heads.uniform, heads.choose_uniform
+    forward = heads.uniform
+    choose = heads.choose_uniform
 
     def __init__(self, space: spaces.Box) -> None:
         super().__init__(space, space.flat_dim)

@@ -22,7 +22,7 @@ _FUNCTION_NAMES = {'identity': 'linear', 'swish': 'silu'}
 
 
 def activation_name(argument: str, activation: Any) -> str:
-    """Return the name of None, a name, or a function such as `tf.nn.relu`. A name can be saved."""
+    """Return an activation's name, which can be saved, given None, a name, or `tf.nn.relu`, say."""
     name = 'linear' if activation is None else activation
     if str(getattr(activation, '__module__', '')).startswith(('tensorflow', 'keras')):
         name = getattr(activation, '__name__', activation)
@@ -49,7 +49,7 @@ def _n_weights(widths: Sequence[int]) -> int:
 
 
 def fresh(initializer: Any) -> Any:
-    """Return a copy of a Keras initialiser, or of the one so named, with a seed of its own.
+    """Return a copy of a Keras initialiser, given as itself or by name, with a seed of its own.
 
     An initialiser that is used twice would otherwise give the same numbers twice.
     """
@@ -94,7 +94,8 @@ class MLP(Layer):
         widths = [input_size, *sizes]
         check_keras()
         check_weights(f'Layers of {list(sizes)} on {input_size:,} inputs', _n_weights(widths))
-        self.output_size, self.activation = widths[-1], activation
+        self.output_size = widths[-1]
+        self.activation = activation
         self.kernels = [
             self.add_weight(shape, fresh(w_init), name=f'kernel_{i}')
             for i, shape in enumerate(zip(widths, sizes, strict=False))
@@ -103,10 +104,10 @@ class MLP(Layer):
             self.add_weight((size,), fresh(b_init), name=f'bias_{i}')
             for i, size in enumerate(sizes)
         ]
-        self.gains = [
-            self.add_weight((size,), 'ones', name=f'gain_{i}')
-            for i, size in enumerate(sizes if layer_normalization else ())
-        ]
+        self.gains = []
+        if layer_normalization:
+            for i, size in enumerate(sizes):
+                self.gains.append(self.add_weight((size,), 'ones', name=f'gain_{i}'))
         self.built = True
 
 
@@ -118,6 +119,7 @@ class SplitMLP(Layer):
 
     def __init__(self, input_sizes: Sequence[int], parts: Sequence[MLP]) -> None:
         super().__init__()
-        self.edges, self.parts = tuple(itertools.accumulate(input_sizes, initial=0)), list(parts)
+        self.edges = tuple(itertools.accumulate(input_sizes, initial=0))
+        self.parts = list(parts)
         self.output_size = sum(part.output_size for part in parts)
         self.built = True

@@ -22,13 +22,13 @@ _BESIDE_WEIGHTS = 'metarl_tf'
 
 
 class Weights(list[np.ndarray]):
-    """What `get_weights` returns: Keras's list, and `beside` it the statistics and the like."""
+    """What `get_weights` returns. `beside` holds the state that is not in Keras's variables."""
 
     beside: dict[str, Any]
 
 
 class ParamValues(dict[str, Any]):
-    """What `get_param_values` returns: a state, and what its model `remembered`."""
+    """What `get_param_values` returns. `remembered` holds the attributes that `remembers` names."""
 
     remembered: dict[str, Any]
 
@@ -36,8 +36,8 @@ class ParamValues(dict[str, Any]):
 class Model(Saveable, keras.Model):
     """A Keras model that is built by its constructor, and remembers how.
 
-    Wherever its weights go, so do the rest of its `saved` state, and the attributes that it
-    `remembers`, which say what the weights mean.
+    Every way of copying or storing its weights also carries the rest of its `saved` state, and the
+    attributes named in `remembers`, which say what the weights mean.
     """
 
     remembers: ClassVar[tuple[str, ...]] = ()
@@ -48,7 +48,7 @@ class Model(Saveable, keras.Model):
         # Loading sets every weight, so an initialiser that would need a pickle is not remembered.
         own = {k: v for k, v in self.arguments.items() if k.endswith('_init') and _is_own_code(v)}
         self.record(**dict.fromkeys(own, 'zeros'))
-        self._initializers = own.copy
+        self._initializers = own.copy  # A function, since Keras would track and wrap a dict.
         self.built = True
 
     def get_param_values(self) -> dict[str, Any]:
@@ -83,7 +83,7 @@ class Model(Saveable, keras.Model):
             super().load_weights(*args, **kwargs)
 
     def save_own_variables(self, store: Any) -> None:
-        """Write the model's part of a weights file, with its state that is no variable."""
+        """Write the model's part of a weights file, with the state that is not in variables."""
         super().save_own_variables(store)
         encoder = Encoder(inline_arrays=True, with_state=False)
         entries = encoder.entries(self._beside_weights())
@@ -118,7 +118,8 @@ class Model(Saveable, keras.Model):
         """Invert `get_config`."""
         parts = keras.saving.deserialize_keras_object(config['parts'])
         for name, part in parts.items():  # Keras would build them only after the constructor.
-            if not part.built and (shapes := config['parts'][name].get('build_config')):
+            shapes = config['parts'][name].get('build_config')
+            if shapes and not part.built:
                 part.build_from_config(shapes)
         arguments = Decoder(config)['arguments'] | parts
         if 'picture_rules' not in config:
@@ -136,7 +137,7 @@ class Model(Saveable, keras.Model):
         return {name: getattr(self, name) for name in self.remembers}
 
     def _take_remembered(self, remembered: dict[str, Any]) -> None:
-        """Take over what the model that some weights came from remembered."""
+        """Take the `remembers` attributes of the model that some weights came from."""
         for name in remembered.keys() & self.remembers:
             setattr(self, name, remembered[name])
 

@@ -16,25 +16,28 @@ from metarl_tf.networks.mlp import MLP
 FEATURES = 64
 """The width of one picture's features."""
 
-_FIRST_SIDE, _LAST_SIDE = 24, 6
+_FIRST_SIDE = 24
+_LAST_SIDE = 6
 
 
 class PictureEncoder(Layer):
     """Maps a flat observation to [each picture's features, its other entries].
 
     Args:
-        width: That of the flat observation.
+        width: The width of the flat observation.
         pictures: Where the pictures lie in it.
     """
 
     saved = ('networks',)
-    forward, layout = arithmetic.picture_encoder, arithmetic.layout
+    forward = arithmetic.picture_encoder
+    layout = arithmetic.layout
     adds_losses = False
 
     def __init__(self, width: int, pictures: Sequence[Any]) -> None:
         super().__init__()
         self.networks = [_Convolutions(start, tuple(shape)) for start, shape in pictures]
-        self.width, n_pixels = width, sum(math.prod(shape) for _, shape in pictures)
+        self.width = width
+        n_pixels = sum(math.prod(shape) for _, shape in pictures)
         self.output_size = FEATURES * len(pictures) + width - n_pixels
         self.built = True
 
@@ -53,6 +56,7 @@ class PictureEncoder(Layer):
         if first.dtype != tf.uint8:
             return tf.concat([self.forward(first, TENSORS), *more], -1)
         *pixels, rest = tf.split(first, [*(math.prod(x.shape) for x in self.networks), -1], -1)
+        # The other entries are float32, packed as four bytes each.
         floats = tf.concat([tf.shape(rest)[:-1], [rest.shape[-1] // 4, 4]], 0)
         rest = tf.bitcast(tf.reshape(rest, floats), tf.float32)
         features = [network(x) for network, x in zip(self.networks, pixels, strict=True)]
@@ -68,16 +72,23 @@ class _Convolutions(Layer):
     def __init__(self, start: int, shape: tuple[int, ...]) -> None:
         super().__init__()
         sides = sides_of(shape)
-        channels, tile = math.prod(shape) // math.prod(sides), -(-min(sides) // _FIRST_SIDE)
+        channels = math.prod(shape) // math.prod(sides)
+        tile = math.ceil(min(sides) / _FIRST_SIDE)
+        if tile > 1:
+            size, stride, n_filters = tile, tile, 16
+        else:
+            size, stride, n_filters = 3, 2 if min(sides) > 8 else 1, 32
         squares: list[Square] = []
         self.filters = []
-        square, width = ((tile, tile), 16) if tile > 1 else ((3, 1 + (min(sides) > 8)), 32)
         while not squares or min(sides) > _LAST_SIDE:
-            squares.append(square)
-            self.filters.append(MLP(square[0] ** 2 * channels, [width], 'relu', 'he_uniform'))
-            sides = n_windows(sides, *square)
-            channels, square, width = width, (3, 2), 32
-        self.start, self.shape, self.squares = start, shape, tuple(squares)
+            squares.append((size, stride))
+            self.filters.append(MLP(size**2 * channels, [n_filters], 'relu', 'he_uniform'))
+            sides = n_windows(sides, size, stride)
+            channels = n_filters
+            size, stride, n_filters = 3, 2, 32
+        self.start = start
+        self.shape = shape
+        self.squares = tuple(squares)
         self.last = MLP(math.prod(sides) * channels, [FEATURES], 'relu')
         self.version = VERSION
         self.built = True

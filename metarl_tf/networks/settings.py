@@ -15,6 +15,7 @@ from metarl_tf.saving.rules import KINDS
 from metarl_tf.saving.state import named_parts
 
 _TRAINING_MODE = ('Dropout', 'Noise', 'Random', 'BatchNormalization', 'SpectralNormalization')
+"""Words in the names of the Keras layers that act otherwise in training than in inference."""
 
 
 def check_keras() -> None:
@@ -38,9 +39,9 @@ def layers_in(*targets: Any) -> list[Any]:
 def fingerprint(layers: Iterable[Any]) -> int:
     """Return a hash of what a traced function takes for constant, so that it can be traced again.
 
-    That is which weights are frozen, their regularisers and constraints, and the arrays that layers
-    hold beside their weights, such as the mean that a `Normalization` has adapted to. It is also
-    what tells a layer with stored weights to compute as it once did.
+    It covers which weights are frozen, their regularisers and constraints, and the arrays that
+    layers hold beside their weights, such as the mean that a `Normalization` has adapted to. It
+    also covers the flags that make a layer with stored weights compute as an earlier release did.
     """
     found: list[Any] = []
     for layer in layers:
@@ -56,7 +57,7 @@ def fingerprint(layers: Iterable[Any]) -> int:
 
 
 def warn_of_idle_settings(layers: list[Any]) -> None:
-    """Name the layers with a setting that training ignores, and refuse any that saving would."""
+    """Warn of layers' settings that training ignores, and refuse any that saving would lose."""
     trunks = [layer.model for layer in layers if getattr(layer, 'adds_losses', False)]
     in_trunks = {id(layer) for layer in layers_in(*trunks)}
     for layer in layers:
@@ -67,9 +68,9 @@ def warn_of_idle_settings(layers: list[Any]) -> None:
             )
         if not layer.trainable:
             continue
-        kinds = [c.__name__ for c in type(layer).__mro__ if c.__module__.startswith('keras.')]
+        kind = next(c.__name__ for c in type(layer).__mro__ if c.__module__.startswith('keras.'))
         drops = any(getattr(layer, name, 0) for name in ('dropout', 'recurrent_dropout'))
-        if (drops and not layer._layers) or any(word in kinds[0] for word in _TRAINING_MODE):
+        if (drops and not layer._layers) or any(word in kind for word in _TRAINING_MODE):
             warnings.warn(
                 f'{layer.name} runs in inference mode, since an update must see the network that '
                 'acted: it adds no dropout or noise, and its statistics do not move. Set '
@@ -85,9 +86,9 @@ def warn_of_idle_settings(layers: list[Any]) -> None:
 
 
 def suits_xla(layers: Sequence[Any]) -> bool:
-    """Return whether XLA can compile all of some layers, and their gradients, and gains by it.
+    """Return whether XLA can compile these layers and their gradients, and would be faster.
 
-    A layer that holds one of a user's has a method `example`, which calls it on zeros.
+    A layer that holds a user's layer has a method `example`, which calls it on zeros.
     """
     holders = [layer for layer in layers if hasattr(layer, 'example')]
     if not holders or tf.config.functions_run_eagerly():

@@ -14,12 +14,13 @@ class Target:
     saved = ('variables',)
 
     def __init__(self, model: Any) -> None:
-        self._model, self._copies = model, dict[int, Any]()
+        self._model = model
+        self._copies: dict[int, Any] = {}
         self._pairs()
 
     @property
     def variables(self) -> list[Any]:
-        """The trailing weights. Frozen ones are the model's own."""
+        """The trailing weights. A frozen weight has none, and is read from the model."""
         return [copy for _, copy in self._pairs()]
 
     def __call__(self, *inputs: Any) -> Any:
@@ -33,7 +34,9 @@ class Target:
             copy.assign(copy + tau * (source - copy))
 
     def _pairs(self) -> list[tuple[Any, Any]]:
-        sources, old = trainable_variables(self._model), self._copies
+        """Return each trainable weight with its copy. One that was frozen till now gets a copy."""
+        sources = trainable_variables(self._model)
+        old = self._copies
         with tf.init_scope():
             self._copies = {
                 id(v): old[id(v)] if id(v) in old else keras.Variable(v.numpy(), trainable=False)

@@ -1,6 +1,6 @@
 """Stand-ins for NumPy's arrays that compute in TensorFlow, so that NumPy code can be exported.
 
-NumPy hands a call on one of them back to it, and it calls the `keras.ops` function of that name.
+NumPy dispatches its functions to a `Traced` argument, which calls the `keras.ops` function instead.
 Floats are float32 and integers int32, which is what LiteRT computes in.
 """
 
@@ -64,12 +64,15 @@ class Traced(np.lib.mixins.NDArrayOperatorsMixin):
 
     def __init__(self, tensor: Any) -> None:
         self.tensor = tf.convert_to_tensor(untraced(tensor))
-        self.shape, self.ndim = tuple(self.tensor.shape), len(self.tensor.shape)
-        self.dtype, self.size = np.dtype(self.tensor.dtype.name), self.tensor.shape.num_elements()
+        self.shape = tuple(self.tensor.shape)
+        self.ndim = len(self.tensor.shape)
+        self.dtype = np.dtype(self.tensor.dtype.name)
+        self.size = self.tensor.shape.num_elements()
 
     all, any, argmax, argmin = map(_method, ('all', 'any', 'argmax', 'argmin'))
     clip, copy, cumsum, max, mean = map(_method, ('clip', 'copy', 'cumsum', 'max', 'mean'))
-    flatten, T = _method('ravel'), property(_method('transpose'))
+    flatten = _method('ravel')
+    T = property(_method('transpose'))
     min, ravel, repeat, squeeze = map(_method, ('min', 'ravel', 'repeat', 'squeeze'))
     std, sum, swapaxes, var = map(_method, ('std', 'sum', 'swapaxes', 'var'))
 
@@ -155,4 +158,4 @@ _PLAINER: dict[str, Callable[..., tf.Tensor]] = {
     'argmin': lambda x, *args, **options: _argmax(-tf.cast(x, tf.float32), *args, **options),
     'where': lambda condition, x, y: tf.where(tf.cast(condition, tf.bool), *_in_one_dtype(x, y)),
 }
-"""Those that `keras.ops` computes with operations that LiteRT lacks, or only on equal dtypes."""
+"""Substitutes for functions of `keras.ops` that use operations LiteRT lacks, or need one dtype."""

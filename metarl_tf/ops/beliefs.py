@@ -3,7 +3,7 @@
 Evidence is [..., 2Z]: precisions, and then precisions times means. Multiplying Gaussians adds their
 evidence, so a belief can be updated one transition at a time. All zeros stands for the prior.
 
-Each function takes an array library, `xp`: `keras.ops` to learn, or NumPy to act.
+Each function takes an array namespace, `xp`: `keras.ops` to learn, or NumPy to act.
 """
 
 from typing import Any

@@ -112,8 +112,8 @@ class Table(NamedTuple):
     def either(self, is_alone: Any, alone: Callable[[], Any], in_turn: Callable[[], Any]) -> Any:
         """Return `in_turn()`, which passes states between chunks, or `alone()`, which takes none.
 
-        The first always serves. But a transformer is several times as fast with no state as with
-        a blank one, so where states have no width, both are compiled and `is_alone` chooses.
+        `in_turn` is always correct. But a transformer is several times as fast with no state as
+        with a blank one, so where states have no width, both are compiled and `is_alone` chooses.
         """
         if self.spans is None or not self.cuts_sequences:
             return alone()
@@ -229,7 +229,8 @@ class Minibatch:
         self, objective: Objective, variables: Sequence[Any], n_losses: int, rows: tf.Tensor
     ) -> Any:
         """Run some sequences forward to keep each chunk's first states, and then go back."""
-        table, last = self.table, self.table.n_chunks(rows) - 1
+        table = self.table
+        last = self.table.n_chunks(rows) - 1
         assert table.spans is not None
 
         def keep(kept: Rows, number: Any, states: Rows) -> Rows:
@@ -275,7 +276,7 @@ class Capacities:
         self.sizes: dict[str, int] = {}
 
     def keep(self, name: str, size: float, low: float = 1, high: float = math.inf) -> int:
-        """Return the size of this name. If there is none from `low` to `high`, it is `size`."""
+        """Return the size kept under a name. If none is kept from `low` to `high`, keep `size`."""
         if not low <= self.sizes.get(name, 0) <= high:
             self.sizes[name] = math.ceil(size)
         return self.sizes[name]
@@ -291,12 +292,12 @@ def room_for(longest: int, limit: int | None, capacities: Capacities) -> int:
 
 
 def usual_steps(lengths: np.ndarray) -> float:
-    """Return the steps that later batches will seldom pass, given a first one's [N] sequences."""
+    """Return a number of steps that later batches seldom exceed, given the first's [N] lengths."""
     return lengths.sum() * (HEADROOM if np.ptp(lengths) else 1)
 
 
 def chunk_width(usual: float, most: int) -> float:
-    """Return B for minibatches of single steps, which usually have so many, and at most `most`.
+    """Return B for minibatches of single steps, given their `usual` size and their largest.
 
     A few chunks to a minibatch cost no more than one, and a larger minibatch then has less padding.
     """
@@ -377,16 +378,20 @@ def _differentiated(
     weight: Any = 1.0,
     later: Sequence[Rows] = (),
 ) -> tuple[Any, list[Rows]]:
-    """Return one chunk's ((loss, metrics), gradients), times a weight, and its states' slopes.
+    """Return one chunk's ((loss, metrics), gradients), times a weight, and its states' gradients.
 
-    `later` has, for each loss, its slopes over the later chunks by the states after this one.
+    `later` has, for each loss, the later chunks' gradients with respect to the states after this
+    chunk. The states' gradients that are returned serve as `later` for the chunk before.
     """
-    names, variables = list(later[0]) if later else [], list(variables)
+    names = list(later[0]) if later else []
+    variables = list(variables)
     before = [chunk[name] for name in names]
     with tf.GradientTape(persistent=True) as tape:
         tape.watch(before)
         loss, metrics, *after = objective(chunk)
-    sources, gradients, slopes = variables + before, [], []
+    sources = variables + before
+    gradients = []
+    slopes = []
     for i, each in enumerate(nest.flatten(loss)):
         targets = [each, *(after[0][name] for name in names)]
         weights = [tf.cast(weight, each.dtype), *(later[i][name] for name in names)]

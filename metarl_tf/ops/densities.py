@@ -28,11 +28,9 @@ class Gaussian(NamedTuple):
 
     def kl_divergence(self, other: Self) -> tf.Tensor:
         """Return KL(self || other)."""
-        shift, ratio = (
-            (self.mean - other.mean) / tf.exp(other.log_std),
-            self.log_std - other.log_std,
-        )
-        return tf.reduce_sum((tf.square(shift) + tf.math.expm1(2 * ratio)) / 2 - ratio, -1)
+        shift = (self.mean - other.mean) / tf.exp(other.log_std)
+        log_ratio = self.log_std - other.log_std
+        return tf.reduce_sum((tf.square(shift) + tf.math.expm1(2 * log_ratio)) / 2 - log_ratio, -1)
 
 
 class Categorical(NamedTuple):
@@ -42,7 +40,8 @@ class Categorical(NamedTuple):
 
     def log_prob(self, choices: tf.Tensor) -> tf.Tensor:
         """Return the log-probability of [...] integers."""
-        size, dtype = self.log_probs.shape[-1], self.log_probs.dtype
+        size = self.log_probs.shape[-1]
+        dtype = self.log_probs.dtype
         codes = tf.one_hot(tf.cast(choices, tf.int32), size, dtype=dtype)
         return tf.reduce_sum(codes * self.log_probs, -1)
 
@@ -74,7 +73,7 @@ class Choices(NamedTuple):
 
 
 class Product(NamedTuple):
-    """Independent parts. An event is theirs side by side, with so many numbers each."""
+    """Independent parts. An event is the parts' events side by side, whose widths are `sizes`."""
 
     parts: list[Any]
     sizes: list[int]

@@ -49,7 +49,8 @@ def gru_sequence(
         """Read the gates, where the scan's own gradient would compute them again."""
         varying = projected, tf.concat([initial_state[None], states[:-1]], 0), gates, d_states
         transposed = [tf.transpose(matrix) for matrix in (kernel, *projection)]
-        zeros, like = tf.zeros_like(initial_state), (projected, weights)
+        zeros = tf.zeros_like(initial_state)
+        like = projected, weights
         d_before, *rest = scan(_step_back, zeros, varying, transposed, like, reverse=True)
         return tf.nest.flatten([d_before[0], rest])
 
@@ -59,7 +60,7 @@ def gru_sequence(
 def gru_few_sequences(
     projected: tf.Tensor, initial_state: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor
 ) -> tf.Tensor:
-    """Do what `gru_sequence` does, for so few rows that each operation in a loop costs the same.
+    """Do as `gru_sequence` does, for so few rows that the number of operations sets the time.
 
     The loops then hold only what is recurrent. The rest is done for all steps at once.
     """
@@ -89,7 +90,8 @@ def gru_few_sequences(
         return tf.stop_gradient(states), gradient
 
     def gradient(d_states: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        zeros, varying = tf.zeros_like(initial_state), (d_states, update, by_recurrent)
+        zeros = tf.zeros_like(initial_state)
+        varying = d_states, update, by_recurrent
         carried = scan(back, zeros, varying, (tf.transpose(kernel),), reverse=True)[0]
         totals = tf.concat([d_states + tf.concat([carried[1:], zeros[None]], 0)] * 3, -1)
         d_recurrent = totals * by_recurrent
@@ -126,9 +128,9 @@ def _step_back(d_later: tf.Tensor, varying: Any, transposed: Any) -> tuple[tf.Te
     d_inputs = tf.concat([d_update, d_reset, d_candidate], 1)
     d_recurrent = tf.concat([d_update, d_reset, d_candidate * reset], 1)
     d_weights = [tf.matmul(state, d_recurrent, transpose_a=True), d_recurrent]
-    for projection in transposed[1:]:
+    if len(transposed) > 1:  # The inputs were projected within the step.
         d_weights.append(tf.matmul(inputs, d_inputs, transpose_a=True))
-        d_inputs @= projection
+        d_inputs @= transposed[1]
     return total * update + d_recurrent @ transposed[0], d_inputs, tuple(d_weights)
 
 

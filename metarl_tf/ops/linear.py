@@ -80,7 +80,8 @@ def conjugate_gradients(
         i: tf.Tensor, x: tf.Tensor, residual: tf.Tensor, direction: tf.Tensor
     ) -> tuple[tf.Tensor, ...]:
         image = tf.ensure_shape(product(direction), direction.shape)
-        curvature, error = _dot(direction, image), _dot(residual, residual)
+        curvature = _dot(direction, image)
+        error = _dot(residual, residual)
         size = tf.where(curvature > 0, error / curvature, 0.0)
         x, residual = x + size * direction, residual - size * image
         direction = residual + _dot(residual, residual) / error * direction

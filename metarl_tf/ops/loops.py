@@ -21,7 +21,7 @@ Shapes = tuple[tuple[str, tuple[int, ...]], ...]
 class CompiledSteps:
     """Calls a step on each row of some arrays in turn, and sums the scalars that it returns.
 
-    It stops after a step that returns one that is not finite. The step gets float32 tensors.
+    It stops after a step that returns a scalar that is not finite. The step gets float32 tensors.
 
     TensorFlow spends about 0.1 ms on each argument and result of a call, which is much of the time
     of a single step. So the arrays go in as one, and the sums come out as one.
@@ -31,7 +31,8 @@ class CompiledSteps:
     """
 
     def __init__(self, step: Callable[[dict[str, Any]], Scalars], xla: bool) -> None:
-        self._step, self._xla = step, xla
+        self._step = step
+        self._xla = xla
         self._names: list[str] = []
         self.compiled: dict[Shapes, Any] = {}
 
@@ -77,11 +78,12 @@ def summed_steps(
 ) -> tuple[tf.Tensor, Any]:
     """Call `step(0)`, `step(1)`... and return how many calls there were, and their summed results.
 
-    It stops early once the sums are not sound. A result is a tensor, or a dict of them.
+    It stops early once `is_sound(sums)` is false. A result is a tensor, or a dict of them.
     """
     first = tf.constant(0)
     if tf.executing_eagerly():
-        take, start = step, (first + 1, step(first))
+        take = step
+        start = first + 1, step(first)
     else:  # Traced once, both to learn the form of its result and as the loop's body.
         take = compile_function(step, xla=False).get_concrete_function(tf.TensorSpec((), tf.int32))
         zeros = tf.nest.map_structure(lambda x: tf.zeros(x.shape, x.dtype), take.structured_outputs)

@@ -72,8 +72,9 @@ def trial_targets(
     """
     places = tf.cast(next_start, tf.int32)
     ends_episode = tf.cast(places == tf.range(1, rewards.shape[1] + 1), tf.float32)
+    # The weight of the later episodes' value, at this step and at the next.
     worth, next_worth = (discount ** tf.maximum(steps_left - i, 1) for i in (0, 1))
-    # The next step's value holds some of the later episodes' worth. The rest is paid at once.
+    # The next step's value already holds its share of them. The rest is added to the reward.
     paid = tf.sign(next_start) * (worth - discount * next_worth * (1 - ends_episode))
     later = paid * tf.gather(values, places, batch_dims=1)
     return td_targets(rewards + later, tf.maximum(terminals, ends_episode), values[:, 1:], discount)

@@ -45,9 +45,10 @@ def lstm_sequence(
 def lstm_few_sequences(
     projected: tf.Tensor, initial_state: tf.Tensor, kernel: tf.Tensor
 ) -> tf.Tensor:
-    """Do the same, given x, for so few rows that each operation in a loop costs the same.
+    """Do as `lstm_sequence` does, given x, for few rows.
 
-    The loops then hold only what is recurrent. The rest is done for all steps at once.
+    The number of operations then sets the time, so the loops hold only what is recurrent. The rest
+    is done for all steps at once.
     """
     parts = tuple(tf.split(projected, 4, -1))
 
@@ -88,7 +89,8 @@ def lstm_few_sequences(
         return tf.stop_gradient(states), gradient
 
     def gradient(d_states: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        zeros, varying = tf.zeros_like(initial_state), (d_states, through_output, by_gates, forget)
+        zeros = tf.zeros_like(initial_state)
+        varying = d_states, through_output, by_gates, forget
         carried = scan(back, zeros, varying, (tf.transpose(kernel),), reverse=True)[0]
         totals = d_states + tf.concat([carried[1:], zeros[None]], 0)
         d_gates, _ = slopes(totals, through_output, by_gates, 1)

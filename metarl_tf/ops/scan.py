@@ -59,13 +59,16 @@ def scan(
         initial, sequences, constants = nest.map_structure(tf.stop_gradient, operands)
         loop = functools.partial(_loop, step, initial, sequences, constants, like, reverse)
         # Terms come from a gradient, whose many small operations are slow in a plain graph.
-        return (compile_function(loop) if like[1] and tf.inside_function() else loop)(), gradient
+        if like[1] and tf.inside_function():
+            loop = compile_function(loop)
+        return loop(), gradient
 
     def step_back(d_state: tf.Tensor, varying: Any, fixed: Any) -> Any:
         (state, inputs, d_direct, d_outputs), (constants, d_terms) = varying, fixed
         operands = state, inputs, constants
+        sources = nest.flatten(operands)
         with tf.GradientTape() as tape:
-            tape.watch(sources := nest.flatten(operands))
+            tape.watch(sources)
             targets = nest.flatten(step(*operands))
         slopes = tape.gradient(
             targets, sources, nest.flatten((d_state + d_direct, d_outputs, d_terms))

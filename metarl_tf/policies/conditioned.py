@@ -15,17 +15,18 @@ from metarl_tf.policies.policy import Policy
 class ConditionedPolicy(Policy):
     """An inner policy on [observation, latent]. The state starts with the latent.
 
-    Its noise is standard normal: that of the action, and then that of the latent.
+    Its noise is standard normal: first the action's noise, and then the latent's.
     """
 
     def __init__(self, env_spec: Any, inner: Policy, latent_dim: int, name: str | None) -> None:
         super().__init__(env_spec, name)
         check_fits('The inner policy', inner.env_spec, self.env_spec, latent_dim)
-        self.inner, self.latent_dim = inner, latent_dim
+        self.inner = inner
+        self.latent_dim = latent_dim
 
     @property
     def head(self) -> Any:
-        """The inner policy's."""
+        """The inner policy's head."""
         return self.inner.head
 
     @property
@@ -55,7 +56,8 @@ def check_latent_dim(latent_dim: Any, name: str = 'latent_dim') -> int:
 
 def check_fits(name: str, given: EnvSpec, env_spec: EnvSpec, latent_dim: int) -> None:
     """Refuse a network that was not built for an env's observations with a latent after them."""
-    width, observed = given.observation_space.flat_dim, env_spec.observation_space.flat_dim
+    width = given.observation_space.flat_dim
+    observed = env_spec.observation_space.flat_dim
     if width != observed + latent_dim:
         raise ValueError(
             f'{name} must take {observed + latent_dim} inputs ({observed} observed and '

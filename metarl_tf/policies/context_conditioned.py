@@ -26,8 +26,8 @@ class ContextConditionedPolicy(ConditionedPolicy):
     """Draws a latent for each episode from a product of Gaussians, one for each transition seen.
 
     A context is [M, N, C]. Each transition in it is a flat observation, a flat action, the reward,
-    and then what the flags add. The state is [latent, 1 once that is drawn, evidence], so a blank
-    state is the prior.
+    and then what the flags add. The state is [latent, whether the latent is drawn, summed
+    evidence], so a blank state is the prior.
 
     Samplers and `load_agent` keep the belief themselves. To keep it by hand, use `reset_belief`,
     `update_context`, `infer_posterior` and `sample_from_belief`, around `get_action`.
@@ -40,7 +40,7 @@ class ContextConditionedPolicy(ConditionedPolicy):
         use_next_obs: Whether transitions hold the next observation.
         use_reward_change: Whether they end with the change in the reward since the step before.
         use_zero_rewards: If false, a transition whose reward is zero leaves the belief as it is.
-        use_reward: If false, transitions hold no reward, so neither of the last two can apply.
+        use_reward: If false, transitions hold no reward, so the two flags above cannot apply.
         env_spec: The env's spec. By default, flat observations of the width that `policy` implies.
         name: The Keras model's name.
     """
@@ -61,19 +61,27 @@ class ContextConditionedPolicy(ConditionedPolicy):
         env_spec: Any = None,
         name: str | None = None,
     ) -> None:
-        latent_dim, inner = check_latent_dim(latent_dim), check_inner('policy', policy).env_spec
+        latent_dim = check_latent_dim(latent_dim)
+        inner_spec = check_inner('policy', policy).env_spec
         if env_spec is None:
-            width = max(inner.observation_space.flat_dim - latent_dim, 1)
-            env_spec = EnvSpec(spaces.Box(-np.inf, np.inf, (width,)), inner.action_space)
+            width = max(inner_spec.observation_space.flat_dim - latent_dim, 1)
+            env_spec = EnvSpec(spaces.Box(-np.inf, np.inf, (width,)), inner_spec.action_space)
         super().__init__(env_spec, policy, latent_dim, name)
-        self.probabilistic, self.use_next_obs = bool(use_information_bottleneck), bool(use_next_obs)
         if not isinstance(context_encoder, MLPEncoder):
             raise TypeError(f'context_encoder must be an MLPEncoder, but got {context_encoder!r}.')
+        self.probabilistic = bool(use_information_bottleneck)
+        self.use_next_obs = bool(use_next_obs)
         self.use_zero_rewards = bool(use_zero_rewards)
-        flags = self.use_next_obs, bool(use_reward_change), self.use_zero_rewards, bool(use_reward)
-        self._format = ContextFormat(self.env_spec, *flags)
+        self._format = ContextFormat(
+            self.env_spec,
+            use_next_obs=self.use_next_obs,
+            use_reward_change=bool(use_reward_change),
+            use_zero_rewards=self.use_zero_rewards,
+            use_reward=bool(use_reward),
+        )
         expected = self._format.width, beliefs.encoding_size(latent_dim, self.probabilistic)
-        if (given := (context_encoder.input_dim, context_encoder.output_dim)) != expected:
+        given = context_encoder.input_dim, context_encoder.output_dim
+        if given != expected:
             raise ValueError(
                 f'context_encoder must map {expected[0]} inputs to {expected[1]} outputs, but maps '
                 f'{given[0]} to {given[1]}.'
@@ -118,7 +126,8 @@ class ContextConditionedPolicy(ConditionedPolicy):
     def reset_belief(self, num_tasks: int = 1) -> None:
         """Forget the context, and draw a latent for each task from the prior."""
         checks.count('num_tasks', num_tasks, maximum=checks.MAX_TASKS)
-        self._by_hand.context, self._by_hand.reward = [], None
+        self._by_hand.context = []
+        self._by_hand.reward = None
         self._by_hand.state = np.zeros((num_tasks, self.state_size), np.float32)
         self.sample_from_belief()
 
@@ -127,14 +136,16 @@ class ContextConditionedPolicy(ConditionedPolicy):
         seen = [timestep.observation, timestep.next_observation]
         before, after = spaces.network_input(self.env_spec.observation_space, seen)
         action = spaces.network_input(self.env_spec.action_space, [timestep.action])[0]
-        by_hand, reward = self._by_hand, np.float32(timestep.reward)
-        change = reward - (reward if timestep.first or by_hand.reward is None else by_hand.reward)
+        by_hand = self._by_hand
+        reward = np.float32(timestep.reward)
+        starts_episode = timestep.first or by_hand.reward is None
+        change = np.float32(0) if starts_episode else reward - by_hand.reward
         by_hand.reward = None if timestep.last else reward
         step = Transitions(before, action, reward, after, change)
         by_hand.context.append(self.transitions(step, np))
 
     def infer_posterior(self, context: Any = None) -> None:
-        """Believe what a context shows, by default the policy's own, and draw the latents anew."""
+        """Infer the belief from a context, by default `self.context`, and draw new latents."""
         context = self.context if context is None else np.asarray(context, np.float32)
         width = self.context_encoder.input_dim
         if context is None or context.ndim != 3 or context.shape[2] != width:
@@ -168,9 +179,10 @@ class ContextConditionedPolicy(ConditionedPolicy):
 
     def posterior(self, context: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the [M, Z] means and variances that a context leads to."""
-        encoder, probabilistic = self.context_encoder, self.probabilistic
-        evidence = self._format.evidence(encoder, context, probabilistic, keras.ops)
-        return beliefs.posterior(tf.reduce_sum(evidence, 1), probabilistic, keras.ops)
+        evidence = self._format.evidence(
+            self.context_encoder, context, self.probabilistic, keras.ops
+        )
+        return beliefs.posterior(tf.reduce_sum(evidence, 1), self.probabilistic, keras.ops)
 
     def states_after(self, context: np.ndarray) -> np.ndarray:
         """Return [M, H]: the states of actors that have seen a context and drawn no latent yet."""
@@ -180,13 +192,14 @@ class ContextConditionedPolicy(ConditionedPolicy):
     def actor(self) -> BeliefActor:
         """Return the acting half, with a copy of the present built-in weights."""
         return BeliefActor(
-            self.inner.actor(),
-            self.context_encoder.to_numpy(),
-            self._format,
-            self.probabilistic,
-            self.state_size,
-            self.noise_size,
+            inner=self.inner.actor(),
+            encoder=self.context_encoder.to_numpy(),
+            format=self._format,
+            probabilistic=self.probabilistic,
+            state_size=self.state_size,
+            noise_size=self.noise_size,
         )
 
     def _posterior(self) -> tuple[np.ndarray, np.ndarray]:
-        return beliefs.posterior(split_state(self.belief_state)[2], self.probabilistic, np)
+        _, _, evidence = split_state(self.belief_state)
+        return beliefs.posterior(evidence, self.probabilistic, np)

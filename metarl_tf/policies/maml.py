@@ -53,7 +53,8 @@ class MAMLPolicy(Policy):
         name: str | None = None,
     ) -> None:
         super().__init__(_checked(inner).env_spec, name)
-        self.inner, self.statistics = inner, inner.statistics
+        self.inner = inner
+        self.statistics = inner.statistics
         rates = inner_lr if isinstance(inner_lr, Sequence) else [inner_lr]
         self.inner_lrs = tuple(checks.number('inner_lr', rate, low=0) for rate in rates)
         checks.count('The length of inner_lr', len(rates))
@@ -75,7 +76,8 @@ class MAMLPolicy(Policy):
         with keras.StatelessScope() as scope:
             for variable, part in zip(variables, parts, strict=True):
                 # Kernels are [M, inputs, outputs], and vectors [M, 1, size].
-                scope.add_update((variable, tf.reshape(part, (-1, *(1, *variable.shape)[-2:]))))
+                shape = variable.shape if len(variable.shape) == 2 else (1, *variable.shape)
+                scope.add_update((variable, tf.reshape(part, (-1, *shape))))
             return self.inner(observations)[0]
 
     def rate(self, step: int) -> float:
@@ -94,7 +96,7 @@ class MAMLPolicy(Policy):
         Args:
             weights: [M, P].
             rows: `observations`, `actions`, `advantages` and `mask`, each [M, S, ...]. With no
-                `old_parameters`, these very weights sampled them.
+                `old_parameters`, the actions are taken to have been sampled with `weights`.
             rate: The size of the step.
             first_order: Let no derivative through the step.
         """
@@ -105,8 +107,8 @@ class MAMLPolicy(Policy):
             old = rows.get('old_parameters') or tf.nest.map_structure(tf.stop_gradient, parameters)
             counts = tf.maximum(tf.reduce_sum(rows['mask'], 1, keepdims=True), 1)
             gain = tf.reduce_sum(self.ratio(parameters, old, rows) * rows['advantages'] / counts)
-        slopes = tape.gradient(gain, weights)
-        return weights + rate * (tf.stop_gradient(slopes) if first_order else slopes)
+        gradient = tape.gradient(gain, weights)
+        return weights + rate * (tf.stop_gradient(gradient) if first_order else gradient)
 
     def ratio(self, parameters: Parameters, old: Parameters, rows: Rows) -> tf.Tensor:
         """Return how much likelier each of the rows' actions is than under `old`."""
@@ -115,11 +117,16 @@ class MAMLPolicy(Policy):
 
     def actor(self) -> AdaptingActor:
         """Return the acting half, which adapts by itself."""
-        sizes = self.episodes_per_step, self.noise_size
-        return AdaptingActor(self._template(), self.flat_weights(), self._descend, *sizes)
+        return AdaptingActor(
+            template=self._template(),
+            weights=self.flat_weights(),
+            descend=self._descend,
+            episodes_per_step=self.episodes_per_step,
+            noise_size=self.noise_size,
+        )
 
     def on_tasks(self, weights: np.ndarray) -> FrozenPolicy:
-        """Return what samples `episodes_per_step` env slots on each row of [M, P] weights."""
+        """Return a policy that gives each row of [M, P] weights to `episodes_per_step` envs."""
         actor = TaskWeightsActor(self._template(), weights, self.episodes_per_step, self.noise_size)
         return FrozenPolicy(actor, self.env_spec, self.statistics)
 
@@ -136,20 +143,28 @@ class MAMLPolicy(Policy):
     def _template(self) -> Template:
         trained = set(map(id, trainable_variables(self.inner)))
         parts = ((path, x) for path, x in named_parts(self.inner) if id(x) in trained)
-        body, head = self.body.to_numpy(), self.head.to_numpy()
-        actor = NetworkActor(body, head, 0, self.noise_size, records_state=False)
+        actor = NetworkActor(
+            body=self.body.to_numpy(),
+            head=self.head.to_numpy(),
+            state_size=0,
+            noise_size=self.noise_size,
+            records_state=False,
+        )
         return Template(actor, [(path[1:], tuple(x.shape)) for path, x in parts])
 
     def _descend(self, weights: np.ndarray, experience: Experience, step: int) -> np.ndarray:
+        """Return one task's [P] weights after its gradient step of this number."""
         observations, actions, rewards, lengths = experience
-        horizon = self.discount, self.gae_lambda
         steps = {
             'observations': observations,
             'actions': self.head.events(actions),
-            'advantages': task_advantages(observations, rewards, lengths[None], *horizon),
+            'advantages': task_advantages(
+                observations, rewards, lengths[None], self.discount, self.gae_lambda
+            ),
             'mask': np.ones(len(rewards)),
         }
-        size = 1 << (len(rewards) - 1).bit_length()  # Each new size traces again.
+        # Each new size is traced again, so the steps are padded to a power of two.
+        size = 1 << (len(rewards) - 1).bit_length()
         rows = tf.nest.map_structure(lambda column: padded(column, size)[None], steps)
         return self._traced_step(weights[None], rows, self.rate(step)).numpy()[0]
 

@@ -38,7 +38,7 @@ class Policy(Model):
             Set it to None to train on an env whose numbers mean something else.
         trained_on: The spaces beneath those transforms, if known.
         num_tasks: How many tasks or skills its actor can be told to take.
-        needs_task: Whether it must be told, because its blank state means nothing.
+        needs_task: Whether it must be told one, because its blank state means nothing.
     """
 
     saved: ClassVar[tuple[str, ...]] = ('body', 'head', 'statistics')
@@ -117,11 +117,13 @@ class Policy(Model):
     def get_actions(self, observations: Any) -> tuple[np.ndarray, Parameters]:
         """Sample an action for each of B envs. For speed, use a sampler or `load_agent`."""
         inputs = spaces.network_input(self.env_spec.observation_space, observations)
-        if inputs.shape[1] != (width := self.env_spec.observation_space.flat_dim):
+        width = self.env_spec.observation_space.flat_dim
+        if inputs.shape[1] != width:
             raise ValueError(
                 f'The policy takes observations of {width} numbers, but got {inputs.shape[1]}.'
             )
-        actor, by_hand = actor_of(self), self._by_hand
+        actor = actor_of(self)
+        by_hand = self._by_hand
         if by_hand.state is None or not self.state_size:
             by_hand.state = np.zeros((len(inputs), self.state_size), np.float32)
         if len(by_hand.state) != len(inputs):
@@ -154,7 +156,8 @@ class Policy(Model):
     def _action_space(self, kind: Any, alternative: str) -> Any:
         """Return the action space, which must be of the given kind."""
         space = self.env_spec.action_space
-        if spaces.is_float_box(space) if kind is spaces.Box else isinstance(space, kind):
+        fits = spaces.is_float_box(space) if kind is spaces.Box else isinstance(space, kind)
+        if fits:
             return space
         raise ValueError(
             f'{type(self).__name__} needs {"a float Box" if kind is spaces.Box else "Discrete"} '
@@ -164,14 +167,20 @@ class Policy(Model):
     def _build_feedforward(
         self, trunk: Any, hidden_sizes: Sequence[int], layers: dict[str, Any]
     ) -> MLP:
-        """Build a body with no memory, and return the head's hidden layers: none."""
+        """Build a body with no memory and all the hidden layers. Return the head's empty MLP."""
         sizes = self._sizes('hidden_sizes', hidden_sizes)
         self.body = build_body(self.env_spec, trunk, sizes, layers)
         return MLP(self.body.output_size, ())
 
 
 class _ByHand:
-    """The memory behind `get_action`, kept where Keras does not track it."""
+    """The memory behind `get_action`, kept where Keras does not track it.
+
+    Attributes:
+        state: The actor's state.
+        context: For PEARL's policy, the transitions that `update_context` has been given.
+        reward: The last of their rewards, if its episode goes on.
+    """
 
     state: Any = None
     context: list[np.ndarray]

@@ -46,7 +46,8 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         inner = GaussianMLPPolicy(augment(env_spec, encoder.output_dim), **kwargs)
         self.stand_for(inner)
         super().__init__(env_spec, inner, encoder.output_dim, name)
-        self.encoder, self.num_tasks = encoder, encoder.input_dim
+        self.encoder = encoder
+        self.num_tasks = encoder.input_dim
 
     @property
     def state_size(self) -> int:
@@ -78,10 +79,10 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
     def actor(self) -> EmbeddingActor:
         """Return the acting half, with a copy of the present built-in weights."""
         return EmbeddingActor(
-            self.inner.actor(),
-            np.concatenate(self.embeddings(), 1),
-            self.state_size,
-            self.noise_size,
+            inner=self.inner.actor(),
+            task_states=np.concatenate(self.embeddings(), 1),
+            state_size=self.state_size,
+            noise_size=self.noise_size,
         )
 
     def get_latent(self, task_id: Any) -> tuple[np.ndarray, Parameters]:
@@ -93,7 +94,7 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         return super().get_action(observation)
 
     def get_actions(self, observations: Any) -> tuple[np.ndarray, Parameters]:
-        """Do the same for each of B envs."""
+        """Do as `get_action` does, for each of B envs."""
         flat, codes = zip(*map(self.split_augmented_observation, observations), strict=True)
         return self._act(np.array(flat), self.encoder.get_latents(codes)[0])
 
@@ -102,7 +103,7 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         return self.get_action_given_latent(observation, self.get_latent(task_id)[0])
 
     def get_actions_given_tasks(self, observations: Any, task_ids: Any) -> tuple[Any, Parameters]:
-        """Do the same for each of B envs."""
+        """Do as `get_action_given_task` does, for each of B envs."""
         latents, _ = self.encoder.get_latents([self._code(task) for task in task_ids])
         return self.get_actions_given_latents(observations, latents)
 
@@ -112,13 +113,14 @@ class GaussianMLPTaskEmbeddingPolicy(ConditionedPolicy):
         return actions[0], {key: value[0] for key, value in parameters.items()}
 
     def get_actions_given_latents(self, observations: Any, latents: Any) -> tuple[Any, Parameters]:
-        """Do the same for each of B envs."""
+        """Do as `get_action_given_latent` does, for each of B envs."""
         flat = spaces.network_input(self.env_spec.observation_space, observations)
         return self._act(flat, np.asarray(latents))
 
     def split_augmented_observation(self, collated: Any) -> tuple[np.ndarray, np.ndarray]:
         """Return the flat observation and the task's code in what `get_action` takes."""
-        collated, space = np.ravel(collated), self.augmented_observation_space
+        collated = np.ravel(collated)
+        space = self.augmented_observation_space
         if collated.shape != space.shape:
             raise ValueError(
                 f"Expected {space.flat_dim} numbers, an observation and then its task's code, but "

@@ -32,9 +32,9 @@ class VariBADPolicy(Policy):
     Args:
         env_spec: An `EnvSpec` or an env, wrapped in `RL2Env`.
         latent_dim: Z.
-        memory: As for `RecurrentPolicy`, and so are the next two.
+        memory: As for `RecurrentPolicy`.
         encoder_sizes: The widths of the layers before the memory.
-        use_changes: By default true, unless the observations hold pictures.
+        use_changes: As for `RecurrentPolicy`. By default true, unless there are pictures.
         hidden_sizes: The widths of `inner`'s hidden layers.
         init_std: Its deviation at the start, for continuous actions.
         name: The Keras model's name.
@@ -59,8 +59,10 @@ class VariBADPolicy(Policy):
         name: str | None = None,
     ) -> None:
         super().__init__(env_spec, name)
-        spec, memory = self.env_spec, read_memory('gru' if memory is None else memory)
-        self.latent_dim, self.bare_spec = check_latent_dim(latent_dim), _bare(spec)
+        spec = self.env_spec
+        memory = read_memory('gru' if memory is None else memory)
+        self.latent_dim = check_latent_dim(latent_dim)
+        self.bare_spec = _without_rl2_inputs(spec)
         if use_changes is None:
             use_changes = not pictures.pictures_in(spec.observation_space)
         self.record(memory=describe_memory(memory), use_changes=use_changes)
@@ -82,7 +84,7 @@ class VariBADPolicy(Policy):
 
     @property
     def state_size(self) -> int:
-        """H, which is 2Z and the memory's."""
+        """H, which is 2Z plus the width of the memory's state."""
         return 2 * self.latent_dim + self.body.state_size
 
     def bare(self, observations: Any) -> Any:
@@ -95,7 +97,7 @@ class VariBADPolicy(Policy):
         return densities.Gaussian(*mean_and_log_std(outputs, keras.ops))
 
     def call(self, observations: tf.Tensor, state: Any = None) -> tuple[Parameters, tf.Tensor]:
-        """Return the distribution's parameters and the last state, as any policy with memory."""
+        """Return the distribution's parameters and the last state, as `Policy.call` does."""
         state = None if state is None else state[:, 2 * self.latent_dim :]
         features, memory = self.body(observations, state)
         outputs = self.belief_layer(features)
@@ -117,7 +119,7 @@ class VariBADPolicy(Policy):
         )
 
 
-def _bare(spec: EnvSpec) -> EnvSpec:
+def _without_rl2_inputs(spec: EnvSpec) -> EnvSpec:
     space = spec.observation_space
     width = space.flat_dim - spec.action_space.flat_dim - 2
     if width < 1:

@@ -46,7 +46,8 @@ class ContinuousMLPQFunction(Model):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.env_spec = spec = as_env_spec(env_spec)
+        spec = as_env_spec(env_spec)
+        self.env_spec = spec
         self.record(env_spec=spec)
         space = spec.action_space
         if not spaces.is_float_box(space):

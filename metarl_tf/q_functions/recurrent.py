@@ -50,15 +50,18 @@ class RecurrentQFunction(Model):
         name: str | None = None,
     ) -> None:
         super().__init__(name)
-        self.env_spec = spec = as_env_spec(env_spec)
-        space, memory = spec.action_space, read_memory(memory)
+        spec = as_env_spec(env_spec)
+        self.env_spec = spec
+        space = spec.action_space
+        memory = read_memory(memory)
         self.record(env_spec=spec, memory=describe_memory(memory))
         if not (spaces.is_float_box(space) or isinstance(space, spaces.Discrete)):
             raise ValueError(
                 f'RecurrentQFunction needs a float Box or Discrete actions, but got {space}. For '
                 'any others, use RL2PPO.'
             )
-        if not (sizes := self._sizes('head_sizes', head_sizes)):
+        sizes = self._sizes('head_sizes', head_sizes)
+        if not sizes:
             raise ValueError('head_sizes must have a width, or no state could favour an action.')
         layers = self._layer_args(
             hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
@@ -82,7 +85,7 @@ class RecurrentQFunction(Model):
         Args:
             observations: [N, T, O].
             clock: [N, T, 2]: the shares of the trial and of the episode that have passed.
-            actions: [N, T, A]. Discrete ones are one-hot, or chances, whose mean value is given.
+            actions: [N, T, A]. Discrete ones are one-hot, or probabilities for an expected value.
         """
         return self.values(self.situations(observations, clock), actions)
 
@@ -101,8 +104,8 @@ class ValueHead(keras.layers.Layer):
     """A Box's action joins the first hidden layer. Discrete actions have an output each.
 
     Attributes:
-        normalizes_first: Whether the first hidden layer is normalised, which it is once the action
-            has joined it, and with no gains.
+        normalizes_first: Whether the first hidden layer is normalised. That happens after the
+            action has joined it, and has no gains.
     """
 
     saved = ('situation_layer', 'action_layer', 'hidden', 'value_layer', 'normalizes_first')
@@ -111,7 +114,8 @@ class ValueHead(keras.layers.Layer):
         self, space: spaces.Space, width: int, sizes: tuple[int, ...], layers: dict[str, Any]
     ) -> None:
         super().__init__()
-        is_box, inits = spaces.is_float_box(space), (layers['w_init'], layers['b_init'])
+        is_box = spaces.is_float_box(space)
+        inits = layers['w_init'], layers['b_init']
         self.situation_layer = MLP(width, sizes[:1], 'linear', *inits)
         self.action_layer = MLP(space.flat_dim, sizes[:1], 'linear', *inits) if is_box else None
         if is_box:
@@ -129,7 +133,9 @@ class ValueHead(keras.layers.Layer):
             situations = normalized(situations, TENSORS)
         first = TENSORS.activations[self.hidden.activation](situations)
         outputs = self.value_layer(self.hidden(first))
-        return outputs[..., 0] if self.action_layer else tf.reduce_sum(outputs * actions, -1)
+        if self.action_layer is None:
+            return tf.reduce_sum(outputs * actions, -1)
+        return outputs[..., 0]
 
     def save_own_variables(self, store: Any) -> None:
         """Say beside the weights, in Keras's files, whether the first layer is normalised."""

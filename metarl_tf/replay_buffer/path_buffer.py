@@ -22,7 +22,10 @@ _EPISODE, _LAST = '_episode', '_last'
 """Two more columns: the number of the first row of each row's episode, and whether it ends it."""
 
 BOOKKEEPING_BYTES = 9
+"""What those two columns add to each row."""
+
 _BY_HAND = -1
+"""The key, in `unfinished`, of the episode that `add_transition` is adding."""
 
 
 class PathBuffer(Saveable):
@@ -37,8 +40,9 @@ class PathBuffer(Saveable):
 
     Attributes:
         units: The spaces of its rows, if they are known.
-        awaits_env: Whether it has an algorithm, which is yet to tell it of an env. Until then it
-            holds bounded actions in [-1, 1], and so takes those of `normalize` and the env's own.
+        awaits_env: Whether it belongs to an algorithm that will call `serve` later. Until then it
+            holds bounded actions in [-1, 1], so batches may be in those units or in the env's own.
+        unfinished: For each env slot whose episode goes on, the number of the episode's first row.
     """
 
     saved = ('contents', 'unfinished')
@@ -47,7 +51,8 @@ class PathBuffer(Saveable):
     def __init__(self, capacity_in_transitions: int) -> None:
         self.capacity = checks.count('capacity_in_transitions', capacity_in_transitions, 1, 2**62)
         self.units: Units | None = None
-        self.awaits_env = self._serves = False
+        self.awaits_env = False
+        self._serves = False
         self._checked: tuple[Any, ...] = (None,)  # The last batch's spaces, and the units then.
         self._by_hand: list[list[int]] = []  # The runs of rows that came with no spaces.
         self.clear()
@@ -74,8 +79,10 @@ class PathBuffer(Saveable):
     @contents.setter
     def contents(self, contents: dict[str, Any]) -> None:
         self._ring = Ring.from_chunks(self.capacity, contents['start'], contents['chunks'])
-        if units := dict(contents.get('units', {})):
-            self._serves, self._by_hand = units.pop('serves'), units.pop('by_hand')
+        units = dict(contents.get('units', {}))
+        if units:
+            self._serves = units.pop('serves')
+            self._by_hand = units.pop('by_hand')
             self.units = Units(**units)
 
     @property
@@ -89,32 +96,27 @@ class PathBuffer(Saveable):
         self._ring = Ring(self.capacity)
         self.unfinished: dict[int, int] = {}
         self._by_hand = []
-        self.units = self.units if self._serves else None
+        if not self._serves:
+            self.units = None
 
     def serve(self, spec: EnvSpec, pipeline: Pipeline) -> None:
-        """Hold rows as they are sampled from an env, and convert or refuse those that it has.
+        """Hold rows as they are sampled from an env, and convert or refuse the rows it has now.
 
         Args:
             spec: The env's spec, above its transforms.
             pipeline: Those transforms.
         """
-        units, ring = Units.of_env(spec, pipeline), self._ring
-        if len(ring) and self.units is not None:
+        units = Units.of_env(spec, pipeline)
+        if len(self) and self.units is not None:
             what = "The buffer's transitions are not of this env"
             units.check(self.units, what)
             if self._serves:  # Its bounds are another env's own, even if they are [-1, 1].
                 units.bare().check(self.units, what)
-        if 'actions' in ring.columns:
-            by_hand = np.zeros(len(ring), bool)
-            for start, stop in self._by_hand:
-                by_hand[max(start - ring.start, 0) : max(stop - ring.start, 0)] = True
-            numbers = np.arange(ring.start, ring.stop)
-            units.check_bounds(ring.take(numbers[by_hand], ['actions'])['actions'])
-            if self.units is not None and not by_hand.all():
-                held = ring.take(numbers[~by_hand], ['actions'])['actions']
-                if (converted := units.convert(held, self.units.action_space)) is not held:
-                    ring.put(numbers[~by_hand], 'actions', converted)
-        self.units, self._serves, self._by_hand = units, True, []
+        if 'actions' in self._ring.columns:
+            self._convert_actions(units)
+        self.units = units
+        self._serves = True
+        self._by_hand = []
 
     def add_episode_batch(self, episodes: EpisodeBatch, **more: np.ndarray) -> None:
         """Add episodes or fragments, as `transitions_of` describes, with any more columns.
@@ -125,10 +127,11 @@ class PathBuffer(Saveable):
         is_checked = all(map(operator.is_, self._checked, (*given, self.units)))
         units = self.units if is_checked else self._units_with(episodes)
         self._add_episodes(episodes, more, units)
-        self.units, self._checked = units, (*given, units)
+        self.units = units
+        self._checked = *given, units
 
     def add_own_batch(self, episodes: EpisodeBatch, **more: np.ndarray) -> None:
-        """Do the same with no look at the spaces, for a buffer that only its algorithm fills."""
+        """Add episodes with no check of their spaces, to a buffer that only its algorithm fills."""
         self._add_episodes(episodes, more, None)
 
     def add_path(self, path: Mapping[str, Any]) -> None:
@@ -144,9 +147,10 @@ class PathBuffer(Saveable):
         first_row = self.unfinished.get(_BY_HAND, self._ring.stop)
         columns = _as_columns({name: [value] for name, value in transition.items()})
         self._add_by_hand(columns, np.array([first_row]), np.array([bool(last)]))
-        self.unfinished[_BY_HAND] = first_row
         if last:
-            del self.unfinished[_BY_HAND]
+            self.unfinished.pop(_BY_HAND, None)
+        else:
+            self.unfinished[_BY_HAND] = first_row
 
     def sample_transitions(
         self, batch_size: int, rng: np.random.Generator | None = None, *, by: str | None = None
@@ -162,26 +166,29 @@ class PathBuffer(Saveable):
         checks.count('batch_size', batch_size, maximum=checks.MAX_BATCH_STEPS)
         if not len(self):
             raise ValueError('The buffer is empty, so there is nothing to sample.')
-        ring, rng = self._ring, _or_next(rng)
+        ring = self._ring
+        rng = _given_or_seeded(rng)
         if by is None:
             return ring.take(rng.integers(ring.start, ring.stop, batch_size), self._names())
         checks.choice('by', by, self._names())
-        groups = ring.take(np.arange(ring.start, ring.stop), [by])[by]
+        groups = ring.column(by, np.arange(ring.start, ring.stop))
         counts = np.bincount(groups)
         turns = np.resize(rng.permutation(np.flatnonzero(counts)), batch_size)
+        # A place among the rows when they are sorted by group.
         places = counts.cumsum()[turns] - 1 - rng.integers(counts[turns])
         return ring.take(ring.start + groups.argsort(kind='stable')[places], self._names())
 
     def sample_path(self, rng: np.random.Generator | None = None) -> dict[str, np.ndarray]:
         """Return [T, ...] for each name: one of the episodes that it holds from start to end."""
-        ring, whole = self._ring, np.zeros(0, int)
+        ring = self._ring
+        whole = np.zeros(0, int)
         numbers = np.arange(ring.start, ring.stop)
         if len(ring):
             episodes, last = ring.take(numbers, (_EPISODE, _LAST)).values()
             whole = episodes[last & (episodes >= ring.start)]
         if not len(whole):
             raise ValueError('The buffer holds no whole episode.')
-        return ring.take(numbers[episodes == _or_next(rng).choice(whole)], self._names())
+        return ring.take(numbers[episodes == _given_or_seeded(rng).choice(whole)], self._names())
 
     def sample_windows(
         self,
@@ -192,8 +199,8 @@ class PathBuffer(Saveable):
     ) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Return runs of consecutive steps, each from one episode whose start is still held.
 
-        An episode that fits in a window comes whole. A longer one comes as much more often as it
-        is longer, so that steps are about equally likely.
+        An episode that fits in a window comes whole. A longer one is drawn in proportion to its
+        length, so that steps are about equally likely.
 
         Args:
             batch_size: B.
@@ -207,27 +214,27 @@ class PathBuffer(Saveable):
         """
         size = checks.count('batch_size', batch_size) * checks.count('length', length)
         checks.count('batch_size x length', size, maximum=checks.MAX_BATCH_STEPS)
-        ring, rng = self._ring, _or_next(rng)
+        ring = self._ring
+        rng = _given_or_seeded(rng)
         numbers = np.arange(ring.start, ring.stop)
-        episodes = ring.take(numbers, [_EPISODE])[_EPISODE] if len(ring) else numbers
-        numbers, episodes = numbers[episodes >= ring.start], episodes[episodes >= ring.start]
+        episodes = ring.column(_EPISODE, numbers) if len(ring) else numbers
+        has_start = episodes >= ring.start
+        numbers, episodes = numbers[has_start], episodes[has_start]
         if not len(numbers):
             raise ValueError('The buffer holds no episode from its start.')
-        order = episodes.argsort(kind='stable')  # The fragments of several envs lie mixed.
+        # The fragments of several envs lie mixed. From here on, rows are in order of episode.
+        order = episodes.argsort(kind='stable')
         firsts = np.flatnonzero(np.diff(episodes[order], prepend=-1))
         lengths = np.diff(firsts, append=len(order))
         weights = np.maximum(lengths, length)
         drawn = rng.choice(len(firsts), (batch_size, 1), p=weights / weights.sum())
         centres = firsts[drawn] + rng.integers(lengths[drawn])
-        paid = (
-            np.flatnonzero(ring.take(numbers, ['rewards'])['rewards'][order])
-            if reward_focus
-            else ()
-        )
-        if len(paid):
-            focused = rng.random(centres.shape) < reward_focus
-            centres = np.where(focused, rng.choice(paid, centres.shape), centres)
-            drawn = firsts.searchsorted(centres, 'right') - 1
+        if reward_focus:
+            rewarded = np.flatnonzero(ring.column('rewards', numbers)[order])
+            if len(rewarded):
+                focused = rng.random(centres.shape) < reward_focus
+                centres = np.where(focused, rng.choice(rewarded, centres.shape), centres)
+                drawn = firsts.searchsorted(centres, 'right') - 1
         firsts, lengths = firsts[drawn], lengths[drawn]
         # A window is centred on a step, and then moved inside its episode.
         starts = (centres - firsts - length // 2).clip(0, np.maximum(lengths - length, 0))
@@ -238,28 +245,48 @@ class PathBuffer(Saveable):
     def _names(self) -> list[str]:
         return [name for name in self._ring.columns if name not in (_EPISODE, _LAST)]
 
+    def _convert_actions(self, units: Units) -> None:
+        """Bring the actions into new units. Those that came with no space must be in them."""
+        ring = self._ring
+        by_hand = np.zeros(len(ring), bool)
+        for start, stop in self._by_hand:
+            by_hand[max(start - ring.start, 0) : max(stop - ring.start, 0)] = True
+        numbers = np.arange(ring.start, ring.stop)
+        units.check_bounds(ring.column('actions', numbers[by_hand]))
+        if self.units is not None and not by_hand.all():
+            held = ring.column('actions', numbers[~by_hand])
+            converted = units.convert(held, self.units.action_space)
+            if converted is not held:
+                ring.put(numbers[~by_hand], 'actions', converted)
+
     def _units_with(self, episodes: EpisodeBatch) -> Units:
         """Return the units that it has once it holds a batch, or refuse the batch."""
         actions = episodes.env_spec.action_space
-        given, held = Units(episodes.raw_observation_space, actions, actions), self.units
+        given = Units(episodes.raw_observation_space, actions, actions)
+        held = self.units
         if held is None:
             return given.normalized() if self.awaits_env else given
-        # Normalised actions alone have said nothing of the env's bounds.
-        is_open = held.bare_action_space == held.action_space == given.normalized().action_space
-        if self.awaits_env and not self._serves and is_open:
+        # If all actions so far were in [-1, 1], the env's own bounds are still unknown.
+        bounds_unknown = (
+            held.bare_action_space == held.action_space == given.normalized().action_space
+        )
+        if self.awaits_env and not self._serves and bounds_unknown:
             held = dataclasses.replace(held, bare_action_space=actions)
         held.check(given, 'The batch does not fit the buffer')
         return held
 
     def _add_episodes(self, episodes: EpisodeBatch, more: Arrays, units: Units | None) -> None:
-        infos, first_rows = episodes.episode_infos, self._ring.stop + episodes.starts
-        unfinished, last = dict(self.unfinished), np.zeros(len(episodes.rewards), bool)
+        infos = episodes.episode_infos
+        first_rows = self._ring.stop + episodes.starts
+        unfinished = dict(self.unfinished)
+        last = np.zeros(len(episodes.rewards), bool)
         last[episodes.ends] = infos.get('finished', True)
-        if 'finished' in infos:
+        if 'finished' in infos:  # These are fragments, which may continue their slots' episodes.
             continues = [len(earlier) > 0 for earlier in infos['earlier_rewards']]
             for i, slot in enumerate(infos['slot'].tolist()):
                 first_row = unfinished.pop(slot, -1)  # -1 if its start was never seen.
-                first_rows[i] = first_row if continues[i] else first_rows[i]
+                if continues[i]:
+                    first_rows[i] = first_row
                 if episodes.step_types[episodes.ends[i]] < StepType.TERMINAL:
                     unfinished[slot] = int(first_rows[i])
         columns = transitions_of(episodes, self.packs_pictures)
@@ -279,18 +306,21 @@ class PathBuffer(Saveable):
             self._by_hand.append([start, self._ring.stop])
 
     def _append(self, columns: Arrays, first_rows: np.ndarray, last: np.ndarray) -> None:
-        held = self._ring.columns
-        if held and set(self._names()) != columns.keys():
+        if self._ring.columns:
+            self._check_like_held(columns)
+        self._ring.append(columns | {_EPISODE: first_rows.astype(np.int64), _LAST: last})
+
+    def _check_like_held(self, columns: Arrays) -> None:
+        if set(self._names()) != columns.keys():
             raise ValueError(f'The buffer holds {self._names()}, but was given {list(columns)}.')
-        for name, new in columns.items() if held else ():
-            old = held[name]
+        for name, new in columns.items():
+            old = self._ring.columns[name]
             fits = old.dtype.kind == 'f' or np.array_equal(new, new.astype(old.dtype))
             if new.shape[1:] != old.shape[1:] or not fits:
                 raise ValueError(
                     f'The buffer holds {name} as {old.dtype} of shape {old.shape[1:]}, but was '
                     f'given {new.dtype} of shape {new.shape[1:]}.'
                 )
-        self._ring.append(columns | {_EPISODE: first_rows.astype(np.int64), _LAST: last})
 
 
 def _as_columns(path: Mapping[str, Any]) -> Arrays:
@@ -308,5 +338,5 @@ def _as_columns(path: Mapping[str, Any]) -> Arrays:
     return columns
 
 
-def _or_next(rng: np.random.Generator | None) -> np.random.Generator:
+def _given_or_seeded(rng: np.random.Generator | None) -> np.random.Generator:
     return rng or np.random.default_rng(seeding.next_seed('replay'))

@@ -24,7 +24,8 @@ class Ring:
     """
 
     def __init__(self, capacity: int, start: int = 0) -> None:
-        self.capacity, self.start, self.stop = capacity, start, start
+        self.capacity = capacity
+        self.start = self.stop = start
         self.columns: Arrays = {}
         self._chunks: dict[tuple[int, int], Chunk] = {}
 
@@ -49,13 +50,17 @@ class Ring:
         places = numbers % self.capacity
         return {name: self.columns[name].take(places, axis=0) for name in names or self.columns}
 
+    def column(self, name: str, numbers: np.ndarray) -> np.ndarray:
+        """Return a copy of one column of the rows with the given numbers."""
+        return self.columns[name].take(numbers % self.capacity, axis=0)
+
     def put(self, numbers: np.ndarray, name: str, values: np.ndarray) -> None:
         """Replace one column of the rows with the given numbers."""
         self.columns[name][numbers % self.capacity] = values
         self._chunks = {}
 
     def chunks(self) -> dict[str, Any]:
-        """Return the rows in pieces. A piece whose rows are the same as last time is the same."""
+        """Return the rows in chunks. A chunk whose rows have not changed is the same object."""
         size = max(CHUNK_BYTES // max(row_bytes(self.columns), 1), 1)
         edges = [self.start, *range((self.start // size + 1) * size, self.stop, size), self.stop]
         spans = [span for span in itertools.pairwise(edges) if span[0] < span[1]]

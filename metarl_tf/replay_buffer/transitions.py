@@ -51,8 +51,10 @@ class Renormalizer:
     """
 
     def __init__(self, spec: EnvSpec, pipeline: Pipeline) -> None:
-        self.spec, self._pipeline = spec, pipeline
-        self._normalizer = normalizer = pipeline.observation_normalizer
+        self.spec = spec
+        self._pipeline = pipeline
+        normalizer = pipeline.observation_normalizer
+        self._normalizer = normalizer
         self._raw_space = (normalizer.inner if normalizer else spec).observation_space
         self._pictures = pictures.pictures_in(self._raw_space)
 
@@ -75,13 +77,16 @@ class Renormalizer:
     @property
     def transition_bytes(self) -> int:
         """The memory that one stored transition takes."""
-        raw, spec = self._raw_space, self.spec
+        raw = self._raw_space
+        spec = self.spec
         observation = 4 * spec.observation_space.flat_dim
         if _keeps_its_form(raw, spec) and raw.dtype.kind != 'f':
             observation = raw.dtype.itemsize * int(np.prod(raw.shape))
         else:
+            # A packed pixel takes one byte, and not four.
             observation -= 3 * sum(math.prod(each.shape) for each in self._pictures)
-        return 2 * observation + 4 * spec.action_space.flat_dim + 5
+        reward_and_flag = 4 + 1
+        return 2 * observation + 4 * spec.action_space.flat_dim + reward_and_flag
 
     def normalize(self, flat: np.ndarray) -> np.ndarray:
         """Return what `raw_inputs` gives as the policy would see it now."""
@@ -99,19 +104,23 @@ class Renormalizer:
 
 
 def _keeps_its_form(raw_space: spaces.Space, spec: EnvSpec) -> bool:
+    """Return whether observations are stored as they come: one array, with nothing appended."""
     return raw_space.shape is not None and raw_space.flat_dim == spec.observation_space.flat_dim
 
 
 def _stored(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray, packed: bool) -> np.ndarray:
-    raw_space, spec = episodes.raw_observation_space, episodes.env_spec
+    raw_space = episodes.raw_observation_space
+    spec = episodes.env_spec
     if _keeps_its_form(raw_space, spec):
         return narrow(raw)
-    flat, found = _flat(episodes, raw, seen), pictures.pictures_in(raw_space)
+    flat = _flat(episodes, raw, seen)
+    found = pictures.pictures_in(raw_space)
     return pictures.pack(found, flat) if found and packed else flat
 
 
 def _flat(episodes: EpisodeBatch, raw: np.ndarray, seen: np.ndarray) -> np.ndarray:
-    raw_space, spec = episodes.raw_observation_space, episodes.env_spec
+    raw_space = episodes.raw_observation_space
+    spec = episodes.env_spec
     flat = spaces.network_input(raw_space, raw)
     if raw_space.flat_dim == spec.observation_space.flat_dim:
         return flat

@@ -1,7 +1,7 @@
 """The spaces of a buffer's rows, and the conversion of actions between their units.
 
 A buffer holds observations as they came from beneath `normalize`, and actions as its algorithm's
-policy gives them. The env's own bounds on those are its *bare* action space.
+policy gives them. The env's own bounds on the actions are its *bare* action space.
 """
 
 import dataclasses
@@ -24,12 +24,10 @@ _REMEDY = (
 
 @dataclass(frozen=True)
 class Units:
-    """What a buffer's observations and actions are values of.
+    """The spaces of a buffer's observations and actions.
 
     Attributes:
-        observation_space: That of the observations.
-        action_space: That of the actions.
-        bare_action_space: The bounds that those stand for.
+        bare_action_space: The env's own bounds, which `action_space` stands for.
         shows_actions: Whether the observations hold actions too, which nothing converts.
     """
 
@@ -40,17 +38,18 @@ class Units:
 
     @classmethod
     def of_env(cls, spec: EnvSpec, pipeline: Pipeline) -> 'Units':
-        """Return those of what is sampled from an env with this spec and these transforms."""
-        normalizer, bare = pipeline.observation_normalizer, Meaning.of(spec, pipeline).spec or spec
+        """Return the units of the batches of an env with this spec and these transforms."""
+        normalizer = pipeline.observation_normalizer
+        bare = Meaning.of(spec, pipeline).spec or spec
         observed = (normalizer.inner if normalizer else spec).observation_space
         return cls(observed, spec.action_space, bare.action_space, pipeline.has_rl2_inputs)
 
     def bare(self) -> 'Units':
-        """Return the same, with the actions in the env's own bounds."""
+        """Return these units, with the actions in the env's own bounds."""
         return dataclasses.replace(self, action_space=self.bare_action_space)
 
     def normalized(self) -> 'Units':
-        """Return the same, with each bounded action in [-1, 1]."""
+        """Return these units, with each bounded action in [-1, 1]."""
         space = self.action_space
         if not spaces.is_float_box(space):
             return self
@@ -84,9 +83,11 @@ class Units:
         space = self.action_space
         if not spaces.is_float_box(space) or math.prod(actions.shape[1:]) != space.flat_dim:
             return
-        flat, (low, high) = actions.reshape(-1, space.flat_dim), _flat_bounds(space)
+        flat = actions.reshape(-1, space.flat_dim)
+        low, high = _flat_bounds(space)
         slack = 1e-3 * spaces.center_and_scale(space)[1]
-        if (outside := (flat < low - slack) | (flat > high + slack)).any():
+        outside = (flat < low - slack) | (flat > high + slack)
+        if outside.any():
             raise ValueError(
                 f"The buffer's actions are its policy's, in {space}, but one that was added is "
                 f'{flat[outside][0]:g}. Scale and clip them to those bounds, or add an '

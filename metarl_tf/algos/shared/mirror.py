@@ -1,7 +1,7 @@
 """The mirror loss of "Learning Symmetric and Low-Energy Locomotion" (Yu, Turk and Liu 2018)."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -10,6 +10,11 @@ from metarl_tf.actors.heads import Parameters
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.saving import Saveable
+
+
+class _Reflection(NamedTuple):
+    permutation: np.ndarray
+    signs: np.ndarray
 
 
 class MirrorSymmetry(Saveable):
@@ -38,23 +43,24 @@ class MirrorSymmetry(Saveable):
         self._actions = _reflection('action', action_permutation, action_signs)
         self.weight = checks.number('weight', weight, low=0)
         self.record(
-            observation_permutation=self._observations[0], action_permutation=self._actions[0]
+            observation_permutation=self._observations.permutation,
+            action_permutation=self._actions.permutation,
         )
 
     def check(self, spec: EnvSpec) -> None:
-        """Refuse an env that these maps are not of."""
+        """Refuse an env that these maps do not fit."""
         if not isinstance(spec.action_space, spaces.Box | spaces.Discrete):
             raise ValueError(f'A mirror takes Box or Discrete actions, not {spec.action_space}.')
-        for kind, (permutation, _) in (
-            ('observation', self._observations),
-            ('action', self._actions),
+        for kind, reflection, space in (
+            ('observation', self._observations, spec.observation_space),
+            ('action', self._actions, spec.action_space),
         ):
-            if len(permutation) != (width := getattr(spec, f'{kind}_space').flat_dim):
+            if len(reflection.permutation) != space.flat_dim:
                 raise ValueError(
-                    f'{kind}_permutation has {len(permutation)} entries, but a flat {kind} '
-                    f'has {width}.'
+                    f'{kind}_permutation has {len(reflection.permutation)} entries, but a flat '
+                    f'{kind} has {space.flat_dim}.'
                 )
-        if isinstance(spec.action_space, spaces.Discrete) and (self._actions[1] < 0).any():
+        if isinstance(spec.action_space, spaces.Discrete) and (self._actions.signs < 0).any():
             raise ValueError('Discrete actions have no signs, so leave out action_signs.')
 
     def mirror_observations(self, observations: np.ndarray) -> np.ndarray:
@@ -73,20 +79,23 @@ class MirrorSymmetry(Saveable):
         It is between the means, in units where a finite Box is [-1, 1], or the probabilities.
         """
         if 'logits' in straight:
-            ours, theirs, scale = (*(tf.nn.softmax(p['logits']) for p in (straight, mirrored)), 1.0)
+            actions, images = tf.nn.softmax(straight['logits']), tf.nn.softmax(mirrored['logits'])
+            scale = 1.0
         else:
-            ours, theirs, scale = straight['mean'], mirrored['mean'], head.scale
-        return tf.reduce_sum(((ours - self.mirror_actions(theirs)) / scale) ** 2, -1)
+            actions, images = straight['mean'], mirrored['mean']
+            scale = head.scale
+        return tf.reduce_sum(((actions - self.mirror_actions(images)) / scale) ** 2, -1)
 
 
-def _reflection(kind: str, permutation: Any, signs: Any) -> tuple[np.ndarray, np.ndarray]:
+def _reflection(kind: str, permutation: Any, signs: Any) -> _Reflection:
     order = np.array(permutation)
     if order.ndim != 1 or order.dtype.kind not in 'iu' or sorted(order) != [*range(len(order))]:
         raise ValueError(
             f'{kind}_permutation must hold each integer from 0 up once, but got {permutation!r}. '
             f'To negate an entry, use {kind}_signs.'
         )
-    if len(wrong := np.flatnonzero(order[order] != np.arange(len(order)))):
+    wrong = np.flatnonzero(order[order] != np.arange(len(order)))
+    if len(wrong):
         i = wrong[0]
         raise ValueError(
             f'{kind}_permutation must be its own inverse, but it takes {i} to {order[i]} and '
@@ -102,4 +111,4 @@ def _reflection(kind: str, permutation: Any, signs: Any) -> tuple[np.ndarray, np
             f'{kind}_signs must be {len(order)} values of 1 or -1, equal for two entries that '
             f'change places, but got {signs!r}.'
         )
-    return order, factors
+    return _Reflection(order, factors)

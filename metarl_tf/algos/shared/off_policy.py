@@ -61,7 +61,7 @@ class OffPolicy(Algorithm):
         policy: The actor.
         policy_args: The arguments of the default actor.
         qf: A critic. By default a `ContinuousMLPQFunction` with the policy's hidden sizes.
-        qf2: The other. By default, one built like `qf`.
+        qf2: The other critic. By default, one built like `qf`.
         replay_buffer: By default a `PathBuffer` of a million transitions.
         sampler: A sampler of your own making. By default the trainer builds one.
         steps_per_epoch: The cycles of an epoch.
@@ -70,7 +70,7 @@ class OffPolicy(Algorithm):
         min_buffer_size: Updates wait until the buffer holds this many transitions. By default,
             1,000, or its capacity if that is less.
         start_steps: Cycles that start before this many env steps take random actions.
-        uniform_random_policy: What takes them. By default a `UniformRandomPolicy`.
+        uniform_random_policy: The policy of those cycles. By default a `UniformRandomPolicy`.
         discount: The discount factor.
         reward_scale: A factor for the rewards that the critics learn.
         target_update_tau: The share of the way that target networks move at a time.
@@ -105,7 +105,12 @@ class OffPolicy(Algorithm):
         """Its settings and their defaults."""
 
         positional: ClassVar[tuple[str, ...]] = (
-            *('env_spec', 'policy', 'qf', 'qf2', 'replay_buffer', 'sampler'),
+            'env_spec',
+            'policy',
+            'qf',
+            'qf2',
+            'replay_buffer',
+            'sampler',
         )
 
         qf: Any = None
@@ -179,7 +184,8 @@ class OffPolicy(Algorithm):
         limit = self.max_episode_length_eval or self.max_episode_length
         steps = self.num_evaluation_episodes * (limit or 1)
         checks.count('num_evaluation_episodes x the time limit', steps, 0, checks.MAX_BATCH_STEPS)
-        self._feed, self._evaluator = Feed(sampler), None
+        self._feed = Feed(sampler)
+        self._evaluator = None
         try:
             if self.num_evaluation_episodes:
                 self._evaluator = Evaluator(
@@ -220,7 +226,7 @@ class OffPolicy(Algorithm):
 
     @property
     def steps_before_update(self) -> int:
-        """What the buffer lacks of `min_buffer_size`."""
+        """The transitions that the buffer still needs, to reach `min_buffer_size`."""
         return max(self.min_buffer_size - len(self.replay_buffer), 0)
 
     def train(self, trainer: TrainerServices) -> None:
@@ -234,7 +240,7 @@ class OffPolicy(Algorithm):
                         finished.append(batch)
                 self.updates.log()
                 tabular.record('ReplayBuffer/Size', len(self.replay_buffer))
-                self._log_returns(epoch, EpisodeBatch.concatenate(*finished or [batch]))
+                self._log_returns(epoch, EpisodeBatch.concatenate(*(finished or [batch])))
         finally:
             if self._evaluator is not None:
                 self._evaluator.close()
@@ -263,6 +269,7 @@ class OffPolicy(Algorithm):
         return self.policy
 
     def _cycle(self, trainer: TrainerServices) -> EpisodeBatch:
+        """Sample, store, make the updates if the buffer is full enough, and return the batch."""
         steps = trainer.batch_size or DEFAULT_CYCLE
         agent = self._random_policy if self.env_steps < self.start_steps else self._explorer()
         batch = self._feed.obtain(trainer, steps, agent)
@@ -270,11 +277,11 @@ class OffPolicy(Algorithm):
         self.env_steps += len(batch.rewards)
         if not self.steps_before_update:
             rng = seeding.generator(trainer.seed, 'replay', self.env_steps)
-            width = 2 * self.env_spec.observation_space.flat_dim
-            width += 3 * self.env_spec.action_space.flat_dim + 2
+            spec = self.env_spec
+            floats_each = 2 * spec.observation_space.flat_dim + 3 * spec.action_space.flat_dim + 2
             self.updates.run(
                 self.n_train_steps or steps,
-                4 * width * self.buffer_batch_size,
+                4 * floats_each * self.buffer_batch_size,
                 lambda n_updates: self._minibatches(n_updates, rng),
             )
         return batch
@@ -296,8 +303,10 @@ class OffPolicy(Algorithm):
 
     def _log_returns(self, epoch: int, explored: EpisodeBatch) -> None:
         log_performance(epoch, explored, self.discount, 'Exploration')
-        evaluator, states = self._evaluator, self._evaluation_states()
-        self._log_evaluation(epoch, explored if evaluator is None else evaluator.episodes(states))
+        evaluated = explored
+        if self._evaluator is not None:
+            evaluated = self._evaluator.episodes(self._evaluation_states())
+        self._log_evaluation(epoch, evaluated)
 
     def _evaluation_states(self) -> np.ndarray | None:
         """Return the actor's states that evaluation's episodes start from in turn, if not blank."""
@@ -307,7 +316,7 @@ class OffPolicy(Algorithm):
         log_episodes(epoch, episodes, self.discount)
 
     def _draw(self, shape: tuple[int, ...], rng: np.random.Generator) -> Arrays:
-        """Return all else that `_update` needs, noise above all, for [K, B, A] actions."""
+        """Return the noise and the other columns that `_update` needs, for [K, B, A] actions."""
         raise NotImplementedError
 
     def _update(self, rows: Rows) -> Scalars:
@@ -331,8 +340,8 @@ def twin_critics(policy: Policy, qf: Any, qf2: Any) -> tuple[Any, Any]:
 
 def check_own_weights(**models: Any) -> None:
     """Refuse models that share weights, which two losses would pull at."""
-    apart = sum(len(trainable_variables(model)) for model in models.values())
-    if len(trainable_variables(*models.values())) < apart:
+    n_if_unshared = sum(len(trainable_variables(model)) for model in models.values())
+    if len(trainable_variables(*models.values())) < n_if_unshared:
         *others, last = models
         raise ValueError(
             f'The {", ".join(others)} and {last} must each have weights of their own, but some are '

@@ -31,34 +31,30 @@ class Updates:
     """Runs an algorithm's gradient steps, many to a compiled call, and keeps their means.
 
     Args:
-        step: Takes one step on a minibatch, and returns scalars named 'Part/Name'. A part that was
-            left out returns zeros, and `Part/GradientSteps`, otherwise 1, is 0 too.
-        models: All that it trains.
+        step: Takes one step on a minibatch, and returns scalars named 'Part/Name', as `named`
+            gives them. A part that skips the step returns zeros, `Part/GradientSteps` included.
+        models: All the models that it trains.
     """
 
     def __init__(self, step: Callable[[Arrays], Scalars], models: Sequence[Any]) -> None:
-        self._models, self._layers, self._compiled_for = models, layers_in(*models), 0
+        self._models = models
+        self._layers = layers_in(*models)
+        self._compiled_for = 0
         self.steps = CompiledSteps(step, suits_xla(self._layers))
         self._totals: dict[str, float] = collections.defaultdict(float)
 
     def run(self, n_steps: int, step_bytes: int, draw: Callable[[int], Arrays]) -> None:
         """Take steps on what `draw(K)` returns: [K, ...], of about `step_bytes` a minibatch."""
-        if not self._totals and self._compiled_for != (key := fingerprint(self._layers)):
-            self.steps.compiled, self._compiled_for = {}, key
-        most = math.ceil(n_steps / math.ceil(n_steps * step_bytes / MAX_CALL_BYTES))
-        for done in range(0, n_steps, most):
+        if not self._totals:  # These are an epoch's first steps.
+            self._recompile_if_layers_changed()
+        n_calls = math.ceil(n_steps * step_bytes / MAX_CALL_BYTES)
+        per_call = math.ceil(n_steps / n_calls)
+        for done in range(0, n_steps, per_call):
             with explain_exhaustion('the size of a minibatch'):
-                totals = self.steps(draw(min(most, n_steps - done)))
+                totals = self.steps(draw(min(per_call, n_steps - done)))
             for name, total in totals.items():
                 self._totals[name] += total
-            faults = [name for name in totals if not math.isfinite(self._totals[name])]
-            if faults:
-                name = min(faults, key=lambda n: (not n.startswith('QFunction/Loss'), n))
-                steps, self._totals = self._steps(name), collections.defaultdict(float)
-                raise FloatingPointError(
-                    f'The {name.replace("/Loss", " loss")} is {totals[name]}, at gradient '
-                    f'step {steps} of this epoch. {_ADVICE}'
-                )
+            self._check_finite(totals)
 
     def log(self) -> None:
         """Record the means since the last call, unless the last step has ruined the weights."""
@@ -69,16 +65,35 @@ class Updates:
                     f'weights that are not finite. {_ADVICE}'
                 )
         for name, total in sorted(self._totals.items()):
-            if steps := self._steps(name):
+            if steps := self._steps_of_part(name):
                 tabular.record(name, steps if name.endswith(_STEPS) else total / steps)
         self._totals.clear()
 
-    def _steps(self, name: str) -> int:
+    def _recompile_if_layers_changed(self) -> None:
+        key = fingerprint(self._layers)
+        if key != self._compiled_for:
+            self.steps.compiled = {}
+            self._compiled_for = key
+
+    def _check_finite(self, latest: dict[str, float]) -> None:
+        faults = [name for name in latest if not math.isfinite(self._totals[name])]
+        if faults:
+            # The critics' loss is named if it can be, since the other faults follow from it.
+            name = min(faults, key=lambda n: (not n.startswith('QFunction/Loss'), n))
+            steps = self._steps_of_part(name)
+            self._totals.clear()
+            raise FloatingPointError(
+                f'The {name.replace("/Loss", " loss")} is {latest[name]}, at gradient '
+                f'step {steps} of this epoch. {_ADVICE}'
+            )
+
+    def _steps_of_part(self, name: str) -> int:
+        """Return the gradient steps since the last `log` of the part that a scalar belongs to."""
         return int(self._totals[f'{name.partition("/")[0]}/{_STEPS}'])
 
 
 def named(part: str, scalars: Scalars) -> Scalars:
-    """Return the scalars of one part's gradient step, as `Updates` takes them."""
+    """Return the scalars of one part's gradient step as 'Part/Name', with a count of 1 step."""
     return {f'{part}/{name}': value for name, value in (scalars | {_STEPS: 1.0}).items()}
 
 
@@ -102,11 +117,12 @@ class Feed(Renormalizer):
 
     def obtain(self, trainer: TrainerServices, *args: Any, **kwargs: Any) -> EpisodeBatch:
         """Return what `trainer.obtain_episodes` does for the present epoch."""
-        before = self.reward_scale
+        scale_before = self.reward_scale
         batch = trainer.obtain_episodes(trainer.step_itr, *args, **kwargs)
-        scales = before, self.reward_scale, 0  # The last two are of rewards not measured before.
-        as_scaled = (np.allclose(batch.rewards, scale * batch.raw_rewards) for scale in scales)
-        if self._scales_rewards and not any(as_scaled):
+        # Before `normalize` has measured any rewards, it scales them by the new factor, or by 0.
+        scales = scale_before, self.reward_scale, 0
+        matches = (np.allclose(batch.rewards, scale * batch.raw_rewards) for scale in scales)
+        if self._scales_rewards and not any(matches):
             raise ValueError(_put_inside('A wrapper', 'rewards'))
         return batch
 

@@ -3,6 +3,8 @@
 Axes: S steps, N sequences, T time, O flat observation, A flat action.
 """
 
+import itertools
+
 import numpy as np
 
 from metarl_tf.algos.shared.replay import Feed
@@ -19,19 +21,19 @@ _CLOCK_BYTES = 2 * 4 * CLOCK_SIZE
 
 
 class TrialReplay:
-    """A view of a buffer. It keeps nothing itself.
+    """Stores trials in a buffer, and samples sequences of them. It has no state of its own.
 
     Args:
         buffer: Where the trials are kept.
         feed: What normalises them.
-        episodes: Those of a trial.
+        episodes: The episodes of a trial.
         limit: The most steps of an episode.
         window: The steps of a sequence that are learned from; None for a whole trial.
-        burn_in: More steps before those.
+        burn_in: Steps before the window, which only fill the memory.
         reward_focus: The share of sequences that are drawn around a reward.
 
     Attributes:
-        length: T.
+        length: T, the steps of a sequence.
     """
 
     def __init__(
@@ -40,15 +42,20 @@ class TrialReplay:
         feed: Feed,
         episodes: int,
         limit: int | None,
+        *,
         window: int | None = None,
         burn_in: int = 0,
         reward_focus: float = 0.0,
     ) -> None:
         if limit is None:
             raise ValueError('Trials are replayed at one length, so give max_episode_length.')
-        self._buffer, self._feed, self._episodes = buffer, feed, episodes
-        self._limit, self._burn_in, self._longest = limit, burn_in, episodes * limit
-        self._focus = reward_focus
+        self._buffer = buffer
+        self._feed = feed
+        self._episodes = episodes
+        self._limit = limit
+        self._burn_in = burn_in
+        self._reward_focus = reward_focus
+        self._longest = episodes * limit
         self.length = min(self._longest, burn_in + (window or self._longest))
         if buffer.capacity < self._longest:
             raise ValueError(
@@ -70,32 +77,32 @@ class TrialReplay:
     def add(self, batch: EpisodeBatch, chained: bool = True) -> None:
         """Store each trial as one path. If `chained`, each episode leads on to the next."""
         columns = transitions_of(batch, self._buffer.packs_pictures)
-        ends = batch.ends[self._episodes - 1 :: self._episodes]
         columns['actions'] = spaces.network_input(batch.env_spec.action_space, columns['actions'])
+        trial_ends = batch.ends[self._episodes - 1 :: self._episodes]
         clock = np.zeros((len(batch.rewards), CLOCK_SIZE), np.float32)
         if chained and self._episodes > 1:
-            within = np.setdiff1d(batch.ends, ends)
-            columns['next_observations'][within] = columns['observations'][within + 1]
-            columns['terminals'] = np.isin(np.arange(len(clock)), ends)
+            inner_ends = np.setdiff1d(batch.ends, trial_ends)
+            columns['next_observations'][inner_ends] = columns['observations'][inner_ends + 1]
+            columns['terminals'] = np.isin(np.arange(len(clock)), trial_ends)
             clock = trial_clock(batch, self._episodes, self._limit)
-        # What follows a trial's last step has no value, so its clock may be any.
+        # What follows a trial's last step has no value, so its clock does not matter.
         columns |= {'clock': clock, 'next_clock': np.roll(clock, -1, axis=0)}
-        for start, end in zip([0, *ends[:-1] + 1], ends + 1, strict=True):
-            self._buffer.add_path({name: column[start:end] for name, column in columns.items()})
+        for start, stop in itertools.pairwise([0, *(trial_ends + 1)]):
+            self._buffer.add_path({name: column[start:stop] for name, column in columns.items()})
 
     def steps(self, n: int, rng: np.random.Generator) -> Arrays:
         """Return N runs of transitions, each [N, T, ...], as the policy would see them now.
 
         `mask` is 0 on padding, and on the burn-in of a run that starts in mid-trial.
         """
-        stored, places = self._buffer.sample_windows(n, self.length, rng, self._focus)
+        stored, places = self._buffer.sample_windows(n, self.length, rng, self._reward_focus)
         flat = self._feed({name: x.reshape(-1, *x.shape[2:]) for name, x in stored.items()})
         rows = {name: x.reshape(n, self.length, *x.shape[1:]) for name, x in flat.items()}
         is_warm = (places[:, :1] == 0) | (np.arange(self.length) >= self._burn_in)
         return rows | {'mask': (is_warm & (places >= 0)).astype(np.float32)}
 
     def sample(self, n: int, rng: np.random.Generator) -> Arrays:
-        """Return the same of chained trials, as sequences that end with what followed them.
+        """Return N sequences of chained trials, each with the observation after its last step.
 
         Returns:
             `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
@@ -106,20 +113,23 @@ class TrialReplay:
         rows |= self._episode_ends(rows)
         for name in ('observations', 'clock'):
             rows[name] = np.concatenate([rows[name][:, :1], rows.pop(f'next_{name}')], axis=1)
-        if self._episodes == 1:  # A value goes on past the time limit, as if no end flag had risen.
+        if self._episodes == 1:
+            # A value goes on past the time limit, so RL2's end flag, the last input, stays down.
             rows['observations'][:, 1:, -1] = rows['observations'][:, :1, -1]
         return rows
 
     def _episode_ends(self, rows: Arrays) -> Arrays:
         """Return the `next_start` and the `steps_left` of each step."""
-        elapsed, is_step = np.rint(rows['clock'][..., 1] * self._limit), rows['mask'] > 0
-        leads_on = (rows['next_clock'][..., 1] == 0) & (rows['terminals'] == 0)
-        leads_on &= self._episodes > 1
-        places = np.where(leads_on, np.arange(1, self.length + 1), np.inf)
+        elapsed = np.rint(rows['clock'][..., 1] * self._limit)
+        starts_another = (rows['next_clock'][..., 1] == 0) & (rows['terminals'] == 0)
+        starts_another &= self._episodes > 1
+        places = np.where(starts_another, np.arange(1, self.length + 1), np.inf)
         next_start = np.minimum.accumulate(places[:, ::-1], axis=1)[:, ::-1]
-        # Steps past the usual length need the next episode's start, which a window may not hold.
-        are_whole = self.length == self._longest
-        usual = is_step.sum(axis=1).mean() / self._episodes if are_whole else elapsed.max() + 1
+        if self.length == self._longest:
+            usual = (rows['mask'] > 0).sum(axis=1).mean() / self._episodes
+        else:
+            # A step past the usual length needs the next episode's start, which a window may lack.
+            usual = elapsed.max() + 1
         return {
             'next_start': np.where(next_start < np.inf, next_start, 0).astype(np.float32),
             'steps_left': (usual - elapsed).astype(np.float32),
