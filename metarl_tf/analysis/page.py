@@ -12,8 +12,7 @@ from typing import Any
 import pandas as pd
 from matplotlib.figure import Figure
 
-from metarl_tf.core.files import Outputs
-from metarl_tf.core.tables import csv_bytes
+from metarl_tf.core.files import Outputs, csv_bytes
 
 PAGE, DPI = 'index.html', 170
 

@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metarl_tf.analysis.progress import read_progress
+from metarl_tf.analysis.progress import read_progress, respelled
 from metarl_tf.core import checks, identity
-from metarl_tf.core.files import META_TEST, PROGRESS, VARIANT, VARIED
-from metarl_tf.core.tables import respelled
+from metarl_tf.core.files import META_TEST, PROGRESS, RECORD, VARIANT, VARIED
 
 MAX_RUNS = 10_000
 
@@ -91,9 +90,11 @@ def read_runs(*paths: Paths, ignore_edits: bool = False) -> list[RunRecord]:
     """Return the runs at some paths, each once, with their groups."""
     given = [x for each in paths for x in ([each] if isinstance(each, str | os.PathLike) else each)]
     files: dict[Path, Path] = {}
+    named = set()
     for path in (Path(os.path.abspath(Path(each).expanduser())) for each in given):  # noqa: PTH100
         if not path.exists():
             raise FileNotFoundError(f'There is no {path}.')
+        named.add(path)
         found = [path] if path.is_file() else list(_find(path))
         if not found:
             raise FileNotFoundError(f'There is no {PROGRESS} in {path} or beneath it.')
@@ -103,7 +104,10 @@ def read_runs(*paths: Paths, ignore_edits: bool = False) -> list[RunRecord]:
 
     places = {f: f.parent if f.name == PROGRESS else f.with_suffix('') for f in files.values()}
     root = os.path.commonpath([place.parent for place in places.values()])
-    runs = [_read(file, place.relative_to(root).as_posix()) for file, place in places.items()]
+    runs = [
+        _read(file, place.relative_to(root).as_posix(), is_named=file in named)
+        for file, place in places.items()
+    ]
     _group(runs, Path(root).name, ignore_edits)
     return runs
 
@@ -148,12 +152,14 @@ def _order(path: Path) -> tuple[Any, ...]:
     )
 
 
-def _read(file: Path, name: str) -> RunRecord:
+def _read(file: Path, name: str, *, is_named: bool) -> RunRecord:
+    """Read a run. Its own record counts, unless the user has named the CSV file itself."""
     is_folder = file.name == PROGRESS
     variant = _read_variant(file.with_name(VARIANT)) if is_folder else {}
     tests = _read_tests(file.with_name(META_TEST)) if is_folder else None
-    name = name.encode(errors='replace').decode()
-    return RunRecord(name, file, read_progress(file), variant, tests)
+    record = file.with_name(RECORD)
+    progress = read_progress(record if record.exists() and not is_named else file)
+    return RunRecord(name.encode(errors='replace').decode(), file, progress, variant, tests)
 
 
 def _read_variant(path: Path) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The names in a run folder, and ways to write files that lose nobody's data."""
+"""The names of a run's files and columns, and ways to write files that lose nobody's data."""
 
 import contextlib
 import errno
@@ -9,14 +9,26 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
-PROGRESS, TEXT_LOG, VARIANT = 'progress.csv', 'debug.log', 'variant.json'
+RECORD = 'progress.record'
+"""A run's own file of metrics. It is CSV, under a name that no spreadsheet opens."""
+
+PROGRESS = 'progress.csv'
+"""The user's copy of `RECORD`. Runs of earlier releases, and garage's, have only this file."""
+
+TEXT_LOG = 'debug.log'
+VARIANT = 'variant.json'
 EVENTS = 'events.out.tfevents'
-META_TEST, EARLIER = 'meta_test', 'earlier'
+META_TEST = 'meta_test'
+EARLIER = 'earlier'
+
 VARIED = 'varied'
 """The key in `VARIANT` of the ranges that attributes are varied over."""
 
-STEPS, SECONDS, RETURN = 'TotalEnvSteps', 'Time/Total', 'Evaluation/AverageReturn'
+STEPS = 'TotalEnvSteps'
+SECONDS = 'Time/Total'
+RETURN = 'Evaluation/AverageReturn'
 
 _CANNOT_SYNC = (errno.EINVAL, errno.ENOTSUP, errno.ENOSYS, errno.EBADF, errno.EACCES, errno.EPERM)
 """How network and FUSE file systems say that they have no such operation."""
@@ -84,20 +96,40 @@ def send_stderr_to(path: Path) -> None:
         os.dup2(file.fileno(), 2)
 
 
-class Outputs:
-    """Keeps a checksum of each file that it writes, and destroys no file that has another.
+def as_text(value: Any) -> Any:
+    """Put a quote before a string that a spreadsheet would run as a formula."""
+    is_formula = isinstance(value, str) and value.startswith(('=', '+', '-', '@', '\t', '\r'))
+    return f"'{value}" if is_formula else value
 
-    A file under a name that it never wrote is refused. One that was edited since is moved aside.
+
+def from_text(value: Any) -> Any:
+    """Invert `as_text`."""
+    is_quoted = isinstance(value, str) and value.startswith("'") and as_text(value[1:]) == value
+    return value[1:] if is_quoted else value
+
+
+def csv_bytes(table: Any) -> bytes:
+    """Return the file of a pandas frame, without its index, in which no text is a formula."""
+    safe = table.astype(object).map(as_text).rename(columns=as_text)
+    return safe.to_csv(index=False).encode(errors='backslashreplace')
+
+
+class Outputs:
+    """Writes the files of a report or a sweep, and writes them again when that is repeated.
+
+    It keeps a checksum of each file, so as to destroy nothing of the user's. It refuses to replace
+    a file that it never wrote, and moves aside a file that was edited since it wrote it.
 
     Args:
         folder: Where the files go.
         kind: What they make up, such as 'report'.
-        is_there: Whether the folder is seen to hold one of that kind already. If its checksums are
-            missing, any of its files may have been edited, so all are moved aside.
+        is_there: Whether the folder already holds outputs of that kind. If their checksums are
+            missing, any of them may have been edited, so all are moved aside.
     """
 
     def __init__(self, folder: Path, kind: str, *, is_there: bool) -> None:
-        self._folder, self._kind = folder, kind
+        self._folder = folder
+        self._kind = kind
         self._record = folder / f'.metarl_tf_{kind}.json'
         self._checksums: dict[str, str] = {}
         with contextlib.suppress(FileNotFoundError, ValueError, TypeError):

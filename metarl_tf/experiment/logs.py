@@ -4,7 +4,6 @@ import contextlib
 import csv
 import io
 import numbers
-import re
 import time
 import warnings
 from collections.abc import Iterator, Mapping
@@ -20,15 +19,15 @@ from tensorboardX.proto.summary_pb2 import Summary
 from tensorboardX.record_writer import RecordWriter
 from tensorboardX.utils import figure_to_image
 
-from metarl_tf.core.files import EVENTS, PROGRESS, STEPS, TEXT_LOG, replace_synced, write_synced
-from metarl_tf.core.tables import (
-    MUST_BE_NUMBERS,
+from metarl_tf.core.files import (
+    EVENTS,
+    PROGRESS,
+    RECORD,
+    STEPS,
+    TEXT_LOG,
     as_text,
-    decimal_marks,
-    decode,
-    find_header,
-    plain_number,
-    respelled,
+    replace_synced,
+    write_synced,
 )
 
 
@@ -42,79 +41,83 @@ def scalars(values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 class ProgressCsv:
-    """One row an epoch. Columns keep the order in which they first came, and gaps are blank.
+    """One row an epoch, in the run's own record and in `progress.csv`, which is a copy for users.
+
+    Columns keep the order in which they first came, and gaps are blank. Rows are read back from
+    the record, so a spreadsheet may do as it likes with the copy.
 
     Args:
-        path: The file.
-        keep_rows: How many of the rows that are in it already still hold.
+        path: The copy. The record is beside it.
+        keep_rows: How many of the rows that are there already still hold.
     """
 
     def __init__(self, path: Path, keep_rows: int) -> None:
         self._path = path
-        self._written: tuple[bytes, int] | None = None
-        self._columns, rows = self._read()
+        self._record = path.with_name(RECORD)
+        self._columns: list[str] = []
+        self._stamp: tuple[int, int] | None = None
+        rows = self._stored_rows()
         if len(rows) < keep_rows:
             warnings.warn(f'{path} has only {len(rows)} of its {keep_rows} rows.', stacklevel=2)
-        self._rewrite(rows[:keep_rows])
+        self._replace(rows, rows[:keep_rows])
 
     def append(self, values: Mapping[str, Any]) -> None:
-        """Add a row, and wait until it is on the disk."""
+        """Add a row, and wait until the record is on the disk."""
         row = {as_text(key): as_text(value) for key, value in values.items()}
-        if self._outline() == self._written and row.keys() <= set(self._columns):
-            write_synced(self._path, self._format([row], header=False), 'ab')
-            self._written = self._outline()
+        if row.keys() <= set(self._columns) and self._stamp_of_copy() == self._stamp:
+            line = _as_csv([row], self._columns, header=False)
+            write_synced(self._record, line, 'ab')
+            with self._path.open('ab') as file:
+                file.write(line)
+            self._stamp = self._stamp_of_copy()
         else:
-            columns, rows = self._read()
-            names = dict(zip(columns, respelled(columns, row), strict=True))
-            rows = [{names[name]: x for name, x in each.items() if name} for each in rows]
-            self._columns = list(dict.fromkeys([*names.values(), *row]))
-            self._rewrite([*rows, row])
+            rows = self._stored_rows()
+            self._replace(rows, [*rows, row])
 
-    def _read(self) -> tuple[list[str], list[dict[str, Any]]]:
-        """Return the columns and rows. If another program has saved them, keep its file too."""
-        data = self._path.read_bytes() if self._path.exists() else b''
-        text = decode(data)
-        start, delimiter, names = find_header(text) or (len(text), ',', [])
-        found, *lines = [*csv.reader(io.StringIO(text[start:], ''), delimiter=delimiter)] or [[]]
-        n_lines = sum(any(line) for line in lines)
-        lines = [line for line in lines if re.search(r'\d', ''.join(line))]  # Not notes or units.
-        marks = decimal_marks(text[start:], delimiter)
-        try:
-            numeric = [i for i, name in enumerate(names) if MUST_BE_NUMBERS.match(name)]
-            cells = (cell for line in lines for i in numeric for cell in line[i : i + 1])
-            if not data or (
-                data.startswith(b'Epoch,')
-                and len(lines) == n_lines
-                and all(plain_number(x, marks) == x for x in cells)
-            ):
-                names = found
-            else:
-                lines = [[plain_number(cell, marks) for cell in line] for line in lines]
-                copy = self._path.with_name(f'{self._path.stem}_edited_{time.time_ns()}.csv')
-                write_synced(copy, data)
-                warnings.warn(f'{self._path} was edited. It is kept as {copy.name}.', stacklevel=2)
-        except ValueError as error:
-            raise ValueError(f'{self._path} cannot be carried on: {error}') from None
-        return [*filter(None, names)], [dict(zip(names, line, strict=False)) for line in lines]
+    def _stored_rows(self) -> list[dict[str, Any]]:
+        if self._record.exists():
+            text = self._record.read_bytes().decode(errors='replace')
+            return list(csv.DictReader(io.StringIO(text, newline='')))
+        if not self._path.exists():
+            return []
+        from metarl_tf.analysis.progress import read_cells  # pandas is slow to import.
 
-    def _rewrite(self, rows: list[dict[str, Any]]) -> None:
-        self._columns = self._columns if rows else []
-        replace_synced(self._path, self._format(rows, header=bool(rows)))
-        self._written = self._outline()
+        cells = read_cells(self._path).fillna('')
+        return [dict(zip(cells, row, strict=True)) for row in cells.to_numpy()]
 
-    def _outline(self) -> tuple[bytes, int] | None:
-        """Return the first line and the size, which show if another program has saved the file."""
-        with contextlib.suppress(FileNotFoundError), self._path.open('rb') as file:
-            return file.readline(), file.seek(0, io.SEEK_END)
+    def _replace(self, stored: list[dict[str, Any]], rows: list[dict[str, Any]]) -> None:
+        """Write both files anew. A copy that holds anything but the stored rows is kept first."""
+        copy = self._path.read_bytes() if self._path.exists() else b''
+        # A kill can leave the copy shorter than the record, which is no edit.
+        if not _as_csv(stored, _columns_of(stored)).startswith(copy):
+            kept = self._path.with_name(f'{self._path.stem}_edited_{time.time_ns()}.csv')
+            write_synced(kept, copy)
+            warnings.warn(f'{self._path} was edited. It is kept as {kept.name}.', stacklevel=2)
+        self._columns = _columns_of(rows)
+        data = _as_csv(rows, self._columns)
+        replace_synced(self._record, data)
+        replace_synced(self._path, data)
+        self._stamp = self._stamp_of_copy()
+
+    def _stamp_of_copy(self) -> tuple[int, int] | None:
+        """Return the size and the time that show whether another program has saved the copy."""
+        with contextlib.suppress(FileNotFoundError):
+            status = self._path.stat()
+            return status.st_size, status.st_mtime_ns
         return None
 
-    def _format(self, rows: list[dict[str, Any]], header: bool) -> bytes:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self._columns, extrasaction='ignore')
-        if header:
-            writer.writeheader()
-        writer.writerows(rows)
-        return text.getvalue().encode(errors='backslashreplace')
+
+def _columns_of(rows: list[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row))
+
+
+def _as_csv(rows: list[dict[str, Any]], columns: list[str], header: bool = True) -> bytes:
+    text = io.StringIO()
+    writer = csv.DictWriter(text, columns)
+    if header and rows:
+        writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue().encode(errors='backslashreplace')
 
 
 class TensorBoardEvents:

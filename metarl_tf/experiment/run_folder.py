@@ -18,6 +18,7 @@ from metarl_tf.core.files import (
     EVENTS,
     META_TEST,
     PROGRESS,
+    RECORD,
     TEXT_LOG,
     VARIANT,
     new_earlier_folder,
@@ -97,7 +98,7 @@ class RunFolder:
         if not later:
             return None
         target = new_earlier_folder(self.path)
-        _copy(self.path, target, (PROGRESS, VARIANT, META_TEST))
+        _copy(self.path, target, (RECORD, PROGRESS, VARIANT, META_TEST))
         (target / SNAPSHOTS).mkdir()
         digests = {digest for stored in later for digest in chunks_of(stored.folder)}
         _copy(self.path, target, tuple(str(chunk_path(Path(SNAPSHOTS), d)) for d in digests))
@@ -114,7 +115,7 @@ class RunFolder:
         ]
         best = stored_snapshots(origin.path, 'best')
         results += [f'{SNAPSHOTS}/{stored.folder.name}' for stored in best if stored.epoch <= epoch]
-        _copy(origin.path, self.path, (PROGRESS, TEXT_LOG, _EVENTS, *results))
+        _copy(origin.path, self.path, (RECORD, PROGRESS, TEXT_LOG, _EVENTS, *results))
 
     def check_no_strangers(self) -> None:
         """Refuse a folder that holds no run, but files under the names that a run's have."""
@@ -134,7 +135,7 @@ class RunFolder:
             ours = [path for path in inside if pattern.fullmatch(path.name)]
             # A folder that is all ours moves in one step, which a kill cannot split.
             paths += [self.path / name] if ours and ours == inside else ours
-        names = (PROGRESS, TEXT_LOG, _EVENTS, VARIANT)
+        names = (RECORD, PROGRESS, TEXT_LOG, _EVENTS, VARIANT)
         return paths + [path for name in names for path in self.path.glob(name)]
 
 

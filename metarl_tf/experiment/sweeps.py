@@ -17,16 +17,16 @@ from metarl_tf.core import checks, identity, runtime
 from metarl_tf.core.cluster import RayEngine, check_address
 from metarl_tf.core.engines import Engine, LocalEngine, Process
 from metarl_tf.core.files import (
-    PROGRESS,
+    RECORD,
     RETURN,
     SECONDS,
     STEPS,
     Outputs,
     check_folder,
+    csv_bytes,
     replace_synced,
     send_stderr_to,
 )
-from metarl_tf.core.tables import csv_bytes, decode
 from metarl_tf.describing import Describer, as_json
 from metarl_tf.experiment import hangs
 from metarl_tf.experiment.grid import grid_points
@@ -38,12 +38,16 @@ from metarl_tf.saving import pickling
 if TYPE_CHECKING:
     import pandas as pd
 
-OUTPUT, TABLE = 'output.log', 'results.csv'
-RESULTS = ('result.json', 'sweep_result.json')
-"""Where a finished run's outcome is kept: in the second, if the launcher has written the first."""
+OUTPUT = 'output.log'
+TABLE = 'results.csv'
+RESULT = 'result.json'
+"""The file of a finished run's outcome."""
 
-_RECORD = 'launched_as'
-"""The key, in that file, of the launcher and the code that gave the outcome."""
+SWEEP_RESULT = 'sweep_result.json'
+"""Takes the place of `RESULT` if the launcher has written a file of that name itself."""
+
+_LAUNCHED_AS = 'launched_as'
+"""The key, in a stored outcome, of the record of the launcher and the code that gave it."""
 
 _HEADLINES = (STEPS, RETURN, 'MetaTest/AverageReturn', SECONDS)
 
@@ -170,7 +174,7 @@ def _kept_outcome(job: _Job, folder: Path) -> Outcome | None:
     outcome = stored_outcome(folder)
     if outcome is None:
         return None
-    before = outcome.pop(_RECORD, None)
+    before = outcome.pop(_LAUNCHED_AS, None)
     if before is None:  # An earlier release kept no record, so this launcher is taken for its own.
         _store_outcome(folder, outcome, job.record)
         return outcome
@@ -275,16 +279,16 @@ def _run(job: _Job, folder: Path, threads: int) -> Outcome:
 def _last_figures(folder: Path) -> Outcome:
     from metarl_tf.analysis.progress import read_progress  # pandas is slow to import.
 
-    if not (folder / PROGRESS).exists():
+    if not (folder / RECORD).exists():
         return {}
-    rows = read_progress(folder / PROGRESS)
+    rows = read_progress(folder / RECORD)
     return {n: rows[n].dropna().tolist()[-1] for n in _HEADLINES if n in rows and rows[n].count()}
 
 
 def _as_cells(returned: Any) -> Outcome:
     if not isinstance(returned, Mapping):
         returned = {} if returned is None else {'result': returned}
-    taken = ('status', 'error', 'folder', _RECORD)
+    taken = ('status', 'error', 'folder', _LAUNCHED_AS)
     return {
         f'result/{key}' if key in taken else str(key): (
             value if isinstance(value, float) else as_json(value)
@@ -295,7 +299,7 @@ def _as_cells(returned: Any) -> Outcome:
 
 def stored_outcome(folder: Path) -> Outcome | None:
     """Return the outcome of the run in a folder, with its record, if it has finished."""
-    return _read_outcome(folder / RESULTS[1]) or _read_outcome(folder / RESULTS[0])
+    return _read_outcome(folder / SWEEP_RESULT) or _read_outcome(folder / RESULT)
 
 
 def _read_outcome(path: Path) -> Outcome | None:
@@ -306,11 +310,12 @@ def _read_outcome(path: Path) -> Outcome | None:
 
 
 def _store_outcome(folder: Path, outcome: Outcome, record: identity.Record) -> None:
-    first, second = (folder / name for name in RESULTS)
-    is_taken = first.exists() and _RECORD not in (_read_outcome(first) or ())  # By the launcher.
-    path = second if is_taken or second.exists() else first
+    path = folder / RESULT
+    is_launchers_own = path.exists() and _LAUNCHED_AS not in (_read_outcome(path) or ())
+    if is_launchers_own or (folder / SWEEP_RESULT).exists():
+        path = folder / SWEEP_RESULT
     length = {k: x for k, x in RunFolder(folder).variant.items() if k in ('n_epochs', 'budget')}
-    replace_synced(path, json.dumps(outcome | {_RECORD: {**record, **length}}).encode())
+    replace_synced(path, json.dumps(outcome | {_LAUNCHED_AS: {**record, **length}}).encode())
 
 
 def check_table(root: Path) -> None:
@@ -323,10 +328,7 @@ def _write_table(root: Path, table: 'pd.DataFrame') -> None:
 
 
 def _outputs(root: Path) -> Outputs:
-    text = decode((root / TABLE).read_bytes()) if (root / TABLE).is_file() else ''
-    # A sweep's table names the folder of each run, which ends with its seed.
-    is_there = all(word in text.casefold() for word in ('status', 'folder', 'seed='))
-    return Outputs(root, 'sweep', is_there=is_there)
+    return Outputs(root, 'sweep', is_there=any(root.glob(f'*/seed=*/{OUTPUT}')))
 
 
 def _table(

@@ -14,7 +14,7 @@ from metarl_tf.analysis import ProgressError, load_runs, write_report
 from metarl_tf.analysis.curves import band_of, curve_of, mean_and_interval
 from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import success_by_task
-from metarl_tf.core.tables import as_text, from_text
+from metarl_tf.core.files import RECORD, as_text, from_text
 from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.experiment.logs import ProgressCsv
 
@@ -33,6 +33,7 @@ def write_run(folder, n_epochs=4, seed=1, level=0.0, more=(), without=(), **sett
             **dict(more),
         }
         table.append({key: value for key, value in row.items() if key not in without})
+    (folder / RECORD).unlink()  # As in a run of an earlier release, so that the CSV file is read.
     (folder / 'variant.json').write_text(json.dumps({'seed': seed, 'algo': {'lr': 1} | settings}))
     return folder / 'progress.csv'
 
@@ -88,6 +89,7 @@ def test_a_table_that_was_saved_again_reads_the_same(form):
         (f'Epoch,{RETURN}\n0,1.5\n1,3-Jan\n', f"'3-Jan' in row 2 of {RETURN}"),
         (f'Epoch,{RETURN}\n0,1,5\n1,2,5\n', 'do not fit its header'),
         (f'Epoch,{RETURN},{RETURN}\n0,1,5\n', 'two columns'),
+        (f'Epoch;{RETURN}\n0;1.125\n1;2.250\n', "'1.125' may be in thousands"),
     ],
 )
 def test_a_table_that_cannot_be_read_names_the_cause(text, cause):

@@ -8,12 +8,13 @@ import stat
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from metarl_tf import load_agent, wrap_experiment
 from metarl_tf.analysis import ProgressError, load_runs, write_report
-from metarl_tf.core.tables import plain_number
+from metarl_tf.analysis.progress import read_cells
+from metarl_tf.core.files import RECORD
 from metarl_tf.experiment import sweep, sweeps
 from metarl_tf.experiment.logs import ProgressCsv
 from tests.analysis.test_report import RETURN, SAVED, write_run
@@ -154,9 +155,9 @@ def test_an_export_is_refused_under_the_suffix_of_another_format():
 @pytest.mark.parametrize('form', sorted(SAVED.keys() - {'live'}))
 def test_a_table_that_was_saved_again_and_carried_on_reads_right(form, live):
     path = write_run('run')
-    table = ProgressCsv(path, 4)
+    table = ProgressCsv(path, 4) if live else None
     path.write_bytes(SAVED[form](list(csv.reader(path.read_text().splitlines()))))
-    table = table if live else ProgressCsv(path, 4)
+    table = table or ProgressCsv(path, 4)  # With no record, it has to read the saved file.
     table.append({'Epoch': 4, 'TotalEnvSteps': 5000, RETURN: -60.36, 'Time/Total': 1.125})
     frame = load_runs('run')
     assert frame[RETURN].tolist() == [-1234.5, -1233.5, -1232.5, -1231.5, -60.36]
@@ -167,12 +168,38 @@ def test_a_table_that_was_saved_again_and_carried_on_reads_right(form, live):
 @pytest.mark.parametrize('case', [str.lower, str.upper])
 def test_a_header_in_another_letter_case_is_carried_on_in_the_same_columns(case):
     path = write_run('run')
+    ProgressCsv(path, 4)
     header, rows = path.read_text().split('\n', 1)
     path.write_text(f'epoch,4\n{case(header)}\n{rows}')
     with pytest.warns(UserWarning, match='was edited') as caught:
         ProgressCsv(path, 4).append({'Epoch': 4, 'Loss': 2.0})
     assert len(caught) == 1
     assert path.read_text() == f'{header}\n{rows}4,,,,2.0\n'
+
+
+def test_a_run_outlives_any_damage_to_its_csv_file():
+    path = write_run('run')
+    table, expected = ProgressCsv(path, 4), load_runs('run')
+    damaged = f'Epoch,{RETURN}\n0,3-Jan\n'
+    path.write_text(damaged)
+    assert load_runs('run').equals(expected)
+    with pytest.raises(ProgressError, match='3-Jan'):
+        load_runs(path)
+    with pytest.warns(UserWarning, match='was edited'):
+        table.append({'Epoch': 4})
+    assert load_runs(path)[RETURN][:4].equals(expected[RETURN])
+    assert [kept.read_text() for kept in path.parent.glob('*edited*')] == [damaged]
+
+
+@pytest.mark.filterwarnings('error')
+def test_a_kill_in_mid_row_loses_no_whole_row_and_is_no_edit():
+    path = write_run('run')
+    ProgressCsv(path, 4)
+    whole = path.read_bytes()
+    path.with_name(RECORD).write_bytes(whole + b'4,50')
+    assert len(load_runs('run')) == 4
+    ProgressCsv(path, 4)
+    assert path.read_bytes() == path.with_name(RECORD).read_bytes() == whole
 
 
 def test_a_row_of_notes_takes_the_place_of_no_epoch():
@@ -190,13 +217,16 @@ def test_a_table_with_both_marks_reads_right_or_says_why_not():
     path.write_text(text := f'{path.read_text()}3,-1.125\n')
     with pytest.raises(ProgressError, match=r"'-1\.125' may be in thousands"):
         load_runs(path)
-    with pytest.raises(ValueError, match=r"cannot be carried on: '-1\.125' may be in thousands"):
+    with pytest.raises(ValueError, match=r"cannot be read: '-1\.125' may be in thousands"):
         ProgressCsv(path, 4)
     assert path.read_text() == text
 
 
+@settings(suppress_health_check=[HealthCheck.function_scoped_fixture], deadline=None)
 @given(st.floats(allow_nan=False, allow_infinity=False), st.sampled_from(['', ',', ' ', "'"]))
 def test_a_number_comes_back_from_any_locale(number, thousands):
-    english = f'{number:,}'.replace(',', thousands)
-    assert float(plain_number(english, '.')) == number
-    assert float(plain_number(english.translate({44: 46, 46: 44}), ',')) == number
+    path = Path('progress.csv')
+    english = f'Epoch;{RETURN}\n0;0.5\n1;' + f'{number:,}'.replace(',', thousands)
+    for text in (english, english.translate(str.maketrans(',.', '.,'))):
+        path.write_text(text)
+        assert float(read_cells(path)[RETURN][1]) == number
