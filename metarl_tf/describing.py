@@ -14,7 +14,6 @@ import json
 import math
 import os
 import platform
-import re
 import sys
 import sysconfig
 import types
@@ -39,13 +38,11 @@ _MOST_ITEMS = 100
 """A longer list, dict or array is given as its digest."""
 
 _PACKAGES = ('tensorflow', 'keras', 'tensorflow-probability', 'numpy', 'gymnasium', 'mujoco')
-_SETS_LENGTH = re.compile(r"'(train|resume|n_epochs|decay_epochs)'")
-_SETTERS = ('__init__', '__post_init__', 'set_task')
-_READERS_OF_ALL = ('vars', 'getattr', '__dict__')
+_NAMES_OF_LENGTH = ('train', 'resume', 'n_epochs', 'decay_epochs')
+"""A function that uses one of these words may hold the run's length as a number."""
 
-
-class _Options(dict[str, Any]):
-    """A script's command line, of which a run may read only a part."""
+_TALLIES = (int, float, list, set, dict, collections.deque)
+"""Adding to a value of one of these types has no other effect."""
 
 
 class Describer:
@@ -60,25 +57,23 @@ class Describer:
         self._met: set[Any] = set()
         self._unread: collections.deque[types.FunctionType] = collections.deque()
         self._within: set[int] = set()
-        self._changed: set[str] = set()
-        self._changed_keys: set[str] = set()
-        self._names_read: set[str] = set()
+        self._attributes_read: set[str] = set()
+        self._attributes_tallied: set[str] = set()
+        self._possible_tallies: set[tuple[str, str]] = set()
         self._folders = [Path.cwd()]
 
-    def code(self, *, has_run: bool) -> dict[str, Any]:
+    def code(self) -> dict[str, Any]:
         """Return each function and class that has been met, by name, with the values that it reads.
 
-        Args:
-            has_run: Whether the code may have run in this process. The variables that it changes,
-                such as counters, are then left out.
+        A tally, which is added to and never read, is left out: it bears on no result, and it grows
+        as the code runs.
         """
         while self._unread:
             self._read_function(self._unread.popleft())
-        left_out = self._changed if has_run else set()
-        code: dict[str, Any] = {
-            name: {key: self._used(x, has_run) for key, x in entry.items() if key not in left_out}
-            for name, entry in sorted(self._code.items())
-        }
+        code: dict[str, Any] = {name: dict(entry) for name, entry in sorted(self._code.items())}
+        for class_name, attribute in self._possible_tallies:
+            if attribute in self._attributes_tallied - self._attributes_read:
+                del code[class_name][attribute]
         return {'Python': sysconfig.get_python_version(), **code} if code else {}
 
     def describe(self, value: Any) -> Any:
@@ -120,15 +115,6 @@ class Describer:
         """Read the code of an env and its wrappers, however it was built."""
         for layer in layers(env):
             self._read_class(type(layer))
-
-    def _used(self, value: Any, has_run: bool) -> Any:
-        """Return a variable's value, less the options that nothing reads and keys that are set."""
-        if isinstance(value, _Options):
-            reads_all = not self._names_read.isdisjoint(_READERS_OF_ALL)
-            value = {name: x for name, x in value.items() if reads_all or name in self._names_read}
-        if isinstance(value, dict) and has_run:
-            value = {key: x for key, x in value.items() if key not in self._changed_keys}
-        return value
 
     def _compound(self, value: Any) -> Any:
         if isinstance(value, argparse.Namespace | types.SimpleNamespace):
@@ -175,7 +161,10 @@ class Describer:
         return {'class': name, **described} if described else name
 
     def _text(self, text: str) -> str:
-        """Read the env that a Gymnasium id stands for. Make a path in the project relative."""
+        """Return a string, or if it is a path within the project, the relative path.
+
+        If it is a Gymnasium id, the code of that env is read.
+        """
         maker = getattr(gymnasium.registry.get(text), 'entry_point', None)
         if isinstance(maker, str):
             module, _, name = maker.partition(':')
@@ -193,15 +182,17 @@ class Describer:
                 continue
             self._met.add(base)
             entry: dict[str, Any] = {'bases': [parent.__name__ for parent in base.__bases__]}
-            state = _state_of(base)
             for name, member in list(vars(base).items()):
                 if functions := list(bytecode.functions_of(member)):
-                    entry[name] = self.describe(functions)[0]
-                elif not name.startswith(('__', '_abc_')) and name not in state:
+                    function_name = self.describe(functions)[0]
+                    if function_name != f'{base.__qualname__}.{name}':  # It was defined elsewhere.
+                        entry[name] = function_name
+                elif not name.startswith(('__', '_abc_')):
                     entry[name] = self.describe(member)
-            # A method has an entry of its own.
-            own = {k: x for k, x in entry.items() if x != f'{base.__qualname__}.{k}'}
-            self._add(base.__qualname__, own)
+            class_name = self._add(base.__qualname__, entry)
+            self._possible_tallies |= {
+                (class_name, name) for name in entry if type(vars(base).get(name)) in _TALLIES
+            }
 
     def _meet_function(self, function: Any) -> None:
         if wrapped := getattr(function, '__wrapped__', None):
@@ -216,29 +207,23 @@ class Describer:
                 self._folders.insert(-1, folder)
 
     def _read_function(self, function: types.FunctionType) -> None:
-        reading, package = bytecode.read(function.__code__), function.__globals__.get('__package__')
-        variables = _variables_of(function, reading.variables)
-        self._changed |= reading.changed_variables & variables.keys()
-        self._changed_keys |= reading.changed_keys
-        self._names_read.update(reading.attributes, reading.variables)
+        reading = bytecode.read(function.__code__)
+        self._attributes_read.update(reading.attributes)
+        self._attributes_tallied.update(reading.tallied_attributes)
+        attributes = [*reading.attributes, *reading.tallied_attributes]
         for name in reading.imports:
-            self._read_module(_import_users(name, package), reading.attributes)
+            module = _import_users(name, function.__globals__.get('__package__'))
+            self._read_module(module, attributes)
         for text in reading.texts:
             self._text(text)
+
         entry: dict[str, Any] = {}
-        for name, value in (variables | _defaults_of(function)).items():
+        for name, value in (_variables_of(function, reading) | _defaults_of(function)).items():
             if isinstance(value, types.ModuleType):
-                self._read_module(value, reading.attributes)
-            elif isinstance(value, argparse.Namespace):
-                entry[name] = _Options({key: self.describe(x) for key, x in vars(value).items()})
+                self._read_module(value, attributes)
             elif (described := self.describe(value)) != name:  # A function's name says nothing.
                 entry[name] = described
-        steps = repr(reading.steps)
-        if _SETS_LENGTH.search(steps):  # One of its numbers may be the run's length.
-            entry |= {'instructions': digest(steps), 'integers': reading.integers}
-        else:
-            entry |= {'instructions': digest(f'{steps}{reading.integers}')}
-        self._add(function.__code__.co_qualname, entry)
+        self._add(function.__code__.co_qualname, entry | _fingerprint(reading))
 
     def _read_module(self, module: Any, names: Iterable[str]) -> None:
         """Read those members of a module of the user's that have one of some names."""
@@ -251,10 +236,11 @@ class Describer:
                 if (described := self.describe(vars(module)[name])) != name:
                     self._code.setdefault(module.__name__, {})[name] = described
 
-    def _add(self, name: str, entry: dict[str, Any]) -> None:
-        """Keep an entry. Lambdas share a name, so those that differ are marked."""
+    def _add(self, name: str, entry: dict[str, Any]) -> str:
+        """Keep an entry, and return its name. Lambdas that differ get a prime after theirs."""
         while self._code.setdefault(name, entry) != entry:
             name += "'"
+        return name
 
 
 def as_json(value: Any) -> Any:
@@ -296,6 +282,17 @@ def versions() -> dict[str, str]:
     return found
 
 
+def _fingerprint(reading: bytecode.Reading) -> dict[str, Any]:
+    """Return a digest of a function's code, beside the numbers that may differ within one run."""
+    steps = repr(reading.steps)
+    fingerprint: dict[str, Any] = {'instructions': digest(f'{steps}{reading.integers}')}
+    if any(repr(word) in steps for word in _NAMES_OF_LENGTH):
+        fingerprint = {'instructions': digest(steps), 'integers': reading.integers}
+    if reading.seeds:
+        fingerprint['written_seeds'] = reading.seeds
+    return fingerprint
+
+
 def _shortened(items: list[Any] | dict[str, Any]) -> Any:
     if len(items) <= _MOST_ITEMS:
         return items
@@ -319,17 +316,20 @@ def _arguments_of(value: Any) -> Mapping[str, Any]:
         return _keras_arguments(value)
     if not (isinstance(value, gymnasium.Env) or is_ours(cls) or _is_users(cls.__module__)):
         return {}
-    held, state = getattr(value, '__dict__', {}), _state_of(cls)
-    if not isinstance(value, gymnasium.Env) and _is_users(cls.__module__):
+    held = getattr(value, '__dict__', {})
+    if isinstance(value, gymnasium.Env):
+        state = _episode_state(cls)
+        held = {name: x for name, x in held.items() if name not in state}
+    elif _is_users(cls.__module__):
         if dataclasses.is_dataclass(cls):  # It may have slots in place of a dict.
             held = {each.name: getattr(value, each.name, None) for each in dataclasses.fields(cls)}
         elif not _parameters_of(cls):  # Whatever it holds was set from outside.
-            return {name: x for name, x in held.items() if name not in state}
+            return held
     arguments = {
         name: held[attribute]
         for name in _parameters_of(cls)
         for attribute in (f'_{name}', name)
-        if attribute in held and attribute not in state
+        if attribute in held
     }
     if isinstance(value, gymnasium.Wrapper):
         return held.get('_saved_kwargs', {}) | arguments | {'env': value.env}
@@ -362,27 +362,46 @@ def _parameters_of(cls: type) -> list[str]:
     return [name for init in functions for name in inspect.signature(init).parameters]
 
 
-def _state_of(cls: type) -> set[str]:
-    """Return the attributes that an object changes as it runs, which no longer hold a setting."""
-    return {
-        attribute
-        for base in cls.__mro__
-        for name, member in vars(base).items()
-        if name not in _SETTERS and not isinstance(member, property)
-        for function in bytecode.functions_of(member)
-        for attribute in bytecode.read(function.__code__).changed_attributes
-    }
+def _episode_state(env_class: type) -> set[str]:
+    """Return the attributes that `reset` and `step` assign to, directly or through other methods.
+
+    An env that has been played no longer holds its constructor's arguments in those.
+    """
+    state: set[str] = set()
+    methods = ['reset', 'step']
+    for name in methods:  # The list grows as the loop finds more.
+        members = [vars(base).get(name) for base in env_class.__mro__]
+        members = [member for member in members if not isinstance(member, property)]
+        for function in (each for member in members for each in bytecode.functions_of(member)):
+            reading = bytecode.read(function.__code__)
+            state.update(reading.assigned_attributes, reading.tallied_attributes)
+            methods += {*reading.attributes} - {*methods, '__init__', 'set_task'}
+    return state
 
 
-def _variables_of(function: types.FunctionType, names: Iterable[str]) -> dict[str, Any]:
-    """Return the global and enclosing variables that a function reads, of those that are set."""
+def _variables_of(function: types.FunctionType, reading: bytecode.Reading) -> dict[str, Any]:
+    """Return the values that a function reads from global and enclosing variables."""
     known = function.__globals__
-    values = {name: known[name] for name in names if name in known and not name.startswith('__')}
+    values = {
+        name: known[name]
+        for name in reading.variables
+        if name in known and not name.startswith('__')
+    }
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        with contextlib.suppress(ValueError):
+        with contextlib.suppress(ValueError):  # The variable has not been set yet.
             values[name] = cell.cell_contents
     values.pop('__class__', None)
-    return values
+
+    read = {}
+    for name, value in values.items():
+        uses = reading.uses.get(name, {bytecode.WHOLE})
+        if uses == {bytecode.TALLY} and (value is None or type(value) in _TALLIES):
+            continue
+        if isinstance(value, argparse.Namespace) and uses <= vars(value).keys():
+            read[name] = {option: getattr(value, option) for option in sorted(uses)}
+        else:
+            read[name] = value
+    return read
 
 
 def _defaults_of(function: types.FunctionType) -> dict[str, Any]:

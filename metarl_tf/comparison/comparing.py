@@ -10,7 +10,7 @@ from typing import Any
 import gymnasium
 import pandas as pd
 
-from metarl_tf import TFTrainer
+from metarl_tf import TFTrainer, seeding
 from metarl_tf.algos.shared.off_policy import MIN_BUFFER_SIZE
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
 from metarl_tf.comparison.folder import check_as_scored, claim
@@ -152,7 +152,8 @@ def compare(
         points = grid_points({'method': chosen}, seeds)
         records, unseen = {}, {}
         for method in chosen:
-            records[method], unseen[method] = _rehearse(terms, method, options[method])
+            with seeding.seeded_globals(0):  # So that the records are the same at every call.
+                records[method], unseen[method] = _rehearse(terms, method, options[method])
         if not all(unseen.values()):
             notes.append('The family has few tasks, so training meets the test tasks too.')
         claim(root, Describer().describe(vars(terms)), records, ignore_edits)

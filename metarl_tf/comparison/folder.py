@@ -39,7 +39,7 @@ def claim(
         now = terms | methods.get(name, record)
         if 'code' not in record:  # An earlier release kept only the command's own words.
             stored, now = ({key: each[key] for key in (*terms, 'set')} for each in (stored, now))
-        found = list(identity.differences(stored, now, ignore_edits=ignore_edits, any_seed=True))
+        found = list(identity.differences(stored, now, ignore_edits=ignore_edits))
         if 'code' not in record and name in methods:
             found += _changed_defaults(root, name, methods[name]['algo'])
         if found:

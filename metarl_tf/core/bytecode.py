@@ -1,10 +1,12 @@
 """What a function does and which names it uses, read from its bytecode.
 
 Bytecode is what runs, even in a notebook or after the file has been edited, and it holds no
-comments. It differs between versions of Python.
+comments. It differs between versions of Python. Where a pattern of instructions is not recognised,
+more is compared and never less, so the worst outcome is a refusal that the user can waive.
 """
 
 import bisect
+import collections
 import dis
 import functools
 import hashlib
@@ -13,8 +15,17 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+TALLY = '<tally>'
+"""A use that only adds to a value or replaces it, as `calls += 1` and `returns.append(x)` do."""
+
+WHOLE = '<whole>'
+"""A use that may read any part of a value, as passing it to a function does."""
+
 _LAYOUT = ('NOP', 'EXTENDED_ARG')
-_MUTATORS = ('append', 'add', 'extend', 'insert', 'update', 'setdefault', 'pop', 'clear')
+_LOADS_OF_GLOBALS = ('LOAD_GLOBAL', 'LOAD_NAME')
+_LOADS_OF_ENCLOSED = ('LOAD_DEREF', 'LOAD_CLASSDEREF', 'LOAD_FROM_DICT_OR_DEREF')
+_LOADS_OF_ATTRIBUTES = ('LOAD_ATTR', 'LOAD_METHOD')
+_LOADS_OF_CONSTANTS = ('LOAD_CONST', 'LOAD_SMALL_INT')
 
 
 @dataclass
@@ -22,26 +33,29 @@ class Reading:
     """A function's code, with that of the functions and classes that it defines.
 
     Attributes:
-        steps: Its instructions, without `integers`.
-        integers: The whole numbers that are written in it, in order.
+        steps: Its instructions, without `integers` and `seeds`.
+        integers: The whole numbers that are written in it, in order, without `seeds`.
+        seeds: The numbers that it gives to `set_seed`, or assigns to a variable `seed`.
         texts: The strings that are written in it.
-        variables: The global variables that it reads.
+        variables: The global variables that it loads.
+        uses: For each global or enclosing variable, how it is used: `TALLY`, `WHOLE`, or the names
+            of the attributes that are read from it.
         attributes: The attributes that it reads, of any object.
+        tallied_attributes: The attributes that it adds to without reading them.
+        assigned_attributes: The attributes that it assigns to.
         imports: The modules that it imports. A relative one has its leading dots.
-        changed_variables: The global and enclosing variables that it assigns to or adds to.
-        changed_attributes: The same for attributes.
-        changed_keys: The keys, written as text, that it assigns to in any dict.
     """
 
-    steps: list[Any] = field(default_factory=list)
+    steps: list[tuple[str, Any]] = field(default_factory=list)
     integers: list[int] = field(default_factory=list)
+    seeds: list[int] = field(default_factory=list)
     texts: list[str] = field(default_factory=list)
     variables: list[str] = field(default_factory=list)
+    uses: dict[str, set[str]] = field(default_factory=lambda: collections.defaultdict(set))
     attributes: list[str] = field(default_factory=list)
+    tallied_attributes: list[str] = field(default_factory=list)
+    assigned_attributes: list[str] = field(default_factory=list)
     imports: list[str] = field(default_factory=list)
-    changed_variables: set[str] = field(default_factory=set)
-    changed_attributes: set[str] = field(default_factory=set)
-    changed_keys: set[str] = field(default_factory=set)
 
 
 def digest(text: str | bytes) -> str:
@@ -75,27 +89,21 @@ def _read_into(reading: Reading, code: types.CodeType) -> None:
     steps = [step for step in dis.get_instructions(code) if step.opname not in _LAYOUT]
     offsets = [step.offset for step in steps]
     for i, step in enumerate(steps):
-        name, value = step.opname, step.argval
-        if type(value) is int and _is_the_seed(steps, i):
-            continue  # A run records its seed apart from its code.
+        value = step.argval
+        if _is_a_seed(steps, i):
+            reading.seeds.append(value)
+            continue
         if step.opcode in dis.hasconst:
             value = _constant(reading, code.co_consts[step.arg or 0])
-        elif step.opcode in dis.hasjrel:
-            value = bisect.bisect_left(offsets, value)
-        elif name == 'LOAD_SMALL_INT':
+        elif step.opname == 'LOAD_SMALL_INT':
             value = _constant(reading, value)
-        elif name in ('LOAD_GLOBAL', 'LOAD_NAME'):
-            reading.variables.append(value)
-        elif name in ('LOAD_ATTR', 'LOAD_METHOD', 'IMPORT_FROM'):
-            reading.attributes.append(value)
-        elif name == 'IMPORT_NAME':
+        elif step.opcode in dis.hasjrel:
+            value = bisect.bisect_left(offsets, value)  # Counted in steps, less the layout.
+        elif step.opname == 'IMPORT_NAME':
             reading.imports.append('.' * steps[i - 2].argval + value)
-        if _is_assigned_key(steps[i : i + 2]):
-            reading.changed_keys.add(step.argval)
-        if name in ('STORE_GLOBAL', 'STORE_DEREF', 'STORE_ATTR') or _is_added_to(steps[i : i + 3]):
-            changed = reading.changed_attributes if 'ATTR' in name else reading.changed_variables
-            changed.add(value)
-        reading.steps.append((name, value))
+        else:
+            _note_name(reading, step, steps[i + 1 : i + 5])
+        reading.steps.append((step.opname, value))
 
 
 def _constant(reading: Reading, value: Any) -> Any:
@@ -110,26 +118,42 @@ def _constant(reading: Reading, value: Any) -> Any:
     return sorted(map(repr, value)) if isinstance(value, frozenset) else repr(value)
 
 
-def _is_the_seed(steps: list[dis.Instruction], i: int) -> bool:
+def _is_a_seed(steps: list[dis.Instruction], i: int) -> bool:
     """Return whether an instruction loads the number of `set_seed(1)` or of `seed = 1`."""
-    is_stored = any(
-        x.opname.startswith('STORE') and x.argval == 'seed' for x in steps[i + 1 : i + 2]
-    )
-    return steps[i].opname.startswith('LOAD') and (is_stored or steps[i - 1].argval == 'set_seed')
-
-
-def _is_assigned_key(steps: list[dis.Instruction]) -> bool:
-    """Return whether two instructions are the `['key'] =` or the `['key'] +=` of a statement."""
-    if len(steps) < 2 or steps[0].opname != 'LOAD_CONST' or not isinstance(steps[0].argval, str):
+    if steps[i].opname not in _LOADS_OF_CONSTANTS or type(steps[i].argval) is not int:
         return False
-    return steps[1].opname == 'STORE_SUBSCR' or (steps[1].opname, steps[1].arg) == ('COPY', 2)
+    is_assigned = steps[i + 1].opname.startswith('STORE') and steps[i + 1].argval == 'seed'
+    return is_assigned or steps[i - 1].argval == 'set_seed'
 
 
-def _is_added_to(steps: list[dis.Instruction]) -> bool:
-    """Return whether three instructions are `x.append(` or its like, or `x[key] = `."""
-    if len(steps) < 3 or steps[0].opname not in ('LOAD_GLOBAL', 'LOAD_DEREF', 'LOAD_ATTR'):
+def _note_name(reading: Reading, step: dis.Instruction, after: list[dis.Instruction]) -> None:
+    """Note how an instruction uses a variable or an attribute, given the next few instructions."""
+    name = step.argval
+    if step.opname in _LOADS_OF_GLOBALS:
+        reading.variables.append(name)
+    if step.opname in (*_LOADS_OF_GLOBALS, *_LOADS_OF_ENCLOSED):
+        if _is_a_tally(name, after):
+            reading.uses[name].add(TALLY)
+        else:
+            reads_attribute = after[0].opname in _LOADS_OF_ATTRIBUTES
+            reading.uses[name].add(after[0].argval if reads_attribute else WHOLE)
+    elif step.opname == 'STORE_DEREF':
+        reading.uses[name].add(TALLY)
+    elif step.opname in _LOADS_OF_ATTRIBUTES and _is_a_tally(name, after):
+        reading.tallied_attributes.append(name)
+    elif step.opname in (*_LOADS_OF_ATTRIBUTES, 'IMPORT_FROM'):
+        reading.attributes.append(name)
+    elif step.opname == 'STORE_ATTR':
+        reading.assigned_attributes.append(name)
+
+
+def _is_a_tally(name: str, after: list[dis.Instruction]) -> bool:
+    """Return whether the load of x begins `x.append(y)`, `x[key] = y` or `x += 1`."""
+    first, *rest = (step for step in after if step.opname != 'SWAP')
+    if first.opname in _LOADS_OF_ATTRIBUTES:
+        return first.argval in ('append', 'extend', 'add')
+    if first.opname not in (*_LOADS_OF_CONSTANTS, 'LOAD_FAST') or len(rest) < 2:
         return False
-    if steps[0].opname != 'LOAD_ATTR' and _is_assigned_key(steps[1:]):
-        return False  # The rest of the dict stays as it is.
-    is_method = steps[1].opname in ('LOAD_ATTR', 'LOAD_METHOD')
-    return steps[1].argval in _MUTATORS if is_method else steps[2].opname == 'STORE_SUBSCR'
+    if rest[0].opname == 'STORE_SUBSCR':
+        return True
+    return rest[0].argrepr == '+=' and rest[1].opname.startswith('STORE') and rest[1].argval == name

@@ -19,18 +19,21 @@ _INCIDENTAL = re.compile(
     r'\.((n_|num_)?epochs|n_workers|sampler_cls|sampler_args|show_progress))(\..+)?',
     re.IGNORECASE,
 )
-"""How long a run is, and where it runs."""
+"""The keys that say how long a run is and where it runs, which make it no other run."""
 
-_FROM_THE_SEED = re.compile(r'(.+\.)?(seed|drawn_tasks)|warm_start\.run_id', re.IGNORECASE)
+_FROM_THE_SEED = re.compile(
+    r'(.+\.)?(seed|drawn_tasks|written_seeds(\.\d+)?)|warm_start\.run_id', re.IGNORECASE
+)
+"""What differs between the seeds of one run. Only a report's groups overlook it."""
 
 _EDITABLE = re.compile(
     r'(code|launcher|parameters|envs?|wrappers|drawn_tasks|warm_start'
     r'|algo\.(task_sampler|meta_evaluator|eval_env|env))(\..+)?'
 )
-"""What a user can vouch for. An algorithm's other settings always matter."""
+"""The keys that `ignore_edits` waives. An algorithm's other settings always matter."""
 
 _SCHEDULE = re.compile(r'.+\.decay_(epochs|steps)')
-_FUNCTION = re.compile(r'code\.(.+?)\.(instructions|integers)(\.\d+)?')
+_FUNCTION = re.compile(r'code\.(.+?)\.(instructions|integers|written_seeds)(\.\d+)?')
 
 
 class Difference(NamedTuple):
@@ -83,7 +86,9 @@ def explain(found: Iterable[Difference]) -> str:
     """Return the end of a refusal: what differs, and what the user can do."""
     found = sorted(found, key=lambda each: each.key.startswith('code.'))
     texts = list(dict.fromkeys(map(str, found)))
-    listed = '; '.join(texts[:5]) + (f'; and {len(texts) - 5} more' if len(texts) > 5 else '')
+    listed = '; '.join(texts[:5])
+    if len(texts) > 5:
+        listed += f'; and {len(texts) - 5} more'
     advice = f'{listed}. Put that back, or use another folder.'
     if all(_EDITABLE.fullmatch(each.key) for each in found):
         advice += ' If that changes no result, say so with ignore_edits=True (--ignore-edits).'
@@ -115,18 +120,26 @@ def _compare(key: str, before: Any, now: Any, shared_only: bool) -> Iterator[Dif
 
 
 def _follows_length(found: Difference, before: Record, now: Record) -> bool:
-    """Return whether a number stands for the run's length, since it has changed just as that."""
-    old, new = _length(before), _length(now)
-    if not (old and type(found.before) is type(found.now) is int):
+    """Return whether a number has changed just as the run's length has, and so stands for it."""
+    old_length, new_length = _length(before), _length(now)
+    if not (old_length and type(found.before) is int and type(found.now) is int):
         return False
-    if new and _SCHEDULE.fullmatch(found.key):
-        return found.before * new == found.now * old
+    if new_length and _SCHEDULE.fullmatch(found.key):
+        return found.before * new_length == found.now * old_length
     # A sweep does not know the new length, which the trainer checks when the launcher runs.
-    if found.before != old or new not in (found.now, None):
+    if found.before != old_length or new_length not in (found.now, None):
         return False
+    if found.key.startswith(('launcher.', 'parameters.')):
+        return True
     code = before['code'] if isinstance(before.get('code'), Mapping) else {}
-    training = (f'code.{k}.' for k, x in code.items() if isinstance(x, Mapping) and 'integers' in x)
-    return found.key.startswith(('launcher.', 'parameters.', *training))
+    # These functions call `train`. The envs and lambdas that they define do not.
+    trainers = [
+        name for name, entry in code.items() if isinstance(entry, Mapping) and 'integers' in entry
+    ]
+    return any(
+        found.key.startswith(f'code.{name}.') and not found.key.startswith(f'code.{name}.<locals>')
+        for name in trainers
+    )
 
 
 def _length(record: Record) -> int | None:

@@ -153,7 +153,7 @@ def identify(
     describer.read_env(sampler.probe().env)
     if as_algorithm(algo).task_sampler is None:  # Otherwise the algorithm's settings have them.
         found |= describer.describe_tasks(sampler.updates)
-    return found | {'wrappers': sampler.probe().wrappers, 'code': describer.code(has_run=True)}
+    return found | {'wrappers': sampler.probe().wrappers, 'code': describer.code()}
 
 
 def report_failures(contents: Contents) -> None:

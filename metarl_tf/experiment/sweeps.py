@@ -153,7 +153,7 @@ def _jobs(
         p.name == 'seed' or p.kind is p.VAR_KEYWORD for p in signature.parameters.values()
     )
     pickled, describer = pickling.dumps(launcher), Describer()
-    described, code = describer.describe(launcher), describer.code(has_run=False)
+    described, code = describer.describe(launcher), describer.code()
     for name, point in points.items():
         arguments = {key: value for key, value in point.items() if takes_seed or key != 'seed'}
         try:
@@ -164,7 +164,7 @@ def _jobs(
             ) from None
         describer = Describer()
         record = {'launcher': described, 'parameters': describer.describe(arguments)}
-        record['code'] = describer.code(has_run=False) | code
+        record['code'] = describer.code() | code
         jobs[name] = _Job(pickled, pickling.dumps(arguments), point['seed'], record, ignore_edits)
     return jobs
 

@@ -13,6 +13,7 @@ import pytest
 from metarl_tf import TFTrainer
 from metarl_tf.algos import PPO, RL2PPO
 from metarl_tf.analysis import load_runs
+from metarl_tf.comparison.folder import claim
 from metarl_tf.core.identity import differences
 from metarl_tf.describing import Describer
 from metarl_tf.envs import GymEnv, PointEnv, VaryAttributes
@@ -133,6 +134,12 @@ def reading(setup, expression, before=''):
 
 
 SLOTS = '@dataclasses.dataclass(slots=True)\nclass Config:\n    extra: int\nconfig = Config(777)'
+SETTER = """
+class Config:
+    def __init__(self, extra): self.extra = extra
+    def set(self, extra): self.extra = extra
+config = Config(777)"""
+CLASS_VALUE = 'class Config:\n    extra = 777\n    def set(self, extra): self.extra = extra'
 
 
 @pytest.mark.parametrize(
@@ -140,11 +147,29 @@ SLOTS = '@dataclasses.dataclass(slots=True)\nclass Config:\n    extra: int\nconf
     [
         reading("config = {'extra': 777}", "config['extra']", "config['seed'] = 1"),
         reading('class Config: pass\nconfig = Config(); config.extra = 777', 'config.extra'),
+        reading("config = {'extra': 777}", "config['extra']", 'config.update(seed=1)'),
+        reading("config = {'extra': 777}", "config['extra']", "info = {}; info['extra'] = 0"),
+        reading('extras = [777]', 'extras[0]', 'extras.append(0)'),
+        reading(SETTER, 'config.extra'),
+        reading(CLASS_VALUE, 'Config.extra'),
         reading(SLOTS, 'config.extra'),
+        reading('args = argparse.Namespace(other=777)', 'len(str(args))'),
         reading('args = argparse.Namespace(extra=777)', 'args.extra'),
         reading('args = argparse.Namespace(other=777)', 'sum(vars(args).values())'),
     ],
-    ids=['a dict that is written to', 'an object', 'slots', 'an option', 'all options'],
+    ids=[
+        'a dict that is written to',
+        'an object',
+        'a dict that is updated',
+        'a key that another dict is given',
+        'a list that grows',
+        'an object with a setter',
+        'a value of a class',
+        'slots',
+        'options that are passed on',
+        'an option',
+        'all options',
+    ],
 )
 def test_a_change_to_any_kind_of_config_is_another_run(script, edits):
     script(*edits)()
@@ -156,6 +181,56 @@ def test_an_option_that_the_run_never_reads_changes_nothing(script):
     edits = reading('args = argparse.Namespace(extra=1, verbose=False)', 'args.extra')
     script(*edits)()
     assert script(*edits, ('verbose=False', 'verbose=True'), LONGER)() == 4
+
+
+def test_a_tally_changes_nothing_until_it_is_read(script):
+    counting = [
+        ('def pay(reward):', 'calls = 0\ndef pay(reward):\n    global calls; calls += 1'),
+        ('(PointEnv):\n', '(PointEnv):\n    steps, seen = 0, []\n'),
+        ('action):\n', 'action):\n        Paid.steps += 1; self.seen.append(action)\n'),
+    ]
+    launcher = script(*counting)
+    assert (launcher(), launcher()) == (2, 2)
+    launcher = script(*counting, ('reward + BONUS', 'reward + calls + BONUS'))
+    launcher({'log_dir': 'other'})
+    with pytest.raises(SnapshotError, match=r'pay\.calls was \d+, not'):
+        launcher({'log_dir': 'other'})
+
+
+def test_a_seed_that_is_written_in_an_env_is_part_of_its_code(script):
+    def layout(seed):
+        return 'def pay(reward):', f'def pay(reward):\n    seed = {seed}; reward += seed'
+
+    script(layout(42))()
+    with pytest.raises(SnapshotError, match='pay has been edited'):
+        script(layout(43))()
+
+
+@pytest.mark.usefixtures('in_process')
+def test_a_sweep_refuses_a_launcher_that_sets_another_seed(script):
+    sweep(script(), {}, log_dir='s', show_progress=False)
+    with pytest.raises(ValueError, match='launcher has been edited'):
+        sweep(script(('set_seed(1)', 'set_seed(2)')), {}, log_dir='s', show_progress=False)
+
+
+def test_a_comparison_refuses_an_env_with_another_seed_of_its_own():
+    def record(seed):
+        return {'blind': {'code': {'Maze.reset': {'SEED': seed}}}}
+
+    terms = {'env': 'Maze', 'test_vary': [], 'n_tests': 50}
+    claim(Path('c'), terms, record(42), ignore_edits=False)
+    Path('c/method=blind/seed=1/snapshots/epoch_000001').mkdir(parents=True)
+    with pytest.raises(ValueError, match='SEED was 42, not 43'):
+        claim(Path('c'), terms, record(43), ignore_edits=False)
+
+
+def test_a_number_in_an_env_never_stands_for_the_length_of_the_run():
+    def record(n):
+        code = {'launcher': {'integers': [n]}, 'launcher.<locals>.<lambda>': {'size': n}}
+        return {'n_epochs': n, 'code': code}
+
+    (found,) = differences(record(2), record(4))
+    assert found.key.endswith('size')
 
 
 def test_an_argument_that_only_one_of_two_envs_was_given_differs():
@@ -245,7 +320,7 @@ def test_code_is_described_alike_in_every_process(monkeypatch):
     printed = set()
     for hash_seed in '12':
         monkeypatch.setenv('PYTHONHASHSEED', hash_seed)
-        printed.add(python('-c', f'{command}; print(d.code(has_run=False))').stdout)
+        printed.add(python('-c', f'{command}; print(d.code())').stdout)
     (text,) = printed
     assert "'NAMES': ['a', 'b', 'c']" in text
 
@@ -264,7 +339,7 @@ def test_code_is_followed_through_an_import_and_a_gymnasium_id(monkeypatch):
 
     describer = Describer()
     describer.describe(launcher)
-    assert describer.code(has_run=False)['Far.reset']['SIZE'] == 3
+    assert describer.code()['Far.reset']['SIZE'] == 3
 
 
 def test_a_long_chain_of_functions_is_read_to_its_end():
@@ -272,7 +347,7 @@ def test_a_long_chain_of_functions_is_read_to_its_end():
     exec('\n'.join(f'def f{i}(): return f{i + 1}()' for i in range(1000)), functions)
     describer = Describer()
     describer.describe(functions['f0'])
-    assert 'f999' in describer.code(has_run=False)
+    assert 'f999' in describer.code()
 
 
 @pytest.mark.parametrize(
@@ -290,7 +365,7 @@ def test_a_long_chain_of_functions_is_read_to_its_end():
 def test_objects_differ_by_their_arguments_and_not_by_their_use(build):
     def record(value):
         describer = Describer()
-        return {'x': describer.describe(value), 'code': describer.code(has_run=True)}
+        return {'x': describer.describe(value), 'code': describer.code()}
 
     used = build(1)
     if hasattr(used, 'reset'):
