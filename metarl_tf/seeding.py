@@ -71,7 +71,7 @@ def generator(seed: int, purpose: str, *counters: int) -> np.random.Generator:
 
 
 def _reseed(generator: np.random.Generator, seed: int) -> None:
-    """Make a `default_rng`'s draws follow from `seed`, in a quarter of the time a new one takes."""
+    """Seed a `default_rng` in place, which takes a quarter of the time of making a new one."""
     digest = hashlib.blake2b(b'%d' % operator.index(seed), digest_size=16).digest()
     generator.bit_generator.state = {
         'bit_generator': 'PCG64',
@@ -86,10 +86,8 @@ def uniform(seeds: Any, counters: Any) -> np.ndarray:
 
     It is the output of SplitMix64 (Steele, Lea and Flood 2014), for all rows at once.
     """
-    x = (
-        _mixed(np.array(seeds, np.uint64, ndmin=1))
-        + np.array(counters, np.uint64, ndmin=1) * _GOLDEN
-    )
+    start = _mixed(np.array(seeds, np.uint64, ndmin=1))
+    x = start + np.array(counters, np.uint64, ndmin=1) * _GOLDEN
     return ((_mixed(x) >> 11) * 2.0**-53).reshape(np.shape(seeds))
 
 
@@ -120,7 +118,8 @@ def seeded_globals(seed: int) -> Iterator[None]:
 
 def seed_globals(seed: int) -> None:
     """Seed `random`, `numpy.random`, `spaces_generator` and `next_seed`."""
-    root.seed, root.counters = seed, {}
+    root.seed = seed
+    root.counters = {}
     random.seed(derive(seed, 'random'))
     np.random.seed(derive(seed, 'numpy.random'))
     _reseed(spaces_generator, seed)

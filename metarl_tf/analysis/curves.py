@@ -8,7 +8,7 @@ import pandas as pd
 import scipy.stats
 
 MOST_POINTS = 200
-"""A longer curve is drawn as the means of this many runs of successive epochs."""
+"""A longer curve is drawn as this many points, each the mean of successive epochs."""
 
 CONFIDENCE = 0.95
 INTERVAL = f'{CONFIDENCE:.0%} bootstrap interval'
@@ -41,12 +41,14 @@ class Estimate(NamedTuple):
 
     def __str__(self) -> str:
         mean, low, high = (f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in self[:3])
-        interval = f' [{low}, {high}]' + ' over tasks' * self.over_tasks
-        return mean if np.isnan(self.low) else mean + interval
+        if np.isnan(self.low):
+            return mean
+        text = f'{mean} [{low}, {high}]'
+        return f'{text} over tasks' if self.over_tasks else text
 
 
 def estimate(runs: Sequence[np.ndarray]) -> Estimate:
-    """Return the mean of each run's values: one, or else a row for each of its test tasks."""
+    """Return the mean over runs. Each run has one value, or a row for each of its test tasks."""
     over_tasks = len(runs) == 1 and np.ndim(runs[0]) > 0
     samples = np.array([np.mean(x) for x in (runs[0] if over_tasks else runs)])
     mean, low, high = map(float, mean_and_interval(samples))

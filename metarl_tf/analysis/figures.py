@@ -31,12 +31,15 @@ STYLE: Any = {
     'figure.constrained_layout.hspace': 0.06,
     'figure.constrained_layout.use': True,
 }
-MOST_COLOURS, MOST_TASKS, MOST_LATENT_GROUPS, MOST_NUMBERS = 10, 60, 6, 12
+MOST_COLOURS = 10
+MOST_TASKS = 60
+MOST_LATENT_GROUPS = 6
+MOST_NUMBERS = 12
 GREY = '0.75'
 
 Groups = Mapping[str, Sequence[RunRecord]]
 Colours = Mapping[str, str]
-"""Those of the groups that are named in legends. The others are grey."""
+"""The colour of each group that legends name. The other groups are grey."""
 
 
 @contextlib.contextmanager
@@ -66,14 +69,15 @@ def learning_curves(
     runs = [run for members in groups.values() for run in members]
     labels = {STEPS: 'Env steps', SECONDS: 'Seconds of training'}
     has = {x: any(curve_of(run.progress, x, metric) for run in runs) for x in (*labels, 'Epoch')}
-    shown = [x for x in against if has[x]] or ['Epoch'] * has['Epoch']
+    shown = [x for x in against if has[x]]
+    if not shown and has['Epoch']:
+        shown = ['Epoch']
     if not shown:
         return None
     figure = Figure((4.6 * len(shown), 3.7))
     drawn: dict[str, int] = {}
-    for axes, x in zip(
-        figure.subplots(1, len(shown), sharey=True, squeeze=False)[0], shown, strict=True
-    ):
+    panels = figure.subplots(1, len(shown), sharey=True, squeeze=False)[0]
+    for axes, x in zip(panels, shown, strict=True):
         for name, members in groups.items():
             curves = [found for run in members if (found := curve_of(run.progress, x, metric))]
             if curves:
@@ -93,7 +97,7 @@ def learning_curves(
 
 
 def adaptation(groups: Groups, colours: Colours) -> Figure | None:
-    """Draw the return of each episode on a test task. An agent that does not explore is a level."""
+    """Draw the return of each episode on a test task: a flat line, if the agent never explores."""
     tested = {name: [run.tests for run in runs if run.tests] for name, runs in groups.items()}
     tested = {name: tests for name, tests in tested.items() if tests}
     if not tested:
@@ -104,9 +108,11 @@ def adaptation(groups: Groups, colours: Colours) -> Figure | None:
     for name, tests in tested.items():
         length = min(each['returns'].shape[1] for each in tests)
         by_seed = np.array([each['returns'][:, :length].mean(axis=0) for each in tests])
-        colour, explores = colours.get(name, GREY), tests[0]['exploration_returns'].shape[1]
+        colour = colours.get(name, GREY)
+        explores = tests[0]['exploration_returns'].shape[1]
         if explores:
-            x, (mean, low, high) = np.arange(1, length + 1), mean_and_interval(by_seed)
+            x = np.arange(1, length + 1)
+            mean, low, high = mean_and_interval(by_seed)
             axes.plot(x, mean, 'o-', color=colour, markerfacecolor='white')
             axes.plot(x[explores:], mean[explores:], 'o', color=colour)
             axes.vlines(x, low, high, color=colour)
@@ -127,7 +133,7 @@ def returns_by_number(
 ) -> Figure:
     """Draw the return on each task against each of its numbers, over their training ranges.
 
-    Of many numbers, it draws first those whose array is the shortest.
+    If the tasks have too many numbers, those from the shortest arrays are drawn.
     """
     names = pd.Series(
         [*dict.fromkeys(k for runs in groups.values() for x in runs for k in x.values)]
@@ -142,7 +148,8 @@ def returns_by_number(
         for group, runs in groups.items():
             if found := [run for run in runs if name in run.values]:
                 x, y = np.concatenate([(run.values[name], run.returns) for run in found], axis=1)
-                _draw_trend(axes, x, y, colour := colours.get(group, GREY))
+                colour = colours.get(group, GREY)
+                _draw_trend(axes, x, y, colour)
                 if points:
                     axes.scatter(x, y, s=9, color=colour, alpha=0.35, linewidths=0)
                 spans |= {run.ranges[name] for run in found if name in run.ranges}
@@ -202,11 +209,13 @@ def _plane(points: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def _draw_curves(axes: Axes, curves: Sequence[Any], colour: str) -> None:
     order = 1 if colour == GREY else 2
-    for curve in curves if len(curves) > 1 else ():
-        marker = '.' * (len(curve.x) == 1)
-        axes.plot(*curve, color=colour, marker=marker, linewidth=0.6, alpha=0.35, zorder=order)
+    if len(curves) > 1:
+        for curve in curves:
+            marker = '.' if len(curve.x) == 1 else ''
+            axes.plot(*curve, color=colour, marker=marker, linewidth=0.6, alpha=0.35, zorder=order)
     x, mean, low, high = band_of(curves)
-    axes.plot(x, mean, color=colour, marker='o' * (len(x) == 1), linewidth=1.5, zorder=order + 0.5)
+    marker = 'o' if len(x) == 1 else ''
+    axes.plot(x, mean, color=colour, marker=marker, linewidth=1.5, zorder=order + 0.5)
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=order)
 
 
@@ -214,23 +223,19 @@ def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
     """Draw a line through the means of a few equal groups of neighbouring points."""
     points = pd.DataFrame({'x': x, 'y': y}).dropna()
     n_bins = min(max(len(points) // 8, 2), 12)
-    few = points['x'].nunique() <= n_bins
-    bins = (
-        points['x'].to_numpy()
-        if few
-        else pd.qcut(points['x'], n_bins, False, duplicates='drop').to_numpy()
-    )
+    bins = points['x'].to_numpy()
+    if points['x'].nunique() > n_bins:
+        bins = pd.qcut(points['x'], n_bins, labels=False, duplicates='drop').to_numpy()
     means = points.groupby(bins).mean()
     axes.plot(means['x'], means['y'], 'o-', color=colour, markersize=3.5)
 
 
 def _legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:
-    entries = {
-        name: (colours[name], _short(name) + (f' ({count} runs)' if count > 1 else ''))
-        for name, count in seeds.items()
-        if name in colours
-    }
-    pairs = [*entries.values()]
+    pairs = []
+    for name, count in seeds.items():
+        if name in colours:
+            label = f'{_short(name)} ({count} runs)' if count > 1 else _short(name)
+            pairs.append((colours[name], label))
     if others := len(seeds) - len(pairs):
         pairs.append((GREY, f'{others} other groups'))
     lines = [Line2D([], [], color=colour, linewidth=2.5) for colour, _ in pairs]

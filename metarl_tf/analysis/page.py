@@ -14,9 +14,11 @@ from matplotlib.figure import Figure
 
 from metarl_tf.core.files import Outputs, csv_bytes
 
-PAGE, DPI = 'index.html', 170
+PAGE = 'index.html'
+DPI = 170
 
-_MOST_CELL, _MOST_CELLS = 200, 20_000
+_LONGEST_CELL = 200
+_MOST_CELLS = 20_000
 _HEAD = """<!doctype html>
 <html lang="en">
 <meta charset="utf-8">
@@ -40,7 +42,7 @@ th { position: sticky; top: 0; background: #f3f5f7; }
 
 
 class Page:
-    """Is built from top to bottom. Its tables and figures are also written beside it."""
+    """A page, built from top to bottom. Its tables and figures are also written beside it."""
 
     def __init__(self, title: str) -> None:
         self._parts = [_HEAD, _element('title', title), _element('h1', title)]
@@ -65,7 +67,8 @@ class Page:
         stem = stem_of(name)
         while f'{stem}.png' in self._files:
             stem += '_'
-        png, pdf = io.BytesIO(), io.BytesIO()
+        png = io.BytesIO()
+        pdf = io.BytesIO()
         figure.savefig(png, format='png', dpi=DPI)
         figure.savefig(pdf, format='pdf', metadata={'CreationDate': None})
         self._files |= {f'{stem}.png': png.getvalue(), f'{stem}.pdf': pdf.getvalue()}
@@ -82,14 +85,17 @@ class Page:
         rows += [''.join(_data(_cell(x)) for x in row) for row in shown.to_numpy(object)]
         self._parts += ['<div><table>', *(f'<tr>{row}</tr>' for row in rows), '</table></div>']
         if len(shown) < len(table):
-            self._parts.append(
-                _element('p', f'{len(table) - len(shown):,} more rows are in {file}.')
-            )
+            self.text(f'{len(table) - len(shown):,} more rows are in {file}.')
 
     def files(self, name: str) -> dict[str, bytes]:
         """Return the contents of each file by its name: the page's own, and those beside it."""
         text = '\n'.join([*self._parts, '</html>\n'])
         return {name: text.encode(errors='replace')} | self._files
+
+
+def counted(number: int, noun: str) -> str:
+    """Return such words as '1 run' and '1,200 runs'."""
+    return f'{number:,} {noun}s' if number > 1 else f'{number} {noun}'
 
 
 def stem_of(name: str) -> str:
@@ -98,7 +104,7 @@ def stem_of(name: str) -> str:
 
 
 def outputs_of(page: Path, kind: str, title: str) -> Outputs:
-    """Return the writer of a page's files. Refuse to replace one whose title has other words."""
+    """Return the writer of a page's files. Refuse to replace a page with another kind of title."""
     old = page.read_bytes() if page.is_file() else b''
     if old and f'<title>{title} '.encode() not in old:
         raise ValueError(f'{page} is not a report of this kind, so it is kept. Write elsewhere.')
@@ -111,9 +117,9 @@ def _element(tag: str, text: str) -> str:
 
 def _data(text: str) -> str:
     """Return a cell. A short one stays on one line, and a narrow screen scrolls the table."""
-    return (
-        f'<td class="short">{html.escape(text)}</td>' if len(text) <= 40 else _element('td', text)
-    )
+    if len(text) <= 40:
+        return f'<td class="short">{html.escape(text)}</td>'
+    return _element('td', text)
 
 
 def _cell(value: Any) -> str:
@@ -121,4 +127,4 @@ def _cell(value: Any) -> str:
         text = f'{value:,.0f}' if abs(value) >= 1000 else f'{value:.4g}'
         return '\N{EN DASH}' if math.isnan(value) else text
     text = str(value)
-    return text if len(text) <= _MOST_CELL else f'{text[:_MOST_CELL]}…'
+    return text if len(text) <= _LONGEST_CELL else f'{text[:_LONGEST_CELL]}…'

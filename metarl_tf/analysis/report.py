@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import INTERVAL, MOST_POINTS, estimate
-from metarl_tf.analysis.page import PAGE, Page, outputs_of
+from metarl_tf.analysis.page import PAGE, Page, counted, outputs_of
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
 from metarl_tf.core import checks
@@ -23,6 +23,7 @@ METRICS = {
     'MetaTest/AverageReturn': 'Return on test tasks, after adapting',
     'MetaTest/SuccessRate': 'Success on test tasks, after adapting',
 }
+_MOST_NOTES = 50
 _TITLE = 'Report on'
 _TABLES = ('summary', 'success', 'settings', 'runs')
 
@@ -69,9 +70,11 @@ def _check_out(page: Path, runs: Sequence[RunRecord]) -> None:
 
 
 class _Report:
+    """Builds `page`, one section after another."""
+
     def __init__(self, runs: list[RunRecord], metrics: Sequence[str]) -> None:
         self._groups = groups_of(runs)
-        self.page = Page(f'{_TITLE} {len(runs):,} run{"s" * (len(runs) > 1)}')
+        self.page = Page(f'{_TITLE} {counted(len(runs), "run")}')
         table = pd.DataFrame([_row(run, metrics) for run in runs]).dropna(axis=1, how='all')
         scores = table.groupby('Group', sort=False)[[m for m in metrics[:1] if m in table]].mean()
         best = scores.sum(axis=1, min_count=1).sort_values(ascending=False, kind='stable').index
@@ -90,22 +93,11 @@ class _Report:
         self.page.table(table, 'runs')
 
     def _summary(self, table: pd.DataFrame, metrics: Sequence[str]) -> None:
-        shown, exact = [], []
-        for name, members in table.groupby('Group', sort=False):
-            words, numbers = ({'Group': name, 'Runs': len(members)} for _ in range(2))
-            for column in table.columns.intersection(['Env steps', 'Seconds']):
-                ends = members[column].dropna().agg(['min', 'max']).dropna()
-                words[column] = ' to '.join(dict.fromkeys(f'{end:,.0f}' for end in ends)) or np.nan
-                numbers[column] = members[column].mean()
-            for column in table.columns.intersection([*metrics, 'Last test']):
-                if len(values := members[column][np.isfinite(members[column])].to_numpy()):
-                    tests = [x.tests['test_returns'] for x in self._groups[name] if x.tests]
-                    found = estimate(tests if column == 'Last test' and len(tests) == 1 else values)
-                    partly = f' ({len(values)} of the runs)' * (len(values) < len(members))
-                    words[column] = f'{found}{partly}'
-                    numbers |= zip((column, f'{column} low', f'{column} high'), found, strict=False)
-            shown.append(words)
-            exact.append(numbers)
+        rows = [
+            self._summary_row(str(name), members, metrics)
+            for name, members in table.groupby('Group', sort=False)
+        ]
+        shown, exact = zip(*rows, strict=True)
         self.page.section(
             'Summary',
             'A group is the runs that differ only by their seed. Figures are the mean of their '
@@ -117,7 +109,35 @@ class _Report:
         order = ['Group', 'Runs', *table.columns.drop(['Run', 'Group', 'Seed'], errors='ignore')]
         self.page.table(pd.DataFrame(shown).filter(order), 'summary', pd.DataFrame(exact))
         notes = [note for members in self._groups.values() for note in _notes(members, metrics)]
-        self.page.items(notes[:50] + [f'And {len(notes) - 50:,} more.'] * (len(notes) > 50))
+        if len(notes) > _MOST_NOTES:
+            notes[_MOST_NOTES:] = [f'And {len(notes) - _MOST_NOTES:,} more.']
+        self.page.items(notes)
+
+    def _summary_row(
+        self, group: str, runs: pd.DataFrame, metrics: Sequence[str]
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Return a group's row twice: in words for the page, and in numbers for the CSV file."""
+        words: dict[str, Any] = {'Group': group, 'Runs': len(runs)}
+        numbers = dict(words)
+        for column in runs.columns.intersection(['Env steps', 'Seconds']):
+            ends = runs[column].dropna().agg(['min', 'max']).dropna()
+            words[column] = ' to '.join(dict.fromkeys(f'{end:,.0f}' for end in ends)) or np.nan
+            numbers[column] = runs[column].mean()
+        tests = [run.tests['test_returns'] for run in self._groups[group] if run.tests]
+        for column in runs.columns.intersection([*metrics, 'Last test']):
+            values = runs[column][np.isfinite(runs[column])].to_numpy()
+            if not len(values):
+                continue
+            found = estimate(tests if column == 'Last test' and len(tests) == 1 else values)
+            words[column] = str(found)
+            if len(values) < len(runs):
+                words[column] += f' ({len(values)} of the runs)'
+            numbers |= {
+                column: found.mean,
+                f'{column} low': found.low,
+                f'{column} high': found.high,
+            }
+        return words, numbers
 
     def _curves(self, metric: str) -> None:
         self._figure(
@@ -161,10 +181,9 @@ class _Report:
         rates = pd.DataFrame({name: each for name, each in by_group.items() if len(each)})
         if len(rates):
             rates = rates.sort_index()
-            more = f' The figure shows {figures.MOST_TASKS} tasks.' * (
-                len(rates) > figures.MOST_TASKS
-            )
-            text = f"The mean over each group's runs of their last success rate.{more}"
+            text = "The mean over each group's runs of their last success rate."
+            if len(rates) > figures.MOST_TASKS:
+                text += f' The figure shows {figures.MOST_TASKS} tasks.'
             self._figure(
                 figures.successes(rates, self._colours), 'success', 'Success by task', text
             )
@@ -189,17 +208,16 @@ class _Report:
     def _settings(self) -> None:
         by_group = {name: runs[0].essentials for name, runs in self._groups.items()}
         table = pd.DataFrame({name: each for name, each in by_group.items() if each}, dtype=object)
-        # What only one algorithm has is no difference between the runs that have it.
+        # A setting that some groups lack is NaN there, and that alone is no difference.
         differs = [len({repr(x) for x in row if x == x}) > 1 for row in table.to_numpy()]
         if any(differs):
             text = 'From variant.json. A dash is a setting that the group does not have.'
             self.page.section('Settings that differ', text)
             table = table[differs].sort_index().rename_axis('Setting')
-            # The env's own row tells of its spaces, and the launcher's arguments say the most.
+            # The spaces follow from the env, which has its own row. The launcher's arguments lead.
             table = table[~table.index.str.contains('env_spec.', regex=False)]
-            table = table.iloc[
-                np.argsort(~table.index.str.startswith('parameters.'), kind='stable')
-            ]
+            is_parameter = table.index.str.startswith('parameters.')
+            table = pd.concat([table[is_parameter], table[~is_parameter]])
             self.page.table(table.reset_index(allow_duplicates=True), 'settings')
 
     def _figure(self, figure: Figure | None, stem: str, heading: str, text: str) -> None:
@@ -225,7 +243,7 @@ def _row(run: RunRecord, metrics: Sequence[str]) -> dict[str, object]:
 
 def _notes(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[str]:
     """Say what a group's runs lack."""
-    notes, started = [], [run for run in runs if len(run.progress)]
+    notes = []
     for run in runs:
         # Test columns are missed only where another run of the group has them.
         usual = [m for m in metrics if m == RETURN or any(m in other.progress for other in runs)]
@@ -236,7 +254,8 @@ def _notes(runs: Sequence[RunRecord], metrics: Sequence[str]) -> list[str]:
             notes.append(
                 f'{run.name} has no {" or ".join(lacking)}, and is left out where that is needed.'
             )
-    if len(lengths := {len(run.progress) for run in started}) > 1:
+    lengths = {len(run.progress) for run in runs} - {0}
+    if len(lengths) > 1:
         notes.append(
             f'The runs of {runs[0].group} have {min(lengths):,} to {max(lengths):,} epochs.'
         )

@@ -91,7 +91,8 @@ def read_runs(*paths: Paths, ignore_edits: bool = False) -> list[RunRecord]:
     given = [x for each in paths for x in ([each] if isinstance(each, str | os.PathLike) else each)]
     files: dict[Path, Path] = {}
     named = set()
-    for path in (Path(os.path.abspath(Path(each).expanduser())) for each in given):  # noqa: PTH100
+    for each in given:
+        path = Path(os.path.abspath(Path(each).expanduser()))  # noqa: PTH100
         if not path.exists():
             raise FileNotFoundError(f'There is no {path}.')
         named.add(path)
@@ -134,22 +135,24 @@ def read_test(path: Path) -> dict[str, np.ndarray] | None:
 def _find(folder: Path) -> Iterator[Path]:
     seen = set(folder.resolve().parents)  # A link that leads back up is a loop.
     for place, folders, names in os.walk(folder, followlinks=True):
-        here, real = Path(place), Path(place).resolve()
+        here = Path(place)
+        real = Path(place).resolve()
         if real in seen or PROGRESS in names:
             folders.clear()  # What a run has moved aside is in there.
-            yield from [here / PROGRESS] * (real not in seen)
+            if real not in seen:
+                yield here / PROGRESS
         else:
-            for link in (here / name for name in names if not (here / name).exists()):
-                warnings.warn(f'{link} is left out: it is a broken link.', stacklevel=2)
+            for name in names:
+                if not (here / name).exists():
+                    warnings.warn(f'{here / name} is left out: it is a broken link.', stacklevel=2)
         seen.add(real)
         folders[:] = [path.name for path in sorted((here / x for x in folders), key=_order)]
 
 
 def _order(path: Path) -> tuple[Any, ...]:
-    """Put links last, so that one such as `latest` does not rename the run that it leads to."""
-    return path.is_symlink(), *(
-        int(x) if x.isdecimal() else x for x in re.split(r'(\d+)', path.name)
-    )
+    """Sort numbers by their value. Links go last, so that `latest` does not rename a run."""
+    parts = [int(part) if part.isdecimal() else part for part in re.split(r'(\d+)', path.name)]
+    return path.is_symlink(), *parts
 
 
 def _read(file: Path, name: str, *, is_named: bool) -> RunRecord:
@@ -209,7 +212,10 @@ def _alike(runs: list[RunRecord], ignore_edits: bool) -> list[list[RunRecord]]:
 
 
 def _group(runs: list[RunRecord], root: str, ignore_edits: bool) -> None:
-    """Group by the settings. Where those are unknown, or hide a difference, go by the name too."""
+    """Give each run its group, by its settings.
+
+    Where the settings are unknown, or alike runs share a seed, the folders' names decide too.
+    """
     stems = {run.name: _SEED_SUFFIX.sub('', run.name) or root for run in runs}
     groups = collections.defaultdict(list)
     for number, members in enumerate(_alike(runs, ignore_edits)):
@@ -220,7 +226,7 @@ def _group(runs: list[RunRecord], root: str, ignore_edits: bool) -> None:
 
     def label(members: list[RunRecord]) -> str:
         names = list(dict.fromkeys(stems[run.name] for run in members))
-        return ', '.join(names[:2]) + ', ...' * (len(names) > 2)
+        return ', '.join(names if len(names) <= 2 else [*names[:2], '...'])
 
     shared = collections.Counter(map(label, groups.values()))
     for members in groups.values():

@@ -16,10 +16,12 @@ from metarl_tf.analysis.tasks import TaskReturns, last_value, returns_of
 from metarl_tf.core.files import META_TEST, SECONDS, STEPS, Outputs
 
 BLIND, ORACLE = 'blind', 'oracle'
-SCORES, OUTSIDE = 'scores.csv', 'outside.npz'
+SCORES = 'scores.csv'
+OUTSIDE = 'outside.npz'
 COLUMNS = ['method', 'seed', 'env_steps', 'seconds', 'return', 'score']
 
-_TITLE, _TESTED = 'Methods on', 'Return on test tasks'
+_TITLE = 'Methods on'
+_TESTED = 'Return on test tasks'
 _TABLES = ('ranking.csv', 'outside.csv', SCORES)
 _FIGURES = ('ranking', 'steps', 'time', 'adaptation', 'by_task')
 
@@ -75,12 +77,13 @@ def write_comparison(
 
     Its `attrs` have the page's `verdict` and `ranking`, and how many runs have `failed`.
     """
-    failed, records = runs[runs['status'] != 'finished'], []
+    failed = runs[runs['status'] != 'finished']
+    records = []
     for run in runs.drop(failed.index).itertuples():
         record = read_runs(run.folder)[0].with_spellings(metrics)
         records.append(dataclasses.replace(record, group=run.method))
-    found = {name: _estimate(members) for name, members in groups_of(records).items()}
-    estimates = dict(sorted(found.items(), key=lambda pair: -pair[1].mean))
+    groups = groups_of(records)
+    estimates = _best_first(groups)
     scale, verdict = scale_of(estimates)
     zero, hundred = scale or (np.nan, np.nan)
     rows = [
@@ -90,7 +93,7 @@ def write_comparison(
     scores = pd.DataFrame(rows, columns=COLUMNS[:-1])
     scores['score'] = 100 * (scores['return'] - zero) / (hundred - zero)
 
-    page, groups = Page(f'{_TITLE} {family}'), groups_of(records)
+    page = Page(f'{_TITLE} {family}')
     groups = {name: groups[name] for name in estimates}
     ranking = _ranking(groups, estimates, scale)
     page.section('Ranking', verdict)
@@ -111,10 +114,16 @@ def _estimate(runs: Sequence[RunRecord]) -> Estimate:
     return estimate([run.tests['test_returns'] for run in runs if run.tests])
 
 
+def _best_first(groups: figures.Groups) -> dict[str, Estimate]:
+    estimates = {name: _estimate(runs) for name, runs in groups.items()}
+    return dict(sorted(estimates.items(), key=lambda pair: -pair[1].mean))
+
+
 def _ranking(
     groups: figures.Groups, estimates: Mapping[str, Estimate], scale: tuple[float, float] | None
 ) -> pd.DataFrame:
-    places, rows = ranks(estimates), []
+    places = ranks(estimates)
+    rows = []
     for name, own in estimates.items():
         row = {'Place': places[name], 'Method': name}
         if scale is not None:
@@ -129,10 +138,8 @@ def _ranking(
 def _draw(
     page: Page, groups: figures.Groups, estimates: Mapping[str, Estimate], metrics: Sequence[str]
 ) -> None:
-    learners = (name for name in sorted(groups) if name not in (BLIND, ORACLE))
-    colours = {
-        name: f'C{i}' for i, name in zip(range(figures.MOST_COLOURS), learners, strict=False)
-    }
+    learners = sorted(groups.keys() - {BLIND, ORACLE})[: figures.MOST_COLOURS]
+    colours = {name: f'C{i}' for i, name in enumerate(learners)}
     colours |= {BLIND: '0.55', ORACLE: 'black'}
     page.text(
         "The return is that of one episode with no noise, after the method's exploring episodes on "
@@ -150,7 +157,8 @@ def _draw(
         curves = figures.learning_curves(tested, colours, _TESTED, (x,))
         page.figure(curves, stem, f'Return against {stem}')
     for metric in metrics:
-        if not (curves := figures.learning_curves(groups, colours, metric, (STEPS,))):
+        curves = figures.learning_curves(groups, colours, metric, (STEPS,))
+        if curves is None:
             warnings.warn(f'No run has logged {metric}, so it is not plotted.', stacklevel=4)
         page.figure(curves, metric, metric)
     page.section(
@@ -159,28 +167,30 @@ def _draw(
         'keep nothing between episodes.',
     )
     page.figure(figures.adaptation(groups, colours), 'adaptation', 'Return by episode')
+    _draw_outside(page, groups, colours)
 
+
+def _draw_outside(page: Page, groups: figures.Groups, colours: figures.Colours) -> None:
+    """Add the section on the tasks of `test_vary`, if any run was tested on such."""
     outside = {name: [*filter(None, map(_outside, runs))] for name, runs in groups.items()}
-    if outside := {name: runs for name, runs in outside.items() if runs}:
-        page.section(
-            'Outside the training range',
-            'The same test on other tasks. In the figure, the ranges of training are shaded.',
-        )
-        found = {name: _estimate(runs) for name, runs in outside.items()}
-        found = dict(sorted(found.items(), key=lambda pair: -pair[1].mean))
-        columns = {
-            'Place': ranks(found).values(),
-            'Method': [*found],
-            'Return': map(str, found.values()),
-        }
-        page.table(pd.DataFrame({name: [*cells] for name, cells in columns.items()}), 'outside')
-        both = {
-            x: [*_trained_on(groups[x]), *filter(None, map(returns_of, outside[x]))]
-            for x in outside
-        }
-        if any(both.values()):
-            by_number = figures.returns_by_number(both, colours, points=False)
-            page.figure(by_number, 'by_task', "Return against the task's numbers")
+    outside = {name: runs for name, runs in outside.items() if runs}
+    if not outside:
+        return
+    page.section(
+        'Outside the training range',
+        'The same test on other tasks. In the figure, the ranges of training are shaded.',
+    )
+    estimates = _best_first(outside)
+    places = ranks(estimates)
+    rows = [(places[name], name, str(own)) for name, own in estimates.items()]
+    page.table(pd.DataFrame(rows, columns=['Place', 'Method', 'Return']), 'outside')
+    both = {
+        name: [*_trained_on(groups[name]), *filter(None, map(returns_of, runs))]
+        for name, runs in outside.items()
+    }
+    if any(both.values()):
+        by_number = figures.returns_by_number(both, colours, points=False)
+        page.figure(by_number, 'by_task', "Return against the task's numbers")
 
 
 def _with_tests(run: RunRecord) -> RunRecord:
@@ -192,7 +202,7 @@ def _with_tests(run: RunRecord) -> RunRecord:
 
 
 def _trained_on(runs: Sequence[RunRecord]) -> Iterator[TaskReturns]:
-    """Yield the usual tests. Their tasks show the ranges that `--vary` did not set."""
+    """Yield the tests within the training range. Their tasks show any range that is not known."""
     for found in filter(None, map(returns_of, runs)):
         seen = {name: (x.min(), x.max()) for name, x in found.values.items()}
         yield found._replace(ranges=seen | found.ranges)

@@ -34,12 +34,15 @@ class TaskReturns(NamedTuple):
 
 
 def task_table(tasks: Sequence[Any]) -> pd.DataFrame:
-    """Return the numbers in which JSON tasks differ. An array that moves as one is one."""
+    """Return the numbers in which JSON tasks differ. An array of equal entries is one number."""
     table = pd.DataFrame([dict(_numbers(task)) for task in tasks], range(len(tasks)))
     columns: dict[str, pd.Series] = {}
     for stem, names in table.columns.to_series().groupby(_stem, sort=False):
         as_one = len(names) > 1 and table[names].eq(table[names.iloc[0]], axis=0).all(axis=None)
-        columns |= {stem: table[names.iloc[0]]} if as_one else dict(table[names].items())
+        if as_one:
+            columns[stem] = table[names.iloc[0]]
+        else:
+            columns |= dict(table[names].items())
     return pd.DataFrame({name: x for name, x in columns.items() if x.nunique() > 1}, table.index)
 
 
@@ -57,17 +60,20 @@ def returns_by_task(
         )
         return found.get(name, next(holders, None))
 
-    pairs = ((name, bound(lows, name), bound(highs, name)) for name in values)
-    ranges = {
-        name: (low, high) for name, low, high in pairs if low is not None and high is not None
-    }
+    ranges = {}
+    for name in values:
+        low, high = bound(lows, name), bound(highs, name)
+        if low is not None and high is not None:
+            ranges[name] = low, high
     return TaskReturns(returns.mean(axis=1), values, ranges)
 
 
 def returns_of(run: RunRecord) -> TaskReturns | None:
-    """Return those of a run's latest evaluation, if its tasks differ in some number."""
-    found = run.tests and returns_by_task(_tasks(run), run.tests['test_returns'], run.varied)
-    return found if found and not found.values.empty else None
+    """Return the returns of a run's latest evaluation, if its tasks differ in some number."""
+    if run.tests is None:
+        return None
+    found = returns_by_task(_tasks(run), run.tests['test_returns'], run.varied)
+    return None if found.values.empty else found
 
 
 def last_value(run: RunRecord, column: str) -> float:
@@ -78,12 +84,12 @@ def last_value(run: RunRecord, column: str) -> float:
 
 def success_by_task(run: RunRecord) -> dict[str, float]:
     """Return the last success rate of each named task; or else of each test task."""
-    matches = filter(None, map(_SUCCESS.fullmatch, run.progress.columns))
-    named = {
-        match['task'] + ' (test)' * bool(match['test']): last_value(run, match[0])
-        for match in matches
-        if not _NOT_A_TASK.fullmatch(match['task'])
-    }
+    named = {}
+    for column in run.progress:
+        match = _SUCCESS.fullmatch(str(column))
+        if match and not _NOT_A_TASK.fullmatch(match['task']):
+            label = f'{match["task"]} (test)' if match['test'] else match['task']
+            named[label] = last_value(run, match[0])
     if named or run.tests is None or 'test_successes' not in run.tests:
         return named
     rates = pd.Series(run.tests['test_successes'].mean(axis=1), map(_label, _tasks(run)))

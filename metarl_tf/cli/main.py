@@ -19,8 +19,10 @@ from metarl_tf.cli import terminal
 DEBUG = 'METARL_TF_DEBUG'
 
 _FLAGS = {'n_epochs': '--epochs', 'n_workers': '--workers', 'threads': '--threads'}
-_COUNT, _NUMBER = click.IntRange(min=1), click.IntRange(0, 2**32 - 1)
-_PATH, _FOLDER = click.Path(path_type=Path), click.Path(file_okay=False, path_type=Path)
+_COUNT = click.IntRange(min=1)
+_NUMBER = click.IntRange(0, 2**32 - 1)
+_PATH = click.Path(path_type=Path)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
 
@@ -88,9 +90,13 @@ class _Command(click.Command):
         try:
             return super().invoke(context)
         except (TypeError, ValueError) as error:
-            keys = [item.partition('=')[0].strip() for item in context.params.get('settings', ())]
-            names = _FLAGS | {key.rpartition('.')[2]: f'--set {key}' for key in keys}
-            error.args = tuple(terminal.renamed(part, names) for part in error.args)
+            from metarl_tf.core.checks import ArgumentError
+
+            if isinstance(error, ArgumentError):
+                items = context.params.get('settings', ())
+                keys = [item.partition('=')[0].strip() for item in items]
+                options = _FLAGS | {key.rpartition('.')[2]: f'--set {key}' for key in keys}
+                error.name = ' '.join(options.get(word, word) for word in error.name.split(' '))
             raise
 
 
@@ -106,7 +112,7 @@ def commands(context: click.Context) -> None:
     resume runs code that RUN holds, so use it only on runs that you trust. The other commands read
     RUN as data.
     """
-    # These import nothing from here unasked, since it may be a stranger's run.
+    # These commands import nothing from the working folder unasked: it may be a stranger's run.
     if context.invoked_subcommand not in ('evaluate', 'render', 'export', 'report'):
         _allow_imports_from_here()
 
@@ -118,7 +124,7 @@ def _allow_imports_from_here() -> None:
 
 
 def _check_env_of(run: Path, env: str | None, vary: Sequence[str], settings: Sequence[str]) -> None:
-    """Refuse an env of a run's that only the user may name, and let the user's be imported."""
+    """Refuse a stored env that could run code. If the user names an env, let it be imported."""
     from metarl_tf.cli import playing, trust
 
     trust.check_stored_env(run, playing.train_parameters(run), env, vary, settings)
@@ -145,18 +151,35 @@ commands.command_class = _Command
 @click.option('--threads', type=_COUNT, help='For the updates. By default, one for each core.')
 @_WHERE
 def train(
-    out: Path | None, threads: int | None, workers: int | None, ray: str | None, **given: Any
+    algo: str,
+    env: str,
+    vary: Sequence[str],
+    reveal: bool,
+    settings: Sequence[str],
+    epochs: int | None,
+    seed: int,
+    out: Path | None,
+    start: Path | None,
+    threads: int | None,
+    workers: int | None,
+    ray: str | None,
 ) -> None:
     """Train an agent on ENV, starting from the preset of ALGO."""
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import training
 
-    given['set'] = given.pop('settings')
-    if (start := given.pop('start')) is not None:
-        given = training.starting_from(start, given)
-    training.train(
-        dict(sorted(given.items())), out, threads, training.sampler_settings(workers, ray)
-    )
+    parameters = {
+        'algo': algo,
+        'env': env,
+        'epochs': epochs,
+        'reveal': reveal,
+        'seed': seed,
+        'set': settings,
+        'vary': vary,
+    }
+    if start is not None:
+        parameters = training.starting_from(start, parameters)
+    training.train(parameters, out, threads, training.sampler_settings(workers, ray))
 
 
 def _words(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> list[str]:
@@ -206,7 +229,8 @@ def compare(
     metric: Sequence[str],
     workers: int | None,
     ray: str | None,
-    **given: Any,
+    out: Path,
+    **options: Any,
 ) -> int:
     """Find which method suits ENV, and whether it needs adapting at all.
 
@@ -217,11 +241,13 @@ def compare(
 
     from metarl_tf.comparison import comparing
 
-    given |= {'metrics': metric, 'n_workers': workers, 'address': ray}
-    found = comparing.compare(methods=methods or None, **given).attrs
+    scores = comparing.compare(
+        methods=methods or None, metrics=metric, n_workers=workers, address=ray, out=out, **options
+    )
+    found = scores.attrs
     if found['ranking']:
         print(f'\n{pd.DataFrame(found["ranking"]).to_string(index=False)}\n')
-    print(f'{found["verdict"]}\nWrote {given["out"] / "index.html"}')
+    print(f'{found["verdict"]}\nWrote {out / "index.html"}')
     return int(bool(found['failed']))
 
 
@@ -369,8 +395,9 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
     except Exception as error:
         if os.environ.get(DEBUG):
             raise
-        is_usage = isinstance(error, click.ClickException)
-        message = error.format_message() if is_usage else terminal.one_line(error)  # type: ignore[attr-defined]
+        message = terminal.one_line(error)
+        if isinstance(error, click.ClickException):
+            message = error.format_message()
         print(f'error: {" ".join(message.split())}', file=sys.stderr)
         status = 2
     sys.exit(status or 0)

@@ -1,9 +1,10 @@
 """Running a saved agent on its bare env, for `evaluate` and `render`.
 
-It steps one env through `load_agent`, as a user's own loop does, and not through the sampler's.
-That way it tests what is deployed, and needs none of the run's pickles.
+It steps one env with the agent of `load_agent`, as a user's own loop would, and uses no sampler.
+So it tests what is deployed, and needs none of the run's pickles.
 """
 
+import functools
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +14,7 @@ import numpy as np
 
 from metarl_tf import load_agent, seeding
 from metarl_tf.core import checks
-from metarl_tf.core.files import VARIANT, VARIED
+from metarl_tf.core.files import VARIANT, VARIED, read_variant
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.describing import as_json
 from metarl_tf.envs.stability import check_physics
@@ -48,7 +49,7 @@ class Player:
         vary: Replaces its `--vary`.
         settings: `--set` items for the env, over the run's own.
         epoch: As for `load_agent`.
-        **arguments: More for the env's constructor.
+        render_mode: For the env's constructor, if the env is to be drawn.
 
     Attributes:
         on_test_tasks: Whether the env is a family whose tasks the agent is not told by number.
@@ -61,40 +62,51 @@ class Player:
         vary: Sequence[str] = (),
         settings: Sequence[str] = (),
         epoch: int | str = 'last',
-        **arguments: Any,
+        render_mode: str | None = None,
     ) -> None:
-        self.agent, variant = load_agent(run, epoch=epoch), read_variant(run)
-        stored, self._name, self._varied = train_parameters(run), run.name, variant.get(VARIED, {})
+        self.agent = load_agent(run, epoch=epoch)
+        self._name = run.name
+        self._varied = read_variant(run).get(VARIED, {})
+        stored = train_parameters(run)
         if not (env or stored):
             raise ValueError(f'{run} was not started by `train`, so name its bare env with --env.')
+        # The stored --set and --vary apply only to the env that they were given for.
         own = stored if env in (None, stored.get('env')) else {}
         given = env_settings(settings)
+        given_arguments = given.get('env', {})
         chosen = merged(parse_settings(own.get('set', ())), given)
         recipe = EnvRecipe.take(
             env or own['env'], vary or own.get('vary', ()), stored.get('reveal', False), chosen
         )
-        given_arguments, limit = given.get('env', {}), given.get('max_episode_length')
+        limit = given.get('max_episode_length')
         sets_limit = 'max_episode_length' in given or not _LIMITS.isdisjoint(given_arguments)
         if sets_limit:
             recipe = recipe.but(max_episode_length=limit)
-        if clashes := sorted(given_arguments.keys() & arguments.keys()):
-            raise ValueError(f'This command sets env.{clashes[0]} itself. Leave it out of --set.')
-        self.env = recipe.but(arguments=recipe.arguments | arguments)()
+        if render_mode is not None:
+            if 'render_mode' in given_arguments:
+                raise ValueError('This command sets env.render_mode itself. Leave it out of --set.')
+            if not recipe.takes('render_mode'):
+                raise ValueError(f'The env cannot be drawn: it takes no {render_mode=}.')
+            recipe = recipe.but(arguments=recipe.arguments | {'render_mode': render_mode})
+
+        self.env = recipe()
         spec = spec_of(self.env)
         check_same_spaces('the agent', self.agent.env_spec, recipe.name, spec)
-        trained = None if sets_limit else self.agent.max_episode_length
-        self._limit = smallest_limit(spec.max_episode_length, trained)
+        trained_limit = None if sets_limit else self.agent.max_episode_length
+        self._limit = smallest_limit(spec.max_episode_length, trained_limit)
         if smallest_limit(limit) not in (None, self._limit):
             raise ValueError(
                 f'max_episode_length is {limit}, but {recipe.label} ends its episodes after '
                 f'{self._limit} steps. Raise its own limit instead: --set env.max_episode_steps='
                 f'{limit} for a Gymnasium id, or --set env.max_episode_length={limit}.'
             )
-        explored = self.agent.n_exploration_eps  # MAML learns nothing from a part of a step's.
-        self._trial = explored - explored % self.agent.episodes_per_step + 1
+
+        # MAML adapts after a fixed number of episodes, and learns nothing from any left over.
+        explored = self.agent.n_exploration_eps
+        self._trial_length = explored - explored % self.agent.episodes_per_step + 1
         n_trained = chosen.get('n_train_tasks', N_DEFAULT_TASKS)
         self._n_trained = checks.count('n_train_tasks', n_trained, maximum=checks.MAX_TASKS)
-        self._embedded = stored.get('algo') == 'te-ppo'
+        self._is_task_embedding = stored.get('algo') == 'te-ppo'
         self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
         self._check_not_in_tasks(given_arguments.keys() - parse_variations(recipe.vary)[1].keys())
 
@@ -104,14 +116,9 @@ class Player:
     def __exit__(self, *exception: object) -> None:
         self.env.close()
 
-    @staticmethod
-    def knows_env(run: Path) -> bool:
-        """Return whether a run was started by `train`, which notes its env."""
-        return bool(train_parameters(run))
-
     def tasks(self, n_tasks: int) -> list[Any]:
         """Return what `set_task` is given in each trial; None where the env has no tasks."""
-        if self._embedded:
+        if self._is_task_embedding:
             known, _ = training_tasks(self.env, self.agent.num_tasks)
             return [known[i % len(known)] for i in range(n_tasks)]
         if not has_tasks(self.env):
@@ -122,7 +129,7 @@ class Player:
         self, n_tasks: int = N_TEST_TASKS, n_episodes: int | None = None, seed: int = 0
     ) -> MetaTestResult:
         """Play a trial on each of some tasks."""
-        n_episodes = n_episodes or self._trial
+        n_episodes = n_episodes or self._trial_length
         checks.count('--tasks', n_tasks, maximum=checks.MAX_TASKS)
         checks.count(
             '--tasks x --episodes x max_episode_length',
@@ -164,12 +171,15 @@ class Player:
         seed: int,
         watch: Watcher = lambda episode: None,
     ) -> tuple[list[float], list[float], np.ndarray]:
-        """Return each episode's return and success (NaN if untold), and what the agent inferred.
+        """Return each episode's return and success, and the latent that the last one started with.
 
-        An agent that adapts explores in all episodes but the last.
+        An agent that adapts explores in all episodes but the last. A success is NaN if the env
+        reports none.
         """
-        agent, n_episodes = self.agent, n_episodes or self._trial
-        if (n_episodes - 1) % (per_step := agent.episodes_per_step):
+        agent = self.agent
+        n_episodes = n_episodes or self._trial_length
+        per_step = agent.episodes_per_step
+        if (n_episodes - 1) % per_step:
             raise ValueError(
                 f'--episodes must be one more than a multiple of {per_step}, since this agent '
                 f'adapts after every {per_step} episodes, but got {n_episodes}.'
@@ -179,15 +189,17 @@ class Player:
             find_attribute(self.env, 'set_task')(task)
         told = number % agent.num_tasks if agent.num_tasks else None
         agent.new_task(told, seed=seeding.derive(seed, 'evaluation noise', number))
-        outcomes = []
+        returns = []
+        successes = []
         for episode in range(n_episodes):
-            left = n_episodes - 1 - episode
             latent = agent.latent
             # Counted from the end, so that every agent's last episode starts in the same state.
-            start = seeding.derive(seed, 'evaluation', number, left)
+            start = seeding.derive(seed, 'evaluation', number, n_episodes - 1 - episode)
             with seeding.seeded_globals(start):
-                outcomes.append(self._episode(start, lambda episode=episode: watch(episode)))
-        return [each[0] for each in outcomes], [each[1] for each in outcomes], latent
+                total, success = self._episode(start, functools.partial(watch, episode))
+            returns.append(total)
+            successes.append(success)
+        return returns, successes, latent
 
     def _check_not_in_tasks(self, arguments: set[str]) -> None:
         """Refuse an argument of the env's constructor that each task would then replace."""
@@ -201,13 +213,17 @@ class Player:
     def _episode(self, seed: int, watch: Callable[..., None]) -> tuple[float, float]:
         observation, _ = self.env.reset(seed=seed)
         watch()
-        total, steps, flags, done = 0.0, 0, list[bool](), False
+        total = 0.0
+        steps = 0
+        flags: list[bool] = []
+        done = False
         while not done:
             observation, reward, terminated, truncated, info = self.env.step(
                 self.agent.act(observation)
             )
             check_physics(self.env)
-            total, steps = total + float(reward), steps + 1
+            total += float(reward)
+            steps += 1
             truncated = truncated or steps == self._limit
             if not (self._limit or terminated or truncated) and steps == checks.MAX_OPEN_EPISODE:
                 raise ValueError(
@@ -253,12 +269,3 @@ def train_parameters(run: Path) -> dict[str, Any]:
             'text. Copy it again from where it came.'
         )
     return parameters
-
-
-def read_variant(run: Path) -> dict[str, Any]:
-    """Return a run's settings: none, if they cannot be read."""
-    try:
-        variant = json.loads((run / VARIANT).read_bytes())
-    except (OSError, ValueError):
-        return {}
-    return variant if isinstance(variant, dict) else {}

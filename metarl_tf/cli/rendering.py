@@ -2,6 +2,7 @@
 
 import atexit
 import ctypes.util
+import math
 import os
 import sys
 from pathlib import Path
@@ -41,21 +42,18 @@ def render(
     imageio = imports.require('render', 'render', module='imageio.v2')
     from metarl_tf.cli.playing import Player
 
-    try:
-        player = Player(run, **choices, render_mode='rgb_array')
-    except TypeError as error:
-        if 'render_mode' not in str(error):
-            raise
-        raise ValueError("The env cannot be drawn: it takes no render_mode='rgb_array'.") from error
+    player = Player(run, **choices, render_mode='rgb_array')
     if player.agent.num_tasks:
         checks.count('--task', task, minimum=0, maximum=player.agent.num_tasks - 1)
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f'.{path.stem}.partial{path.suffix}')
     fps = player.env.metadata.get('render_fps') or _MOST_FPS
-    stride = -(-int(fps) // _MOST_FPS)
+    stride = math.ceil(int(fps) / _MOST_FPS)
     is_gif = path.suffix.lower() == '.gif'
-    options = {'duration': 1000 * stride / fps, 'loop': 0}
-    options = options if is_gif else {'fps': fps / stride, 'macro_block_size': 1}
+    if is_gif:
+        options = {'duration': 1000 * stride / fps, 'loop': 0}
+    else:
+        options = {'fps': fps / stride, 'macro_block_size': 1}
     try:
         with player, imageio.get_writer(partial, **options) as writer:
             film = _Film(player.env, writer, stride, MAX_GIF_FRAMES if is_gif else sys.maxsize)
@@ -69,8 +67,11 @@ def render(
 class _Film:
     """Writes every so many frames of an env, each with the number of its episode."""
 
-    def __init__(self, env: Any, writer: Any, stride: int, most: int) -> None:
-        self._env, self._writer, self._stride, self._most = env, writer, stride, most
+    def __init__(self, env: Any, writer: Any, stride: int, max_frames: int) -> None:
+        self._env = env
+        self._writer = writer
+        self._stride = stride
+        self._max_frames = max_frames
         self._steps = 0
 
     def __call__(self, episode: int) -> None:
@@ -79,8 +80,10 @@ class _Film:
         self._steps += 1
         if (self._steps - 1) % self._stride:
             return
-        if self._steps > self._most * self._stride:
-            raise ValueError(f'A GIF holds at most {self._most} frames. Write an .mp4 instead.')
+        if self._steps > self._max_frames * self._stride:
+            raise ValueError(
+                f'A GIF holds at most {self._max_frames} frames. Write an .mp4 instead.'
+            )
         frame = self._frame()
         height, width = (size - size % 2 for size in frame.shape[:2])  # H.264 needs even sizes.
         image = Image.fromarray(np.ascontiguousarray(frame[:height, :width, :3], np.uint8))

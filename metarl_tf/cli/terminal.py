@@ -3,11 +3,9 @@
 import contextlib
 import importlib
 import os
-import re
 import sys
 import sysconfig
 import traceback
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -20,19 +18,11 @@ def one_line(error: BaseException) -> str:
     frames = traceback.extract_tb(error.__traceback__)
     libraries = (*sysconfig.get_paths().values(), str(Path(metarl_tf.__file__).parent), '<')
     installed = tuple(path for path in libraries if path != sysconfig.get_path('data'))
-    if own := [frame for frame in frames if not frame.filename.startswith(installed)]:
-        place = f'{Path(own[-1].filename).name}, line {own[-1].lineno}'
+    users_frames = [frame for frame in frames if not frame.filename.startswith(installed)]
+    if users_frames:
+        place = f'{Path(users_frames[-1].filename).name}, line {users_frames[-1].lineno}'
         parts.insert(0, f'{type(error).__name__} in {place}:')
     return ' '.join(' '.join(parts).split())
-
-
-def renamed(message: Any, names: Mapping[str, str]) -> Any:
-    """Return a message such as 'x must be...', with other names for the arguments that it is of."""
-    subject = re.match(r'[\w -]+?(?= must | is )', message) if isinstance(message, str) else None
-    if subject is None:
-        return message
-    words = (names.get(word, word) for word in subject[0].split(' '))
-    return ' '.join(words) + message[subject.end() :]
 
 
 def format_warning(message: Any, *_: Any, **__: Any) -> str:

@@ -9,10 +9,10 @@ from typing import Any
 
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_policies
-from metarl_tf.cli.playing import Player, describe_result, read_variant, train_parameters
+from metarl_tf.cli.playing import Player, describe_result, train_parameters
 from metarl_tf.comparison.folder import check_not_compared
 from metarl_tf.core import checks
-from metarl_tf.core.files import META_TEST
+from metarl_tf.core.files import META_TEST, read_variant
 from metarl_tf.recipes.building import Builder
 from metarl_tf.recipes.presets import method_class, preset_of
 from metarl_tf.recipes.problem import EnvRecipe
@@ -29,20 +29,24 @@ _OF_NETWORKS = re.compile(
 
 
 def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
-    """Return a new run's parameters, over those that shaped the networks of an old one."""
-    old, name = train_parameters(run), parameters['algo']
-    cls = method_class(name)
+    """Return a new run's parameters, with the settings that shaped an old run's networks added."""
+    old = train_parameters(run)
+    cls = method_class(parameters['algo'])
     known = {'policy', 'normalize', 'memory', *checks.parameters(cls)}
     settings = parse_settings(old.get('set', ()))
     kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
-    policy, built = kept.get('policy', {}), read_variant(run).get('algo', {}).get('policy', {})
+    old_policy = read_variant(run).get('algo', {}).get('policy', {})
     if issubclass(cls, RL2PPO | RL2TRPO | RL2SAC):  # Their default has varied between releases.
-        kept['policy'] = policy = policy | {'use_changes': bool(built.get('use_changes'))}
-    # A transformer's window was fitted to that run's trials. A memory of the user's own is not
-    # text there, and is left out, since it would be imported.
-    if [group.pop('memory') for group in (kept, policy) if 'memory' in group]:
-        memory = built.get('memory')
-        kept |= {'memory': memory} if isinstance(memory, str) and ':' not in memory else {}
+        use_changes = bool(old_policy.get('use_changes'))
+        kept['policy'] = kept.get('policy', {}) | {'use_changes': use_changes}
+    if 'memory' in kept or 'memory' in kept.get('policy', {}):
+        kept.pop('memory', None)
+        kept.get('policy', {}).pop('memory', None)
+        # The memory is taken as it was built, since a transformer's window was fitted to the old
+        # run's trials. A user's own memory is left out, since naming it would import it.
+        memory = old_policy.get('memory')
+        if isinstance(memory, str) and ':' not in memory:
+            kept['memory'] = memory
     items = [f'{key}={value!r}' for key, value in kept.items()]
     reveal = parameters['reveal'] or bool(old.get('reveal'))
     return parameters | {'set': (*items, *parameters['set']), 'reveal': reveal, 'from': str(run)}
@@ -54,7 +58,8 @@ def train(
     """Start a run. Its `parameters` are kept in `variant.json`, for the other commands to read."""
     if out is not None:
         check_not_compared(out)
-    name, where = parameters['algo'], where | {'warm_start': parameters.get('from')}
+    name = parameters['algo']
+    where = where | {'warm_start': parameters.get('from')}
     settings = merged(preset_of(name), parse_settings(parameters['set']))
     bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
     n_epochs = parameters['epochs'] or settings['epochs']
@@ -71,7 +76,9 @@ def train(
         checks.count(f'{key} x max_episode_length', steps, 0, checks.MAX_BATCH_STEPS)
 
     label = '_'.join(re.sub(r'[^\w.-]', '-', each.rpartition(':')[2]) for each in (name, bare.name))
-    with _run_folder(out or Path('runs', label + '_oracle' * bare.reveal), bool(out)) as context:
+    if bare.reveal:
+        label += '_oracle'
+    with _run_folder(out or Path('runs', label), use_existing=out is not None) as context:
         context = dataclasses.replace(context, parameters={'command': 'train', **parameters})
         if n_policies is None:
             with TFTrainer(context) as trainer:
@@ -132,7 +139,7 @@ def _finish(trainer: TFTrainer) -> None:
     """Evaluate the saved agent, and keep the result where the report finds it."""
     run = trainer.run_dir
     assert run is not None
-    if Player.knows_env(run):
+    if train_parameters(run):
         with Player(run) as player:
             result = player.evaluate()
         print(describe_result(result))

@@ -12,6 +12,7 @@ import pandas as pd
 
 from metarl_tf import TFTrainer, seeding
 from metarl_tf.algos.shared.off_policy import MIN_BUFFER_SIZE
+from metarl_tf.analysis.page import counted
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
 from metarl_tf.comparison.folder import check_as_scored, claim
 from metarl_tf.comparison.methods import choose_methods, shared_settings, train_options
@@ -39,11 +40,18 @@ MINUTES = 2.0
 """The budget of a run by default."""
 
 _CHECKPOINTS = 6
-_TEST_STEPS, _FEWEST_TESTS, _MOST_TESTS = 10_000, 50, 1000
-"""There are as many test tasks as have this many steps in an episode each, within these bounds."""
 
-_FIRST_TIMEOUT, _LEAST_TIMEOUT = 120.0, 30.0
-"""The seconds that a call to the env may take by default: at its first try, and then in a run."""
+_TEST_STEPS = 10_000
+"""The number of test tasks is such that one episode on each takes about this many steps."""
+
+_FEWEST_TESTS = 50
+_MOST_TESTS = 1000
+
+_FIRST_TIMEOUT = 120.0
+"""The seconds that a call to the env may take by default, when the env is first tried."""
+
+_LEAST_TIMEOUT = 30.0
+"""The least that the default allows for such a call within a run."""
 
 _MINUTES_TO_START_AND_TEST = 0.5
 _SECONDS_A_STEP = {'rl2-sac': 2.5e-3, 'sac': 1.5e-3, 'pearl': 1e-3, 'varibad': 3e-4}
@@ -63,9 +71,10 @@ class _Terms:
     n_tests: int
 
     def builder(self, options: dict[str, Any]) -> Builder:
+        """Return the builder of a method, given its `train_options`."""
         settings = merged(PRESETS[options['algo']], parse_settings(options['set']))
         del settings['epochs']
-        if options['algo'] == 'pearl':  # As many episodes as the others have, to be compared.
+        if options['algo'] == 'pearl':  # Its trials are then as long as the other methods'.
             settings.setdefault('episodes_per_trial', 2)
         if options['algo'] == 'rl2-sac':  # Short epochs end closer to the budget.
             settings.setdefault('steps_per_epoch', 1)
@@ -75,6 +84,7 @@ class _Terms:
         return Builder(options['algo'], bare, settings, None, self.n_tests)
 
     def outside(self, recipe: EnvRecipe) -> EnvRecipe:
+        """Return an env's recipe with the ranges of `test_vary`."""
         items = {varied_path(item): item for item in (*self.vary, *self.test_vary)}
         return recipe.but(vary=tuple(items.values()))
 
@@ -134,11 +144,14 @@ def compare(
         if isinstance(items, str | dict) or not all(isinstance(item, str) for item in items):
             raise TypeError(f"{name} must be a list of text, such as ['g=5:15']; got {items!r}.")
     check_commas([*vary, *test_vary])
-    budget = Budget(steps=steps, minutes=MINUTES if steps is minutes is None else minutes)
+    if steps is None and minutes is None:
+        minutes = MINUTES
+    budget = Budget(steps=steps, minutes=minutes)
     first_timeout = _FIRST_TIMEOUT if timeout is None else checks.positive('timeout', timeout)
     root = check_folder('out', out)
     check_out(root, metrics)
     check_table(root)
+
     bare = EnvRecipe.take(env, vary, False, parse_settings(shared_settings(settings)))
     with interrupting_hangs(first_timeout) as watch, bare() as family:
         require_tasks(family, 'compare')
@@ -149,8 +162,10 @@ def compare(
         fitting = _TEST_STEPS // (spec_of(family).max_episode_length or _TEST_STEPS)
         n_tests = min(max(fitting, _FEWEST_TESTS), _MOST_TESTS)
         terms = _Terms(env, [*vary], [*test_vary], budget.steps, budget.minutes, n_tests)
+
         points = grid_points({'method': chosen}, seeds)
-        records, unseen = {}, {}
+        records = {}
+        unseen = {}
         for method in chosen:
             with seeding.seeded_globals(0):  # So that the records are the same at every call.
                 records[method], unseen[method] = _rehearse(terms, method, options[method])
@@ -228,25 +243,23 @@ def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once:
         minutes = [budget.steps * (stepping + each) / 60 for each in updating]
     total = sum(minutes) + _MINUTES_TO_START_AND_TEST * len(algos)
     wall = math.ceil(max(total / (at_once or 1), max(minutes) + _MINUTES_TO_START_AND_TEST))
-    runs, about = (
-        f'{len(algos):,} run{"s" * (len(algos) > 1)}',
-        'roughly' if budget.steps else 'about',
-    )
+    runs = counted(len(algos), 'run')
+    about = 'roughly' if budget.steps else 'about'
     if at_once is None:
         return f"{runs}: {about} {wall:,} minutes, divided among the cluster's cores."
-    return (
-        f'{runs}, {min(at_once, len(algos))} at a time: {about} {wall:,} minute{"s" * (wall > 1)}.'
-    )
+    return f'{runs}, {min(at_once, len(algos))} at a time: {about} {counted(wall, "minute")}.'
 
 
 def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
     """Spend one run's budget, with a snapshot and a smaller test at each checkpoint on the way."""
-    builder, budget = terms.builder(options), Budget(steps=terms.steps, minutes=terms.minutes)
+    builder = terms.builder(options)
+    budget = Budget(steps=terms.steps, minutes=terms.minutes)
     # With these, the commands `evaluate` and `render` can build the run's env again.
     named = {'command': 'train', 'env': terms.env} if isinstance(terms.env, str) else {}
     parameters = options | named | {'vary': terms.vary}
     ctxt = dataclasses.replace(ctxt, snapshot_mode='none', parameters=parameters)
-    folder, passed = Path(ctxt.snapshot_dir), 0
+    folder = Path(ctxt.snapshot_dir)
+    passed = 0
 
     def test(recipe: EnvRecipe, n_tasks: int) -> MetaTestResult:
         with recipe() as env:
@@ -257,7 +270,8 @@ def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
 
     def checkpoint(*_: Any) -> None:
         nonlocal passed
-        if (reached := int(_CHECKPOINTS * budget.spent(trainer))) > passed:
+        reached = int(_CHECKPOINTS * budget.spent(trainer))
+        if reached > passed:
             passed = reached
             test(builder.env, terms.n_tests // 4).save(f'{place()}.npz')
             trainer.save()

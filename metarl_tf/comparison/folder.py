@@ -9,9 +9,8 @@ from typing import Any
 from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import last_value
 from metarl_tf.core import identity
-from metarl_tf.core.files import PROGRESS, STEPS, replace_synced
+from metarl_tf.core.files import PROGRESS, STEPS, read_variant, replace_synced
 from metarl_tf.experiment.grid import folder_name
-from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshotter import stored_snapshots
 from metarl_tf.experiment.sweeps import stored_outcome
 
@@ -23,9 +22,10 @@ def claim(
 ) -> None:
     """Write down the terms and each method's record, and refuse a folder whose runs had others.
 
-    A method that has neither a result nor a snapshot yet holds the folder to nothing.
+    A method is not compared until one of its runs has a result or a snapshot.
     """
-    before, path = _stored_terms(root), root / TERMS
+    before = _stored_terms(root)
+    path = root / TERMS
     if not before and path.exists():
         raise ValueError(
             f'{path} is not the terms of a comparison, so it is kept. Move it away, or write to '
@@ -80,7 +80,7 @@ def _changed_defaults(
     """Yield the numbers and flags in which a method's stored runs differ from its settings."""
     now = {name: x for name, x in settings.items() if isinstance(x, int | float)}
     for run in _runs_of(root, method):
-        stored = RunFolder(run).variant.get('algo', {})
+        stored = read_variant(run).get('algo', {})
         before = {name: x for name, x in stored.items() if isinstance(x, int | float)}
         yield from identity.differences({'algo': before}, {'algo': now}, shared_only=True)
 

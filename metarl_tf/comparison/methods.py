@@ -31,13 +31,15 @@ def choose_methods(
     learners = meta_learners()
     every = (*learners, BLIND, ORACLE)
     hides_reward = parse_settings(shared_settings(items)).get('observe_reward') is False
-    methods, notes = [], []
+    methods = []
+    notes = []
     for method in dict.fromkeys(every if names is None else names):
         name, _, memory = str(method).partition(':')
         checks.choice('Each method', name, every)
         if memory and not (name in learners and takes_memory(learners[name])):
             raise ValueError(f'{name} has no memory, but got {method!r}.')
-        if not (reason := _misfit(name, env, hides_reward)):
+        reason = _misfit(name, env, hides_reward)
+        if not reason:
             methods.append(method)
         elif names is None:
             notes.append(f'{name} is left out: {reason}.')
@@ -55,16 +57,17 @@ def train_options(
     An item that starts with a method's name and a dot is for that method alone.
     """
     is_short = (steps or FEW_STEPS) < FEW_STEPS and spaces.is_float_box(spec_of(env).action_space)
+    baseline = 'sac' if is_short else 'ppo'
     options: dict[str, dict[str, Any]] = {}
     unused = set(items)
     for method in methods:
         name, _, memory = method.partition(':')
-        algo = name if name in meta_learners() else 'sac' if is_short else 'ppo'
+        algo = name if name in meta_learners() else baseline
         known = {*checks.parameters(built_in_methods()[algo]), *preset_of(algo), *_FOR_ALL}
         known.discard('epochs')
         if name in (BLIND, ORACLE):
             known.discard('memory')
-        if 'episodes_per_step' in known:  # It adapts by steps, so its trials need tens of episodes.
+        if 'episodes_per_step' in known:  # MAML's trials need tens of episodes.
             known.discard('episodes_per_trial')
         taken = []
         for item in items:
@@ -86,17 +89,21 @@ def shared_settings(items: Sequence[str]) -> list[str]:
 
 
 def _split(item: str) -> tuple[str | None, dict[str, Any]]:
+    """Return the method that an item of `--set` is for, or None for all, and its setting."""
     owner, _, rest = item.partition('.')
-    if (owner := owner.strip()) not in (*meta_learners(), BLIND, ORACLE):
+    owner = owner.strip()
+    if owner not in (*meta_learners(), BLIND, ORACLE):
         return None, parse_settings([item])
-    if 'epochs' in parse_settings([rest]):
+    setting = parse_settings([rest])
+    if 'epochs' in setting:
         raise ValueError(f'The budget sets how long a run is, so leave out --set {item}.')
-    if (setting := parse_settings([rest])).keys() & {'env', 'max_episode_length'}:
+    if setting.keys() & {'env', 'max_episode_length'}:
         raise ValueError(f'Every method meets the same env, so leave {owner} out of --set {item}.')
     return owner, setting
 
 
 def _misfit(name: str, env: gymnasium.Env, hides_reward: bool) -> str | None:
+    """Return why a method cannot be run on an env, if it cannot."""
     if cls := meta_learners().get(name):
         return cls.misfit(spec_of(env), observe_reward=not hides_reward)
     if name == ORACLE:

@@ -24,6 +24,31 @@ MAX_TASKS = 1_000_000
 """The most tasks, trials or env slots that one call may ask for."""
 
 
+class ArgumentError(Exception):
+    """An argument was refused. Its name is kept apart, so that the command can use its own.
+
+    Args:
+        name: The argument, or an expression of arguments such as 'n_envs x max_episode_length'.
+        complaint: The rest of the sentence.
+    """
+
+    def __init__(self, name: str, complaint: str) -> None:
+        super().__init__(name, complaint)
+        self.name = name
+        self.complaint = complaint
+
+    def __str__(self) -> str:
+        return f'{self.name} {self.complaint}'
+
+
+class ArgumentTypeError(ArgumentError, TypeError):
+    """An argument is of the wrong kind."""
+
+
+class ArgumentValueError(ArgumentError, ValueError):
+    """An argument is of the right kind, but has a value that is not allowed."""
+
+
 def all_finite(values: Any) -> bool:
     """Return whether an array, or a dict or tuple of them, has no NaN and no infinity."""
     if isinstance(values, dict | tuple):
@@ -34,11 +59,11 @@ def all_finite(values: Any) -> bool:
 def count(name: str, value: Any, minimum: int = 1, maximum: float = math.inf) -> int:
     """Return `value` if it is a whole number within the bounds."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f'{name} must be an integer, but got {value!r}.')
+        raise ArgumentTypeError(name, f'must be an integer, but got {value!r}.')
     if int(value) < minimum:
-        raise ValueError(f'{name} must be at least {minimum}, but got {value}.')
+        raise ArgumentValueError(name, f'must be at least {minimum}, but got {value}.')
     if int(value) > maximum:
-        raise ValueError(f'{name} must be at most {maximum:,}, but got {value:,}.')
+        raise ArgumentValueError(name, f'must be at most {maximum:,}, but got {value:,}.')
     return int(value)
 
 
@@ -50,23 +75,23 @@ def optional_count(name: str, value: Any, maximum: float = math.inf) -> int | No
 def flag(name: str, value: Any) -> bool:
     """Return `value` if it is True, False, 1 or 0. Python would take the text 'no' for true."""
     if not (isinstance(value, numbers.Integral | np.bool_) and value in (0, 1)):
-        raise TypeError(f'{name} must be True or False, but got {value!r}.')
+        raise ArgumentTypeError(name, f'must be True or False, but got {value!r}.')
     return bool(value)
 
 
 def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
     """Return `value` if it is a finite number in [low, high]."""
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise TypeError(f'{name} must be a number, but got {value!r}.')
+        raise ArgumentTypeError(name, f'must be a number, but got {value!r}.')
     if not (math.isfinite(value) and low <= float(value) <= high):
-        raise ValueError(f'{name} must be finite and in [{low}, {high}], but got {value}.')
+        raise ArgumentValueError(name, f'must be finite and in [{low}, {high}], but got {value}.')
     return float(value)
 
 
 def positive(name: str, value: Any, high: float = math.inf) -> float:
     """Return `value` if it is a finite number in (0, high]."""
     if number(name, value, 0, high) == 0:
-        raise ValueError(f'{name} must be above 0, but got {value}.')
+        raise ArgumentValueError(name, f'must be above 0, but got {value}.')
     return float(value)
 
 
@@ -75,10 +100,10 @@ def interval(
 ) -> tuple[float, float]:
     """Return `value` if it is an ordered pair of numbers in [low, high]."""
     if not hasattr(value, '__len__') or len(value) != 2:
-        raise TypeError(f'{name} must be a pair (low, high), but got {value!r}.')
+        raise ArgumentTypeError(name, f'must be a pair (low, high), but got {value!r}.')
     start, end = (number(name, bound, low, high) for bound in value)
     if start > end:
-        raise ValueError(f'{name} must be in the order (low, high), but got {value!r}.')
+        raise ArgumentValueError(name, f'must be in the order (low, high), but got {value!r}.')
     return start, end
 
 
@@ -87,7 +112,7 @@ def indices(name: str, given: Any, width: int) -> list[int]:
     if given is None:
         return list(range(width))
     if not hasattr(given, '__len__') or not len(given):
-        raise TypeError(f'{name} must be a list of integers, but got {given!r}.')
+        raise ArgumentTypeError(name, f'must be a list of integers, but got {given!r}.')
     return [count(f'Each of {name}', i, -width, width - 1) % width for i in given]
 
 
@@ -96,10 +121,12 @@ def choice(name: str, value: Any, options: Collection[str]) -> str:
     if isinstance(value, str) and value in options:
         return value
     if len(options) <= 10:
-        raise ValueError(f'{name} must be one of {", ".join(map(repr, options))}; got {value!r}.')
+        raise ArgumentValueError(
+            name, f'must be one of {", ".join(map(repr, options))}; got {value!r}.'
+        )
     nearest = ', '.join(map(repr, difflib.get_close_matches(str(value), list(options), cutoff=0)))
-    raise ValueError(
-        f'{name} must be one of {len(options)} names, but got {value!r}. The nearest are {nearest}.'
+    raise ArgumentValueError(
+        name, f'must be one of {len(options)} names, but got {value!r}. The nearest are {nearest}.'
     )
 
 
@@ -108,7 +135,7 @@ def keywords(
 ) -> dict[str, Any]:
     """Return `given` as a dict if `target` takes all of its keys."""
     if given is not None and not isinstance(given, Mapping):
-        raise TypeError(f'{name} must be a dict, but got {given!r}.')
+        raise ArgumentTypeError(name, f'must be a dict, but got {given!r}.')
     accepted = inspect.signature(target).parameters.values()
     known = [p.name for p in accepted if p.kind is not p.POSITIONAL_ONLY and p.name != 'self']
     if not any(p.kind is p.VAR_KEYWORD for p in accepted):
@@ -155,8 +182,13 @@ def as_declared(name: str, value: Any, annotation: Any) -> Any:
     """
     is_union = typing.get_origin(annotation) in (typing.Union, types.UnionType)
     options = typing.get_args(annotation) if is_union else (annotation,)
-    literals = [x for o in options if typing.get_origin(o) is Literal for x in typing.get_args(o)]
-    kinds = [o for o in options if o is not type(None) and typing.get_origin(o) is not Literal]
+    literals: list[Any] = []
+    kinds = []
+    for option in options:
+        if typing.get_origin(option) is Literal:
+            literals += typing.get_args(option)
+        elif option is not type(None):
+            kinds.append(option)
     if value is None and type(None) in options:
         return None
     if any(isinstance(value, type(literal)) and value == literal for literal in literals):
@@ -167,7 +199,8 @@ def as_declared(name: str, value: Any, annotation: Any) -> Any:
 
 
 def _as_kind(name: str, value: Any, kind: Any) -> Any:
-    origin, parts = typing.get_origin(kind), typing.get_args(kind)
+    origin = typing.get_origin(kind)
+    parts = typing.get_args(kind)
     if origin is Annotated and callable(parts[1]):
         return parts[1](name, value)
     if kind is bool:
@@ -177,20 +210,20 @@ def _as_kind(name: str, value: Any, kind: Any) -> Any:
     if kind is float:
         return number(name, value)
     if origin is type and not (isinstance(value, type) and issubclass(value, parts[0])):
-        raise TypeError(
-            f'{name} must be the class {parts[0].__name__} or a subclass, but got {value!r}.'
+        raise ArgumentTypeError(
+            name, f'must be the class {parts[0].__name__} or a subclass, but got {value!r}.'
         )
     is_library_class = isinstance(kind, type) and kind.__module__.startswith('metarl_tf.')
     if is_library_class and not isinstance(value, kind):
         article = 'an' if kind.__name__[0] in 'AEIO' else 'a'
-        raise TypeError(f'{name} must be {article} {kind.__name__}, but got {value!r}.')
+        raise ArgumentTypeError(name, f'must be {article} {kind.__name__}, but got {value!r}.')
     return value
 
 
 def check_flags(target: Callable[..., Any], arguments: Mapping[str, Any]) -> None:
     """Refuse a value that is neither true nor false for any flag of a function or a class.
 
-    A flag is a parameter that is annotated `bool`, or else has no annotation and such a default.
+    A flag is a parameter that is annotated `bool`, or has no annotation and a default of that type.
     """
     for name, parameter in parameters(target).items():
         annotation = parameter.annotation
@@ -217,7 +250,7 @@ def with_flags(function: Function) -> Function:
 def parameters(target: Any) -> dict[str, inspect.Parameter]:
     """Return the named parameters of a function or a class.
 
-    A class's include those that its `**kwargs` pass on to a parent, or to its `Settings`.
+    For a class, they include the parameters of a parent or of `Settings` that `**kwargs` reaches.
     """
     signatures = []
     if isinstance(target, type):

@@ -18,7 +18,7 @@ CONNECT_SECONDS = 5
 """How long an address has to accept a connection."""
 
 _users: set['RayEngine'] = set()
-"""The open engines on a connection that one of them made. The last one to close ends it."""
+"""The open engines that share a connection which this module made. The last to close ends it."""
 
 
 class RayEngine:
@@ -32,7 +32,8 @@ class RayEngine:
     def __init__(self, address: str | None, cpus: float) -> None:
         # Ray reads this as it starts. A library should not report on its users unasked.
         os.environ.setdefault('RAY_USAGE_STATS_ENABLED', '0')
-        self._ray, self._cpus = imports.require('ray', 'Ray'), cpus
+        self._ray = imports.require('ray', 'Ray')
+        self._cpus = cpus
         self._address: str | None = None
         if not self._ray.is_initialized():
             self._address = address or os.environ.get('RAY_ADDRESS') or 'local'
@@ -159,7 +160,8 @@ class _Runner:
 
 class _RayProcess:
     def __init__(self, ray: Any, actor: Any) -> None:
-        self._ray, self._actor = ray, actor
+        self._ray = ray
+        self._actor = actor
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
         return self._actor.call.remote(function, *args).future()

@@ -22,7 +22,7 @@ import tensorflow as tf
 
 VARIABLE = 'METARL_TF_COMPILE_CACHE'
 MAX_BYTES = 2**26
-"""The oldest programs go first. An algorithm takes one or two megabytes."""
+"""The most that the cache holds. An algorithm takes one or two megabytes."""
 
 _MEMORY = 'ram://metarl_tf_xla'
 _FLAGS = f'--tf_xla_persistent_cache_directory={_MEMORY} --tf_xla_persistent_cache_device_types=CPU'
@@ -57,13 +57,10 @@ def load() -> None:
     atexit.register(save)
     tf.io.gfile.makedirs(_MEMORY)
     with contextlib.suppress(OSError):
-        for path in folder.glob(f'{key}.*.pb') if (folder := _folder()) else ():
-            with contextlib.suppress(OSError):  # Another process may have just removed it.
-                stored, name = path.read_bytes(), path.name.partition('.')[2]
-                if stored[:32] == _checksum(path.name, program := stored[32:]):
-                    with tf.io.gfile.GFile(f'{_MEMORY}/{name}', 'wb') as file:
-                        file.write(program)
-                    _on_disk.add(name)
+        folder = _folder()
+        if folder is not None:
+            for path in folder.glob(f'{key}.*.pb'):
+                _offer(path)
 
 
 def save() -> None:
@@ -72,17 +69,37 @@ def save() -> None:
     new = {name for name in names if name.endswith('.pb')} - _on_disk
     _on_disk.update(new)
     with contextlib.suppress(OSError):
-        if new and (folder := _folder()):
+        folder = _folder() if new else None
+        if folder is not None:
             for name in new:
-                program = tf.io.gfile.GFile(f'{_MEMORY}/{name}', 'rb').read()
-                path = folder / f'{_key()}.{name}'
-                partial = folder / f'{uuid.uuid4().hex}.xla_partial.pb'
-                try:
-                    partial.write_bytes(_checksum(path.name, program) + program)
-                    partial.replace(path)
-                finally:
-                    partial.unlink(missing_ok=True)
+                _store(name, folder)
             _trim(folder)
+
+
+def _offer(path: Path) -> None:
+    """Copy a stored program to TensorFlow's folder, if it matches its checksum."""
+    try:
+        stored = path.read_bytes()
+    except OSError:  # Another process may have just removed it.
+        return
+    checksum, program = stored[:32], stored[32:]
+    if checksum == _checksum(path.name, program):
+        name = path.name.partition('.')[2]
+        with tf.io.gfile.GFile(f'{_MEMORY}/{name}', 'wb') as file:
+            file.write(program)
+        _on_disk.add(name)
+
+
+def _store(name: str, folder: Path) -> None:
+    """Copy a program from TensorFlow's folder to the disk, after its checksum."""
+    program = tf.io.gfile.GFile(f'{_MEMORY}/{name}', 'rb').read()
+    path = folder / f'{_key()}.{name}'
+    partial = folder / f'{uuid.uuid4().hex}.xla_partial.pb'
+    try:
+        partial.write_bytes(_checksum(path.name, program) + program)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _withdraw_flags() -> str:
@@ -93,6 +110,7 @@ def _withdraw_flags() -> str:
 
 
 def _place() -> str | None:
+    """Return the folder that the environment variable chooses, or None if it says off."""
     setting = os.environ.get(VARIABLE, '')
     if setting.lower() in ('', '1', 'on', 'true'):
         return platformdirs.user_cache_dir('metarl_tf')
@@ -101,7 +119,8 @@ def _place() -> str | None:
 
 def _folder() -> Path | None:
     """Return the folder, unless the cache is off or another user could put machine code there."""
-    if (place := _place()) is None or place.startswith('~'):  # There may be no home.
+    place = _place()
+    if place is None or place.startswith('~'):  # There may be no home.
         return None
     folder = Path(place, 'xla')
     folder.mkdir(0o700, parents=True, exist_ok=True)
@@ -118,7 +137,10 @@ def _folder() -> Path | None:
 
 @functools.cache
 def _key() -> str:
-    """Sum up what the machine code depends on, beside the program. Clusters share home folders."""
+    """Return a digest of the processor and the settings that machine code depends on.
+
+    The machines of a cluster may differ, and yet share a home folder.
+    """
     processor = [platform.processor(), np._core._multiarray_umath.__cpu_features__]  # type: ignore[attr-defined]
     with contextlib.suppress(OSError):
         first = Path('/proc/cpuinfo').read_text().partition('\n\n')[0]
@@ -138,10 +160,13 @@ def _checksum(name: str, program: bytes) -> bytes:
 
 def _trim(folder: Path) -> None:
     """Remove the oldest programs, down to the limit."""
-    sizes, total = [], 0
+    programs = []
     for path in folder.glob(f'{"[0-9a-f]" * 32}.xla_*.pb'):
         with contextlib.suppress(FileNotFoundError):
-            sizes.append(((status := path.stat()).st_mtime_ns, status.st_size, path))
-    for _, size, path in sorted(sizes, reverse=True):
-        if (total := total + size) > MAX_BYTES:
+            status = path.stat()
+            programs.append((status.st_mtime_ns, status.st_size, path))
+    total = 0
+    for _, size, path in sorted(programs, reverse=True):
+        total += size
+        if total > MAX_BYTES:
             path.unlink(missing_ok=True)

@@ -16,8 +16,12 @@ import psutil
 import threadpoolctl
 
 _THREAD_VARIABLES = (
-    *('OMP_NUM_THREADS', 'OPENBLAS_NUM_THREADS', 'MKL_NUM_THREADS', 'VECLIB_MAXIMUM_THREADS'),
-    *('TF_NUM_INTRAOP_THREADS', 'TF_NUM_INTEROP_THREADS'),
+    'OMP_NUM_THREADS',
+    'OPENBLAS_NUM_THREADS',
+    'MKL_NUM_THREADS',
+    'VECLIB_MAXIMUM_THREADS',
+    'TF_NUM_INTRAOP_THREADS',
+    'TF_NUM_INTEROP_THREADS',
 )
 ONE_CORE = dict.fromkeys(_THREAD_VARIABLES, '1') | {'CUDA_VISIBLE_DEVICES': ''}
 """The environment variables of a process that computes on one thread, and sees no GPU."""
@@ -115,7 +119,8 @@ def _settle(parent: int, from_main_thread: bool) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     # loky takes growth for a leak, and would swap the process for a blank one.
     loky.process_executor._MAX_MEMORY_LEAK_SIZE = math.inf
-    # The kernel's way works even if C code hangs on to the GIL, but follows the parent's thread.
+    # Linux's signal comes even if C code holds the GIL. But it is sent when the thread that started
+    # the process ends, so it serves only if that was the main thread.
     if sys.platform == 'linux' and from_main_thread:
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
         if os.getppid() == parent:

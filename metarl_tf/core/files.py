@@ -52,6 +52,13 @@ def new_earlier_folder(folder: Path) -> Path:
     return path
 
 
+def read_variant(folder: Path) -> dict[str, Any]:
+    """Return what a run folder's `variant.json` holds: nothing, if it cannot be read."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / VARIANT).read_bytes()))
+    return {}
+
+
 def write_synced(path: Path, data: bytes, mode: str = 'wb') -> None:
     """Write or append, and wait until the data is on the disk."""
     with path.open(mode) as file:

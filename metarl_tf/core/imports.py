@@ -21,7 +21,7 @@ def require(extra: str, user: str, module: str | None = None) -> ModuleType:
 
 @contextlib.contextmanager
 def deferred(name: str) -> Iterator[None]:
-    """Give code that imports a module here a stand-in, which imports it at its first use."""
+    """Within the block, importing a module gives a stand-in, which imports it at its first use."""
     if name in sys.modules:
         yield
         return
@@ -39,7 +39,8 @@ def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
     def load(name: str) -> Any:
         if name not in homes:
             raise AttributeError(f'module {package!r} has no attribute {name!r}')
-        if (home := f'metarl_tf.{homes[name]}') == package:
+        home = f'metarl_tf.{homes[name]}'
+        if home == package:
             return importlib.import_module(f'{package}.{name}')
         return getattr(__import__(home, fromlist=[name]), name)
 

@@ -13,13 +13,13 @@ class Moments:
 
     Args:
         count: The sum of the values' weights.
-        mean: That of each entry.
-        variance: That of each entry.
+        mean: The mean of each entry.
+        variance: The variance of each entry.
         floor: Is added to the variance in `inverse_std`.
 
     Attributes:
-        inverse_std: What standardises each entry, in any units. It is 0 for an entry that has
-            never moved, which has no size to go by and has taught a policy nothing.
+        inverse_std: The factor that standardises each entry. It is 0 for an entry that has never
+            changed, since its scale is unknown and a policy has learned nothing from it.
     """
 
     def __init__(
@@ -34,9 +34,10 @@ class Moments:
         resolution = np.finfo(values.dtype).eps if values.dtype.kind == 'f' else 0
         values = values.astype(np.float64, copy=False)
         total = self.count + weight * len(values)
-        new, shift = weight * len(values) / total, values.mean(axis=0) - self.mean
-        variance = (1 - new) * (self.variance + new * shift**2) + new * values.var(axis=0)
-        mean = self.mean + new * shift
+        share = weight * len(values) / total
+        shift = values.mean(axis=0) - self.mean
+        variance = (1 - share) * (self.variance + share * shift**2) + share * values.var(axis=0)
+        mean = self.mean + share * shift
         # A constant that the env computes anew at each step may differ in its last bit.
         self._set(total, mean, np.where(variance > (resolution * mean) ** 2, variance, 0))
 
@@ -50,7 +51,9 @@ class Moments:
         return cls(**{'floor': 1e-8} | stored)
 
     def _set(self, count: float, mean: np.ndarray, variance: np.ndarray) -> None:
-        self.count, self.mean, self.variance = count, mean, variance
+        self.count = count
+        self.mean = mean
+        self.variance = variance
         rounding = np.maximum(_ROUNDING_OF_SUMS * np.abs(mean), _ROUNDING_OF_ZERO)
         self.inverse_std = np.where(variance > rounding**2, variance + self.floor, np.inf) ** -0.5
 
@@ -76,7 +79,7 @@ class Statistics:
 
     @property
     def moments(self) -> dict[str, dict[str, Any]]:
-        """The statistics as plain values, but for those that are as they start."""
+        """The statistics as plain values, less any that still have their initial values."""
         kept = {name: m for name, m in self._by_name.items() if m.count or not m.variance}
         return {name: kept[name].to_dict() for name in sorted(kept)}
 

@@ -34,10 +34,11 @@ def is_picture(space: spaces.Space) -> bool:
 
 
 def height_axis(shape: tuple[int, ...]) -> int:
-    """Return the axis of a picture's height. The next is its width; the rest, frames and channels.
+    """Return the axis of a picture's height. The next axis is its width.
 
-    They are the two neighbours that are nearest to a square, of those that are long enough. Of
-    four axes or more, the first counts frames.
+    Height and width are the pair of neighbouring axes that is nearest to a square, among the pairs
+    that are long enough. The other axes are frames and channels. Of four axes or more, the first
+    is always frames.
     """
 
     def unlikeliness(axis: int) -> tuple[bool, float]:
@@ -55,9 +56,11 @@ def sides_of(shape: tuple[int, ...]) -> tuple[int, ...]:
 
 def pictures_in(space: spaces.Space) -> list[Picture]:
     """Return the pictures that a space is or holds."""
-    found, start = [], 0
+    found = []
+    start = 0
     for leaf in spaces.leaves(space).values():
-        found += [Picture(start, tuple(leaf.shape))] if is_picture(leaf) else []
+        if is_picture(leaf):
+            found.append(Picture(start, tuple(leaf.shape)))
         start += leaf.flat_dim
     return found
 

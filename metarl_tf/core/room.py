@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import psutil
 
-_OWN_CGROUPS, _CGROUPS = Path('/proc/self/cgroup'), Path('/sys/fs/cgroup')
+_OWN_CGROUPS = Path('/proc/self/cgroup')
+_CGROUPS = Path('/sys/fs/cgroup')
 
 
 class _CgroupFiles(NamedTuple):
-    """A version's folder in `_CGROUPS`, its files, and the entries of cache in `memory.stat`."""
+    """Where one version of cgroups keeps a limit. `cache` names entries of `memory.stat`."""
 
     mount: str
     limit: str
@@ -52,7 +53,8 @@ def _room_in_cgroups() -> Iterator[int]:
         _, controllers, path = line.split(':', maxsplit=2)
         if controllers and 'memory' not in controllers.split(','):
             continue
-        files, own = _V1 if controllers else _V2, PurePosixPath(path.lstrip('/'))
+        files = _V1 if controllers else _V2
+        own = PurePosixPath(path.lstrip('/'))
         for group in (own, *own.parents):
             # A container sees only some of these folders, and 'max' stands for no limit.
             with contextlib.suppress(OSError, ValueError):
@@ -61,7 +63,7 @@ def _room_in_cgroups() -> Iterator[int]:
 
 
 def _held_in(folder: Path, files: _CgroupFiles) -> int:
-    """Return the bytes that all of a group's processes hold. Cached files give way to them."""
+    """Return the bytes that a group's processes hold, less cached files, which can be dropped."""
     held = 0
     with contextlib.suppress(OSError):  # Sandboxes may tell only the limit.
         held = int((folder / files.usage).read_text())
@@ -72,7 +74,10 @@ def _held_in(folder: Path, files: _CgroupFiles) -> int:
 
 def check_bytes(what: str, needed: int, remedy: str) -> None:
     """Refuse to plan on more bytes than are available. A few megabytes are taken for granted."""
-    if needed > 2**24 and needed > (available := available_bytes()):
+    if needed <= 2**24:
+        return
+    available = available_bytes()
+    if needed > available:
         raise ValueError(
             f'{what}, which takes {needed / 1e9:,.1f} GB, but {available / 1e9:,.1f} GB are '
             f'available. {remedy}'

@@ -30,7 +30,7 @@ Space = Any
 
 
 class MisfitError(ValueError):
-    """Values do not fit their space. Its argument is the words that follow 'a value'."""
+    """Values do not fit their space. The argument completes the sentence 'Got a value ...'."""
 
     def __str__(self) -> str:
         return f'Got a value {self.args[0]}.'
@@ -173,8 +173,9 @@ def action_fault(space: Space) -> str | None:
     """Say why no policy can take the actions of a space, if none can."""
     for path, leaf in leaves(space).items():
         if isinstance(leaf, Box) and not is_float_box(leaf):
+            where = f' of the part {path!r}' if path else ''
             return (
-                f'No policy takes the actions {leaf}{f" of the part {path!r}" if path else ""}. '
+                f'No policy takes the actions {leaf}{where}. '
                 'Make that a MultiDiscrete, or a Box of floats.'
             )
     return None if leaves(space) else f'There is nothing to choose in the actions {space}.'
@@ -187,7 +188,8 @@ def to_gymnasium(space: Space, declared: Any = None) -> Space:
     """
     if not isinstance(space, Dict | Tuple):
         return space
-    parts, given = space.spaces, getattr(declared, 'spaces', ())
+    parts = space.spaces
+    given = getattr(declared, 'spaces', ())
     if isinstance(space, Tuple):
         like = given if isinstance(given, Sequence) and len(given) == len(parts) else parts
         return gymnasium.spaces.Tuple(map(to_gymnasium, parts, like))
@@ -238,7 +240,8 @@ def checked_rows(space: Space, rows: trees.Tree, n: int) -> trees.Tree:
     """
     if space.shape is None:
         return _by_part(space, lambda key, part: checked_rows(part, rows[key], n))
-    rows, shape = np.asarray(rows), (n, *space.shape)
+    rows = np.asarray(rows)
+    shape = (n, *space.shape)
     if rows.shape != shape:
         if np.squeeze(rows).shape != tuple(size for size in shape if size != 1):
             raise MisfitError(f'of shape {rows.shape[1:]}, not the {space.shape} of its space')
@@ -249,12 +252,19 @@ def checked_rows(space: Space, rows: trees.Tree, n: int) -> trees.Tree:
         whole = rows.astype(space.dtype)
     wrong = whole != rows
     if not isinstance(space, Box):
-        sizes = space.nvec if isinstance(space, MultiDiscrete) else space.n
-        low, sizes = (0, 2) if isinstance(space, MultiBinary) else (space.start, sizes)
-        wrong |= (rows < low) | (rows >= low + sizes)
+        low, high = _integer_range(space)
+        wrong |= (rows < low) | (rows >= high)
     if wrong.any():
         raise MisfitError(f'with {rows[wrong][0]}, which its space, {space}, cannot hold')
     return whole
+
+
+def _integer_range(space: Space) -> tuple[Any, Any]:
+    """Return the least value of a discrete space, and one more than the greatest."""
+    if isinstance(space, MultiBinary):
+        return 0, 2
+    sizes = space.nvec if isinstance(space, MultiDiscrete) else space.n
+    return space.start, space.start + sizes
 
 
 def flat_rows(space: Space, rows: trees.Tree, xp: Any = np) -> Any:

@@ -41,14 +41,12 @@ def as_env_spec(env_spec: Any) -> EnvSpec:
     """Return the `EnvSpec` meant by an `env_spec=` argument, which may also be an env."""
     if type(env_spec) is EnvSpec:
         return env_spec
-    # The `spec` of another's wrapper describes the spaces of ours beneath it, and not its own.
+    # The `spec` of a Gymnasium wrapper around one of ours has our wrapper's spaces, not its own.
     is_stale = getattr(env_spec, 'additional_wrappers', ())
-    if is_stale or not (
-        hasattr(env_spec, 'observation_space') and hasattr(env_spec, 'action_space')
-    ):
-        kind = (
-            'None' if env_spec is None else f'{type(env_spec).__module__}.{type(env_spec).__name__}'
-        )
+    has_spaces = hasattr(env_spec, 'observation_space') and hasattr(env_spec, 'action_space')
+    if is_stale or not has_spaces:
+        cls = type(env_spec)
+        kind = 'None' if env_spec is None else f'{cls.__module__}.{cls.__name__}'
         raise TypeError(
             f"env_spec must be an EnvSpec or an env, but got {kind}. A bare Gymnasium env's .spec "
             "is Gymnasium's own or None: pass the env itself, or GymEnv(env).spec."
@@ -85,14 +83,14 @@ def space_changes(before: EnvSpec, now: EnvSpec) -> list[str]:
     Those are other parts, shapes or choices, and other bounds, which are all that a space says of
     its units. An observation's infinite bound says nothing.
     """
-    return [
-        f'the {name} were {old}, but are {new}'
-        for name, old, new, same_leaf in (
-            ('observations', before.observation_space, now.observation_space, _same_readings),
-            ('actions', before.action_space, now.action_space, _same_values),
+    changes = []
+    if not _same_parts(before.observation_space, now.observation_space, _same_readings):
+        changes.append(
+            f'the observations were {before.observation_space}, but are {now.observation_space}'
         )
-        if not _same_parts(old, new, same_leaf)
-    ]
+    if not _same_parts(before.action_space, now.action_space, _same_values):
+        changes.append(f'the actions were {before.action_space}, but are {now.action_space}')
+    return changes
 
 
 def smallest_limit(*limits: Any) -> int | None:

@@ -56,9 +56,10 @@ class Epoch:
         logger.log(tabular)
         logger.dump_all(progress.epoch)
         clear_table()
-        compile_cache.save()  # Now, since a run may be killed, and a sweep's processes are.
+        compile_cache.save()  # Not only at exit, since a sweep ends its processes by a kill.
 
-        progress.epoch, progress.seconds = progress.epoch + 1, progress.seconds + seconds
+        progress.epoch += 1
+        progress.seconds += seconds
         progress.last_return = float(row[RETURN])
         return row
 
@@ -70,7 +71,7 @@ def clear_table() -> None:
 
 
 class _Bar(tqdm):
-    """Its lock is for threads alone. tqdm's own is a semaphore, which a killed process leaks."""
+    """A bar with a thread lock. tqdm's own lock is a semaphore, which a killed process leaks."""
 
 
 _Bar.set_lock(threading.RLock())
@@ -86,7 +87,8 @@ class Screen(dowel.LogOutput):
     """
 
     def __init__(self, done: int, total: int, silent: bool) -> None:
-        self._total, self._silent = total, silent
+        self._total = total
+        self._silent = silent
         self._seconds: float | None = None
         self._first = done + 1
         self._bar = _Bar(
@@ -105,14 +107,13 @@ class Screen(dowel.LogOutput):
 
     def record(self, data: Any, prefix: str = '') -> None:
         """Show a message, unless the user's own `dowel.StdOutput` will."""
-        if isinstance(data, str) and not (
-            self._silent or dowel.logger.has_output_type(dowel.StdOutput)
-        ):
+        is_shown_elsewhere = dowel.logger.has_output_type(dowel.StdOutput)
+        if isinstance(data, str) and not (self._silent or is_shown_elsewhere):
             _Bar.write(prefix + data, file=sys.stdout)
             sys.stdout.flush()
 
     def show(self, done: int, metrics: Mapping[str, Any], spent: float | None) -> str:
-        """Show the end of an epoch and any share of a budget, and return the same as one line."""
+        """Show that an epoch is done, and return its line. `spent` is the share of any budget."""
         # A running mean, which starts again after the first epoch, since that one compiles.
         seconds = metrics['Time/Epoch']
         if self._seconds is not None and done > self._first + 1:
@@ -120,13 +121,14 @@ class Screen(dowel.LogOutput):
         self._seconds = seconds
         left = seconds * (self._total - done)
         if spent is not None:
-            left = metrics['Time/Total'] * max(1 / spent - 1, 0) if spent else 0
+            left = metrics[SECONDS] * max(1 / spent - 1, 0) if spent else 0
         summary = (
-            f'return {metrics["Evaluation/AverageReturn"]:.4g}, '
+            f'return {metrics[RETURN]:.4g}, '
             f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s, '
             f'{tqdm.format_interval(left)} left'
         )
-        line = f'epoch {done}{f"/{self._total}" * (spent is None)}: {summary}'
+        count = f'{done}/{self._total}' if spent is None else done
+        line = f'epoch {count}: {summary}'
         if not self._bar.disable:
             self._bar.set_description_str(summary, refresh=False)
             self._bar.update(1 if spent is None else min(spent, 1) - self._bar.n)

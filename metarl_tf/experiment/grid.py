@@ -27,7 +27,8 @@ def grid_points(grid: Any, seeds: Sequence[int]) -> dict[str, dict[str, Any]]:
         size = math.prod(map(len, grid.values()))
         settings: Any = (dict(zip(grid, x, strict=True)) for x in itertools.product(*grid.values()))
     elif _is_list(grid) and grid and all(isinstance(point, Mapping) for point in grid):
-        size, settings = len(grid), grid
+        size = len(grid)
+        settings = grid
     else:
         raise TypeError(f'grid must be a dict of lists, or a list of dicts, but got {grid!r}.')
     checks.count('The number of runs', size * len(seeds), maximum=MAX_RUNS)
@@ -38,7 +39,8 @@ def grid_points(grid: Any, seeds: Sequence[int]) -> dict[str, dict[str, Any]]:
         if 'seed' in setting:
             raise ValueError('Give the seeds as seeds=, not in the grid.')
         for seed in seeds:
-            if (name := f'{folder_name(setting)}/seed={seed}') in points:
+            name = f'{folder_name(setting)}/seed={seed}'
+            if name in points:
                 raise ValueError(
                     f'Two runs would share the folder {name}. Leave out repeats, and put names in '
                     'the grid in place of objects that print alike.'

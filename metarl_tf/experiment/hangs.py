@@ -1,7 +1,8 @@
 """Telling an env that hangs from a run that is slow.
 
 A run may spend any time on an epoch, or on compiling. So only single calls to an env are timed: a
-thread looks at the run's stack once a second, to see if it is still in the same call.
+thread looks at the run's stack once a second, to see if it is still in the same call. Unlike a
+timer around each call, that adds nothing to a step, and it names the function that is stuck.
 """
 
 import contextlib
@@ -16,7 +17,7 @@ from types import FrameType
 LOOK_SECONDS = 1.0
 
 _LEAST_SILENCE = 30.0
-"""The seconds that a run may keep the GIL whatever its timeout, as loading a library does."""
+"""The seconds that a run may hold the GIL, however short its timeout. Imports hold it long."""
 
 _PULSE = '.metarl_tf_pulse'
 _CALLERS_OF_ENVS = (
@@ -32,14 +33,17 @@ class EnvWatch:
     """Follows the calls to envs of the thread that has made it.
 
     Attributes:
-        looks: How many looks have found the thread moving on.
-        place: The function that it stays in, if the last two looks found the same call.
+        looks: How many looks have found that the thread has moved on.
+        place: The function that the thread is stuck in, if the last two looks found the same call.
         seconds: How long that call has taken so far.
         longest: The most that `seconds` has been.
     """
 
     def __init__(self) -> None:
-        self.looks, self.place, self.seconds, self.longest = 0, '', 0.0, 0.0
+        self.looks = 0
+        self.place = ''
+        self.seconds = 0.0
+        self.longest = 0.0
         self._thread = threading.get_ident()
         self._call: FrameType | None = None
 
@@ -70,13 +74,17 @@ class EnvWatch:
             self.longest = max(self.longest, self.seconds)
         else:
             self.looks += 1
-            self._call, self.place, self.seconds = call, '', 0.0
+            self._call = call
+            self.place = ''
+            self.seconds = 0.0
 
 
 @contextlib.contextmanager
 def beating(folder: Path) -> Iterator[None]:
     """In a run's process, keep changing a file for as long as no call to an env is stuck."""
-    watch, path, written = EnvWatch(), folder / _PULSE, ''
+    watch = EnvWatch()
+    path = folder / _PULSE
+    written = ''
 
     def beat() -> None:
         nonlocal written
@@ -96,12 +104,16 @@ def beating(folder: Path) -> Iterator[None]:
 class Pulse:
     """Reads what `beating` writes, from another process.
 
-    That also finds an env that hangs in C code and keeps the GIL, which stops the run's own thread.
+    If an env hangs in C code that holds the GIL, the run's own watch stops too. The file then stays
+    as it is, so that hang is found as well.
     """
 
     def __init__(self, folder: Path, timeout: float) -> None:
-        self._path, self._timeout = folder / _PULSE, timeout
-        self._text, self._still_for, self._read_at = '', 0.0, time.monotonic()
+        self._path = folder / _PULSE
+        self._timeout = timeout
+        self._text = ''
+        self._still_for = 0.0
+        self._read_at = time.monotonic()
         self.clear()
 
     def clear(self) -> None:
@@ -111,7 +123,8 @@ class Pulse:
 
     def hang(self) -> str | None:
         """Describe the run's hang, if it has one. Call this every `LOOK_SECONDS`."""
-        text, now = '', time.monotonic()
+        text = ''
+        now = time.monotonic()
         with contextlib.suppress(OSError):  # The run has not started yet.
             text = self._path.read_bytes().decode(errors='replace')
         if text and text == self._text:
@@ -119,7 +132,8 @@ class Pulse:
             self._still_for += min(now - self._read_at, 2 * LOOK_SECONDS)
         else:
             self._still_for = 0.0
-        self._text, self._read_at = text, now
+        self._text = text
+        self._read_at = now
         _, _, place = text.partition(' ')
         limit = self._timeout if place else max(self._timeout, _LEAST_SILENCE)
         return _describe(place, limit) if self._still_for >= limit else None
@@ -135,7 +149,8 @@ def interrupting_hangs(timeout: float) -> Iterator[EnvWatch]:
 
     That takes a signal, which only the main thread can get, and not on Windows.
     """
-    watch, main = EnvWatch(), threading.main_thread()
+    watch = EnvWatch()
+    main = threading.main_thread()
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         raise _Interruption(_describe(watch.place, timeout))
@@ -160,10 +175,11 @@ def interrupting_hangs(timeout: float) -> Iterator[EnvWatch]:
 
 
 def _call_to_env(frame: FrameType | None) -> FrameType | None:
-    """Return the outermost frame of a stack that is not the library's, and has an env's caller."""
+    """Return the outermost frame of others' code that one of `_CALLERS_OF_ENVS` has called."""
     call = None
     while frame is not None and frame.f_back is not None:
-        callee, caller = (str(each.f_globals.get('__name__')) for each in (frame, frame.f_back))
+        callee = str(frame.f_globals.get('__name__'))
+        caller = str(frame.f_back.f_globals.get('__name__'))
         if caller.startswith(_CALLERS_OF_ENVS) and not callee.startswith('metarl_tf.'):
             call = frame
         frame = frame.f_back

@@ -30,19 +30,19 @@ def is_fillable(value: Any) -> bool:
 def fill(live: Any, attributes: dict[str, Any], stored: Any, shared: Iterable[Any]) -> None:
     """Give an object stored attributes. Its parts stay the same objects, wherever they can.
 
-    A callback may hold one of those parts, such as a curriculum's level, and must go on moving it.
+    A callback may hold a part, such as a curriculum's level, and its changes must still count.
     An env takes only its plain data, and keeps its simulator.
 
     Args:
-        live: What to fill.
+        live: The object to fill.
         attributes: Its stored attributes, by name.
-        stored: What had them, which they may refer back to.
-        shared: Live objects that they may refer to, which are not to be copied.
+        stored: The unpickled object that had the attributes, which may refer back to it.
+        shared: Live objects that the attributes may refer to, and that are not to be copied.
     """
     kept = {id(each): each for each in shared}
     pairs: _Pairs = {id(stored): (attributes, live)}
     _pair_attributes(attributes, live, pairs, kept)
-    # Another pickle turns each reference to a stored object into one to its live twin.
+    # Pickling the contents again makes each reference to a stored object point at its live twin.
     twins = kept | {key: twin for key, (_, twin) in pairs.items()}
     data = pickling.dumps([_contents(*pair) for pair in pairs.values()], {k: str(k) for k in twins})
     contents = pickling.loads(data, lambda key: twins[int(key)])
@@ -68,6 +68,7 @@ def _pair_attributes(
 
 
 def _pair(stored: Any, live: Any, pairs: _Pairs, kept: dict[int, Any]) -> None:
+    """Add a stored and a live object to `pairs`, if the live one can be filled in place."""
     is_taken = id(stored) in pairs or any(live is twin for _, twin in pairs.values())
     if is_taken or id(stored) in kept or type(stored).__name__ != type(live).__name__:
         return

@@ -55,9 +55,9 @@ def wrap_experiment(function: Callable[..., Any] | None = None, **options: Any) 
             raise TypeError(f'Pass the arguments of {name} by keyword.')
         bound = signature.bind(None, **kwargs)
         bound.apply_defaults()
-        every = dict(list(bound.arguments.items())[1:])
+        parameters = dict(list(bound.arguments.items())[1:])  # All but the context.
         chosen: dict[str, Any] = {'name': name} | options | _check_options(overrides)
-        return function(_context(function, kwargs, every, **chosen), **kwargs)
+        return function(_context(function, kwargs, parameters, **chosen), **kwargs)
 
     launch.is_launcher = True  # type: ignore[attr-defined]
     return launch
@@ -71,7 +71,7 @@ def _check_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
 def _context(
     launcher: Callable[..., Any],
     passed: Mapping[str, Any],
-    every: Mapping[str, Any],
+    parameters: Mapping[str, Any],
     /,
     *,
     name: str,
@@ -84,11 +84,12 @@ def _context(
     resume: bool = False,
     ignore_edits: bool = False,
 ) -> ExperimentContext:
+    """Make the folder of one call of a launcher. `parameters` are `passed` with the defaults."""
     resuming = {'resume': resume, 'ignore_edits': ignore_edits}
-    SnapshotConfig('', snapshot_mode, snapshot_gap, **resuming)  # Refused before a folder is made.
+    SnapshotConfig('', snapshot_mode, snapshot_gap, **resuming)  # Checked before a folder is made.
     if name_parameters is not None:
         kind = checks.choice('name_parameters', name_parameters, ('passed', 'all'))
-        pairs = (passed if kind == 'passed' else every).items()
+        pairs = (passed if kind == 'passed' else parameters).items()
         name += ''.join(re.sub(r'[^\w.=+-]', '-', f'_{key}={value}') for key, value in pairs)
     base = Path('data', 'local', prefix, name) if log_dir is None else Path(log_dir)
     base = base.expanduser().absolute()
@@ -103,5 +104,5 @@ def _context(
             if log_dir is not None and not number and folder.is_dir() and not any(folder.iterdir()):
                 break
     return ExperimentContext(
-        str(folder), snapshot_mode, snapshot_gap, every, launcher=launcher, **resuming
+        str(folder), snapshot_mode, snapshot_gap, parameters, launcher=launcher, **resuming
     )

@@ -11,9 +11,9 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.algorithm import as_algorithm
 from metarl_tf.core import checks, identity, runtime
+from metarl_tf.core.files import read_variant
 from metarl_tf.describing import Describer
 from metarl_tf.experiment.in_place import fill, is_fillable
-from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.run_state import REPLACEABLE, Progress, Run
 from metarl_tf.experiment.snapshot import DamagedSnapshotError, Snapshot, SnapshotError
 from metarl_tf.replay_buffer import PathBuffer
@@ -31,9 +31,10 @@ from metarl_tf.transforms.meaning import Meaning
 _WHAT_IS_SAMPLED = inspect.signature(Sampler).parameters.keys() - {'n_workers'}
 """The arguments of a sampler that bear on its results. The others only say where it runs."""
 
+_UNKNOWN: Any = object()
 
 OR_RESTORE = 'Or go on with trainer.restore(run_dir), which builds all of the run as it was.'
-"""The remedy that also serves for networks which today's defaults would build otherwise."""
+"""A remedy that works even if this release's defaults would build other networks."""
 
 
 def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
@@ -47,10 +48,12 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
         if name != 'env' and stored.get(name) is None:
             raise ValueError(f'The run has no {name} to replace.')
     has_vectors = reads_stacks_as_vectors(stored, entries.decode)
-    for name in (name for name in ('policy', *REPLACEABLE, 'algo') if name in stored):
+    for name in ('policy', *REPLACEABLE, 'algo'):
+        if name not in stored:
+            continue
         try:
             with stacks_as_vectors(has_vectors):
-                entries[name]
+                entries[name]  # This builds it.
         except (UnavailableError, DamagedSnapshotError) as error:
             remedy = f' Pass it again: restore(run_dir, {name}=...).' if name in REPLACEABLE else ''
             raise SnapshotError(
@@ -73,7 +76,7 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
 
 
 def _keep_stacks_as_vectors(algo: Any) -> None:
-    """See to the envs that are built from now on."""
+    """Have the envs that are built from now on read stacks of frames as vectors too."""
     declared = as_algorithm(algo)
     algo.wrap_tasks = StacksAsVectors(declared.wrap_tasks)
     if declared.eval_env is not None:
@@ -110,19 +113,24 @@ def moved_sampler(
     n_workers: int | None,
 ) -> tuple[type[Sampler], dict[str, Any]]:
     """Return the class and arguments of a stored sampler, with the changes of `restore`."""
-    sampler_cls, arguments = check_sampler_cls(sampler_cls or stored['class']), stored['arguments']
+    sampler_cls = check_sampler_cls(sampler_cls or stored['class'])
+    arguments = stored['arguments']
     if not issubclass(sampler_cls, stored['class']):
         arguments = {name: arguments[name] for name in arguments.keys() & _WHAT_IS_SAMPLED}
     given = checks.keywords('sampler_args', sampler_args, sampler_cls)
     for name in given.keys() & _WHAT_IS_SAMPLED:
         if given[name] != arguments.get(name):
             raise ValueError(f'{name} is part of the run, so sampler_args cannot change it.')
-    return sampler_cls, arguments | given | ({} if n_workers is None else {'n_workers': n_workers})
+    if n_workers is not None:
+        given['n_workers'] = n_workers
+    return sampler_cls, arguments | given
 
 
 def fill_run(run: Run, snapshot: Snapshot, differences: Sequence[identity.Difference]) -> None:
     """Load a snapshot's state into a run that has just been set up, unless the two differ."""
-    nodes, algo, run_dir = snapshot.manifest['entries'], run.algo, snapshot.folder.parent.parent
+    nodes = snapshot.manifest['entries']
+    algo = run.algo
+    run_dir = snapshot.run_dir
     live = {name: getattr(run.declared, name) for name in ('policy', *REPLACEABLE) if name != 'env'}
     entries = snapshot.entries(trusted=True, replacements=live | {'env': run.sampler.envs})
     is_saveable = isinstance(algo, Saveable)
@@ -156,7 +164,7 @@ def fill_run(run: Run, snapshot: Snapshot, differences: Sequence[identity.Differ
                 f'The run in {run_dir} cannot be resumed, since its {type(target).__name__} had '
                 f'other parts or shapes. Build it as it was, or use another folder. {OR_RESTORE}'
             ) from error
-    if not is_saveable:  # It names no state, so all is taken from its pickle.
+    if not is_saveable:  # It names no state, so every attribute is taken from its pickle.
         vars(algo).update(vars(entries['algo']))
     sampler_state = entries.decode(nodes['sampler']['state'])
     _widen_states(sampler_state, algo.policy)
@@ -168,7 +176,7 @@ def fill_run(run: Run, snapshot: Snapshot, differences: Sequence[identity.Differ
 def _states(node: Any, live: Any) -> Iterator[tuple[Any, Any]]:
     """Yield each object within a live value, with the node of its stored state or its pickle.
 
-    An object comes after its own arguments.
+    The objects among an object's arguments come before it.
     """
     kind = node.get('$') if isinstance(node, dict) else None
     if kind == 'object' and isinstance(live, Saveable):
@@ -177,7 +185,8 @@ def _states(node: Any, live: Any) -> Iterator[tuple[Any, Any]]:
             if 'state' in node:
                 yield live, node['state']
     elif kind in ('pickle', 'missing') and _may_have_state(live):
-        if pickled := node.get('attributes') if kind == 'missing' else node:
+        pickled = node.get('attributes') if kind == 'missing' else node
+        if pickled:
             yield live, pickled
     elif kind == 'tuple':
         yield from _states(node['items'], live)
@@ -232,12 +241,9 @@ def _match_threads(threads: int) -> None:
             )
 
 
-_UNKNOWN: Any = object()
-
-
 def differences_from(snapshot: Snapshot, run: Run, ignore_edits: bool) -> list[identity.Difference]:
     """Return how a run differs from the one that wrote a snapshot."""
-    variant = RunFolder(snapshot.folder.parent.parent).variant
+    variant = read_variant(snapshot.run_dir)
     if 'code' in variant:
         return [*identity.differences(variant, run.record(), ignore_edits=ignore_edits)]
     # The folder has no full record, so the settings in the two runs' snapshots are compared.
@@ -274,7 +280,8 @@ def _plain(node: Any) -> Any:
         return node
     match node.get('$'):
         case None:
-            return {key: x for key in node if (x := _plain(node[key])) is not _UNKNOWN}
+            parts = {key: _plain(part) for key, part in node.items()}
+            return {key: part for key, part in parts.items() if part is not _UNKNOWN}
         case 'tuple':
             return _plain(node['items'])
         case 'object' if not class_name(node).endswith('Spec'):

@@ -22,6 +22,7 @@ from metarl_tf.core.files import (
     TEXT_LOG,
     VARIANT,
     new_earlier_folder,
+    read_variant,
     replace_synced,
 )
 from metarl_tf.experiment.logs import RunLogs, attached
@@ -66,16 +67,9 @@ class RunFolder:
             lock.release()
 
     @property
-    def variant(self) -> dict[str, Any]:
-        """The record of the run that is here. It is empty if there is none."""
-        with contextlib.suppress(OSError, ValueError, TypeError):
-            return dict(json.loads((self.path / VARIANT).read_bytes()))
-        return {}
-
-    @property
     def run_id(self) -> str | None:
-        """What tells the run that is here now from any other that was or will be."""
-        return self.variant.get('run_id')
+        """The random id of the run that is in the folder now."""
+        return read_variant(self.path).get('run_id')
 
     def write_variant(self, variant: dict[str, Any]) -> None:
         """Write the run's settings."""
@@ -128,19 +122,27 @@ class RunFolder:
             )
 
     def _files(self) -> list[Path]:
-        """Return what has the name of a run's file, with the one that tells of the run last."""
+        """Return the paths that have the names of a run's files.
+
+        `variant.json` is last, so that it still marks the folder as a run's if moving them is cut
+        short.
+        """
         paths = []
         for name, pattern in _OURS_WITHIN.items():
             inside = list(self.path.glob(f'{name}/*'))
             ours = [path for path in inside if pattern.fullmatch(path.name)]
-            # A folder that is all ours moves in one step, which a kill cannot split.
-            paths += [self.path / name] if ours and ours == inside else ours
+            # A folder that holds nothing else moves in one step, which a kill cannot split.
+            if ours and ours == inside:
+                paths.append(self.path / name)
+            else:
+                paths += ours
         names = (RECORD, PROGRESS, TEXT_LOG, _EVENTS, VARIANT)
         return paths + [path for name in names for path in self.path.glob(name)]
 
 
 def _copy(source: Path, target: Path, patterns: tuple[str, ...]) -> None:
-    for path in (path for pattern in patterns for path in source.glob(pattern)):
+    paths = [path for pattern in patterns for path in source.glob(pattern)]
+    for path in paths:
         destination = target / path.relative_to(source)
         destination.parent.mkdir(parents=True, exist_ok=True)
         if path.is_dir():
@@ -163,16 +165,19 @@ class Recorder:
 
     def __init__(self, run: Run, config: SnapshotConfig, origin: RunFolder | None = None) -> None:
         self._settings = {name: getattr(config, name) for name in ('snapshot_mode', 'snapshot_gap')}
-        self._run, self._snapshotter = run, Snapshotter(config.snapshot_dir, **self._settings)
+        self._run = run
+        self._snapshotter = Snapshotter(config.snapshot_dir, **self._settings)
         self.folder = RunFolder(self._snapshotter.snapshot_dir)
         self.saves = config.snapshot_mode != 'none'
-        self._origin, self._origin_id = origin, origin and origin.run_id
+        self._origin = origin
+        self._origin_id = None if origin is None else origin.run_id
         self._logs: RunLogs | None = None
         self._best_score = -math.inf
         self._reported: set[str] = set()
         if origin is None:
-            launched = getattr(config, 'launcher', None), getattr(config, 'parameters', None)
-            run.identity = identify(run.algo, run.sampler, *launched)
+            launcher = getattr(config, 'launcher', None)
+            parameters = getattr(config, 'parameters', None)
+            run.identity = identify(run.algo, run.sampler, launcher, parameters)
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
@@ -191,10 +196,7 @@ class Recorder:
                 dowel.logger.log(f'Writing to {self.folder.path}{notice}')
                 self._best_score = self._stored_best_score()
                 if start is not None:  # So that the run can be resumed from its very start.
-                    kept = [stored.epoch for stored in stored_snapshots(self.folder.path, 'epoch')]
-                    kind = self._snapshotter.kind(progress.epoch) or 'last'
-                    kind = 'epoch' if progress.epoch in kept else kind
-                    self._snapshotter.write(start, progress.epoch, kind)
+                    self._snapshotter.write(start, progress.epoch, self._kind_at_start())
             try:
                 yield
             except BaseException:
@@ -210,11 +212,13 @@ class Recorder:
             summary: A line for the text log.
             sampled: The agent that earned the epoch's return, as it was before the update.
         """
-        progress, evaluator = self._run.progress, self._run.declared.meta_evaluator
-        score, epoch = progress.last_return, progress.epoch - (sampled is not None)
-        if evaluator is not None:
+        progress = self._run.progress
+        evaluator = self._run.declared.meta_evaluator
+        score = progress.last_return
+        if evaluator is not None:  # It tested the agent as it is now.
             score = row.get(f'{evaluator.prefix}/AverageReturn', math.nan)
-            epoch, sampled = progress.epoch, None
+            sampled = None
+        epoch = progress.epoch if sampled is None else progress.epoch - 1
         with self._explaining_failure():
             assert self._logs is not None
             self._logs.append(row)
@@ -232,24 +236,35 @@ class Recorder:
         with opened, self._explaining_failure():
             self._snapshotter.write(self._contents(), self._run.progress.epoch, 'epoch')
 
+    def _kind_at_start(self) -> str:
+        """Return the kind of the snapshot that a run opens with. One that was kept stays so."""
+        epoch = self._run.progress.epoch
+        if any(stored.epoch == epoch for stored in stored_snapshots(self.folder.path, 'epoch')):
+            return 'epoch'
+        return self._snapshotter.kind(epoch) or 'last'
+
     def _claim(self, epoch: int) -> str:
         """Move aside what is not this run's history, and return a notice of that."""
-        origin, folder = self._origin, self.folder
+        origin = self._origin
+        folder = self.folder
         if origin is not None and origin.run_id != self._origin_id:
             raise SnapshotError(
                 f'Another run has taken over {origin.path}. Restore this one again.'
             )
         forks = origin is not None and not origin.path.samefile(folder.path)
         if origin is not None and not forks:
-            moved, what = folder.move_later_aside(epoch), f'what came after epoch {epoch}'
+            moved = folder.move_later_aside(epoch)
+            what = f'what came after epoch {epoch}'
             run_id = self._origin_id or uuid.uuid4().hex
         else:
-            moved, what = folder.move_run_aside(), 'the run that was there'
+            moved = folder.move_run_aside()
+            what = 'the run that was there'
             run_id = uuid.uuid4().hex
         folder.write_variant({'run_id': run_id, **self._run.record(), 'snapshots': self._settings})
         if origin is not None and forks:  # Only now, since the variant marks the files as ours.
             folder.copy_history(origin, epoch)
-        self._origin, self._origin_id = folder, run_id
+        self._origin = folder
+        self._origin_id = run_id
         return '' if moved is None else f'; moved {what} aside, to {moved}'
 
     def _contents(self) -> Contents:

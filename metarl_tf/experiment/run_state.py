@@ -39,7 +39,7 @@ class Run:
     """An algorithm in training.
 
     Attributes:
-        parameters: Its launcher's, as JSON data.
+        parameters: The arguments of its launcher, as JSON data.
         warm_start: The run that its networks came from, if any.
         identity: What `identify` returned at `setup`, before training could change anything. None
             if the run has no folder, or was restored without it.
@@ -68,8 +68,10 @@ class Run:
 
     def entries(self, snapshot_settings: dict[str, Any]) -> dict[str, Any]:
         """Return the objects of a snapshot, by name."""
-        algo, sampler = self.declared, self.sampler
-        # A source whose pickle would act otherwise stands for the envs, and refuses to be pickled.
+        algo = self.declared
+        sampler = self.sampler
+        # If an env's pickle would not act as the env does, its source is stored in place of the
+        # envs. That fails to pickle, so the user is told to pass the env again.
         envs = next((u.source for u in sampler.updates if u.source.refuses_pickling), sampler.envs)
         return {
             **self._agent_entries(),
@@ -93,20 +95,20 @@ class Run:
 
     def record(self) -> dict[str, Any]:
         """Return what `variant.json` says of the run, and what it is compared with others by."""
-        budget, sampler = self.progress.budget, self._sampler_entry()
+        progress = self.progress
+        env = self.sampler.probe().env
+        sampler = self._sampler_entry()
         sampler['arguments']['worker_class'] = type(self.sampler.worker)
-        settings = {
-            'seed': self.seed,
-            'parameters': self.parameters,
-            **({'budget': budget} if budget else {'n_epochs': self.progress.n_epochs}),
-            'batch_size': self.progress.batch_size,
-            'env': str(env := self.sampler.probe().env),
-            **({VARIED: ranges} if (ranges := varied_ranges(env)) else {}),
-            **self._origin,
-            'sampler': sampler,
-            'runtime': runtime.settings(),
-            'versions': versions(),
-        }
+        settings: dict[str, Any] = {'seed': self.seed, 'parameters': self.parameters}
+        if progress.budget:
+            settings['budget'] = progress.budget
+        else:
+            settings['n_epochs'] = progress.n_epochs
+        settings |= {'batch_size': progress.batch_size, 'env': str(env)}
+        if ranges := varied_ranges(env):
+            settings[VARIED] = ranges
+        settings |= self._origin
+        settings |= {'sampler': sampler, 'runtime': runtime.settings(), 'versions': versions()}
         identity = self.identity or {'algo': Describer().describe(self.algo)}
         return as_json(settings) | identity
 
@@ -115,10 +117,12 @@ class Run:
         return {} if self.warm_start is None else {'warm_start': self.warm_start}
 
     def _agent_entries(self) -> dict[str, Any]:
-        env, algo = self.sampler.probe(), self.declared
+        env = self.sampler.probe()
+        algo = self.declared
         stacks = [pipeline.transforms for pipeline in env.pipelines]
         bounds = [stack[-1].inner.action_space for stack in stacks if stack]
-        stacks = stacks if any(b != bounds[0] for b in bounds[1:]) else stacks[:1]
+        if all(each == bounds[0] for each in bounds[1:]):  # One stack then serves every task.
+            stacks = stacks[:1]
         blank = [[build(type(t), t.arguments) for t in stack] for stack in stacks]
         agent = {
             'transforms': blank[0],

@@ -21,7 +21,9 @@ from metarl_tf.saving.chunks import Arrays, Chunk
 from metarl_tf.saving.codec import Decoder, Encoder, codec_of
 from metarl_tf.saving.migrations import FORMAT_VERSION, migrate
 
-MANIFEST, ARRAYS, PICKLES = 'manifest.json', 'arrays.npz', 'objects.pkl'
+MANIFEST = 'manifest.json'
+ARRAYS = 'arrays.npz'
+PICKLES = 'objects.pkl'
 PARTIAL = '.partial'
 CHUNKS = 'chunks'
 """The folder, beside a run's snapshots, of the chunks that they share."""
@@ -82,19 +84,26 @@ class Snapshot:
     Args:
         folder: Its folder.
         check_pickles: Read and check the file of pickles now, instead of when one is needed.
-        check_chunks: Check its chunks now too.
+        check_chunks: Check its chunks of replay buffers now too.
     """
 
     def __init__(
         self, folder: Path, *, check_pickles: bool = False, check_chunks: bool = False
     ) -> None:
-        self.folder, self.manifest = folder, _read_manifest(folder / MANIFEST)
+        self.folder = folder
+        self.manifest = _read_manifest(folder / MANIFEST)
         self._arrays = _unarchive(self._read(ARRAYS))
         migrate(self.manifest['entries'], codec_of(self._arrays), self.manifest['format_version'])
         self._pickles = self._read(PICKLES) if check_pickles else None
         self._chunks = self.manifest.get('chunks', [])
-        for digest in self._chunks if check_chunks else ():
-            _read_checked(chunk_path(folder.parent, digest), digest)
+        if check_chunks:
+            for digest in self._chunks:
+                _read_checked(chunk_path(folder.parent, digest), digest)
+
+    @property
+    def run_dir(self) -> Path:
+        """The folder of the run that it belongs to."""
+        return self.folder.parent.parent
 
     def entries(self, *, trusted: bool, replacements: Mapping[str, Any] | None = None) -> Decoder:
         """Return the entries, built on demand. Only if `trusted` is anything unpickled."""
@@ -155,7 +164,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     data = _read_bytes(path)
     try:
         manifest = json.loads(data)
-        version, checksum = int(manifest['format_version']), manifest.pop('checksum', None)
+        version = int(manifest['format_version'])
+        checksum = manifest.pop('checksum', None)
     except (ValueError, KeyError, TypeError):
         raise DamagedSnapshotError(f'{path} is damaged: it is not a whole manifest.') from None
     if version > FORMAT_VERSION:

@@ -85,11 +85,17 @@ def stored_snapshots(run_dir: Path, *kinds: str) -> list[Stored]:
     )
 
 
-def open_snapshot(run_dir: StrPath, epoch: int | str = 'last', **checked: bool) -> Snapshot:
+def open_snapshot(
+    run_dir: StrPath,
+    epoch: int | str = 'last',
+    *,
+    check_pickles: bool = False,
+    check_chunks: bool = False,
+) -> Snapshot:
     """Open the snapshot after `epoch` epochs, the 'last' whole one, or the 'best' policy.
 
     Damaged snapshots are passed over with a warning, if there is an earlier one to fall back on.
-    `checked` are the options of `Snapshot`.
+    The flags are those of `Snapshot`.
     """
     run_dir = Path(run_dir).expanduser()
     if isinstance(epoch, str):
@@ -108,7 +114,9 @@ def open_snapshot(run_dir: StrPath, epoch: int | str = 'last', **checked: bool) 
         faults = []
         for stored in reversed(candidates):
             try:
-                snapshot = Snapshot(stored.folder, **checked)
+                snapshot = Snapshot(
+                    stored.folder, check_pickles=check_pickles, check_chunks=check_chunks
+                )
             except DamagedSnapshotError as error:
                 faults.append(str(error))
                 continue
@@ -142,13 +150,14 @@ class Snapshotter:
     def __init__(
         self, snapshot_dir: StrPath, snapshot_mode: str = 'last', snapshot_gap: int = 1
     ) -> None:
-        SnapshotConfig(snapshot_dir, snapshot_mode, snapshot_gap)
+        SnapshotConfig(snapshot_dir, snapshot_mode, snapshot_gap)  # This checks them.
         self.snapshot_dir = check_folder('snapshot_dir', snapshot_dir)
-        self.snapshot_mode, self.snapshot_gap = snapshot_mode, snapshot_gap
+        self.snapshot_mode = snapshot_mode
+        self.snapshot_gap = snapshot_gap
         self._chunks: dict[tuple[Path, int], frozenset[str]] = {}
 
     def kind(self, itr: int) -> str | None:
-        """Return whether the snapshot after `itr` epochs is kept ('epoch'), 'last' or not due."""
+        """Return the kind of snapshot that is due after `itr` epochs: 'epoch', 'last' or None."""
         mode = self.snapshot_mode
         if mode == 'all' or ('gap' in mode and itr % self.snapshot_gap == 0):
             return 'epoch'
@@ -173,9 +182,8 @@ class Snapshotter:
 
     def write(self, contents: Contents, epoch: int, kind: str, **facts: Any) -> None:
         """Write a snapshot, and only then remove those that it makes needless."""
-        older = stored_snapshots(
-            self.snapshot_dir, *(['best'] if kind == 'best' else ['epoch', 'last'])
-        )
+        kinds = ('best',) if kind == 'best' else ('epoch', 'last')
+        older = stored_snapshots(self.snapshot_dir, *kinds)
         revision = max((s.revision + 1 for s in older if s.epoch == epoch), default=0)
         name = f'{kind}_{epoch:06}' + (f'.{revision}' if revision else '')
         folder = self.snapshot_dir / SNAPSHOTS / name
@@ -184,8 +192,8 @@ class Snapshotter:
         others = [stored for stored in older if stored.epoch != epoch]
         for stored in older:
             # The snapshot before this one stays, to fall back on if this one is ever damaged.
-            spare = stored.kind == 'last' and stored not in others[-1:]
-            if stored.kind == 'best' or stored.epoch == epoch or spare:
+            is_surplus = stored.kind == 'last' and stored not in others[-1:]
+            if stored.kind == 'best' or stored.epoch == epoch or is_surplus:
                 # Renamed first, so that a kill leaves no half-removed snapshot behind.
                 shutil.rmtree(stored.folder.rename(stored.folder.with_name(PARTIAL)))
         if kind != 'best' and folder.with_name(CHUNKS).exists():

@@ -1,5 +1,6 @@
 """Many runs of one launcher, side by side, each in a process and a folder of its own."""
 
+import collections
 import concurrent.futures
 import contextlib
 import inspect
@@ -24,6 +25,7 @@ from metarl_tf.core.files import (
     Outputs,
     check_folder,
     csv_bytes,
+    read_variant,
     replace_synced,
     send_stderr_to,
 )
@@ -31,7 +33,6 @@ from metarl_tf.describing import Describer, as_json
 from metarl_tf.experiment import hangs
 from metarl_tf.experiment.grid import grid_points
 from metarl_tf.experiment.launcher import wrap_experiment
-from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.saving import pickling
 
@@ -107,17 +108,25 @@ def sweep(
     root = Path('data', 'local', 'sweep', _name(launcher)) if log_dir is None else Path(log_dir)
     root = check_folder('log_dir', root)
     check_table(root)
-    outcomes = {name: kept for name in points if (kept := _kept_outcome(jobs[name], root / name))}
-    calls = {name: (jobs[name], root / name, threads) for name in points if name not in outcomes}
+    outcomes: dict[str, Outcome] = {}
+    calls = {}
+    for name, job in jobs.items():
+        if kept := _kept_outcome(job, root / name):
+            outcomes[name] = kept
+        else:
+            calls[name] = _Call(job, root / name, threads)
+
     with contextlib.ExitStack() as stack:
-        place = _open_engine(engine, address, checks.count('threads', threads))
-        stack.callback(place.close)
+        processes = _open_engine(engine, address, checks.count('threads', threads))
+        stack.callback(processes.close)
         root.mkdir(parents=True, exist_ok=True)
         stack.callback(lambda: _write_table(root, _table(root, points, outcomes)))
-        ending = _run_all(place, calls, n_workers or place.capacity, timeout, start_timeout)
-        for name, outcomes[name] in stack.enter_context(contextlib.closing(ending)):
+        n_workers = n_workers or processes.capacity
+        ending = _run_all(processes, calls, n_workers, timeout, start_timeout)
+        for name, outcome in stack.enter_context(contextlib.closing(ending)):
+            outcomes[name] = outcome
             if show_progress:
-                said = outcomes[name].get('error', 'finished')
+                said = outcome.get('error', 'finished')
                 print(f'run {len(outcomes)}/{len(points)}, {name}: {said}', flush=True)
     if failed := [name for name in points if outcomes[name]['status'] == 'failed']:
         warnings.warn(
@@ -142,18 +151,29 @@ class _Job(NamedTuple):
     ignore_edits: bool
 
 
+class _Call(NamedTuple):
+    """The arguments of `_run`."""
+
+    job: _Job
+    folder: Path
+    threads: int
+
+
 def _jobs(
     launcher: Any, points: Mapping[str, dict[str, Any]], ignore_edits: bool
 ) -> dict[str, _Job]:
     """Refuse arguments that the launcher does not take, and return the job of each run."""
     if not callable(launcher):
         raise TypeError(f'launcher must be a function, f(ctxt, ...), but got {launcher!r}.')
-    signature, jobs = inspect.signature(launcher), {}
+    signature = inspect.signature(launcher)
+    jobs = {}
     takes_seed = any(
         p.name == 'seed' or p.kind is p.VAR_KEYWORD for p in signature.parameters.values()
     )
-    pickled, describer = pickling.dumps(launcher), Describer()
-    described, code = describer.describe(launcher), describer.code()
+    pickled = pickling.dumps(launcher)
+    describer = Describer()
+    described = describer.describe(launcher)
+    code = describer.code()
     for name, point in points.items():
         arguments = {key: value for key, value in point.items() if takes_seed or key != 'seed'}
         try:
@@ -175,10 +195,10 @@ def _kept_outcome(job: _Job, folder: Path) -> Outcome | None:
     if outcome is None:
         return None
     before = outcome.pop(_LAUNCHED_AS, None)
-    if before is None:  # An earlier release kept no record, so this launcher is taken for its own.
+    if before is None:  # An earlier release kept no record, so this launcher's is adopted.
         _store_outcome(folder, outcome, job.record)
         return outcome
-    if before | job.record == before:
+    if all(before.get(key) == value for key, value in job.record.items()):
         return outcome
     edits = list(identity.differences(before, job.record))
     if edits and not job.ignore_edits:
@@ -186,7 +206,7 @@ def _kept_outcome(job: _Job, folder: Path) -> Outcome | None:
     if edits and not stored_snapshots(folder, 'epoch', 'last'):
         _store_outcome(folder, outcome, job.record)
         return outcome
-    return None  # It may be asked for more epochs, which only running the launcher can tell.
+    return None  # The launcher may now ask for more epochs. Only running it can tell.
 
 
 def _open_engine(engine: str | None, address: str | None, threads: int) -> Engine:
@@ -199,6 +219,8 @@ def _open_engine(engine: str | None, address: str | None, threads: int) -> Engin
 
 
 class _Attempt(NamedTuple):
+    """A run in its process. `greeting` is done as soon as the process has started."""
+
     name: str
     process: Process
     greeting: Future[Any]
@@ -211,20 +233,24 @@ class _Attempt(NamedTuple):
 
 def _run_all(
     engine: Engine,
-    calls: Mapping[str, tuple[Any, ...]],
+    calls: Mapping[str, _Call],
     n_workers: int,
     timeout: float,
     start_timeout: float,
 ) -> Generator[tuple[str, Outcome], None, None]:
     """Yield each run's name and outcome as it ends."""
-    waiting, running = list(calls)[::-1], dict[Future[Outcome], _Attempt]()
+    waiting = collections.deque(calls)
+    running: dict[Future[Outcome], _Attempt] = {}
     try:
         while waiting or running:
             while waiting and len(running) < n_workers:
-                name, process = waiting.pop(), engine.spawn()
-                # Before `_run` is sent, which imports TensorFlow, whose C++ writes banners.
-                greeting = process.submit(send_stderr_to, calls[name][1] / OUTPUT)
-                attempt = _Attempt(name, process, greeting, hangs.Pulse(calls[name][1], timeout))
+                name = waiting.popleft()
+                process = engine.spawn()
+                # This goes first, since `_run` imports TensorFlow, whose C++ writes banners.
+                greeting = process.submit(send_stderr_to, calls[name].folder / OUTPUT)
+                attempt = _Attempt(
+                    name, process, greeting, hangs.Pulse(calls[name].folder, timeout)
+                )
                 running[process.submit(_run, *calls[name])] = attempt
             greetings = [attempt.greeting for attempt in running.values()]
             if not concurrent.futures.wait(greetings, start_timeout, 'FIRST_COMPLETED').done:
@@ -261,7 +287,8 @@ def _run(job: _Job, folder: Path, threads: int) -> Outcome:
     ):
         try:
             runtime.configure(threads=threads, device='cpu')
-            launcher, arguments = pickling.loads(job.launcher), pickling.loads(job.arguments)
+            launcher = pickling.loads(job.launcher)
+            arguments = pickling.loads(job.arguments)
             seeding.set_seed(job.seed)
             if not hasattr(launcher, 'is_launcher'):
                 launcher = wrap_experiment(launcher)
@@ -288,13 +315,12 @@ def _last_figures(folder: Path) -> Outcome:
 def _as_cells(returned: Any) -> Outcome:
     if not isinstance(returned, Mapping):
         returned = {} if returned is None else {'result': returned}
-    taken = ('status', 'error', 'folder', _LAUNCHED_AS)
-    return {
-        f'result/{key}' if key in taken else str(key): (
-            value if isinstance(value, float) else as_json(value)
-        )
-        for key, value in returned.items()
-    }
+    cells = {}
+    for key, value in returned.items():
+        is_taken = key in ('status', 'error', 'folder', _LAUNCHED_AS)
+        column = f'result/{key}' if is_taken else str(key)
+        cells[column] = value if isinstance(value, float) else as_json(value)
+    return cells
 
 
 def stored_outcome(folder: Path) -> Outcome | None:
@@ -304,7 +330,8 @@ def stored_outcome(folder: Path) -> Outcome | None:
 
 def _read_outcome(path: Path) -> Outcome | None:
     with contextlib.suppress(FileNotFoundError, ValueError, TypeError, KeyError):
-        if (outcome := json.loads(path.read_bytes()))['status'] == 'finished':
+        outcome = json.loads(path.read_bytes())
+        if outcome['status'] == 'finished':
             return outcome
     return None
 
@@ -314,7 +341,7 @@ def _store_outcome(folder: Path, outcome: Outcome, record: identity.Record) -> N
     is_launchers_own = path.exists() and _LAUNCHED_AS not in (_read_outcome(path) or ())
     if is_launchers_own or (folder / SWEEP_RESULT).exists():
         path = folder / SWEEP_RESULT
-    length = {k: x for k, x in RunFolder(folder).variant.items() if k in ('n_epochs', 'budget')}
+    length = {k: x for k, x in read_variant(folder).items() if k in ('n_epochs', 'budget')}
     replace_synced(path, json.dumps(outcome | {_LAUNCHED_AS: {**record, **length}}).encode())
 
 

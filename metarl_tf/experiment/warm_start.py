@@ -9,6 +9,7 @@ from typing import Any
 import keras
 
 from metarl_tf.core import identity
+from metarl_tf.core.files import read_variant
 from metarl_tf.core.specs import check_same_spaces
 from metarl_tf.describing import Describer
 from metarl_tf.experiment.restoring import (
@@ -18,7 +19,6 @@ from metarl_tf.experiment.restoring import (
     stored_meaning,
     stored_settings,
 )
-from metarl_tf.experiment.run_folder import RunFolder
 from metarl_tf.experiment.snapshot import SnapshotError
 from metarl_tf.experiment.snapshotter import StrPath, open_snapshot
 from metarl_tf.networks.target import Target
@@ -28,7 +28,8 @@ from metarl_tf.saving.names import is_ours
 from metarl_tf.saving.state import SETTINGS, UNLISTED, named_parts, parts_of, unlisted_parts
 from metarl_tf.transforms.meaning import Meaning
 
-Path = tuple[str, ...]
+Place = tuple[str, ...]
+"""The keys that lead to a node of a snapshot's manifest."""
 
 
 class WarmStart:
@@ -41,10 +42,10 @@ class WarmStart:
 
     def __init__(self, run_dir: StrPath) -> None:
         snapshot = open_snapshot(run_dir)
-        self.folder = snapshot.folder.parent.parent.absolute()
+        self.folder = snapshot.run_dir.absolute()
         self.origin = {
             'run_dir': str(self.folder),
-            'run_id': RunFolder(self.folder).run_id,
+            'run_id': read_variant(self.folder).get('run_id'),
             'epoch': snapshot.manifest['epoch'],
         }
         self._nodes = snapshot.manifest['entries']
@@ -55,7 +56,7 @@ class WarmStart:
         """Load all of an algorithm's networks or, if one does not fit, none."""
         self._check_env(algo.policy, wrappers)
         learned = dict(_learned(algo))
-        if self._find('algo', 'arguments', 'fixed_alpha') is not None:  # It was never used.
+        if self._find('algo', 'arguments', 'fixed_alpha') is not None:  # log_alpha was not learned.
             learned.pop(('algo', 'state', 'log_alpha'), None)
         nodes = {
             path: self._find(*path) for path in learned if not isinstance(learned[path], Target)
@@ -88,20 +89,21 @@ class WarmStart:
         if misfit := self._meaning.misfit(Meaning(wrappers, getattr(policy, 'trained_on', None))):
             raise SnapshotError(f'The run in {self.folder} was trained {misfit} {OR_RESTORE}')
         if spec := self._find('policy', 'arguments', 'env_spec'):
-            stored, name = self._decode(spec), f'the policy of {self.folder}'
+            stored = self._decode(spec)
+            name = f'the policy of {self.folder}'
             try:
                 check_same_spaces(name, stored, 'this one', policy.env_spec)
             except ValueError as error:
                 raise SnapshotError(f'{error} {OR_RESTORE}') from None
 
     def _check_networks(self, algo: Any) -> None:
-        changes = network_changes(self._nodes['policy'], algo.policy, 'policy')
+        changes = _network_changes(self._nodes['policy'], algo.policy, 'policy')
         for name, part in _networks_given(algo):
             if node := self._find('algo', 'arguments', name):
-                changes += network_changes(node, part, name)
+                changes += _network_changes(node, part, name)
         if isinstance(baseline := getattr(algo, 'baseline', None), Saveable):
             node = self._find('algo', 'arguments', 'baseline')
-            changes += activation_changes(node, baseline, 'baseline')
+            changes += _activation_changes(node, baseline, 'baseline')
         if changes:
             raise SnapshotError(
                 f'The weights of {self.folder} would compute something else here: '
@@ -113,13 +115,13 @@ class WarmStart:
 
 
 def _without_settings(node: Any) -> Any:
-    """Leave it to the new run to say what is frozen, regularised or constrained."""
+    """Drop what says which weights are frozen, regularised or constrained. The new run decides."""
     if not isinstance(node, dict):
         return node
     return {key: _without_settings(part) for key, part in node.items() if key != SETTINGS}
 
 
-def _learned(algo: Any) -> Iterator[tuple[Path, Any]]:
+def _learned(algo: Any) -> Iterator[tuple[Place, Any]]:
     """Yield each network, temperature and target, with the place of its state in a snapshot."""
     yield ('policy', 'state'), algo.policy
     in_state = dict(_networks_in(algo, ('algo', 'state')))
@@ -137,7 +139,7 @@ def _networks_given(algo: Any) -> Iterator[tuple[str, Any]]:
             yield name, value
 
 
-def _networks_in(part: Any, path: Path) -> Iterator[tuple[Path, Any]]:
+def _networks_in(part: Any, path: Place) -> Iterator[tuple[Place, Any]]:
     if isinstance(part, keras.Layer | keras.Variable | Target):
         yield path, part
     elif not isinstance(part, keras.Optimizer | PathBuffer):
@@ -147,7 +149,7 @@ def _networks_in(part: Any, path: Path) -> Iterator[tuple[Path, Any]]:
             yield from _networks_in(inner, (*path, UNLISTED, name))
 
 
-def _name(path: Path) -> str:
+def _name(path: Place) -> str:
     return '.'.join(key for key in path if key not in ('algo', 'arguments', 'state', UNLISTED))
 
 
@@ -160,10 +162,10 @@ _FREE_ARGUMENTS = re.compile(
 _FREE_KEYS = re.compile(
     r'name|trainable|dtype|seed|rate|\w*(initializer|regularizer|constraint|dropout)'
 )
-"""The same for the configs of Keras layers."""
+"""The keys of a Keras layer's config that do not change what its weights compute."""
 
 
-def network_changes(node: Any, live: Any, path: str) -> list[str]:
+def _network_changes(node: Any, live: Any, path: str) -> list[str]:
     """Return how a live network, or one of its arguments, differs from a stored one."""
     kind = node.get('$') if isinstance(node, dict) else None
     if kind == 'keras':
@@ -175,17 +177,18 @@ def network_changes(node: Any, live: Any, path: str) -> list[str]:
         return _value_changes(node, live, path)
     if not _is_of_kind(live, class_name(node), is_stored_ours=node['class']['$'] == 'class'):
         return [f'{path} was a {class_name(node)}, not a {type(live).__name__}']
-    stored, given = node['arguments'], live.arguments
+    stored = node['arguments']
+    given = live.arguments
     return [
         change
         for name in stored
         if name in given and not _is_free(name, stored[name], given[name])
-        for change in network_changes(stored[name], given[name], f'{path}.{name}')
+        for change in _network_changes(stored[name], given[name], f'{path}.{name}')
     ]
 
 
-def activation_changes(node: Any, live: Saveable, path: str) -> list[str]:
-    """Do the same for an object that has a network among other things, as a baseline does."""
+def _activation_changes(node: Any, live: Saveable, path: str) -> list[str]:
+    """Return how the nonlinearities differ, for an object that holds a network of its own."""
     stored = find_node(node, 'arguments') or {}
     names = [name for name in live.arguments if name in stored and name.endswith('nonlinearity')]
     return _value_changes({name: stored[name] for name in names}, live.arguments, path)
@@ -205,7 +208,10 @@ def _is_free(name: str, stored: Any, given: Any) -> bool:
 
 
 def _is_of_kind(live: Any, name: str, is_stored_ours: bool) -> bool:
-    """Return whether a class is the stored one or extends it. Ours differ in their state too."""
+    """Return whether a network's class is the stored one, or extends it.
+
+    Any two of the library's classes pass, since the shapes of their states tell them apart.
+    """
     is_named = any(cls.__name__ == name for cls in type(live).__mro__)
     return is_named or (is_stored_ours and is_ours(type(live)))
 
@@ -232,7 +238,7 @@ def _layers(value: Any) -> Iterator[tuple[str, dict[str, Any]]]:
         return
     kind = value.get('class_name', '')
     config = {key: x for key, x in value['config'].items() if not _FREE_KEYS.fullmatch(key)}
-    if kind in ('Sequential', 'Functional'):  # The rest of theirs is the names of their layers.
+    if kind in ('Sequential', 'Functional'):  # The rest of a model's config only names its layers.
         yield from _layers(config['layers'])
     elif kind not in ('InputLayer', 'Dropout') and not kind.startswith('__'):
         yield kind, {key: x for key, x in config.items() if '{' not in json.dumps(x)}

@@ -42,7 +42,8 @@ def method_class(name: str) -> Any:
                 f'{name!r}.{checks.suggestion(name, methods)}'
             )
         return methods[name]
-    if not _is_method(cls := pkgutil.resolve_name(name)):
+    cls = pkgutil.resolve_name(name)
+    if not _is_method(cls):
         raise TypeError(
             f'{name} must be a subclass of metarl_tf.algos.Algorithm that has a preset, but is '
             f'{cls!r}.'

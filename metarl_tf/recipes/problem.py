@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import importlib
+import inspect
 import pkgutil
 import re
 import warnings
@@ -20,7 +21,9 @@ from metarl_tf.recipes.syntax import parse_settings, parse_variations
 
 __all__ = ['EnvRecipe']  # Snapshots refer to it by this name.
 
-N_DEFAULT_TASKS, N_TEST_TASKS = 1000, 50
+N_DEFAULT_TASKS = 1000
+N_TEST_TASKS = 50
+
 # Every run of a family has the same tasks, whatever its algorithm and seed.
 _TRAINING_SEED, _TEST_SEED = 1, 2
 
@@ -65,13 +68,20 @@ class EnvRecipe:
     @property
     def label(self) -> str:
         """What to call the env."""
-        return (
-            self.name if isinstance(self.name, str) else getattr(self.name, '__name__', 'the env')
-        )
+        if isinstance(self.name, str):
+            return self.name
+        return getattr(self.name, '__name__', 'the env')
 
     def but(self, **changes: Any) -> 'EnvRecipe':
         """Return a recipe with some changes."""
         return dataclasses.replace(self, **changes)
+
+    def takes(self, argument: str) -> bool:
+        """Return whether the env's constructor may take an argument, by name or by `**kwargs`."""
+        constructor = _constructor_behind(_maker(self.name))
+        own = inspect.signature(constructor).parameters.values()
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in own)
+        return takes_any or any(parameter.name == argument for parameter in own)
 
     def __call__(self) -> gymnasium.Env:
         """Return a new env."""
@@ -86,15 +96,21 @@ class EnvRecipe:
             env = envs.RevealTask(env)
         if self.random_tasks is not None:
             env = envs.RandomTasks(env, self.random_tasks)
-        env = envs.RL2Env(env) if self.rl2 else env
-        return env if self.normalize is None else envs.normalize(env, **self.normalize)
+        if self.rl2:
+            env = envs.RL2Env(env)
+        if self.normalize is not None:
+            env = envs.normalize(env, **self.normalize)
+        return env
 
 
 def env_settings(items: Sequence[str]) -> dict[str, Any]:
     """Return `--set` items, all of which must be about the env."""
     settings = parse_settings(items)
-    for key in settings.keys() - {'env', 'max_episode_length'}:
-        raise ValueError(f'Here --set takes env.NAME and max_episode_length, but got {key}.')
+    others = settings.keys() - {'env', 'max_episode_length'}
+    if others:
+        raise ValueError(
+            f'Here --set takes env.NAME and max_episode_length, but got {min(others)}.'
+        )
     return settings
 
 
@@ -124,7 +140,7 @@ def training_tasks(
 
 
 def unseen_tasks(env: gymnasium.Env, n_tasks: int, n_trained: int) -> list[Any]:
-    """Return test tasks, of which any number leave out the training tasks if the first 50 do."""
+    """Return any number of test tasks. None is a training task, if the family is large enough."""
     drawn = held_out_tasks(env, max(n_tasks, N_TEST_TASKS))
     if n_tasks <= N_TEST_TASKS:
         return drawn[:n_tasks]
@@ -150,9 +166,7 @@ def _readable(env: gymnasium.Env) -> gymnasium.Env:
 
 
 def _construct(name: str | Callable[..., Any], arguments: dict[str, Any]) -> gymnasium.Env:
-    if not (isinstance(name, str) or callable(name)):
-        raise TypeError(f'env must be a name, or a function that builds an env, but got {name!r}.')
-    maker = _maker(name) if isinstance(name, str) else name
+    maker = _maker(name)
     if any(isinstance(value, str) for value in arguments.values()):
         checks.check_flags(_constructor_behind(maker), arguments)
     env = maker(**arguments)
@@ -169,7 +183,12 @@ def _constructor_behind(maker: Callable[..., Any]) -> Callable[..., Any]:
     return pkgutil.resolve_name(found) if isinstance(found, str) else found
 
 
-def _maker(name: str) -> Callable[..., Any]:
+def _maker(name: str | Callable[..., Any]) -> Callable[..., Any]:
+    """Return the function or class that an env's name stands for."""
+    if callable(name):
+        return name
+    if not isinstance(name, str):
+        raise TypeError(f'env must be a name, or a function that builds an env, but got {name!r}.')
     module, _, attribute = name.rpartition(':')
     if not module and attribute in envs.__all__ and attribute.endswith('Env'):
         module = envs.__name__

@@ -67,22 +67,28 @@ def parse_variations(items: Iterable[str]) -> tuple[dict[str, Any], dict[str, An
     attributes: dict[str, Any] = {}
     factors: dict[str, Any] = {}
     for item in items:
-        (name, _, text), path = (part.strip() for part in item.partition('=')), varied_path(item)
+        name, _, text = (part.strip() for part in item.partition('='))
+        path = varied_path(item)
         if path in attributes | factors:
             raise ValueError(f'--vary has {path} twice. Give it once.')
-        source: Any = tuple(parse_value(part.strip()) for part in text.split(':'))
-        if source[2:] == ('shared',) and not any(isinstance(bound, str) for bound in source[:2]):
-            source = Shared(*source[:2])
-        elif len(source) == 1:
-            value = source[0]
-            source = (
-                list(value)
-                if isinstance(value, tuple | list)
-                else [*map(parse_value, text.split(','))]
-            )
-        elif len(source) > 2 or any(isinstance(bound, str) for bound in source):
-            source = None
+        source = _parse_source(text)
         if not (path and text and source):
             raise ValueError(f'--vary takes {_VARY}, but got {item!r}.')
-        (factors if name.endswith('*') else attributes)[path] = source
+        target = factors if name.endswith('*') else attributes
+        target[path] = source
     return attributes, factors
+
+
+def _parse_source(text: str) -> Any:
+    """Return the choices, the range or the `Shared` range that text stands for, or else None."""
+    parts = [parse_value(part.strip()) for part in text.split(':')]
+    if len(parts) == 1:
+        if isinstance(parts[0], tuple | list):
+            return list(parts[0])
+        return [parse_value(choice) for choice in text.split(',')]
+    low, high, *rest = parts
+    if isinstance(low, str) or isinstance(high, str):
+        return None
+    if rest == ['shared']:
+        return Shared(low, high)
+    return None if rest else (low, high)

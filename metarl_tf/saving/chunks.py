@@ -17,7 +17,8 @@ class Chunk:
     """
 
     def __init__(self, read: Callable[[], Arrays], digest: str | None = None) -> None:
-        self.read, self.digest = read, digest
+        self.read = read
+        self.digest = digest
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self

@@ -109,7 +109,9 @@ class Encoder:
 
     def _array(self, value: np.ndarray, path: str) -> dict[str, Any]:
         if self._inline_arrays:
-            numbers = value.ravel().view(value.real.dtype)  # A complex one is two.
+            numbers = value.ravel().view(
+                value.real.dtype
+            )  # A complex number becomes two real ones.
             items = self.encode(numbers.tolist(), path)
             return {
                 '$': 'array',
@@ -183,8 +185,11 @@ class Decoder:
         replacements: Mapping[str, Any] | None = None,
         chunks: Sequence[Chunk] = (),
     ) -> None:
-        self._nodes, self._arrays, self._read_pickle = nodes, arrays or {}, read_pickle
-        self._built, self._chunks = dict(replacements or {}), chunks
+        self._nodes = nodes
+        self._arrays = arrays or {}
+        self._read_pickle = read_pickle
+        self._built = dict(replacements or {})
+        self._chunks = chunks
 
     def __getitem__(self, name: str) -> Any:
         if name not in self._built:
@@ -226,9 +231,8 @@ class Decoder:
             case 'array' if 'name' in node:
                 return self._arrays[node['name']]
             case 'array':
-                numbers = np.array(
-                    self.decode(node['items']), np.zeros(0, node['dtype']).real.dtype
-                )
+                real_dtype = np.zeros(0, node['dtype']).real.dtype
+                numbers = np.array(self.decode(node['items']), real_dtype)
                 return numbers.view(node['dtype']).reshape(node['shape'])
             case 'chunk':
                 return self._chunks[node['index']]
@@ -240,7 +244,8 @@ class Decoder:
                     )
                 return resolve_class(name)
             case 'object':
-                cls, arguments = self.decode(node['class']), self.decode(node['arguments'])
+                cls = self.decode(node['class'])
+                arguments = self.decode(node['arguments'])
                 if cls.__module__ != spaces.__name__:  # Keras takes configs as initialisers.
                     self._check_keras(arguments)
                 built = build(cls, arguments)
@@ -301,14 +306,17 @@ def codec_of(arrays: Mapping[str, np.ndarray]) -> Codec:
 
 
 def _is_foreign(value: Any) -> bool:
-    """Return whether a value would be pickled. A list of such is one pickle, to keep sharing."""
+    """Return whether a value would be pickled.
+
+    A list of such values is one pickle, so that what its items share stays shared.
+    """
     plain = (type(None), int, float, str, list, tuple, dict, np.ndarray, np.generic)
     described = isinstance(value, (*plain, Chunk, Saveable, EnvSpec, InOutSpec))
     return not (described or _is_of_keras(value) or type(value).__module__ == spaces.__name__)
 
 
 def _is_of_keras(value: Any) -> bool:
-    """Return whether a value is stored as a Keras config. None is, until Keras has loaded."""
+    """Return whether a value is stored as a Keras config, without importing Keras."""
     keras = sys.modules.get('keras')
     if keras is None:
         return False

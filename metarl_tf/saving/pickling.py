@@ -53,7 +53,8 @@ def reduce_env(obj: Any) -> tuple[Any, ...] | None:
         return None
     build = functools.partial(kind, *obj._ezpickle_args, **obj._ezpickle_kwargs)
     if _HANDLES not in vars(obj):
-        first, second = (_pickled(each) for each in [build(), build()])
+        envs = [build(), build()]  # Both are alive at once, so that their handles differ.
+        first, second = map(_pickled, envs)
         vars(obj)[_HANDLES] = {name for name in first if first[name] != second.get(name)}
     names = _pickled(obj).keys() - vars(obj)[_HANDLES]
     return build, (), {k: v for k, v in vars(obj).items() if k in names}, None, None, set_attributes

@@ -1,4 +1,4 @@
-"""The regularisers and constraints of weights, which no layer's config has if they came later."""
+"""Weights' regularisers and constraints. A layer's config lacks any that were set later."""
 
 import contextlib
 import inspect
@@ -17,11 +17,11 @@ KINDS = ('regularizer', 'constraint')
 class Rule:
     """A weight's regulariser or constraint, as a state holds it.
 
-    It may be the user's own code, which not every file can hold or every reader run. The model
-    then still loads and acts. The weight gets this object instead, which refuses to train it.
+    A rule may be the user's own code, which some files cannot hold and some readers may not run.
+    The model then still loads and acts, but the weight gets this object, which refuses to train.
 
     Attributes:
-        name: That of its function or class.
+        name: The name of its function or class.
         function: None if it is left to the layer's constructor, or could not be brought along.
     """
 
@@ -38,7 +38,7 @@ class Rule:
         return cls(name, None if is_layers_own else function)
 
     def in_place_of(self, present: Any) -> Any:
-        """Return what a weight is to have, given what it has now."""
+        """Return the rule that a weight is to have, given the one that it has now."""
         # A function that the program has made again refers to the program's own objects.
         is_made_again = present is not None and _name(present) == self.name
         if is_made_again and (self.function is None or inspect.isroutine(present)):

@@ -51,11 +51,12 @@ class Saveable:
 
     @property
     def arguments_in_force(self) -> dict[str, Any]:
-        """Those, and for a user's class also its defaults and the arguments that it inherits."""
+        """`arguments`, and for a user's class also its defaults and what it passes to our class."""
         call = vars(self).get('_call')
         if call is None or call.parent is None:
             return self.arguments
-        inherited, own = call.parent.arguments, {}
+        inherited = call.parent.arguments
+        own = {}
         for name, value in call.own.items():
             if name not in inherited:
                 own[name] = value
@@ -79,8 +80,11 @@ class Saveable:
         """
         call = vars(self)['_call']
         resolved = resolve(with_former_defaults(given, call.former_defaults) | call.stored_settings)
-        (call.parent or call).arguments, call.is_resolved = resolved, True
-        for name in resolved.keys() & given.keys() if call.parent else ():
+        (call.parent or call).arguments = resolved
+        call.is_resolved = True
+        if call.parent is None:
+            return
+        for name in resolved.keys() & given.keys():
             # What was only passed on is stored in its resolved form: a spec in place of an env.
             is_passed_on = given[name] is not None and call.arguments.get(name) is given[name]
             if is_passed_on and (resolved[name] is not None or name == 'sampler'):
@@ -90,7 +94,8 @@ class Saveable:
         """Remember the arguments of a part that was built from `**kwargs`, and not a parent's."""
         for call in vars(self)['_call'].with_parent():
             if call.passes_keywords_on:
-                call.arguments, call.passes_keywords_on = part.arguments | call.arguments, False
+                call.arguments = part.arguments | call.arguments
+                call.passes_keywords_on = False
 
     def __reduce__(self) -> tuple[Any, ...]:
         return build, (type(self), self.arguments), (get_state(self),)
@@ -100,14 +105,16 @@ class Saveable:
 
 
 class _Call:
-    """Holds arguments where Keras does not look for weights to track.
+    """A constructor's arguments, in an object that Keras does not search for weights to track.
 
     Attributes:
-        parent: If the constructor is a user's, the call that it makes to ours.
+        arguments: What builds the object again.
+        passes_keywords_on: Whether a parent's constructor may still add to `arguments`.
+        parent: If the constructor is a user's, the call that it makes to the library's.
         own: The named arguments of the user's constructors, defaults included.
         own_keywords: What went into their `**kwargs`.
         stored_settings: What a stored object of the user's class had under `INHERITED`.
-        former_defaults: What it had under `FORMER_DEFAULTS`.
+        former_defaults: What that object had under `FORMER_DEFAULTS`.
         is_resolved: Whether the library's arguments are the resolved settings of an algorithm.
     """
 
@@ -126,6 +133,7 @@ class _Call:
 
 
 def _recording(init: Callable[..., None]) -> Callable[..., None]:
+    """Wrap a constructor so that it keeps its arguments in the object's `_Call`."""
     signature = inspect.signature(init)
     parameters = list(signature.parameters.values())[1:]
     names = [p.name for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
@@ -143,12 +151,14 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
         if not is_ours(init):
             if call.passes_keywords_on:  # A user's constructor is called again exactly as it was.
                 call.arguments = {POSITIONAL: args, **kwargs} if args else dict(kwargs)
-                call.passes_keywords_on, call.parent = False, _Call()
+                call.passes_keywords_on = False
+                call.parent = _Call()
             call.own |= named
             call.own_keywords |= {name: x for name, x in kwargs.items() if name not in named}
         elif (ours := call.parent or call).passes_keywords_on:
             # Our defaults are remembered too, so that changing one never changes a stored run.
-            ours.arguments, ours.passes_keywords_on = named | ours.arguments, takes_keywords
+            ours.arguments = named | ours.arguments
+            ours.passes_keywords_on = takes_keywords
         init(self, *args, **kwargs)
 
     vars(recording_init)['__signature__'] = signature  # Keras reads it without unwrapping.
@@ -156,7 +166,7 @@ def _recording(init: Callable[..., None]) -> Callable[..., None]:
 
 
 def _renew_recording(cls: type) -> None:
-    """Renew `_recording`'s wrapper in a script's class, whose pickle holds that of its release."""
+    """Wrap an unpickled class's constructor anew. Its pickle holds an older release's wrapper."""
     for base in cls.__mro__:
         init: Any = vars(base).get('__init__')
         is_wrapped = getattr(getattr(init, '__code__', None), 'co_name', '') == 'recording_init'
@@ -167,7 +177,8 @@ def _renew_recording(cls: type) -> None:
 def build(cls: type, arguments: dict[str, Any]) -> Any:
     """Call a class with the arguments that one of its instances remembered."""
     _renew_recording(cls)
-    keywords, call = dict(arguments), _Call()
+    keywords = dict(arguments)
+    call = _Call()
     positional = keywords.pop(POSITIONAL, ())
     call.stored_settings = keywords.pop(INHERITED, {})
     call.former_defaults = keywords.pop(FORMER_DEFAULTS, {})
@@ -183,18 +194,19 @@ def build(cls: type, arguments: dict[str, Any]) -> Any:
 def get_state(target: Any, *, settings: bool = True) -> Any:
     """Return a copy of the state that `target` names, as nested dicts and lists of plain data.
 
-    With `settings`, each outermost Keras layer's holds what `get_settings` returns too.
+    With `settings`, the state of each outermost Keras layer also holds its `get_settings`.
     """
     parts = parts_of(target)
     if parts is None:
         if _is_empty_list(target):  # Keras tracks lists with a class of its own.
             return []
         return np.array(target.numpy()) if _is_variable(target) else copy.deepcopy(target)
-    adds = settings and _is_keras(target, 'Layer')
-    state = {name: get_state(part, settings=settings and not adds) for name, part in parts.items()}
+    has_settings = settings and _is_keras(target, 'Layer')
+    for_parts = settings and not has_settings  # A layer's settings cover those of its parts.
+    state = {name: get_state(part, settings=for_parts) for name, part in parts.items()}
     if unlisted := unlisted_parts(target):
         state[UNLISTED] = {name: get_state(x, settings=settings) for name, x in unlisted.items()}
-    if adds:
+    if has_settings:
         state[SETTINGS] = get_settings(target)
     return state
 
@@ -204,7 +216,8 @@ def set_state(target: Any, state: Any) -> None:
     if _is_variable(target):
         target.assign(state)
         return
-    parts, state = parts_of(target) or {}, dict(state)
+    parts = parts_of(target) or {}
+    state = dict(state)
     if _is_keras(target, 'Layer') and SETTINGS in state:
         set_settings(target, state.pop(SETTINGS))
     if _is_keras(target, 'Optimizer'):  # It may have been stored with no slots for a user's layers.
@@ -229,10 +242,11 @@ def set_state(target: Any, state: Any) -> None:
 
 
 def derive_from_weights(model: Any) -> None:
-    """Have layers work out what they derive from their weights, which they do only as they load."""
+    """Have layers recompute what they derive from their weights. They do that only on loading."""
     for layer in model._flatten_layers():
         if not isinstance(layer, Saveable):
-            layer.save_own_variables(store := dict[str, Any]())
+            store: dict[str, Any] = {}
+            layer.save_own_variables(store)
             layer.load_own_variables(store)
 
 
@@ -274,7 +288,7 @@ def plain_parts(target: Any) -> dict[str, tuple[Any, str]]:
 
 
 def unlisted_parts(target: Any) -> dict[str, Any]:
-    """Return the attributes of an object of the user's class whose weights nothing else saves."""
+    """For an object of a user's class, return the attributes whose weights nothing else saves."""
     if not isinstance(target, Saveable) or is_ours(type(target)):
         return {}
     given = [x for x in target.arguments.values() if isinstance(x, Saveable)]

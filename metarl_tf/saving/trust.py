@@ -41,14 +41,15 @@ _KERAS_VALUES = re.compile('__(bytes|ellipsis|keras_tensor|numpy|slice|tensor|tu
 
 
 def unknown_to_keras(value: Any) -> Iterator[str]:
-    """Yield what the Keras configs within a value name, that is neither listed nor registered."""
+    """Yield each name in a value's Keras configs that is neither listed here nor registered."""
     if isinstance(value, Mapping):
         if 'class_name' in value and not _is_known(value):
             is_function = value['class_name'] == 'function'
             yield str(value.get('config') if is_function else value['class_name'])
         value = list(value.values())
-    for item in value if isinstance(value, list | tuple) else ():
-        yield from unknown_to_keras(item)
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from unknown_to_keras(item)
 
 
 def registered(name: str) -> Any:
@@ -65,7 +66,8 @@ def _is_known(config: Mapping[str, Any]) -> bool:
     """Look a config's target up as Keras will, but import nothing."""
     import keras
 
-    kind, module = config['class_name'], str(config.get('module'))
+    kind = config['class_name']
+    module = str(config.get('module'))
     name = config.get('config') if kind == 'function' else kind
     if isinstance(kind, str) and _KERAS_VALUES.fullmatch(kind):
         return True
