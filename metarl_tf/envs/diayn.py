@@ -12,7 +12,7 @@ from metarl_tf.actors.arrays import NUMPY
 from metarl_tf.actors.layers import mlp
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.moments import Moments
-from metarl_tf.envs.families.task_dicts import task_values
+from metarl_tf.envs.batch.arrays import task_values
 from metarl_tf.envs.transformed import pipeline_of, transformed_layers
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
 from metarl_tf.outcomes import SUCCESS_KEYS
@@ -40,9 +40,11 @@ class DiaynEnvWrapper(Wrapper):
                 f'skills_num is {skills_num}, but task_proposer has {policy.skills_num} skills.'
             )
         super().__init__(env, spec_of(env))
-        self.skills_num, self.skill = skills_num, checks.count('skill', skill, 0, skills_num - 1)
+        self.skills_num = skills_num
+        self.skill = checks.count('skill', skill, 0, skills_num - 1)
         self.discriminator = policy.frozen_discriminator()
-        if (width := self.env_spec.observation_space.flat_dim) != self.discriminator['width']:
+        width = self.env_spec.observation_space.flat_dim
+        if width != self.discriminator['width']:
             raise ValueError(
                 f'The discriminator takes observations of {self.discriminator["width"]} numbers, '
                 f'but the env gives {width}. RL2Env goes outside DiaynEnvWrapper.'
@@ -54,11 +56,12 @@ class DiaynEnvWrapper(Wrapper):
     def step(self, action: Any) -> Step:
         """Take a step."""
         observation, _, terminated, truncated, info = self.env.step(action)
-        if (normalizer := self.normalizer) is None:
+        if self.normalizer is None:
             space = self.env_spec.observation_space
             raw = spaces.rows_of(space, [observation])
         else:
-            space, raw = normalizer.inner.observation_space, normalizer.raw_observations
+            space = self.normalizer.inner.observation_space
+            raw = self.normalizer.raw_observations
         reward = self._reward(spaces.flat_rows(space, raw).astype(np.float32))
         return observation, reward, terminated, truncated, _without_success(info)
 
@@ -76,9 +79,9 @@ class DiaynEnvWrapper(Wrapper):
 class ReachGoal(Wrapper):
     """A task family whose reward is minus the distance from the next observation to a goal.
 
-    Up to a constant, that is log p(observation | goal) under a density that falls exponentially
-    with the distance. Unlike a discriminator's reward it is nowhere flat. The env's own reports of
-    success are dropped.
+    Up to a constant, the reward is log p(observation | goal) under a density that falls
+    exponentially with the distance. Unlike a discriminator's reward it is nowhere flat. The env's
+    own reports of success are dropped.
 
     Args:
         env: A bare env.

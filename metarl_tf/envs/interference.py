@@ -15,8 +15,15 @@ from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.wrapper import Step
 from metarl_tf.saving.names import is_ours
 
-_TRIAL_STEPS, _STATISTICS_STEPS = 8, 64
-_STATISTICS = {'mean', 'mu', 'average', 'avg', 'var', 'variance', 'std', 'sigma', 'rms'}
+STATISTICS_PROBLEM = (
+    'keeps running statistics, which each copy of the env learns by itself, evaluation moves, and '
+    'neither a snapshot nor load_agent holds.'
+)
+STATISTICS_REMEDY = 'Use normalize(env, normalize_obs=True, normalize_reward=True) in its place.'
+
+_TRANSPARENCY_STEPS = 8
+_STATISTICS_STEPS = 64
+_STATISTICS_WORDS = {'mean', 'mu', 'average', 'avg', 'var', 'variance', 'std', 'sigma', 'rms'}
 # These change nothing, and would write files or open windows if they were tried.
 _RECORDERS = (gymnasium.wrappers.RecordVideo, gymnasium.wrappers.HumanRendering)
 
@@ -32,7 +39,11 @@ def interfering_wrapper(env: gymnasium.Env) -> str | None:
 
 
 def wrappers_with_statistics(env: gymnasium.Env) -> list[str]:
-    """Name others' wrappers that change what they pass on by statistics which they learn."""
+    """Name others' wrappers that change observations or rewards by running statistics.
+
+    Only those with attributes that are named like statistics are tried. A curriculum or a count
+    bonus also changes a repeated episode, and must not be refused for it.
+    """
     names = (
         type(layer).__name__
         for layer in every_layer(env)
@@ -40,15 +51,6 @@ def wrappers_with_statistics(env: gymnasium.Env) -> list[str]:
         if _statistics(layer) and _learns_statistics(layer)
     )
     return list(dict.fromkeys(names))
-
-
-def statistics_fault(wrapper: str) -> str:
-    """Return what to tell the user of such a wrapper."""
-    return (
-        f'{wrapper} keeps running statistics, which each copy of the env learns by itself, '
-        'evaluation moves, and neither a snapshot nor load_agent holds. Use normalize(env, '
-        'normalize_obs=True, normalize_reward=True) in its place.'
-    )
 
 
 def _statistics(wrapper: gymnasium.Wrapper) -> list[list[float]]:
@@ -59,51 +61,55 @@ def _statistics(wrapper: gymnasium.Wrapper) -> list[list[float]]:
         for owner in (wrapper, *parts)
         for name, value in getattr(owner, '__dict__', {}).items()
         if isinstance(value, float | int | np.number | np.ndarray | None)
-        if _STATISTICS.intersection(str(name).lower().split('_'))
+        if _STATISTICS_WORDS.intersection(str(name).lower().split('_'))
     ]
 
 
 def _learns_statistics(wrapper: gymnasium.Wrapper) -> bool:
-    """Play one episode twice in a copy, over a stand-in. Its statistics and results must both move.
+    """Return whether a wrapper's statistics move, and change the results of a repeated episode.
 
     So a frozen normaliser does not count, nor a wrapper that only logs a mean or adds noise.
     """
-    stand_in, episodes = _StandIn(wrapper.env), []
+    stand_in = _StandIn(wrapper.env)
+
+    def play(twin: gymnasium.Wrapper) -> tuple[list[Any], list[Any]]:
+        """Return what the wrapper passes up to the policy, and what it passes down to the env."""
+        stand_in.restart()
+        with seeding.seeded_globals(0):
+            results = [twin.reset(seed=0)[0]]
+            action_space = copy.deepcopy(wrapper.action_space)
+            action_space.seed(0)
+            for _ in range(_STATISTICS_STEPS):
+                observation, reward, *_ = twin.step(action_space.sample())
+                results += [copy.deepcopy(observation), reward]
+        return results, stand_in.actions
+
     try:
-        twin = copy.deepcopy(wrapper, {id(wrapper.env): stand_in})
-        for _ in range(2):
-            stand_in.restart()
-            with seeding.seeded_globals(0):
-                results = [twin.reset(seed=0)[0]]
-                (actions := copy.deepcopy(wrapper.action_space)).seed(0)
-                for _ in range(_STATISTICS_STEPS):
-                    results += copy.deepcopy(twin.step(actions.sample())[:2])
-            episodes.append((results, stand_in.actions))
-        repeats = data_equivalence(episodes[0], episodes[1], exact=True)
-    except Exception:  # It cannot be tried, and its names alone are too little to refuse it on.
+        twin = stand_in.beneath_a_copy_of(wrapper)
+        repeats = data_equivalence(play(twin), play(twin), exact=True)
+    except Exception:  # The names of its attributes alone are too little to refuse a wrapper on.
         return False
     return _statistics(twin) != _statistics(wrapper) and not repeats
 
 
 def _is_transparent(wrapper: gymnasium.Wrapper) -> bool:
-    """Try a copy of a wrapper over a stand-in, so that the real env, a robot say, does not move."""
+    """Return whether a wrapper passes on observations and actions as they are."""
     stand_in = _StandIn(wrapper.env)
     observations, actions = stand_in.spaces
     try:
         with seeding.seeded_globals(0):
-            twin = copy.deepcopy(wrapper, {id(wrapper.env): stand_in})
+            twin = stand_in.beneath_a_copy_of(wrapper)
             same = [_equal(observations, twin.reset(seed=0)[0], stand_in.observation)]
-            for step in range(1, _TRIAL_STEPS + 1):
+            for step in range(1, _TRANSPARENCY_STEPS + 1):
                 action = actions.sample()
                 observation = twin.step(copy.deepcopy(action))[0]
-                same += [
-                    len(stand_in.actions) == step and _equal(actions, stand_in.actions[-1], action)
-                ]
-                same += [_equal(observations, observation, stand_in.observation)]
-    except Exception:  # What cannot be tried cannot be trusted, unless it has no code to try.
-        kind = type(wrapper)
-        plain = kind.step in (gymnasium.Wrapper.step, gymnasium.RewardWrapper.step)
-        return plain and kind.reset is gymnasium.Wrapper.reset
+                stepped_once = len(stand_in.actions) == step
+                same.append(stepped_once and _equal(actions, stand_in.actions[-1], action))
+                same.append(_equal(observations, observation, stand_in.observation))
+    except Exception:  # A wrapper that cannot be tried passes only if it overrides neither method.
+        cls = type(wrapper)
+        has_plain_step = cls.step in (gymnasium.Wrapper.step, gymnasium.RewardWrapper.step)
+        return has_plain_step and cls.reset is gymnasium.Wrapper.reset
     return all(same)
 
 
@@ -112,13 +118,20 @@ def _equal(space: spaces.Space, first: Any, second: Any) -> bool:
 
 
 class _StandIn(gymnasium.Wrapper):
-    """Looks like an env, but only makes up observations and rewards, and takes note of actions."""
+    """Looks like an env, but makes up its observations and rewards, and records the actions.
+
+    Wrappers are tried over it, so that the real env, which may be a robot, does not move.
+    """
 
     def __init__(self, env: gymnasium.Env) -> None:
         super().__init__(env)
         spec = as_env_spec(env)
         self.spaces = copy.deepcopy((spec.observation_space, spec.action_space))
         self.restart()
+
+    def beneath_a_copy_of(self, wrapper: gymnasium.Wrapper) -> gymnasium.Wrapper:
+        """Return a copy of a wrapper, with this stand-in in the place of its env."""
+        return copy.deepcopy(wrapper, {id(wrapper.env): self})
 
     def restart(self) -> None:
         """Make up the same observations and rewards again, from the first."""

@@ -63,7 +63,8 @@ class MultiEnvWrapper(Wrapper):
                 'sample_strategy must be a function, such as round_robin_strategy, but got '
                 f'{sample_strategy!r}.'
             )
-        self.sample_strategy, self.env_names = sample_strategy, _names(env_names, len(envs))
+        self.sample_strategy = sample_strategy
+        self.env_names = _names(env_names, len(envs))
         self.mode = checks.choice('mode', mode, ('add-onehot', 'vanilla', 'del-onehot'))
         _check_alike(envs, self.env_names or range(len(envs)))
         self.task_envs = [_in_mode(env, mode, i, len(envs)) for i, env in enumerate(envs)]
@@ -71,6 +72,7 @@ class MultiEnvWrapper(Wrapper):
         super().__init__(self.task_envs[0], _joint_spec(specs))
         self.limits = [spec.max_episode_length for spec in specs]
         self.active_task_index: int | None = None
+        # The last answer of `task_for`: (seed, slot), the trial, and the task.
         self.dealt: tuple[Any, int, int | None] = (None, -1, None)
 
     @property
@@ -88,12 +90,13 @@ class MultiEnvWrapper(Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode of `options['task']`, or else of the strategy's next task."""
         options = dict(options or {})
-        # After one seed, the resets that follow have none but still repeat.
-        follows = seed is None and self._seed is not None
-        self._seed = own = seeding.derive(self._seed or 0, 'task') if follows else seed
-        if (task := options.pop('task', None)) is None:
-            with contextlib.nullcontext() if own is None else seeding.seeded_globals(own):
-                task = self.sample_strategy(self.num_tasks, self.active_task_index)
+        if seed is not None:
+            self._seed = seed
+        elif self._seed is not None:  # Resets with no seed follow from the last one that had one.
+            self._seed = seeding.derive(self._seed, 'task')
+        task = options.pop('task', None)
+        if task is None:
+            task = self._next_task(self.active_task_index, self._seed)
         self.active_task_index = task = checks.count('The task', task, 0, self.num_tasks - 1)
         if self.env is not self.task_envs[task]:
             suspend(self.env)
@@ -119,8 +122,9 @@ class MultiEnvWrapper(Wrapper):
     def set_wrapper_attr(self, name: str, value: Any, *, force: bool = True) -> bool:
         """Set an attribute where it is found: here, or else in every env."""
         if not self._owns(name):
-            for env in (env for env in self.task_envs if env is not self.env):
-                env.set_wrapper_attr(name, value, force=False)
+            for env in self.task_envs:
+                if env is not self.env:
+                    env.set_wrapper_attr(name, value, force=False)
         return super().set_wrapper_attr(name, value, force=force)
 
     def close(self) -> None:
@@ -132,15 +136,18 @@ class MultiEnvWrapper(Wrapper):
         """Return the strategy's choice for a sampler's slot, whatever this env has done before."""
         if self.sample_strategy is uniform_random_strategy:
             return int(seeding.generator(seed, 'task', slot, trial).integers(self.num_tasks))
-        # Any other may depend on the last task, so its choices are retraced where they are unknown.
+        # Another strategy may depend on the last task, so its earlier choices are made again.
         owner, done, task = self.dealt
         if owner != (seed, slot) or done > trial:
             done, task = -1, None
         for turn in range(done + 1, trial + 1):
-            with seeding.seeded_globals(seeding.derive(seed, 'task', slot, turn)):
-                task = self.sample_strategy(self.num_tasks, task)
+            task = self._next_task(task, seeding.derive(seed, 'task', slot, turn))
         self.dealt = (seed, slot), trial, task
         return checks.count("sample_strategy's result", task, 0, self.num_tasks - 1)
+
+    def _next_task(self, last_task: int | None, seed: int | None) -> int:
+        with contextlib.nullcontext() if seed is None else seeding.seeded_globals(seed):
+            return self.sample_strategy(self.num_tasks, last_task)
 
     def _labelled(self, info: dict[str, Any]) -> dict[str, Any]:
         task = self.active_task_index or 0
@@ -155,7 +162,8 @@ def multi_env_of(env: Any) -> MultiEnvWrapper | None:
 
 def transformed_layers_by_task(env: Any) -> list[list[TransformedEnv]]:
     """Return the wrappers that transform an env, from the outside in, on each of its tasks."""
-    present, multi = list(transformed_layers(env)), multi_env_of(env)
+    present = list(transformed_layers(env))
+    multi = multi_env_of(env)
     if multi is None:
         return [present]
     above = present[: len(present) - len(list(transformed_layers(multi)))]
@@ -165,8 +173,8 @@ def transformed_layers_by_task(env: Any) -> list[list[TransformedEnv]]:
 def every_layer(env: Any) -> list[Any]:
     """Return an env's wrappers and the env itself, and those of all of its tasks."""
     multi = multi_env_of(env)
-    found = (layer for each in (env, *(multi.task_envs if multi else ())) for layer in layers(each))
-    return list({id(layer): layer for layer in found}.values())
+    envs = [env, *multi.task_envs] if multi else [env]
+    return list({id(layer): layer for each in envs for layer in layers(each)}.values())
 
 
 def _names(names: Any, n_envs: int) -> list[str] | None:
@@ -180,26 +188,30 @@ def _names(names: Any, n_envs: int) -> list[str] | None:
 
 
 def _check_alike(envs: Sequence[gymnasium.Env], names: Sequence[Any]) -> None:
-    first = spec_of(envs[0])
     for name, env in zip(names, envs, strict=True):
-        spec = spec_of(env)
+        difference = _difference(envs[0], env)
         if multi_env_of(env) is not None:
             raise ValueError(f'Env {name!r} is a MultiEnvWrapper itself. Give all the envs to one.')
-        ours, theirs = first.observation_space, spec.observation_space
-        wrappers = [f'[{pipeline_of(e)}]' for e in (envs[0], env)]
-        found: tuple[Any, ...] = ()
-        if _form(ours) != _form(theirs):
-            found = 'observation spaces', ours, theirs, ''
-        elif first.action_space != spec.action_space:
-            remedy = ' normalize gives all bounded actions the same bounds.'
-            found = 'action spaces', first.action_space, spec.action_space, remedy
-        elif wrappers[0] != wrappers[1]:
-            found = 'wrappers', *wrappers, ' Wrap all in the same way.'
-        if found:
+        if difference:
+            what, of_first, of_env, remedy = difference
             raise ValueError(
-                f'The {found[0]} of the envs must agree, but env {names[0]!r} ({envs[0]}) has '
-                f'{found[1]} and env {name!r} ({env}) has {found[2]}.{found[3]}'
+                f'The {what} of the envs must agree, but env {names[0]!r} ({envs[0]}) has '
+                f'{of_first} and env {name!r} ({env}) has {of_env}.{remedy}'
             )
+
+
+def _difference(first: gymnasium.Env, second: gymnasium.Env) -> tuple[str, Any, Any, str] | None:
+    """Return what keeps two envs from being tasks of one, its value in each, and the remedy."""
+    one, other = spec_of(first), spec_of(second)
+    if _form(one.observation_space) != _form(other.observation_space):
+        return 'observation spaces', one.observation_space, other.observation_space, ''
+    if one.action_space != other.action_space:
+        remedy = ' normalize gives all bounded actions the same bounds.'
+        return 'action spaces', one.action_space, other.action_space, remedy
+    wrappers, other_wrappers = f'[{pipeline_of(first)}]', f'[{pipeline_of(second)}]'
+    if wrappers != other_wrappers:
+        return 'wrappers', wrappers, other_wrappers, ' Wrap all in the same way.'
+    return None
 
 
 def _form(space: spaces.Space) -> Any:
@@ -208,8 +220,10 @@ def _form(space: spaces.Space) -> Any:
 
 
 def _in_mode(env: gymnasium.Env, mode: str, index: int, n_tasks: int) -> gymnasium.Env:
-    if mode != 'del-onehot':
-        return env if mode == 'vanilla' else TaskOnehotWrapper(env, index, n_tasks)
+    if mode == 'vanilla':
+        return env
+    if mode == 'add-onehot':
+        return TaskOnehotWrapper(env, index, n_tasks)
     drop = DropOnehot(spec_of(env), n_tasks)
     width = drop.outer.observation_space.flat_dim
     normalizer = pipeline_of(env).observation_normalizer
@@ -219,10 +233,12 @@ def _in_mode(env: gymnasium.Env, mode: str, index: int, n_tasks: int) -> gymnasi
 
 
 def _joint_spec(specs: list[EnvSpec]) -> EnvSpec:
-    space, limits = specs[0].observation_space, [spec.max_episode_length or 0 for spec in specs]
+    """Return the spec with the widest bounds and the longest time limit."""
+    space = specs[0].observation_space
     if isinstance(space, spaces.Box):
         low = np.min([spec.observation_space.low for spec in specs], axis=0)
         high = np.max([spec.observation_space.high for spec in specs], axis=0)
         space = spaces.Box(low, high, dtype=low.dtype.type)
+    limits = [spec.max_episode_length or 0 for spec in specs]
     limit = max(limits) if all(limits) else None
     return dataclasses.replace(specs[0], observation_space=space, max_episode_length=limit)

@@ -40,10 +40,10 @@ class NormalizedEnv(TransformedEnv):
         normalize_reward: bool = False,
         expected_action_scale: float = 1.0,
     ) -> None:
-        spec, cls = as_read(spec_of(env)), Normalize
+        spec = as_read(spec_of(env))
         if isinstance(normalize_obs, str):
             checks.choice('normalize_obs', normalize_obs, ['vectors'])
-        for inner in (t for t in pipeline_of(env).transforms if isinstance(t, Normalize)):
+        for inner in pipeline_of(env).normalizers:
             normalize_obs = normalize_obs and not inner.normalize_obs
             normalize_reward = normalize_reward and not inner.normalize_reward
             if inner.scale_reward != 1:
@@ -53,10 +53,14 @@ class NormalizedEnv(TransformedEnv):
                         f'scale_reward={inner.scale_reward}. Give it once.'
                     )
                 scale_reward = 1.0
-        shown = [*map(is_picture, spaces.leaves(spec.observation_space).values())]
-        if any(shown) and normalize_obs == 'vectors':
-            cls, normalize_obs = (Normalize, False) if all(shown) else (NormalizeVectors, True)
-        elif any(shown) and normalize_obs:
+        cls = Normalize
+        pictures = [is_picture(leaf) for leaf in spaces.leaves(spec.observation_space).values()]
+        if any(pictures) and normalize_obs == 'vectors':
+            if all(pictures):
+                normalize_obs = False
+            else:
+                cls = NormalizeVectors
+        elif any(pictures) and normalize_obs:
             warnings.warn(
                 'normalize_obs=True makes floats of the pictures, which then get no picture '
                 "encoder. normalize_obs='vectors' leaves them as they are.",

@@ -9,9 +9,7 @@ import gymnasium
 from metarl_tf.core import checks
 from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.wrapper import Step, spec_of
-from metarl_tf.transforms import AddOnehot, DropOnehot
-
-__all__ = ['AddOnehot', 'DropOnehot', 'TaskOnehotWrapper']  # Pickles name them by this module.
+from metarl_tf.transforms import AddOnehot
 
 
 class TaskOnehotWrapper(TransformedEnv):
@@ -39,7 +37,7 @@ class TaskOnehotWrapper(TransformedEnv):
     def wrap_env_cons_list(
         cls, env_cons: Sequence[Callable[[], gymnasium.Env]]
     ) -> list[Callable[[], 'TaskOnehotWrapper']]:
-        """Do the same for functions that build envs."""
+        """Like `wrap_env_list`, for functions that build envs."""
         return [
             functools.partial(cls.build, constructor, i, len(env_cons))
             for i, constructor in enumerate(env_cons)

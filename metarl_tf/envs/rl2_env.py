@@ -26,12 +26,14 @@ class RL2Env(TransformedEnv):
 
     @checks.with_flags
     def __init__(self, env: gymnasium.Env, *, observe_reward: bool = True) -> None:
-        spec, shown = spec_of(env), bool(observe_reward)
-        twice = pipeline_of(env).has_rl2_inputs
-        if twice and shown:
+        spec = spec_of(env)
+        is_second = pipeline_of(env).has_rl2_inputs
+        if not observe_reward:
+            env = without_reward(env)
+        elif is_second:
             warnings.warn('This env has an RL2Env already; the second adds nothing.', stacklevel=2)
-        env = env if shown else without_reward(env)
-        super().__init__(env, Transform(spec) if twice else RL2Inputs(spec, shown))
+        transform = Transform(spec) if is_second else RL2Inputs(spec, bool(observe_reward))
+        super().__init__(env, transform)
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -57,6 +59,7 @@ def without_reward(env: Any) -> Any:
     if isinstance(env, MultiEnvWrapper):
         raise ValueError('Wrap each env of a MultiEnvWrapper in RL2Env(env, observe_reward=False).')
     if isinstance(env, RL2Env) and isinstance(env.transform, RL2Inputs):
-        env.transform, env.memory = RL2Inputs(env.transform.inner, observe_reward=False), None
+        env.transform = RL2Inputs(env.transform.inner, observe_reward=False)
+        env.memory = None
     env.env = without_reward(env.env)
     return env

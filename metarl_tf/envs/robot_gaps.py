@@ -20,7 +20,9 @@ class Gap:
     """An attribute of `RobotGaps` whose values are numbers between two bounds."""
 
     def __init__(self, low: float = -math.inf, high: float = math.inf, whole: bool = False) -> None:
-        self.low, self.high, self.whole = low, high, whole
+        self.low = low
+        self.high = high
+        self.whole = whole
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
@@ -43,7 +45,8 @@ class Gap:
     def check(self, env: 'RobotGaps', value: Any) -> None:
         """Refuse a value, or some of its entries, that is out of bounds or could have no effect."""
         for entry in np.ravel(value).tolist():
-            if checks.number(self.name, entry, self.low, self.high) % 1 and self.whole:
+            checks.number(self.name, entry, self.low, self.high)
+            if self.whole and entry % 1:
                 raise ValueError(f'{self.name} counts steps, so it must be whole, but got {entry}.')
         if not env.gaps.parameters[self.name].size:
             kind = self.name.partition('_')[0]
@@ -63,14 +66,14 @@ class RobotGaps(Wrapper):
     Args:
         env: An env with no `normalize` or `RL2Env` on yet.
         action_delay: The steps that an action takes to arrive, up to 100. Until an episode's first
-            does, the env gets zeros, or a discrete space's first choice.
+            action arrives, the env gets zeros, or a discrete space's first choice.
         action_gain: A factor for the continuous actions, or one for each.
         observation_noise: The deviation of the Gaussian noise on the continuous observations, or on
             each. A Dict's or a Tuple's are counted in their flat order.
         observation_bias: What is added to them, or to each.
         push_force: On MuJoCo, the newtons of a push in a random level direction.
-        push_interval: One push comes at a random time in each so many steps; 50 by default.
-        push_duration: The steps that it lasts; 5 by default.
+        push_interval: Each span of this many steps has one push, at a random time; 50 by default.
+        push_duration: The steps that a push lasts; 5 by default.
         push_body: The name or the number of the body that is pushed. By default, the first.
     """
 
@@ -95,7 +98,6 @@ class RobotGaps(Wrapper):
         push_duration: int | None = None,
         push_body: str | int | None = None,
     ) -> None:
-        given = locals()
         super().__init__(env, spec_of(env))
         for layer in every_layer(env):
             if isinstance(layer, RobotGaps):
@@ -106,8 +108,18 @@ class RobotGaps(Wrapper):
                     f'and task codes, but got {env}. Add those last.'
                 )
         self.gaps = Gaps(self.env_spec, 1)
-        for name in (name for name in GAPS if given[name] is not None):
-            setattr(self, name, given[name])
+        given = {
+            'action_delay': action_delay,
+            'action_gain': action_gain,
+            'observation_noise': observation_noise,
+            'observation_bias': observation_bias,
+            'push_force': push_force,
+            'push_interval': push_interval,
+            'push_duration': push_duration,
+        }
+        for name, value in given.items():
+            if value is not None:
+                setattr(self, name, value)
         if push_body is not None:
             model = self.pushed_model()
             number = model.body(push_body).id if isinstance(push_body, str) else push_body
@@ -134,8 +146,8 @@ class RobotGaps(Wrapper):
 
     def step(self, action: Any) -> Step:
         """Take a step."""
-        space, data = self.env_spec.action_space, getattr(self.unwrapped, 'data', None)
-        actions = self.gaps.actions(_ROW, spaces.rows_of(space, [action]), [data])
+        sent = spaces.rows_of(self.env_spec.action_space, [action])
+        actions = self.gaps.actions(_ROW, sent, [getattr(self.unwrapped, 'data', None)])
         observation, reward, terminated, truncated, info = self.env.step(trees.take(actions, 0))
         return self._sensed(observation), float(reward), terminated, truncated, info
 
@@ -148,6 +160,8 @@ GAPS = {name: gap for name, gap in vars(RobotGaps).items() if isinstance(gap, Ga
 
 
 def with_gaps(env: gymnasium.Env, names: set[str]) -> gymnasium.Env:
-    """Return an env in `RobotGaps`, if it lacks one of some attributes that that would give it."""
-    lacking = (not any(hasattr(x, name) for x in layers(env)) for name in names & GAPS.keys())
-    return RobotGaps(env) if any(lacking) else env
+    """Wrap an env in `RobotGaps` if any of the names is a gap that the env does not have yet."""
+    for name in names & GAPS.keys():
+        if not any(hasattr(layer, name) for layer in layers(env)):
+            return RobotGaps(env)
+    return env

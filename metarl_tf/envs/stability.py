@@ -15,7 +15,7 @@ REMEDY = (
 )
 _BLOW_UPS = ('mjWARN_BADQPOS', 'mjWARN_BADQVEL', 'mjWARN_BADQACC')
 _MOST_SPEED = 1e10
-"""MuJoCo's own limit. It applies it only at the next step, which an episode may not have."""
+"""MuJoCo's own limit, which it checks only at the next step. An episode may end before that."""
 
 
 class UnstableError(FloatingPointError):
@@ -32,22 +32,24 @@ def simulations_of(env: gymnasium.Env) -> list[Any]:
     """Return each `MjData` that a bare env holds, or shows as its `data`."""
     if (mujoco := sys.modules.get('mujoco')) is None:
         return []
-    core, kind = env.unwrapped, mujoco.MjData
-    if type(data := getattr(core, 'data', None)) is kind:
+    bare = env.unwrapped
+    data = getattr(bare, 'data', None)
+    if type(data) is mujoco.MjData:
         return [data]
-    return [value for value in vars(core).values() if type(value) is kind]
+    return [value for value in vars(bare).values() if type(value) is mujoco.MjData]
 
 
 def check_physics(env: gymnasium.Env) -> None:
-    """Raise `UnstableError` if an env runs on MuJoCo, and that has blown up."""
+    """Raise `UnstableError` if an env has a MuJoCo simulation that has blown up."""
     for data in simulations_of(env):
         check_simulation(data)
 
 
 def check_simulation(data: Any, row: int = 0) -> None:
     """Raise `UnstableError` if an `MjData` has blown up since it was last reset or checked."""
-    counts, speeds = data.warning.number, data.qvel
-    has_blown_up = not speeds.dot(speeds) < _MOST_SPEED**2
+    speeds = data.qvel
+    has_blown_up = not speeds.dot(speeds) < _MOST_SPEED**2  # This catches a NaN too.
+    counts = data.warning.number
     if any(counts.tolist()):
         places = [getattr(sys.modules['mujoco'].mjtWarning, name).value for name in _BLOW_UPS]
         has_blown_up = has_blown_up or counts[places].any()

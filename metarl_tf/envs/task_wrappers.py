@@ -18,7 +18,7 @@ from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sam
 class RevealTask(Wrapper):
     """Appends the task's numbers to the flat observation, for the oracle that papers compare with.
 
-    A deployed agent does not replay it: give that an env with this wrapper on.
+    A deployed agent does not replay this wrapper, so its env needs the wrapper too.
 
     Args:
         env: A task family, with no `normalize` or `RL2Env` on yet.
@@ -34,9 +34,10 @@ class RevealTask(Wrapper):
                 'RevealTask goes inside normalize and RL2Env: normalize(RevealTask(env)).'
             )
         revealed = any(isinstance(layer, RevealTask) for layer in layers(env))
-        self.encode = _nothing if revealed else encode or task_numbers
+        self.encode = _nothing if revealed else (encode or task_numbers)
         (example,) = sample_tasks(env, 1, seed=0)
-        self.width, self.inner_space = np.size(self.encode(example)), spec.observation_space
+        self.width = np.size(self.encode(example))
+        self.inner_space = spec.observation_space
         dtype = spaces.flat_dtype(self.inner_space)
         space = pictures.appended(self.inner_space, self.width, dtype)
         super().__init__(env, EnvSpec(space, spec.action_space, spec.max_episode_length))
@@ -92,7 +93,8 @@ class RandomTasks(Wrapper):
         _check_family('RandomTasks', env)
         if tasks is not None and not (isinstance(tasks, Sequence | np.ndarray) and len(tasks)):
             raise TypeError(f'tasks must be a list of what set_task takes, but got {tasks!r}.')
-        self.choices, self.draws = None if tasks is None else list(tasks), True
+        self.choices = None if tasks is None else list(tasks)
+        self.draws = True
         self.rng = np.random.default_rng(seeding.derive(seeding.get_seed(), 'random task'))
 
     def set_task(self, task: Any) -> None:

@@ -37,7 +37,7 @@ class TransformedEnv(Wrapper):
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode."""
         observation, info = self.env.reset(seed=seed, options=options)
-        if self.memory is not None:  # It may be a layer above that ended the last episode.
+        if self.memory is not None:  # A wrapper above may have ended the last episode, unseen here.
             self.memory = self.transform.end_episode(self.memory)
         return self._observation(observation), info
 
@@ -49,7 +49,8 @@ class TransformedEnv(Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(
             action if inner is actions else inner[0]
         )
-        rewards, dones = np.array([float(reward)]), np.array([terminated or truncated])
+        rewards = np.array([float(reward)])
+        dones = np.array([terminated or truncated])
         transform.watch(rewards=rewards)
         self.memory = transform.remember(self.memory, actions, rewards, dones)
         reward = transform.rewards(rewards).item()

@@ -1,10 +1,12 @@
-"""What the library's wrappers share, and the plainest of them."""
+"""The base of the library's wrappers, `GymEnv`, and ways to reach through an env's wrappers."""
 
 import dataclasses
-from collections.abc import Iterable
+import numbers
+from collections.abc import Hashable, Iterable, Mapping, Set
 from typing import Any, Self
 
 import gymnasium
+import numpy as np
 from gymnasium.envs import registration
 
 from metarl_tf import seeding
@@ -12,6 +14,7 @@ from metarl_tf.core.spaces import to_gymnasium
 from metarl_tf.core.specs import EnvSpec, as_env_spec, layers, smallest_limit
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.stability import check_physics
+from metarl_tf.saving import pickling
 
 Step = tuple[Any, float, bool, bool, dict[str, Any]]
 
@@ -81,9 +84,10 @@ class Wrapper(gymnasium.Wrapper):
         """Set an attribute in the outermost layer that has it itself, or with `force` here."""
         if not self._owns(name) and self.env.set_wrapper_attr(name, value, force=False):
             return True
-        if found := force or self._owns(name):
-            setattr(self, name, value)
-        return found
+        if not (force or self._owns(name)):
+            return False
+        setattr(self, name, value)
+        return True
 
     def _owns(self, name: str) -> bool:
         return name in vars(self) or hasattr(type(self), name)
@@ -140,15 +144,19 @@ def spec_of(env: Any) -> EnvSpec:
             'or a function that builds one; to step it on arrays, give it a method batched(n).'
         )
     if not isinstance(env, gymnasium.Env):
-        remedy = ' Build it first.' if callable(env) else ''
-        remedy = f' Use GymEnv({env!r}).' if isinstance(env, str) else remedy
+        remedy = ''
+        if isinstance(env, str):
+            remedy = f' Use GymEnv({env!r}).'
+        elif callable(env):
+            remedy = ' Build it first.'
         raise TypeError(f'env must be an instance of gymnasium.Env, but got {env!r}.{remedy}')
     return as_env_spec(env)
 
 
 def suspend(env: gymnasium.Env) -> None:
-    """Tell an env that it will not be stepped before its next reset, if it cares to know."""
-    getattr(env.unwrapped, 'suspend', lambda: None)()
+    """Tell an env that it will not be stepped before its next reset, if it has a `suspend`."""
+    if hasattr(env.unwrapped, 'suspend'):
+        env.unwrapped.suspend()
 
 
 def has_tasks(env: Any) -> bool:
@@ -168,20 +176,42 @@ def seed_spaces_with_globals(env_layers: Iterable[Any]) -> None:
 
 
 def sample_tasks(env: gymnasium.Env, n_tasks: int, seed: int, singly: bool = False) -> list[Any]:
-    """Return what a family draws with all of its generators seeded, which are then restored."""
-    draw, core = find_attribute(env, 'sample_tasks'), env.unwrapped
+    """Return what a family draws with all of its generators seeded, which are then restored.
+
+    With `singly`, the family is asked for one task at a time, so it draws with replacement.
+    """
+    draw = find_attribute(env, 'sample_tasks')
+    sizes = [1] * n_tasks if singly else [n_tasks]
     seed_spaces_with_globals(layers(env))
-    generator, core._np_random = core._np_random, seeding.generator(seed, 'tasks')
+    bare = env.unwrapped
+    own_generator = bare._np_random
+    bare._np_random = seeding.generator(seed, 'tasks')
     try:
         with seeding.seeded_globals(seed):
-            tasks = [
-                task for size in ([1] * n_tasks if singly else [n_tasks]) for task in draw(size)
-            ]
+            tasks = [task for size in sizes for task in draw(size)]
     finally:
-        core._np_random = generator
+        bare._np_random = own_generator
     if len(tasks) != n_tasks:
-        raise ValueError(f'sample_tasks({n_tasks}) of {core} returned {len(tasks)} tasks.')
+        raise ValueError(f'sample_tasks({n_tasks}) of {bare} returned {len(tasks)} tasks.')
     return tasks
+
+
+def task_key(task: Any) -> Hashable:
+    """Return a value that is equal for tasks which hold the same, in whatever order or types.
+
+    Pickles do not serve: those of `{'a': 1, 'b': 2}` and `{'b': 2, 'a': 1.0}` differ.
+    """
+    if isinstance(task, np.ndarray | np.generic):
+        return task_key(task.tolist())
+    if isinstance(task, Mapping):
+        return frozenset((key, task_key(value)) for key, value in task.items())
+    if isinstance(task, list | tuple):
+        return tuple(map(task_key, task))
+    if isinstance(task, Set):
+        return frozenset(map(task_key, task))
+    if isinstance(task, numbers.Number | str | bytes | None):
+        return task
+    return pickling.dumps(task)
 
 
 def find_attribute(env: Any, name: str) -> Any:

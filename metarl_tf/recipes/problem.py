@@ -15,8 +15,7 @@ import gymnasium
 
 from metarl_tf import envs
 from metarl_tf.core import checks, spaces
-from metarl_tf.envs.task_keys import task_key
-from metarl_tf.envs.wrapper import has_tasks, sample_tasks
+from metarl_tf.envs.wrapper import has_tasks, sample_tasks, task_key
 from metarl_tf.recipes.syntax import parse_settings, parse_variations
 
 __all__ = ['EnvRecipe']  # Snapshots refer to it by this name.

@@ -12,8 +12,8 @@ import gymnasium
 from metarl_tf import seeding
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import WrappedBatch
+from metarl_tf.envs.copying import CopyError, UnfaithfulError, UnrepeatableError
 from metarl_tf.envs.multi_env import every_layer
-from metarl_tf.envs.probing import CopyError, UnfaithfulError, UnrepeatableError
 from metarl_tf.envs.wrapper import seed_spaces_with_globals, suspend
 from metarl_tf.sampler.plan import Plan
 from metarl_tf.tasks import EnvSource, EnvUpdate

@@ -13,7 +13,7 @@ from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
 
 
 class StacksAsVectors:
-    """An algorithm's `wrap_tasks`, whose envs are built so in any process and at any time.
+    """Wraps an algorithm's `wrap_tasks`, so that its envs show stacks as vectors in any process.
 
     Tasks that shared a source and a wrapper still do, so that their envs are used again.
     """

@@ -8,8 +8,8 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.core.specs import layers
-from metarl_tf.envs.copying import copy_env, pickle_env
-from metarl_tf.envs.probing import CopyError, UnfaithfulError, try_a_copy
+from metarl_tf.envs.checking.copies import try_a_copy
+from metarl_tf.envs.copying import CopyError, UnfaithfulError, copy_env, pickle_env
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 
 _TAG = '_metarl_tf_source'
@@ -19,6 +19,8 @@ class EnvSource:
     """Where envs of one kind come from: a constructor, or one existing env.
 
     Attributes:
+        origin: The constructor, or the env.
+        token: Identifies the source and its pickles, in any process.
         shared: Whether it gives the same env each time. That env is the user's, and is not closed.
         last_task: The last task that one of its envs was set to.
     """
@@ -29,7 +31,8 @@ class EnvSource:
     def __init__(self, origin: gymnasium.Env | Callable[[], gymnasium.Env]) -> None:
         if not callable(origin):
             spec_of(origin)
-        self.origin, self.token = origin, uuid.uuid4().hex
+        self.origin = origin
+        self.token = uuid.uuid4().hex
         self.shared = isinstance(origin, gymnasium.Env)
         self._first: Any = None
 
@@ -59,7 +62,7 @@ class EnvSource:
         return self._fault(env, copy_env)
 
     def pickle_fault(self) -> CopyError | None:
-        """Do the same for pickles of its one env."""
+        """Like `copy_fault`, for pickles of a shared env. A constructor has no such fault."""
         return self._fault(self.build(), pickle_env) if self.shared else None
 
     def _fault(self, env: Any, duplicate: Callable[..., Any]) -> CopyError | None:
@@ -74,8 +77,10 @@ class EnvSource:
         env = self.origin()
         if not isinstance(env, gymnasium.Env):
             raise TypeError(f'An env constructor must return a gymnasium.Env, but got {env!r}.')
-        self.shared = self.shared or env.unwrapped is self._first
-        self._first = env.unwrapped if self._first is None else self._first
+        if self._first is None:
+            self._first = env.unwrapped
+        elif env.unwrapped is self._first:  # The function returns one env each time.
+            self.shared = True
         return env
 
 
@@ -95,10 +100,10 @@ class EnvUpdate:
 
     def __call__(self, old_env: gymnasium.Env | None = None) -> gymnasium.Env:
         """Return the env. `old_env` is used again if it has the same source, or else closed."""
-        for layer in () if old_env is None else layers(old_env):
-            if layer is self.source.origin or vars(layer).get(_TAG) == self.source.token:
-                return self.apply(layer)
         if old_env is not None:
+            for layer in layers(old_env):
+                if layer is self.source.origin or vars(layer).get(_TAG) == self.source.token:
+                    return self.apply(layer)
             old_env.close()
         env = self.source.build()
         setattr(env, _TAG, self.source.token)

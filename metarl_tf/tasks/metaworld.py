@@ -10,7 +10,7 @@ import gymnasium
 from metarl_tf import seeding
 from metarl_tf.core import checks
 from metarl_tf.envs.families.metaworld_benchmark import MetaWorldSetTaskEnv
-from metarl_tf.envs.task_keys import task_key
+from metarl_tf.envs.wrapper import task_key
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate
 from metarl_tf.tasks.samplers import FixedTaskSampler
 
@@ -57,6 +57,7 @@ class MetaWorldTaskSampler(FixedTaskSampler):
         envs = []
         for name in self.env_names:
             updates = [update for update in self.updates if update.task.env_name == name]
-            envs.append(env := updates[0]())
+            env = updates[0]()
             env.get_wrapper_attr('set_task')([update.task for update in updates])
+            envs.append(env)
         return envs

@@ -10,9 +10,11 @@ import numpy as np
 
 from metarl_tf import seeding
 from metarl_tf.core import checks
-from metarl_tf.envs.task_keys import task_key
-from metarl_tf.envs.wrapper import find_attribute, sample_tasks
+from metarl_tf.envs.wrapper import find_attribute, sample_tasks, task_key
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
+
+_MOST_FRUITLESS_DRAWS = 10
+"""`split` gives up after this many draws in a row that bring no new task."""
 
 
 class TaskSampler:
@@ -34,7 +36,7 @@ class TaskSampler:
         raise NotImplementedError(f'{type(self).__name__} must define draw or sample.')
 
     def end_epoch(self, metrics: Mapping[str, Any]) -> None:
-        """Take note of an epoch's row of metrics. What this changes is saved with that epoch."""
+        """Take note of an epoch's metrics. Attributes that change are saved with the epoch."""
 
     @checks.with_flags
     def sample(self, n_tasks: int, with_replacement: bool = False) -> list[EnvUpdate]:
@@ -51,7 +53,7 @@ class TaskSampler:
         checks.count('n_train + n_test', total, maximum=checks.MAX_TASKS)
         distinct: dict[Any, EnvUpdate] = {}
         fruitless = 0
-        while len(distinct) < total and fruitless < 10:
+        while len(distinct) < total and fruitless < _MOST_FRUITLESS_DRAWS:
             known = len(distinct)
             for update in self.sample(min(total, self.n_tasks or total)):
                 distinct.setdefault(self.identity(update), update)
@@ -62,7 +64,8 @@ class TaskSampler:
                 'fewer, or train and test on the whole family.'
             )
         tasks = list(distinct.values())
-        training, tests = FixedTaskSampler(tasks[:n_train]), FixedTaskSampler(tasks[n_train:total])
+        training = FixedTaskSampler(tasks[:n_train])
+        tests = FixedTaskSampler(tasks[n_train:total])
         tests.held_out = True
         return training, tests
 
@@ -94,7 +97,9 @@ class SetTaskSampler(TaskSampler):
                 'env_constructor must be a class or a function that builds an env, such as '
                 f'lambda: RL2Env(PointEnv()), but got {env_constructor!r}.'
             )
-        self.source, self.env, self.wrapper = EnvSource(env_constructor), env, wrapper
+        self.source = EnvSource(env_constructor)
+        self.env = env
+        self.wrapper = wrapper
         self._built: gymnasium.Env | None = None
         for name in ('sample_tasks', 'set_task'):
             try:
@@ -153,7 +158,8 @@ class FixedTaskSampler(TaskSampler):
 
     def draw(self, n_tasks: int, seed: int, with_replacement: bool = False) -> list[EnvUpdate]:
         """Return the tasks that a seed stands for."""
-        rng, size = seeding.generator(seed, 'tasks'), len(self.updates)
+        rng = seeding.generator(seed, 'tasks')
+        size = len(self.updates)
         if with_replacement:
             indices = rng.integers(size, size=n_tasks)
         else:
@@ -189,9 +195,8 @@ def check_held_out(training: Any, tests: Any) -> None:
     if training is tests or training.n_tasks > checks.MAX_TASKS:
         return
     seen = {tests.identity(update) for update in training.draw(training.n_tasks, seed=0)}
-    if shared := sum(
-        tests.identity(update) in seen for update in tests.draw(tests.n_tasks, seed=0)
-    ):
+    shared = sum(tests.identity(update) in seen for update in tests.draw(tests.n_tasks, seed=0))
+    if shared:
         raise ValueError(
             f'test_task_sampler has held-out tasks, but {shared} of its {tests.n_tasks} are '
             'training tasks too. Take both from one call of split, or one Meta-World benchmark.'
@@ -207,7 +212,7 @@ def draw_tasks(sampler: Any, n_tasks: int, seed: int) -> list[EnvUpdate]:
 
 
 def peek_task(sampler: Any) -> EnvUpdate:
-    """Return any one task, to look at, without moving on a sampler that keeps count."""
+    """Return any one task to look at, and leave the sampler's state as it is."""
     if not is_stateless(sampler):
         with contextlib.suppress(TypeError):  # It holds something that cannot be copied.
             sampler = copy.deepcopy(sampler)

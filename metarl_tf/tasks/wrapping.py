@@ -12,7 +12,6 @@ from metarl_tf.envs.normalized import normalize
 from metarl_tf.envs.rl2_env import RL2Env, without_reward
 from metarl_tf.envs.transformed import pipeline_of
 from metarl_tf.tasks.env_update import EnvSource, EnvUpdate, as_updates
-from metarl_tf.transforms import Normalize
 
 SCALED = {'normalize_obs': 'vectors', 'normalize_reward': True}
 
@@ -23,7 +22,7 @@ class TaskWrapper:
     Tasks that shared a source and a wrapper still do, so that their envs are used again.
 
     Attributes:
-        normalize_args: Those given, with observations and rewards normalised unless they say not.
+        normalize_args: For `normalize`. By default they scale observations and rewards.
             With None, `normalize` is not added.
     """
 
@@ -59,14 +58,17 @@ class TaskWrapper:
 def _wrap(
     rl2: bool, observe_reward: bool, normalize_args: dict[str, Any] | None, env: gymnasium.Env
 ) -> gymnasium.Env:
-    env = RL2Env(env) if rl2 and not pipeline_of(env).has_rl2_inputs else env
-    env = env if observe_reward else without_reward(env)
+    if rl2 and not pipeline_of(env).has_rl2_inputs:
+        env = RL2Env(env)
+    if not observe_reward:
+        env = without_reward(env)
     if normalize_args is None:
         return env
-    present = [t.arguments.items() for t in pipeline_of(env).transforms if isinstance(t, Normalize)]
     asked = normalize_args | {'normalize_obs': bool(normalize_args['normalize_obs'])}
-    done = any(all(item in items for item in asked.items()) for items in present)
-    return env if done else normalize(env, **normalize_args)
+    for normalizer in pipeline_of(env).normalizers:
+        if all(item in normalizer.arguments.items() for item in asked.items()):
+            return env
+    return normalize(env, **normalize_args)
 
 
 def _wrap_result(wrap: Callable[[Any], Any], function: Callable[..., Any], *args: Any) -> Any:

@@ -1,6 +1,5 @@
-"""What a trained policy's inputs and actions mean, and whether they do so in another env."""
+"""What a trained policy's inputs and actions mean, and whether another env changes that."""
 
-import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from metarl_tf.saving.state import named_parts
 from metarl_tf.transforms.pipeline import Pipeline
 from metarl_tf.transforms.rl2_inputs import RL2Inputs
 
-_NOT_OF_OBSERVATIONS = re.compile(r' (scale_reward|normalize_reward|expected_action_scale)=\S+')
+_NOT_OF_OBSERVATIONS = ('scale_reward', 'normalize_reward', 'expected_action_scale')
 
 
 class Meaning(NamedTuple):
@@ -28,7 +27,7 @@ class Meaning(NamedTuple):
 
     @classmethod
     def of(cls, spec: EnvSpec | None, pipeline: Pipeline) -> 'Meaning':
-        """Return that of an env, given its spec above its transforms."""
+        """Return the meaning in an env, given its spec above its transforms."""
         bare = pipeline.transforms[-1].inner if pipeline.transforms else spec
         return cls(str(pipeline), bare and EnvSpec(bare.observation_space, bare.action_space))
 
@@ -51,7 +50,8 @@ class Meaning(NamedTuple):
 
 def bind_policy(policy: Any, spec: EnvSpec, pipeline: Pipeline) -> None:
     """Note the env that a policy is to train on, and refuse one that it would misread."""
-    now, policies = Meaning.of(spec, pipeline), [policy]
+    now = Meaning.of(spec, pipeline)
+    policies = [policy]
     # A policy that is newly built around the user's, as MAML's is, shares its statistics.
     if getattr(policy, 'trained_on', None) is None:
         inner = (part for _, part in named_parts(policy) if hasattr(part, 'trained_under'))
@@ -89,7 +89,8 @@ def _check_statistics(policy: Any, pipeline: Pipeline) -> None:
         return
     space = normalizer.inner.observation_space
     blank = spaces.values_of(space, spaces.unflat_rows(space, np.zeros((1, space.flat_dim))))
-    width, held = normalizer.measured(blank).size, np.size(policy.statistics['observation'].mean)
+    width = normalizer.measured(blank).size
+    held = np.size(policy.statistics['observation'].mean)
     if held != width:
         raise ValueError(
             f"The policy's statistics are of {held} numbers, but normalize gets {width} here. Put "
@@ -98,9 +99,9 @@ def _check_statistics(policy: Any, pipeline: Pipeline) -> None:
 
 
 def _misfit(policy: Any, before: Meaning, now: Meaning) -> str | None:
-    """Do as `Meaning.misfit` does, but let transforms differ in what the policy never sees."""
+    """Like `Meaning.misfit`, but let transforms differ in what the policy never sees."""
     if before.wrappers != now.wrappers and before.spec and now.spec:
-        # Otherwise it is also shown actions and rewards, in the units that they have there.
+        # A policy that is shown its actions and rewards depends on how those are scaled too.
         sees_only_observations = not (
             RL2Inputs.__name__ in now.wrappers or actor_of(policy).observes
         )
@@ -109,7 +110,14 @@ def _misfit(policy: Any, before: Meaning, now: Meaning) -> str | None:
     return before.misfit(now)
 
 
-def _of_observations(meaning: Meaning) -> list[str]:
-    """Return the parts of the transforms' text that bear on observations."""
-    transforms = [x for x in meaning.wrappers.split(', ') if x and 'normalize_obs=False' not in x]
-    return [_NOT_OF_OBSERVATIONS.sub('', transform) for transform in transforms]
+def _of_observations(meaning: Meaning) -> list[list[str]]:
+    """Return each transform that bears on observations, as its name and its options that do.
+
+    Runs store their transforms in the form of `str(Pipeline)`, so this reads that form.
+    """
+    transforms = [text.split() for text in meaning.wrappers.split(', ') if text]
+    return [
+        [word for word in words if word.partition('=')[0] not in _NOT_OF_OBSERVATIONS]
+        for words in transforms
+        if 'normalize_obs=False' not in words
+    ]

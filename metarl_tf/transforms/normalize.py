@@ -20,8 +20,9 @@ class Normalize(Transform):
     """The transform of `normalize`, which describes the arguments.
 
     Attributes:
-        raw_observations: The last that `watch` was shown.
-        raw_rewards: The same for rewards.
+        frozen: Whether `watch` leaves the statistics alone.
+        raw_observations: The last observations that `watch` was shown.
+        raw_rewards: The last rewards that `watch` was shown.
     """
 
     saved = ('statistics', 'frozen')
@@ -38,19 +39,24 @@ class Normalize(Transform):
         expected_action_scale: float,
     ) -> None:
         super().__init__(inner)
-        self.scale_reward, self.action_scale = scale_reward, expected_action_scale
-        self.normalize_obs, self.normalize_reward = normalize_obs, normalize_reward
-        self.statistics, self.frozen = Statistics(), False
+        self.scale_reward = scale_reward
+        self.action_scale = expected_action_scale
+        self.normalize_obs = normalize_obs
+        self.normalize_reward = normalize_reward
+        self.statistics = Statistics()
+        self.frozen = False
 
-        observations, actions = inner.observation_space, inner.action_space
-        observations = self._standard_space(observations) if normalize_obs else observations
+        observations = inner.observation_space
+        if normalize_obs:
+            observations = self._standard_space(observations)
+        actions = inner.action_space
         self._scales_actions = spaces.is_float_box(actions)
         if self._scales_actions:
             finite = spaces.is_finite(actions)
-            self._center, scale = (
-                x.reshape(finite.shape) for x in spaces.center_and_scale(actions)
-            )
-            self._scale = np.where(finite, scale / self.action_scale, np.float32(1))
+            center, scale = spaces.center_and_scale(actions)
+            self._center = center.reshape(finite.shape)
+            scale = scale.reshape(finite.shape) / self.action_scale
+            self._scale = np.where(finite, scale, np.float32(1))
             low = np.where(finite, -self.action_scale, actions.low).astype(np.float32)
             high = np.where(finite, self.action_scale, actions.high).astype(np.float32)
             actions = spaces.Box(low, high)
@@ -87,7 +93,7 @@ class Normalize(Transform):
     def rewards(self, rewards: Any) -> Any:
         """Return the rewards times `scale_reward`, over their root mean square if normalised.
 
-        While that is zero they have no size to go by, and are zeros too.
+        While the root mean square is zero, the result is zero too.
         """
         if not self.normalize_reward:
             return rewards * self.scale_reward if self.changes_rewards else rewards
@@ -109,7 +115,8 @@ class Normalize(Transform):
 
     def share(self, statistics: Statistics) -> None:
         """Use a policy's statistics from now on, and leave their updating to the sampler."""
-        self.statistics, self.frozen = statistics, True
+        self.statistics = statistics
+        self.frozen = True
 
     def _standard_space(self, space: spaces.Space) -> spaces.Space:
         return spaces.Box(
@@ -118,21 +125,20 @@ class Normalize(Transform):
 
 
 class NormalizeVectors(Normalize):
-    """The same for a Dict or a Tuple that holds pictures, which it leaves as they are."""
+    """`Normalize` for a Dict or a Tuple that holds pictures, which it leaves as they are."""
 
     def observations(self, observations: Tree, state: Tree, xp: Any = np) -> Tree:
         """Return the same structure, with each part but the pictures flat and standardised."""
         space = self.inner.observation_space
         if xp is not np:
             return self.standardize(spaces.flat_rows(space, observations, xp), xp)
-        pairs = [*zip(self._leaves, spaces.leaf_rows(space, observations), strict=True)]
-        flat = {
-            i: spaces.flat_rows(leaf, rows)
-            for i, (leaf, rows) in enumerate(pairs)
-            if not pictures.is_picture(leaf)
-        }
-        parts = dict(zip(flat, self._standard(list(flat.values()), np), strict=True))
-        return spaces.from_leaves(space, (parts.get(i, x) for i, (_, x) in enumerate(pairs)))
+        leaves = self._leaves
+        parts = list(spaces.leaf_rows(space, observations))
+        vectors = [i for i, leaf in enumerate(leaves) if not pictures.is_picture(leaf)]
+        flat = [spaces.flat_rows(leaves[i], parts[i]) for i in vectors]
+        for i, standard in zip(vectors, self._standard(flat, np), strict=True):
+            parts[i] = standard
+        return spaces.from_leaves(space, iter(parts))
 
     def measured(self, values: np.ndarray) -> np.ndarray:
         """Return [N, ...]: all but the pixels of N of the env's observations, flat."""
@@ -156,6 +162,7 @@ class NormalizeVectors(Normalize):
         return list(spaces.leaves(self.inner.observation_space).values())
 
     def _standard(self, parts: list[Any], xp: Any) -> list[Any]:
+        """Standardise flat parts, which share one set of statistics, and split them again."""
         joined = standardize(xp.concatenate(parts, 1), self.statistics['observation'], xp)
         ends = np.cumsum([0, *(part.shape[1] for part in parts)]).tolist()
         return [xp.array(joined, 'float32')[:, a:b] for a, b in itertools.pairwise(ends)]

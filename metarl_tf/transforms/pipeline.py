@@ -16,22 +16,27 @@ class Pipeline:
     """Transforms from the outside in. Its state is a list of theirs.
 
     Attributes:
-        observation_normalizer: The one that standardises observations, if any.
-        reward_normalizer: The innermost that changes rewards, if any.
-        normalizes_reward: Whether one keeps statistics of the rewards.
-        has_rl2_inputs: Whether one shows the policy its previous step.
-        shows_reward: Whether the reward is part of that.
+        normalizers: The transforms of `normalize`, from the outside in.
+        observation_normalizer: The normaliser that standardises observations, if any.
+        reward_normalizer: The innermost normaliser that changes rewards, if any.
+        normalizes_reward: Whether a normaliser keeps statistics of the rewards.
+        has_rl2_inputs: Whether the policy is shown its previous step.
+        shows_reward: Whether the policy is shown that step's reward.
     """
 
     def __init__(self, transforms: Iterable[Transform] = ()) -> None:
         self.transforms = list(transforms)
-        found = [t for t in reversed(self.transforms) if isinstance(t, Normalize)]
-        self.observation_normalizer = next((t for t in found if t.normalize_obs), None)
-        self.reward_normalizer = next((t for t in found if t.changes_rewards), None)
-        self.normalizes_reward = any(t.normalize_reward for t in found)
-        rl2 = [t for t in self.transforms if isinstance(t, RL2Inputs)]
-        self.has_rl2_inputs, self.shows_reward = bool(rl2), any(t.observe_reward for t in rl2)
         self._upward = list(enumerate(self.transforms))[::-1]
+
+        self.normalizers = [t for t in self.transforms if isinstance(t, Normalize)]
+        inside_out = self.normalizers[::-1]
+        self.observation_normalizer = next((t for t in inside_out if t.normalize_obs), None)
+        self.reward_normalizer = next((t for t in inside_out if t.changes_rewards), None)
+        self.normalizes_reward = any(t.normalize_reward for t in self.normalizers)
+
+        rl2_inputs = [t for t in self.transforms if isinstance(t, RL2Inputs)]
+        self.has_rl2_inputs = bool(rl2_inputs)
+        self.shows_reward = any(t.observe_reward for t in rl2_inputs)
 
     def __str__(self) -> str:
         """Return the kinds and options of the transforms, as text to compare and to show."""
@@ -51,7 +56,8 @@ class Pipeline:
         """
         raw = None
         for i, transform in self._upward:
-            raw = observations if transform is self.observation_normalizer else raw
+            if transform is self.observation_normalizer:
+                raw = observations
             observations = transform.observations(observations, state[i], xp)
         return observations, raw
 

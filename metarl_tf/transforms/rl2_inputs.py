@@ -17,7 +17,8 @@ class RL2Inputs(Transform):
         super().__init__(inner)
         self.observe_reward = observe_reward
         observations, actions = inner.observation_space, inner.action_space
-        self._dtype, self._width = spaces.flat_dtype(observations), actions.flat_dim + 2
+        self._dtype = spaces.flat_dtype(observations)
+        self._width = actions.flat_dim + 2
         outer = pictures.appended(observations, self._width, self._dtype)
         self.outer = EnvSpec(outer, actions, inner.max_episode_length)
 

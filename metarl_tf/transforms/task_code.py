@@ -47,7 +47,8 @@ class DropOnehot(Transform):
 
     def __init__(self, inner: EnvSpec, n_tasks: int) -> None:
         super().__init__(inner)
-        self.n_tasks, space = n_tasks, inner.observation_space
+        self.n_tasks = n_tasks
+        space = inner.observation_space
         if not (
             isinstance(space, spaces.Box) and len(space.shape) == 1 and space.flat_dim > n_tasks
         ):

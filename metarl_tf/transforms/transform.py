@@ -22,7 +22,8 @@ class Transform(Saveable):
     """
 
     def __init__(self, inner: EnvSpec) -> None:
-        self.inner = self.outer = inner
+        self.inner = inner
+        self.outer = inner
 
     def initial_state(self, n: int) -> Tree:
         """Return the state of n rows that start on a task."""
@@ -41,7 +42,7 @@ class Transform(Saveable):
         return rewards
 
     def remember(self, state: Tree, actions: Any, rewards: Any, dones: Any, xp: Any = np) -> Tree:
-        """Return the state after a step, given the actions from above and the rest from beneath."""
+        """Return the state after a step, from the outer actions and the inner rewards and ends."""
         return state
 
     def end_episode(self, state: Tree) -> Tree:
@@ -49,7 +50,7 @@ class Transform(Saveable):
         return state
 
     def watch(self, observations: Tree = None, rewards: np.ndarray | None = None) -> None:
-        """Take note of what came from beneath, as one row, when its own wrapper is stepped."""
+        """See one row of inner values, when the transform's own wrapper is stepped."""
 
     def share(self, statistics: Statistics) -> None:
         """Use a policy's statistics from now on, and leave their updating to the sampler."""

@@ -74,6 +74,7 @@ FAULTS = [
     ('error', broken(reset=lambda env: np.zeros(1))),
     ('error', broken(reward=lambda env: 1 / (env.t - 9))),
     ('spaces', broken({'observation_space': spaces.Text(5)})),
+    ('spaces', broken(__init__=lambda env: None)),
 ]
 
 
@@ -82,6 +83,7 @@ def test_each_fault_is_found_alone(kind, env):
     (finding,) = check_env(env)
     assert finding.kind == kind
     assert finding.remedy in str(finding)
+    assert finding.problem.endswith('.')
 
 
 def test_gymnasiums_classic_control_and_mujoco_envs_raise_no_alarm():

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from metarl_tf.algos import RL2PPO
 from metarl_tf.envs import GridGoalEnv
-from metarl_tf.envs.task_keys import task_key
+from metarl_tf.envs.wrapper import task_key
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, MetaWorldTaskSampler, SetTaskSampler
 from metarl_tf.recipes.problem import held_out_tasks, training_tasks, unseen_tasks
 from metarl_tf.tasks.samplers import check_held_out

@@ -79,7 +79,7 @@ def test_garages_way_to_sample_works_and_each_goal_counts_once():
 
 def test_simulators_scale_with_the_slots_in_use_and_not_with_the_tasks(monkeypatch):
     built, borrow = set(), metaworld_env._borrow
-    monkeypatch.setattr(metaworld_env, '_borrow', lambda k: built.add(x := borrow(k)) or x)
+    monkeypatch.setattr(metaworld_env, '_borrow', lambda *k: built.add(x := borrow(*k)) or x)
     monkeypatch.setattr(metaworld_env.MetaWorldEnv, 'max_live_copies', 2)
     envs = [task() for task in MetaWorldTaskSampler('ML1', 'train', task='push-v3').sample(5)]
     batch = sample(MultiEnvWrapper(envs), steps=24, n_envs=6, max_episode_length=2)

@@ -26,7 +26,7 @@ from metarl_tf.core.checks import (
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
-from metarl_tf.envs.probing import CopyError
+from metarl_tf.envs.copying import CopyError
 from metarl_tf.evaluation.evaluator import Evaluator
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target

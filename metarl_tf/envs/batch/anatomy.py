@@ -11,8 +11,9 @@ from metarl_tf.core.specs import EnvSpec, as_env_spec, time_limit
 from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.batch.native import has_native_batch
 from metarl_tf.envs.interference import (
+    STATISTICS_PROBLEM,
+    STATISTICS_REMEDY,
     interfering_wrapper,
-    statistics_fault,
     wrappers_with_statistics,
 )
 from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_layers_by_task
@@ -27,14 +28,16 @@ from metarl_tf.transforms import Pipeline
 
 @dataclass
 class Route:
-    """The way down from the policy to what is stepped, on one task of a `MultiEnvWrapper` if any.
+    """The layers of an env from the policy down, split at the first one that has to be stepped.
+
+    A `MultiEnvWrapper` has one route for each of its tasks.
 
     Attributes:
         base: What is stepped: the bare env, or else the outermost wrapper that has no batch form.
         lifted: The transforms above `base`, which the batch applies.
-        stepped: The wrappers of those beneath, which apply them themselves.
-        skipped: The wrappers above `base`.
-        options: For `base.reset`, if it is that which switches between the tasks.
+        stepped: The wrappers from `base` down that have a transform, and apply it themselves.
+        skipped: The wrappers above `base`, whose work the batch does.
+        options: For `base.reset`, to pick the task of a `MultiEnvWrapper` within `base`.
     """
 
     base: gymnasium.Env
@@ -45,7 +48,7 @@ class Route:
 
     @property
     def limit(self) -> int | None:
-        """The smallest time limit on the way."""
+        """The smallest time limit of any layer."""
         limits = (layer.env_spec.max_episode_length for layer in self.skipped)
         return min(filter(None, (time_limit(self.base), *limits)), default=None)
 
@@ -87,20 +90,27 @@ class Anatomy:
 
     Attributes:
         multi: Its `MultiEnvWrapper`, if it has one.
-        pipelines: For each task of that, or else once, all of its transforms.
-        pipeline: The first of those.
-        routes: For each task, or else once, the way down to what is stepped.
-        checked_for: The spec of the last policy that was found to fit it.
+        pipelines: All of the transforms, for each task of `multi`. Without `multi` there is one.
+        pipeline: The first of `pipelines`.
+        routes: A `Route` for each of `pipelines`.
+        checked_for: The spec of the last policy that was found to fit the env.
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
-        self.env, self.spec, self.multi = env, spec_of(env), multi_env_of(env)
+        self.env = env
+        self.spec = spec_of(env)
+        self.multi = multi_env_of(env)
         by_task = transformed_layers_by_task(env)
         self.pipelines = [Pipeline(layer.transform for layer in each) for each in by_task]
         self.pipeline = self.pipelines[0]
-        self.routes = [_route(env, task, each, True) for task, each in enumerate(by_task)]
+        self.routes = [
+            _route(env, task, each, skip_multi=True) for task, each in enumerate(by_task)
+        ]
         if any(route.form != self.routes[0].form for route in self.routes[1:]):
-            self.routes = [_route(env, task, each, False) for task, each in enumerate(by_task)]
+            # The tasks cannot share a batch, so the MultiEnvWrapper itself is stepped.
+            self.routes = [
+                _route(env, task, each, skip_multi=False) for task, each in enumerate(by_task)
+            ]
         self.checked_for: Any = None
 
     @property
@@ -110,7 +120,7 @@ class Anatomy:
 
     @functools.cached_property
     def is_native(self) -> bool:
-        """Whether any number of rows, on any tasks, can be made from it with no copy."""
+        """Whether any number of rows, on any tasks, can be made without copying the env."""
         skipped = (layer for route in self.routes for layer in route.skipped)
         varied = any(isinstance(layer, VaryAttributes) for layer in skipped)
         return not varied and all(has_native_batch(route.base) for route in self.routes)
@@ -126,14 +136,14 @@ class Anatomy:
         return wrappers_with_statistics(self.env)
 
     def refuse_others_statistics(self) -> None:
-        """Refuse an env that has such a wrapper."""
+        """Refuse an env that has any `wrappers_with_statistics`."""
         if names := self.wrappers_with_statistics:
-            raise ValueError(statistics_fault(names[0]))
+            raise ValueError(f'{names[0]} {STATISTICS_PROBLEM} {STATISTICS_REMEDY}')
 
 
-def _route(env: Any, task: int, transformed: list[TransformedEnv], through_multi: bool) -> Route:
+def _route(env: Any, task: int, transformed: list[TransformedEnv], skip_multi: bool) -> Route:
     skipped = []
-    while _has_batch_form(env) and (through_multi or not isinstance(env, MultiEnvWrapper)):
+    while _has_batch_form(env) and (skip_multi or not isinstance(env, MultiEnvWrapper)):
         skipped.append(env)
         env = env.task_envs[task] if isinstance(env, MultiEnvWrapper) else env.env
     lifted = [layer for layer in transformed if layer in skipped]
@@ -143,25 +153,26 @@ def _route(env: Any, task: int, transformed: list[TransformedEnv], through_multi
 
 
 def _has_batch_form(layer: Any) -> bool:
+    """Return whether a batch can do a wrapper's work on arrays, so that it need not be stepped."""
     if not is_ours(type(layer)) or vars(layer).keys() & {'step', 'reset'}:
         return False
+    bare = layer.unwrapped
     if isinstance(layer, VaryAttributes):
-        # It need not be stepped if all that it sets are parameters, which no reset overwrites.
-        core = layer.unwrapped
+        # It may set only gaps, and parameters of a built-in batch, which no reset overwrites.
         names = {each.attribute.steps[0] for each in layer.variations.values() if not each.gap}
         return not names or (
-            isinstance(core, ArrayEnv)
-            and has_native_batch(core)
-            and names <= {*core.batch_parameters}
-            and _reaches_core(layer.env)
+            isinstance(bare, ArrayEnv)
+            and has_native_batch(bare)
+            and names <= set(bare.batch_parameters)
+            and _skips_every_wrapper(layer.env)
         )
-    if isinstance(layer, RobotGaps):  # A user's batch would not show the simulations to push.
-        core = layer.unwrapped
-        return not (has_native_batch(core) and hasattr(core, 'data')) or is_ours(core.batched)  # type: ignore[attr-defined]
+    if isinstance(layer, RobotGaps):
+        # A push needs each row's `MjData`, which only a built-in batch shows.
+        return not (has_native_batch(bare) and hasattr(bare, 'data')) or is_ours(bare.batched)
     return isinstance(layer, GymEnv | TransformedEnv | MultiEnvWrapper)
 
 
-def _reaches_core(env: Any) -> bool:
+def _skips_every_wrapper(env: Any) -> bool:
     while _has_batch_form(env) and not isinstance(env, MultiEnvWrapper):
         env = env.env
     return env is env.unwrapped

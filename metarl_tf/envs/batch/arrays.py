@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import gymnasium
@@ -18,12 +18,13 @@ from metarl_tf.envs.wrapper import Step
 class ArrayEnv(gymnasium.Env):
     """The base of the built-in families.
 
-    In a batch, `_start` and `_advance` run on a twin whose parameters and variables have a
-    leading axis of rows. So they index from the last axis, and replace arrays without editing them.
+    A subclass writes `_start`, `_advance` and `_read_tasks`. A batch runs the first two on a twin
+    of the env, whose parameters and variables have a leading axis of rows. So those methods must
+    index from the last axis, and must replace arrays rather than edit them.
 
     Attributes:
         batch_parameters: The attributes that the dynamics read.
-        batch_variables: Those that an episode changes.
+        batch_variables: The attributes that an episode changes.
     """
 
     batch_parameters: ClassVar[tuple[str, ...]]
@@ -57,7 +58,12 @@ class ArrayEnv(gymnasium.Env):
         raise NotImplementedError
 
     def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
-        """Set the variables and return observations. A batch builds only the generators used."""
+        """Set the variables to the start of an episode, and return the observations.
+
+        Args:
+            seeds: Each row's seed. A single env gives one number, or None.
+            generators: One for each row. Each is built only if it is reached, which is slow.
+        """
         raise NotImplementedError
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
@@ -66,10 +72,11 @@ class ArrayEnv(gymnasium.Env):
 
 
 class TimedArrayEnv(ArrayEnv):
-    """One with a time limit, which it applies itself when it is stepped alone."""
+    """An `ArrayEnv` with a time limit, which it applies itself when it is stepped alone."""
 
     def __init__(self, max_episode_length: int | None) -> None:
-        self.max_episode_length, self.elapsed_steps = smallest_limit(max_episode_length), 0
+        self.max_episode_length = smallest_limit(max_episode_length)
+        self.elapsed_steps = 0
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
@@ -90,8 +97,10 @@ class ArrayBatch:
     """Implements `EnvBatch` for an `ArrayEnv`."""
 
     def __init__(self, env: ArrayEnv, n: int) -> None:
-        self._all = np.arange(checks.count('n', n, maximum=checks.MAX_TASKS)).tobytes()
-        self._single, self._twin = env, _shallow(env)
+        # As bytes, which are quicker to compare than arrays.
+        self._all_rows = np.arange(checks.count('n', n, maximum=checks.MAX_TASKS)).tobytes()
+        self._single = env
+        self._twin = _shallow(env)
         for name in (*env.batch_parameters, *env.batch_variables):
             setattr(self._twin, name, self._row(env, name).repeat(n, axis=0))
 
@@ -130,7 +139,8 @@ class ArrayBatch:
         return np.array([getattr(env, name)], np.float64 if name in env.batch_parameters else None)
 
     def _part(self, rows: np.ndarray) -> ArrayEnv:
-        if np.asarray(rows).tobytes() == self._all:
+        """Return a twin that holds only some of the rows."""
+        if np.asarray(rows).tobytes() == self._all_rows:
             return self._twin
         part = _shallow(self._twin)
         for name in (*part.batch_parameters, *part.batch_variables):
@@ -138,8 +148,33 @@ class ArrayBatch:
         return part
 
     def _keep(self, part: ArrayEnv, rows: np.ndarray) -> None:
-        for name in () if part is self._twin else part.batch_variables:
-            getattr(self._twin, name)[rows] = getattr(part, name)
+        """Write back the variables of a twin that `_part` returned."""
+        if part is not self._twin:
+            for name in part.batch_variables:
+                getattr(self._twin, name)[rows] = getattr(part, name)
+
+
+def task_values(tasks: Sequence[Any], key: str, shape: tuple[int, ...]) -> np.ndarray:
+    """Return each task's `key` as a row. It must be finite and of the given shape."""
+    for task in tasks:
+        if not (type(task) is dict or isinstance(task, Mapping)) or key not in task:
+            raise ValueError(f'The task must be a dict with the key {key!r}, but got {task!r}.')
+    given = [task[key] for task in tasks]
+    try:
+        values = np.array(given, np.float64)
+    except ValueError:  # They differ in shape.
+        values = np.zeros(0)
+    if values.shape != (len(tasks), *shape) or not np.isfinite(values).all():
+        wrong = next(x for x in given if np.shape(x) != shape or not np.isfinite(x).all())
+        raise ValueError(f'{key} must be finite and of shape {shape}, but got {wrong!r}.')
+    return values
+
+
+def chosen(actions: np.ndarray, n: int) -> np.ndarray:
+    """Return Discrete actions as indices, and refuse any that is not from 0 to n - 1."""
+    if not (actions[..., None] == np.arange(n)).any(axis=-1).all():
+        raise ValueError(f'The action must be an integer from 0 to {n - 1}, but got {actions}.')
+    return actions.astype(np.int64)
 
 
 def _shallow(env: ArrayEnv) -> ArrayEnv:

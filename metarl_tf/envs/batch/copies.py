@@ -20,12 +20,13 @@ class Copies:
 
     Attributes:
         options: What each row's `reset` is given as its options, if anything.
-        before_call: If set, it is called with a row before that row's env is.
+        before_call: If set, it is called with a row's number before each call of that row's env.
         row: The row whose env was called last, and so the one that raised if any did.
     """
 
     def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec) -> None:
-        self.envs, self._space = list(envs), spec.observation_space
+        self.envs = list(envs)
+        self._space = spec.observation_space
         self._action_space = spec.action_space
         self.options: list[dict[str, Any] | None] = [None] * len(envs)
         self.before_call: Callable[[int], None] | None = None
@@ -43,18 +44,21 @@ class Copies:
 
     def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
         """Switch each row to a task."""
-        for self.row, task in zip(rows.tolist(), tasks, strict=True):
-            find_attribute(self.envs[self.row], 'set_task')(task)
+        for row, task in zip(rows.tolist(), tasks, strict=True):
+            self.row = row
+            find_attribute(self.envs[row], 'set_task')(task)
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
         """Start an episode in each row."""
         observations = []
         for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
-            self.row, options = row, self.options[row]
+            self.row = row
             if self.before_call is not None:
                 self.before_call(row)
-            result = self.envs[row].reset(seed=seed, **({'options': options} if options else {}))
-            observation, _ = result
+            if options := self.options[row]:
+                observation, _ = self.envs[row].reset(seed=seed, options=options)
+            else:
+                observation, _ = self.envs[row].reset(seed=seed)
             self._simulations[row] = simulations_of(self.envs[row])
             observations.append(self._copy(observation))
         return self._stacked(rows, observations)
@@ -65,19 +69,18 @@ class Copies:
         return observations, rewards, terminated, truncated, infos.stack(step_infos)
 
     def step_each(self, rows: np.ndarray, actions: Tree) -> Any:
-        """Do the same, but leave the infos as a tuple of dicts, to be stacked once."""
-        envs, before_call, keep, freeze = self.envs, self.before_call, self._copy, infos.freeze
+        """Like `step`, but leave the infos as a tuple of dicts, to be stacked after the rollout."""
         results = []
         values = spaces.values_of(self._action_space, actions)
         for row, action in zip(rows.tolist(), values, strict=True):
             self.row = row
-            if before_call is not None:
-                before_call(row)
-            observation, reward, terminated, truncated, info = envs[row].step(action)
+            if self.before_call is not None:
+                self.before_call(row)
+            observation, reward, terminated, truncated, info = self.envs[row].step(action)
             for data in self._simulations[row]:
                 check_simulation(data, row)
             ends = bool(terminated), bool(truncated)
-            results.append((keep(observation), float(reward), *ends, freeze(info)))
+            results.append((self._copy(observation), float(reward), *ends, infos.freeze(info)))
         observations, *outcome, step_infos = zip(*results, strict=True)
         rewards, terminations, truncations = map(np.array, outcome)
         stacked = self._stacked(rows, observations)
@@ -86,8 +89,9 @@ class Copies:
     def _stacked(self, rows: np.ndarray, observations: Sequence[Any]) -> Tree:
         try:
             return spaces.rows_of(self._space, observations)
-        except ValueError:  # One at a time, they either agree in shape or name the row at fault.
+        except ValueError:  # Convert them one at a time, so that `row` names any that is at fault.
             parts = []
-            for self.row, observation in zip(rows.tolist(), observations, strict=True):
+            for row, observation in zip(rows.tolist(), observations, strict=True):
+                self.row = row
                 parts.append(spaces.rows_of(self._space, [observation]))
             return trees.concatenate(parts)

@@ -16,8 +16,9 @@ from metarl_tf.core.trees import Tree
 
 MAX_DELAY = 100
 
-# They keep these streams apart from each other, and from the env's own on the same seed.
-_NOISE, _PUSHES = np.uint64(0x6E6F697365 << 24), np.uint64(0x70757368 << 32)
+# Mixed into an episode's seed, so that the noise, the pushes and the env's own draws are unrelated.
+_NOISE = np.uint64(0x6E6F697365 << 24)
+_PUSHES = np.uint64(0x70757368 << 32)
 
 
 class Gaps:
@@ -26,11 +27,12 @@ class Gaps:
     All that is random in an episode is a function of its seed and its step.
 
     Attributes:
-        parameters: Each one's value in each row.
+        parameters: By the name of a gap, its value in each row.
     """
 
     def __init__(self, spec: EnvSpec, n: int) -> None:
-        self._acted, self._observed = _Floats(spec.action_space), _Floats(spec.observation_space)
+        self._acted = _Floats(spec.action_space)
+        self._observed = _Floats(spec.observation_space)
         self.parameters: dict[str, np.ndarray] = {
             'action_delay': np.zeros(n, np.int64),
             'action_gain': np.ones((n, *self._acted.shape)),
@@ -41,9 +43,11 @@ class Gaps:
             'push_duration': np.full(n, 5),
             'push_body': np.ones(n, np.int64),
         }
-        self._seeds, self._steps = np.zeros(n, np.uint64), np.zeros(n, np.int64)
+        self._seeds = np.zeros(n, np.uint64)
+        self._steps = np.zeros(n, np.int64)
         self._pushed = np.zeros(n, np.int64)  # The body that a force is on, or 0, the world.
         self._rest = _at_rest(spec.action_space)
+        # A ring buffer of the actions that each row has sent.
         self._sent = trees.apply(
             lambda rest: np.zeros((n, MAX_DELAY + 1, *rest.shape), rest.dtype), self._rest
         )
@@ -55,45 +59,53 @@ class Gaps:
 
     def start(self, rows: np.ndarray, seeds: Any) -> None:
         """Begin an episode in each row, with no action under way."""
-        self._seeds[rows], self._steps[rows] = seeds, 0
+        self._seeds[rows] = seeds
+        self._steps[rows] = 0
         trees.apply(lambda sent, rest: sent.__setitem__(rows, rest), self._sent, self._rest)
 
     def actions(self, rows: np.ndarray, actions: Tree, simulations: Sequence[Any]) -> Tree:
         """Return the actions that arrive at this step, and push the `MjData` that are due."""
-        steps, gains = self._steps[rows], self.parameters['action_gain'][rows]
-        now, then = steps % (MAX_DELAY + 1), steps - self.parameters['action_delay'][rows]
+        steps = self._steps[rows]
+        now = steps % (MAX_DELAY + 1)
+        then = (steps - self.parameters['action_delay'][rows]) % (MAX_DELAY + 1)
 
         def delayed(sent: np.ndarray, latest: np.ndarray) -> np.ndarray:
             sent[rows, now] = latest
-            return sent[rows, then % (MAX_DELAY + 1)]
+            return sent[rows, then]
 
         if self.parameters['push_force'][rows].any() or self._pushed[rows].any():
             self._push(rows, simulations)
         self._steps[rows] += 1
-        return self._acted.combine(np.multiply, trees.apply(delayed, self._sent, actions), gains)
+        arriving = trees.apply(delayed, self._sent, actions)
+        return self._acted.combine(np.multiply, arriving, self.parameters['action_gain'][rows])
 
     def observations(self, rows: np.ndarray, observations: Tree) -> Tree:
         """Return observations as the sensors give them."""
-        sizes, errors = (self.parameters[f'observation_{x}'][rows] for x in ('noise', 'bias'))
-        if sizes.any():
-            radii, angles = self._uniform(rows, _NOISE, self._steps[rows], sizes[0].size)
+        deviations = self.parameters['observation_noise'][rows]
+        errors = self.parameters['observation_bias'][rows]
+        if deviations.any():
+            # The Box-Muller transform.
+            radii, angles = self._uniform(rows, _NOISE, self._steps[rows], deviations[0].size)
             normal = np.sqrt(-2 * np.log1p(-radii)) * np.cos(math.tau * angles)
-            errors = errors + sizes * normal.reshape(sizes.shape)
+            errors = errors + deviations * normal.reshape(deviations.shape)
         return self._observed.combine(np.add, observations, errors)
 
     def _push(self, rows: np.ndarray, simulations: Sequence[Any]) -> None:
-        force, interval, duration, body = (
-            self.parameters[f'push_{x}'][rows] for x in ('force', 'interval', 'duration', 'body')
-        )
+        """Apply the forces of the pushes that are under way, and remove those that are over."""
+        force = self.parameters['push_force'][rows]
+        interval = self.parameters['push_interval'][rows]
+        duration = self.parameters['push_duration'][rows]
         number, phase = np.divmod(self._steps[rows], interval)
-        times, angles = (x[:, 0] for x in self._uniform(rows, _PUSHES, number, 1))
+        times, angles = self._uniform(rows, _PUSHES, number, 1)[..., 0]
         start = np.floor(times * np.maximum(interval - duration + 1, 1))
-        body = body * ((start <= phase) & (phase < start + duration) & (force > 0))
+        is_pushing = (start <= phase) & (phase < start + duration) & (force > 0)
+        body = np.where(is_pushing, self.parameters['push_body'][rows], 0)
         forces = force * np.stack([np.cos(math.tau * angles), np.sin(math.tau * angles)])
         for i in np.flatnonzero(body | self._pushed[rows]):
             applied = simulations[rows[i]].xfrc_applied
             applied[self._pushed[rows[i]], :2] = 0
-            applied[body[i], :2] = forces[:, i] * bool(body[i])
+            if is_pushing[i]:
+                applied[body[i], :2] = forces[:, i]
         self._pushed[rows] = body
 
     def _uniform(self, rows: np.ndarray, stream: Any, turns: np.ndarray, width: int) -> np.ndarray:
@@ -107,13 +119,19 @@ class _Floats:
     """The continuous entries of a space: in its shape if it is a Box, and otherwise flat."""
 
     def __init__(self, space: spaces.Space) -> None:
-        self._space, self._leaves = space, list(spaces.leaves(space).values())
-        self._sizes = [leaf.flat_dim * spaces.is_float_box(leaf) for leaf in self._leaves]
+        self._space = space
+        self._leaves = list(spaces.leaves(space).values())
+        self._sizes = [leaf.flat_dim if spaces.is_float_box(leaf) else 0 for leaf in self._leaves]
         self.shape = space.shape if spaces.is_float_box(space) else (sum(self._sizes),)
 
     def combine(self, operation: Callable[..., Any], rows: Tree, values: np.ndarray) -> Tree:
-        """Return rows with the operation applied to those entries. It takes none out of bounds."""
-        flat, parts, end = values.reshape(len(values), -1), [], 0
+        """Return the rows with `operation(entry, value)` for each continuous entry.
+
+        The results are clipped to the bounds, but an entry that was outside may stay as far out.
+        """
+        flat = values.reshape(len(values), -1)
+        parts = []
+        end = 0
         for leaf, size, part in zip(
             self._leaves, self._sizes, spaces.leaf_rows(self._space, rows), strict=True
         ):

@@ -18,18 +18,21 @@ _EULER = 0  # mjtIntegrator.mjINT_EULER
 class MujocoBatch(ArrayBatch):
     """Implements `EnvBatch` for an `ArrayEnv` with a parameter `model` and a variable `data`."""
 
+    _single: Any
+    _twin: Any
+
     def __init__(self, env: Any, n: int) -> None:
         super().__init__(env, n)
-        self._twin.data = infos.objects([copy.copy(env.data) for _ in range(n)])  # type: ignore[attr-defined]
+        self._twin.data = infos.objects([copy.copy(env.data) for _ in range(n)])
 
     @property
     def simulations(self) -> np.ndarray:
         """Each row's `MjData`."""
-        return self._twin.data  # type: ignore[attr-defined]
+        return self._twin.data
 
     def fits(self, env: Any) -> bool:
         """Return whether `load` can take an env: its model must have the same sizes."""
-        return super().fits(env) and _sizes(env.model) == _sizes(self._single.model)  # type: ignore[attr-defined]
+        return super().fits(env) and _sizes(env.model) == _sizes(self._single.model)
 
     def step(self, rows: np.ndarray, actions: np.ndarray) -> BatchStep:
         """Take a step in each row."""
@@ -45,7 +48,7 @@ class MujocoBatch(ArrayBatch):
 
 
 def restart(env: Any, generators: Iterable[np.random.Generator]) -> Iterator[tuple[Any, Any]]:
-    """Reset each simulation, yield its data and generator to disturb it, and then update it."""
+    """Reset each simulation, and yield its data and generator for the caller to add noise."""
     mujoco = sys.modules['mujoco']
     for model, data, rng in zip(_each(env.model), _each(env.data), generators, strict=True):
         mujoco.mj_resetData(model, data)
@@ -62,14 +65,16 @@ def restart_near_rest(env: Any, generators: Iterable[np.random.Generator]) -> No
 
 def simulate(env: Any, controls: np.ndarray, n_steps: int) -> np.ndarray:
     """Apply [..., U] controls for some steps of the physics, and return the [...] seconds taken."""
-    step, seconds = sys.modules['mujoco'].mj_step, []
+    mujoco = sys.modules['mujoco']
+    seconds = []
     rows = controls.reshape(-1, controls.shape[-1])
     for row, (model, data) in enumerate(zip(_each(env.model), _each(env.data), strict=True)):
         data.ctrl[:] = rows[row]
-        options, start = model.opt, data.time
-        step(model, data, n_steps)
-        # Euler's method blows up only through what MuJoCo checks, which puts the clock back. The
-        # clock is quicker to read than the warnings, but shows nothing in an episode's first step.
+        options = model.opt
+        start = data.time
+        mujoco.mj_step(model, data, n_steps)
+        # A shortcut, since the clock is quicker to read than the warnings. Under Euler's method,
+        # MuJoCo catches every blow-up and resets the clock, which shows unless the clock was at 0.
         if not (options.integrator == _EULER and 0 < start < data.time):
             check_simulation(data, row)
         seconds.append(n_steps * options.timestep)

@@ -15,40 +15,50 @@ from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.saving.names import is_ours
 
 _DYNAMICS = frozenset({'step', 'reset', 'set_task'})
-_HARMLESS = frozenset({'sample_tasks', 'render', 'close'})
+_NOT_DYNAMICS = frozenset({'sample_tasks', 'render', 'close'})
 
 
 def has_native_batch(env: Any) -> bool:
-    """Return whether an env has a `batched` that nothing since has put out of step with it."""
-    shown = getattr(env, 'render_mode', None) == 'human'
-    return _defines_batched_last(env.__class__) and not (shown or _DYNAMICS & vars(env).keys())
+    """Return whether an env has a method `batched` that can stand for it.
+
+    It cannot if the env draws to a window, or if its dynamics were overridden after `batched` was
+    written, in a subclass or on the instance.
+    """
+    cls: type = type(env)
+    return (
+        _defines_batched_last(cls)
+        and getattr(env, 'render_mode', None) != 'human'
+        and _DYNAMICS.isdisjoint(vars(env))
+    )
 
 
 @functools.cache
-def _defines_batched_last(kind: type) -> bool:
-    """A subclass that overrides any method of the dynamics, a private one too, is stepped."""
-    if not callable(getattr(kind, 'batched', None)):
+def _defines_batched_last(env_class: type) -> bool:
+    """Return whether a class has `batched`, and no later subclass overrides any other method."""
+    if not callable(getattr(env_class, 'batched', None)):
         return False
-    for i, cls in enumerate(kind.__mro__):
+    for i, cls in enumerate(env_class.__mro__):
         if 'batched' in vars(cls) or is_ours(cls):
             break
-        inherited = {name for parent in kind.__mro__[i + 1 :] for name in vars(parent)}
-        inherited.update(kind.batch_parameters if issubclass(kind, ArrayEnv) else ())
-        methods = (name for name, x in vars(cls).items() if hasattr(x, '__get__'))
-        own = {name for name in methods if not name.startswith('__')} - _HARMLESS
+        inherited = {name for parent in env_class.__mro__[i + 1 :] for name in vars(parent)}
+        if issubclass(env_class, ArrayEnv):  # A property may take the place of a parameter.
+            inherited.update(env_class.batch_parameters)
+        methods = (name for name, member in vars(cls).items() if hasattr(member, '__get__'))
+        own = {name for name in methods if not name.startswith('__')} - _NOT_DYNAMICS
         if own & (inherited | _DYNAMICS):
             return False
     return True
 
 
 class NativeBatches:
-    """Implements `EnvBatch` over those of one env or of several, and checks what they return.
+    """Implements `EnvBatch` over the batches of one or more envs, and checks what they return.
 
     Each row belongs to the first env until `load` gives it to another.
     """
 
     def __init__(self, envs: Sequence[gymnasium.Env], spec: EnvSpec, n: int) -> None:
-        self._space, self._numbers = spec.observation_space, {id(e): i for i, e in enumerate(envs)}
+        self._space = spec.observation_space
+        self._numbers = {id(env): i for i, env in enumerate(envs)}
         self._batches: list[EnvBatch] = [env.batched(n) for env in envs]  # type: ignore[attr-defined]
         self._owners = np.zeros(n, np.int64)
 
@@ -59,7 +69,8 @@ class NativeBatches:
     def close(self) -> None:
         """Close the batches that have a `close`."""
         for batch in self._batches:
-            getattr(batch, 'close', lambda: None)()
+            if hasattr(batch, 'close'):
+                batch.close()
 
     def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
         """Switch each row to a task."""
@@ -79,8 +90,10 @@ class NativeBatches:
         parts = [self._step(x, rows[at], trees.take(actions, at)) for x, at in self._split(rows)]
         if len(parts) == 1:
             return parts[0]
-        joined = infos.concatenate([part[4] for part in parts], [len(part[1]) for part in parts])
-        return self._in_order(rows, (*trees.concatenate([part[:4] for part in parts]), joined))
+        arrays = trees.concatenate([part[:-1] for part in parts])
+        sizes = [len(rewards) for _, rewards, *_ in parts]
+        info = infos.concatenate([part[-1] for part in parts], sizes)
+        return self._in_order(rows, (*arrays, info))
 
     def _step(self, batch: EnvBatch, rows: np.ndarray, actions: Tree) -> BatchStep:
         observations, rewards, terminated, truncated, info = batch.step(rows, actions)
@@ -92,9 +105,8 @@ class NativeBatches:
         info = trees.apply(
             np.array, {k: v if isinstance(v, dict) else np.asarray(v) for k, v in info.items()}
         )
-        shapes = [x.shape for x in outcome] + [
-            x.shape[:1] for x in info.values() if not isinstance(x, dict)
-        ]
+        shapes = [x.shape for x in outcome]
+        shapes += [x.shape[:1] for x in info.values() if not isinstance(x, dict)]
         if set(shapes) != {rows.shape}:
             raise ValueError(
                 f'The rewards, terminated, truncated and infos of {type(batch).__name__}.step must '
@@ -112,6 +124,7 @@ class NativeBatches:
             yield self._batches[number], owners == number
 
     def _in_order(self, rows: np.ndarray, joined: Tree) -> Tree:
+        """Put results that were joined batch by batch back in the order of the rows."""
         if len(self._batches) == 1:
             return joined
         return trees.take(joined, self._owners[rows].argsort(kind='stable').argsort())

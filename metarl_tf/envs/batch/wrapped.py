@@ -16,18 +16,18 @@ from metarl_tf.envs.batch.gaps import Gaps
 from metarl_tf.envs.batch.mujoco import MujocoBatch
 from metarl_tf.envs.batch.native import NativeBatches, has_native_batch
 from metarl_tf.saving.names import is_ours
-from metarl_tf.transforms import Pipeline
+from metarl_tf.transforms import Pipeline, Transform
 
 
 class Seen(NamedTuple):
-    """Observations as the policy sees them and, if `normalize` changes them, as that got them."""
+    """Observations as the policy sees them, and as they were before `normalize`, or else None."""
 
     observations: Tree
     raw: Tree
 
 
 class Outcome(NamedTuple):
-    """What a step brought each row. An episode has `ended` in any way, or has `terminated`."""
+    """What a step brought each row. `ended` covers both termination and a time limit."""
 
     seen: Seen
     rewards: np.ndarray
@@ -46,33 +46,45 @@ class WrappedBatch:
 
     Args:
         envs: The env of each row.
-        native: Whether those are all one env that `is_native`, instead of separate copies.
+        native: Whether `envs` repeats one env that `is_native`, instead of separate copies.
 
     Attributes:
         base: The `EnvBatch` beneath the transforms.
-        copies: The same, if it steps copies.
+        copies: `base` if that steps copies, and otherwise None.
         tasks: With `native`, what `set_task` is given in each row, or None.
         limits: The time limit that each row's wrappers set.
-        labels: What those add to the info of each of the row's steps.
+        labels: What each row's wrappers add to the info of its steps.
     """
 
     def __init__(self, envs: Sequence[Anatomy], native: bool) -> None:
-        self.envs, self._native, n = envs, native, len(envs)
-        routes = [route for env in envs[: 1 if native else n] for route in env.routes]
+        n = len(envs)
+        self.envs = envs
+        self._native = native
+        routes = envs[0].routes if native else [route for env in envs for route in env.routes]
+        first = routes[0]
+
         self.base = _base_batch(routes, n, native)
         self.copies = self.base if isinstance(self.base, Copies) else None
         self._step = self.base.step if self.copies is None else self.copies.step_each
+        self._space = first.base_spec.observation_space
+
+        # What `choose` sets for each row.
         self.tasks: Sequence[Any] = ()
-        self.limits, self.labels = np.zeros(n), infos.objects([{}] * n)
-        self._routes = infos.objects([routes[0]] * n)
-        self._pipeline, self._space = routes[0].lifted, routes[0].base_spec.observation_space
-        self._stepped = Pipeline(layer.transform for layer in routes[0].stepped)
+        self.limits = np.zeros(n)
+        self.labels = infos.objects([{}] * n)
+        self._routes = infos.objects([first] * n)
+
+        # The transforms that are applied here, with their state now, on a new task and at `mark`.
+        self._pipeline = first.lifted
         self._state = self._blank = self._marked = self._pipeline.initial_state(n)
-        self._gaps = Gaps(routes[0].base_spec, n) if routes[0].gaps else None
-        self._simulations: Any = (
-            self.base.simulations if isinstance(self.base, MujocoBatch) else [None] * n
-        )
+        # The transforms that stepped wrappers apply, with each row's memories at `mark`.
+        self._stepped = Pipeline(layer.transform for layer in first.stepped)
         self._marked_memories: dict[int, list[Tree]] = {}
+
+        self._gaps = Gaps(first.base_spec, n) if first.gaps else None
+        self._simulations: Any = [None] * n
+        if isinstance(self.base, MujocoBatch):
+            self._simulations = self.base.simulations
 
     @property
     def is_current(self) -> bool:
@@ -99,17 +111,18 @@ class WrappedBatch:
             self._routes[group], self.labels[group] = route, route.labels(choice)
             self.limits[group] = route.limit or math.inf
             self._blank = trees.put(self._blank, group, route.lifted.initial_state(len(group)))
-        if told := [
-            row for row in (rows.tolist() if self.tasks else ()) if self.tasks[row] is not None
-        ]:
-            self.base.set_tasks(np.array(told), [self.tasks[row] for row in told])
+        if self.tasks:
+            with_task = [row for row in rows.tolist() if self.tasks[row] is not None]
+            if with_task:
+                self.base.set_tasks(np.array(with_task), [self.tasks[row] for row in with_task])
 
     def forget(self, rows: np.ndarray) -> None:
         """Clear what the transforms remember of the task."""
         self._state = self._with(self._state, rows, self._blank)
-        for route in self._routes[rows] if self._stepped.transforms else ():
-            for layer in route.stepped:
-                layer.memory = None
+        if self._stepped.transforms:
+            for route in self._routes[rows]:
+                for layer in route.stepped:
+                    layer.memory = None
 
     def mark(self, rows: np.ndarray) -> None:
         """Keep what the transforms remember, for `rewind`."""
@@ -118,7 +131,7 @@ class WrappedBatch:
             self._marked_memories[row] = [layer.memory for layer in self._routes[row].stepped]
 
     def rewind(self, rows: np.ndarray) -> None:
-        """Go back to what they remembered at `mark`."""
+        """Go back to what the transforms remembered at `mark`."""
         self._state = self._with(self._state, rows, self._marked)
         for row in rows.tolist():
             memories = self._marked_memories[row]
@@ -127,60 +140,72 @@ class WrappedBatch:
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> Seen:
         """Start an episode in each row."""
-        for row in rows.tolist() if self.copies else ():
-            self.base.options[row] = self._routes[row].options
-        observations = self.base.reset(rows, seeds)
-        for row in rows.tolist() if self.copies and self.envs[0].multi else ():
-            env, options = self.envs[row], self._routes[row].options
-            if options and env.multi and env.multi.active_task_index != options['task']:
-                raise ValueError(f'A wrapper of {env.env} must pass the options of reset on.')
+        if self.copies:
+            observations = self._reset_copies(self.copies, rows, seeds)
+        else:
+            observations = self.base.reset(rows, seeds)
         if self._gaps:
             self._gaps.start(rows, seeds)
-            for row in rows.tolist() if self.copies else ():
-                self._simulations[row] = getattr(self.base.envs[row].unwrapped, 'data', None)
         return self._see(rows, observations, trees.take(self._state, self._index(rows)))
 
     def step(self, rows: np.ndarray, actions: Tree, last: np.ndarray) -> Outcome:
         """Take a step in each row. `last` says where a time limit ends the episode with it."""
-        index, levels = self._index(rows), self._pipeline.actions(actions)
-        sent = trees.copy(levels[-1])  # The envs are free to edit theirs.
-        sent = self._gaps.actions(rows, sent, self._simulations) if self._gaps else sent
+        index = self._index(rows)
+        levels = self._pipeline.actions(actions)
+        sent = trees.copy(levels[-1])  # An env may edit its action in place.
+        if self._gaps:
+            sent = self._gaps.actions(rows, sent, self._simulations)
         observations, raw, terminated, truncated, info = self._step(rows, sent)
         _check_finite('reward', rows, raw)
         ended = terminated | truncated | last
         state, rewards = self._pipeline.outcome(trees.take(self._state, index), levels, raw, ended)
         self._state = trees.put(self._state, index, state)
         if self._stepped.reward_normalizer is not None:
-            raw = np.concatenate([t.raw_rewards for t in self._beneath(rows, 'reward')])
+            normalizers = self._in_each_row(rows, self._stepped.reward_normalizer)
+            raw = np.concatenate([each.raw_rewards for each in normalizers])
         return Outcome(self._see(rows, observations, state), rewards, raw, terminated, ended, info)
+
+    def _reset_copies(self, copies: Copies, rows: np.ndarray, seeds: np.ndarray) -> Tree:
+        for row in rows.tolist():
+            copies.options[row] = self._routes[row].options
+        observations = copies.reset(rows, seeds)
+        for row in rows.tolist():
+            anatomy, options = self.envs[row], copies.options[row]
+            if options and anatomy.multi and anatomy.multi.active_task_index != options['task']:
+                raise ValueError(f'A wrapper of {anatomy.env} must pass the options of reset on.')
+            if self._gaps:
+                self._simulations[row] = getattr(copies.envs[row].unwrapped, 'data', None)
+        return observations
 
     def _see(self, rows: np.ndarray, observations: Tree, state: Tree) -> Seen:
         if self._space.dtype is None or self._space.dtype.kind == 'f':
             _check_observations(self._space, rows, observations)
-        observations = self._gaps.observations(rows, observations) if self._gaps else observations
+        if self._gaps:
+            observations = self._gaps.observations(rows, observations)
         observations, raw = self._pipeline.observations(observations, state)
         if (normalizer := self._stepped.observation_normalizer) is not None:
-            raw = trees.concatenate(
-                [t.raw_observations for t in self._beneath(rows, 'observation')]
-            )
-            # Its clipping would hide an infinite value.
+            normalizers = self._in_each_row(rows, normalizer)
+            raw = trees.concatenate([each.raw_observations for each in normalizers])
+            # The normaliser's clipping would hide an infinite value.
             _check_observations(normalizer.inner.observation_space, rows, raw)
         return Seen(observations, raw)
 
-    def _beneath(self, rows: np.ndarray, kind: str) -> list[Any]:
-        """Return each row's normaliser of a kind, which lies in a wrapper that is stepped."""
-        place = self._stepped.transforms.index(getattr(self._stepped, f'{kind}_normalizer'))
+    def _in_each_row(self, rows: np.ndarray, transform: Transform) -> list[Any]:
+        """Return each row's own instance of one of the stepped transforms."""
+        place = self._stepped.transforms.index(transform)
         return [route.stepped[place].transform for route in self._routes[rows]]
 
     def _index(self, rows: np.ndarray) -> np.ndarray | None:
         return None if len(rows) == len(self.envs) else rows
 
     def _with(self, state: Tree, rows: np.ndarray, other: Tree) -> Tree:
+        """Return a state with some of its rows taken from another."""
         index = self._index(rows)
         return trees.put(state, index, trees.take(other, index))
 
 
 def _base_batch(routes: Sequence[Route], n: int, native: bool) -> Any:
+    """Return the fastest `EnvBatch` that is sure to act as the routes' envs do."""
     bases: list[Any] = list({id(route.base): route.base for route in routes}.values())
     # A built-in family's batch gives just what its copies would, and can differ from row to row.
     if all(isinstance(x, ArrayEnv) and has_native_batch(x) and is_ours(x.batched) for x in bases):
@@ -189,7 +214,8 @@ def _base_batch(routes: Sequence[Route], n: int, native: bool) -> Any:
             return batch
     if native:
         return NativeBatches(bases, routes[0].base_spec, n)
-    return Copies([route.base for route in routes[:: len(routes) // n]], routes[0].base_spec)
+    first_of_each_row = routes[:: len(routes) // n]
+    return Copies([route.base for route in first_of_each_row], routes[0].base_spec)
 
 
 def _check_observations(space: spaces.Space, rows: np.ndarray, observations: Tree) -> None:

@@ -1,1 +1,1 @@
-"""The built-in task families, one to a file."""
+"""The built-in task families."""

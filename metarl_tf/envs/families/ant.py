@@ -9,8 +9,8 @@ import numpy as np
 from metarl_tf.core import checks
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch import mujoco as physics
+from metarl_tf.envs.batch.arrays import task_values
 from metarl_tf.envs.families.mujoco_env import MujocoEnv
-from metarl_tf.envs.families.task_dicts import task_values
 
 CONTACT_COST = 5e-4
 _UPRIGHT = 0.2, 1.0
@@ -20,7 +20,8 @@ _UPRIGHT = 0.2, 1.0
 class _Ant(MujocoEnv):
     """The body and start states of Gymnasium's Ant-v5."""
 
-    asset, frame_skip = 'ant.xml', 5
+    asset = 'ant.xml'
+    frame_skip = 5
 
     def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
         physics.restart_near_rest(self, generators)
@@ -67,7 +68,8 @@ class AntDirEnv(_Ant):
         if angle_range is not None and directions is not None:
             raise ValueError('Give angle_range or directions, not both.')
         angle_range = (0, math.tau) if angle_range is None else angle_range
-        self.angle_range, self.directions = checks.interval('angle_range', angle_range), None
+        self.angle_range = checks.interval('angle_range', angle_range)
+        self.directions = None
         if directions is not None:
             self.directions = [checks.number('directions', angle) for angle in directions]
             checks.count('The number of directions', len(self.directions))
@@ -90,7 +92,7 @@ class AntDirEnv(_Ant):
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
         start = physics.read(self, 'qpos')
-        observations, costs, seconds = self._move(actions, 0.5)
+        observations, costs, seconds = self._move(actions, control_cost=0.5)
         x, y = (physics.read(self, 'qpos') - start)[..., :2].T / seconds
         speed = x * np.cos(self.direction) + y * np.sin(self.direction)
         upright = (observations[..., 0] >= _UPRIGHT[0]) & (observations[..., 0] <= _UPRIGHT[1])
@@ -145,7 +147,7 @@ class AntGoalEnv(_Ant):
         return {'goal': task_values(tasks, 'goal', (2,))}
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
-        observations, costs, _ = self._move(actions, 0.1)
+        observations, costs, _ = self._move(actions, control_cost=0.1)
         distance = np.abs(observations[..., :2] - self.goal).sum(axis=-1)
         ended = np.zeros(np.shape(distance), bool)
         return observations, -distance - costs, ended, {'distance': distance}

@@ -8,8 +8,7 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
-from metarl_tf.envs.batch.arrays import ArrayEnv
-from metarl_tf.envs.families.task_dicts import task_values
+from metarl_tf.envs.batch.arrays import ArrayEnv, task_values
 
 
 class BanditEnv(ArrayEnv):
@@ -23,7 +22,8 @@ class BanditEnv(ArrayEnv):
     """
 
     max_episode_length = 1
-    batch_parameters, batch_variables = ('odds',), ('_pull_key', '_pull_count')
+    batch_parameters = ('odds',)
+    batch_variables = ('_pull_key', '_pull_count')
     _pull_key: Any = None
     _pull_count: Any = 0
 
@@ -45,7 +45,8 @@ class BanditEnv(ArrayEnv):
 
     def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
         odds = task_values(tasks, 'odds', (self.n_arms,))
-        if (wrong := ((odds < 0) | (odds > 1)).any(axis=1)).any():
+        wrong = ((odds < 0) | (odds > 1)).any(axis=1)
+        if wrong.any():
             raise ValueError(f'odds must lie in [0, 1], but got {odds[wrong][0]}.')
         return {'odds': odds}
 
@@ -61,7 +62,7 @@ class BanditEnv(ArrayEnv):
             raise ValueError(
                 f'The action must be an arm from 0 to {self.n_arms - 1}; got {actions}.'
             )
-        # A subclass's `reset` may seed `np_random` and leave out ours.
+        # There is no key if a subclass's `reset` does not call `ArrayEnv.reset`.
         key = self.np_random.integers(2**63) if self._pull_key is None else self._pull_key
         paid = seeding.uniform(key, self._pull_count) < (self.odds * pulled).sum(axis=-1)
         self._pull_count = self._pull_count + 1

@@ -1,4 +1,4 @@
-"""Grids in which what pays is hidden."""
+"""Grid worlds whose rewarding cells are hidden."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,18 +7,17 @@ import numpy as np
 
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
-from metarl_tf.envs.batch.arrays import TimedArrayEnv
-from metarl_tf.envs.families.task_dicts import chosen, task_values
+from metarl_tf.envs.batch.arrays import TimedArrayEnv, chosen, task_values
 
 MOVES = np.array([(0, 0), (1, 0), (-1, 0), (0, 1), (0, -1)])
 
 
 class _Grid(TimedArrayEnv):
-    """A square of cells. The agent observes its own, as (x, y), and a task names some others."""
+    """A square of cells. The agent observes its cell as (x, y), and a task names some cells."""
 
-    def __init__(self, size: int, smallest: int, max_episode_length: int | None) -> None:
+    def __init__(self, size: int, max_episode_length: int | None, min_size: int) -> None:
         super().__init__(max_episode_length)
-        self.size = checks.count('size', size, smallest, 1000)
+        self.size = checks.count('size', size, min_size, 1000)
         self.observation_space = spaces.MultiDiscrete([size, size])
         self.action_space = spaces.Discrete(len(MOVES))
         self._start(None, ())
@@ -30,8 +29,11 @@ class _Grid(TimedArrayEnv):
     def _read_tasks(self, tasks: Sequence[Any]) -> dict[str, np.ndarray]:
         places = {name: task_values(tasks, name, (2,)) for name in self.batch_parameters}
         for name, cells in places.items():
-            for cell in cells[~np.isin(cells, np.arange(self.size)).all(axis=1)]:
-                raise ValueError(f'{name} must be a cell from 0 to {self.size - 1}; got {cell}.')
+            wrong = cells[~np.isin(cells, np.arange(self.size)).all(axis=1)]
+            if len(wrong):
+                raise ValueError(
+                    f'{name} must be a cell from 0 to {self.size - 1}; got {wrong[0]}.'
+                )
         return places
 
     def _move(self, actions: np.ndarray) -> None:
@@ -50,11 +52,12 @@ class GridGoalEnv(_Grid):
         max_episode_length: The time limit.
     """
 
-    batch_parameters, batch_variables = ('goal',), ('cell',)
+    batch_parameters = ('goal',)
+    batch_variables = ('cell',)
     goal: Any
 
     def __init__(self, size: int = 5, *, max_episode_length: int | None = 15) -> None:
-        super().__init__(size, 3, max_episode_length)
+        super().__init__(size, max_episode_length, min_size=3)
         self.set_task({'goal': (size - 1, size - 1)})
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
@@ -75,7 +78,7 @@ class GridGoalEnv(_Grid):
 
 
 class KeyDoorEnv(_Grid):
-    """A dark room (Laskin et al. 2022). A hidden key pays 1, once, and after it a hidden door.
+    """Dark Key-to-Door (Laskin et al. 2022): a hidden key pays 1 once, and then a hidden door.
 
     The door ends the episode in success. The agent starts in the middle. It stays, or moves right,
     left, up or down. A task is `{'key': (x, y), 'door': (x, y)}`, in two different cells.
@@ -85,12 +88,13 @@ class KeyDoorEnv(_Grid):
         max_episode_length: The time limit.
     """
 
-    batch_parameters, batch_variables = ('key', 'door'), ('cell', 'has_key')
+    batch_parameters = ('key', 'door')
+    batch_variables = ('cell', 'has_key')
     key: Any
     door: Any
 
     def __init__(self, size: int = 9, *, max_episode_length: int | None = 50) -> None:
-        super().__init__(size, 2, max_episode_length)
+        super().__init__(size, max_episode_length, min_size=2)
         self.set_task({'key': (0, 0), 'door': (size - 1, size - 1)})
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
@@ -98,8 +102,10 @@ class KeyDoorEnv(_Grid):
         n_cells = self.size**2
         keys = self.np_random.integers(n_cells, size=num_tasks)
         doors = (keys + self.np_random.integers(1, n_cells, num_tasks)) % n_cells
-        cells = (np.stack(np.divmod(numbers, self.size), 1) for numbers in (keys, doors))
-        return [{'key': key, 'door': door} for key, door in zip(*cells, strict=True)]
+        cells = np.indices((self.size, self.size)).reshape(2, -1).T
+        return [
+            {'key': key, 'door': door} for key, door in zip(cells[keys], cells[doors], strict=True)
+        ]
 
     def _start(self, seeds: Any, generators: Iterable[np.random.Generator]) -> np.ndarray:
         self.cell = np.full((*np.shape(seeds), 2), self.size // 2)

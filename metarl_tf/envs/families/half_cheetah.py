@@ -8,8 +8,8 @@ import numpy as np
 from metarl_tf.core import checks
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch import mujoco as physics
+from metarl_tf.envs.batch.arrays import task_values
 from metarl_tf.envs.families.mujoco_env import MujocoEnv
-from metarl_tf.envs.families.task_dicts import task_values
 
 CONTROL_COST = 0.05
 
@@ -20,7 +20,9 @@ class _HalfCheetah(MujocoEnv):
     A step is 0.05 s, and `info['x_velocity']` is the mean forward speed in it.
     """
 
-    asset, frame_skip, n_observed = 'half_cheetah.xml', 5, 17
+    asset = 'half_cheetah.xml'
+    frame_skip = 5
+    n_observed = 17
 
     def _compile(self, mujoco: Any, xml: str) -> Any:
         # MuJoCo 4 prints a warning for each model that has this attribute, so it is applied here.
@@ -36,7 +38,8 @@ class _HalfCheetah(MujocoEnv):
         return self._observe(physics.read(self, 'qpos'))
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
-        controls, start = actions.astype(np.float64), physics.read(self, 'qpos')[..., 0]
+        controls = actions.astype(np.float64)
+        start = physics.read(self, 'qpos')[..., 0]
         seconds = physics.simulate(self, controls, self.frame_skip)
         position = physics.read(self, 'qpos')
         velocity = (position[..., 0] - start) / seconds

@@ -12,8 +12,8 @@ class _Maze(Point):
     """A point that slides along walls.
 
     Attributes:
-        walls: What it cannot enter: each one's left, bottom, right and top. Each is thicker than a
-            step.
+        walls: Rectangles that the point cannot enter, as (left, bottom, right, top). Each must be
+            thicker than a step.
     """
 
     walls: Any
@@ -41,7 +41,8 @@ class FourWayMazeEnv(_Maze):
     """
 
     batch_parameters = ('size', 'mouth', 'walls', 'arm_rewards', 'sparse')
-    size, mouth = 2.0, 0.4
+    size = 2.0
+    mouth = 0.4
     sparse: Any = False
     walls = ((0.4, 0.4, 3, 3), (-3, 0.4, -0.4, 3), (-3, -3, -0.4, -0.4), (0.4, -3, 3, -0.4))
     arm_rewards = (1.0, 0.8, 0.6, 0.4)
@@ -71,7 +72,8 @@ class DeceptiveMazeEnv(_Maze):
     """
 
     batch_parameters = ('size', 'goal', 'walls')
-    size, goal = 2.5, (0.0, 2.0)
+    size = 2.5
+    goal = (0.0, 2.0)
     walls = ((-0.7, 1.2, 0.7, 1.4), (-0.7, 0.7, -0.5, 1.4), (0.5, 0.7, 0.7, 1.4))
 
     def _score(self) -> Score:

@@ -51,22 +51,25 @@ class MetaWorldSetTaskEnv(Wrapper):
         if benchmark is None and (kind or wrapper or add_env_onehot or task):
             raise ValueError('kind, wrapper, add_env_onehot and task need a benchmark.')
         # Tuples of bytes, unlike Meta-World's tasks, cost almost nothing to copy.
-        self.goals = (
-            {} if benchmark is None else _goals(benchmark, kind, task, goal_seed, add_env_onehot)
-        )
-        self.env_names, first = list(self.goals), self.tasks[:1]
-        self.onehot = TaskOnehotWrapper(env, 0, len(self.goals)) if add_env_onehot else None
-        env = env if self.onehot is None else self.onehot
-        env = env if wrapper is None else wrapper(env, first[0])
+        self.goals: dict[str, tuple[bytes, ...]] = {}
+        if benchmark is not None:
+            self.goals = _goals(benchmark, kind, task, goal_seed, add_env_onehot)
+        self.env_names = list(self.goals)
+        self.onehot: TaskOnehotWrapper | None = None
+        if add_env_onehot:
+            env = self.onehot = TaskOnehotWrapper(env, 0, len(self.goals))
+        tasks = self.tasks
+        if wrapper is not None:
+            env = wrapper(env, tasks[0])
         super().__init__(env, spec_of(env))
-        if first:
-            self.set_task(first[0])
+        if tasks:
+            self.set_task(tasks[0])
 
     @property
     def tasks(self) -> list[Any]:
         """Every task, kind by kind."""
-        kind = imports.require('metaworld', type(self).__name__).Task
-        return [kind(name, goal) for name, goals in self.goals.items() for goal in goals]
+        metaworld = imports.require('metaworld', type(self).__name__)
+        return [metaworld.Task(name, goal) for name, goals in self.goals.items() for goal in goals]
 
     @property
     def num_tasks(self) -> int:
@@ -87,21 +90,22 @@ class MetaWorldSetTaskEnv(Wrapper):
         sizes = np.array([len(goals) for goals in self.goals.values()])
         each, extra = divmod(checks.count('n_tasks', n_tasks, 1, checks.MAX_TASKS), len(sizes))
         counts = each + (rng.permutation(len(sizes)) < extra)
-        drawn = [
-            start
-            + (rng.choice(size, n) if with_replacement else np.resize(rng.permutation(size), n))
-            for start, size, n in zip(sizes.cumsum() - sizes, sizes, counts, strict=True)
-        ]
-        return np.concatenate(drawn).tolist()
+        indices = []
+        for start, size, count in zip(sizes.cumsum() - sizes, sizes, counts, strict=True):
+            if with_replacement:
+                goals = rng.choice(size, count)
+            else:
+                goals = np.resize(rng.permutation(size), count)
+            indices += (start + goals).tolist()
+        return indices
 
     def set_task(self, task: Any) -> None:
         """Switch, at the next reset, to a task; or to a list of one kind to draw from."""
         find_attribute(self.env, 'set_task')(task)
         if self.onehot is not None:
             (name,) = {choice.env_name for choice in find_attribute(self.env, 'choices')}
-            self.onehot.select(
-                self.env_names.index(checks.choice('The task', name, self.env_names))
-            )
+            checks.choice('The task', name, self.env_names)
+            self.onehot.select(self.env_names.index(name))
 
 
 def _goals(

@@ -5,7 +5,7 @@ holds only its task, and borrows a simulator from one reset until it needs anoth
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -17,7 +17,16 @@ from metarl_tf.envs.wrapper import Step
 MAX_IDLE_SIMULATORS = 64
 """How many a process keeps for later use, of all kinds together."""
 
-_idle: list[tuple[tuple[str, str | None], Any]] = []
+
+class _Simulator(NamedTuple):
+    """One of Meta-World's own envs, with what it was built for."""
+
+    env_name: str
+    render_mode: str | None
+    env: Any
+
+
+_idle: list[_Simulator] = []
 
 
 class MetaWorldEnv(gymnasium.Env):
@@ -39,7 +48,7 @@ class MetaWorldEnv(gymnasium.Env):
         self.action_space = spaces.Box(-1, 1, (4,))
         self.render_mode = render_mode
         self.choices: list[Any] = []
-        self.borrowed: tuple[tuple[str, str | None], Any] | None = None
+        self.borrowed: _Simulator | None = None
         if task is not None:
             self.set_task(task)
 
@@ -51,13 +60,14 @@ class MetaWorldEnv(gymnasium.Env):
         """Meta-World's own env, for the present episode."""
         if self.borrowed is None:
             raise gymnasium.error.ResetNeeded('No episode has started. Call reset first.')
-        return self.borrowed[1]
+        return self.borrowed.env
 
     def set_task(self, task: Any) -> None:
         """Switch to a task, or a list of them, at the next reset."""
-        kind = imports.require('metaworld', type(self).__name__).Task
-        choices = [task] if isinstance(task, kind) or not isinstance(task, Sequence) else list(task)
-        if not choices or not all(isinstance(choice, kind) for choice in choices):
+        metaworld = imports.require('metaworld', type(self).__name__)
+        is_list = isinstance(task, Sequence) and not isinstance(task, metaworld.Task)
+        choices = list(task) if is_list else [task]
+        if not choices or not all(isinstance(choice, metaworld.Task) for choice in choices):
             raise TypeError(
                 f"The task must be a metaworld.Task, from sample_tasks or a benchmark's "
                 f'train_tasks, but got {task!r:.200}.'
@@ -73,7 +83,7 @@ class MetaWorldEnv(gymnasium.Env):
             raise RuntimeError('This env has no task yet. Call set_task first.')
         task = self.choices[self.np_random.integers(len(self.choices))]
         self.suspend()
-        self.borrowed = _borrow((task.env_name, self.render_mode))
+        self.borrowed = _borrow(task.env_name, self.render_mode)
         # To show or hide the goal, set_task deletes this cached space, which must then exist.
         _ = self.simulator.sawyer_observation_space
         self.simulator.set_task(task)
@@ -84,7 +94,7 @@ class MetaWorldEnv(gymnasium.Env):
         """Take a step."""
         observation, reward, terminated, truncated, info = self.simulator.step(action)
         check_simulation(self.simulator.data)
-        info['task_name'] = self.borrowed and self.borrowed[0][0]
+        info['task_name'] = self.borrowed and self.borrowed.env_name
         return observation, float(reward), terminated, truncated, info
 
     def render(self) -> Any:
@@ -97,7 +107,7 @@ class MetaWorldEnv(gymnasium.Env):
             _idle.append(self.borrowed)
             self.borrowed = None
         if len(_idle) > MAX_IDLE_SIMULATORS:
-            _idle.pop(0)[1].close()
+            _idle.pop(0).env.close()
 
     def close(self) -> None:
         """Give the simulator back, and close its window. The env can be reset again."""
@@ -107,9 +117,10 @@ class MetaWorldEnv(gymnasium.Env):
         self.suspend()
 
 
-def _borrow(kind: tuple[str, str | None]) -> tuple[tuple[str, str | None], Any]:
+def _borrow(env_name: str, render_mode: str | None) -> _Simulator:
+    """Return the idle simulator of this kind that was used last, or else a new one."""
     for i in reversed(range(len(_idle))):
-        if _idle[i][0] == kind:
+        if _idle[i].env_name == env_name and _idle[i].render_mode == render_mode:
             return _idle.pop(i)
     classes = imports.require('metaworld', 'MetaWorldEnv').ALL_V3_ENVIRONMENTS
-    return kind, classes[kind[0]](render_mode=kind[1])
+    return _Simulator(env_name, render_mode, classes[env_name](render_mode=render_mode))

@@ -54,7 +54,9 @@ class MujocoEnv(ArrayEnv):
 
     def step(self, action: Any) -> Step:
         """Apply a torque to each joint."""
-        result = super().step(action if np.size(action) > 1 else np.full(self.model.nu, action))
+        if np.size(action) <= 1:  # One number drives every joint.
+            action = np.full(self.model.nu, action)
+        result = super().step(action)
         if self.render_mode == 'human':
             self.render()
         return result
@@ -65,9 +67,9 @@ class MujocoEnv(ArrayEnv):
 
         if self.render_mode is None:
             raise ValueError("Build the env with render_mode='human' or 'rgb_array' to render it.")
-        renderer = self._renderer or MujocoRenderer(self.model, self.data, self.camera, 480, 480)
-        self._renderer = renderer
-        return renderer.render(self.render_mode)
+        if self._renderer is None:
+            self._renderer = MujocoRenderer(self.model, self.data, self.camera, 480, 480)
+        return self._renderer.render(self.render_mode)
 
     def close(self) -> None:
         """Release the renderer."""

@@ -10,8 +10,7 @@ import scipy  # It loads `special` at first use.
 from metarl_tf import seeding
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
-from metarl_tf.envs.batch.arrays import TimedArrayEnv
-from metarl_tf.envs.families.task_dicts import task_values
+from metarl_tf.envs.batch.arrays import TimedArrayEnv, task_values
 
 
 class MotorsEnv(TimedArrayEnv):

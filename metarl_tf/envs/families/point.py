@@ -1,4 +1,4 @@
-"""A point on a plane that must reach a goal, and is not told where that lies or what pushes it."""
+"""A point on a plane that must reach a goal, while the goal or a wind is hidden from it."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -8,8 +8,7 @@ import numpy as np
 
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
-from metarl_tf.envs.batch.arrays import TimedArrayEnv
-from metarl_tf.envs.families.task_dicts import task_values
+from metarl_tf.envs.batch.arrays import TimedArrayEnv, task_values
 
 MAX_STEP = 0.1
 _SUCCESS_RADIUS = math.sqrt(2) * MAX_STEP
@@ -19,7 +18,7 @@ Score = tuple[Any, Any, Infos]
 
 
 class Point(TimedArrayEnv):
-    """The motion: it starts at the origin, observes its position, and moves up to 0.1 an axis.
+    """A point that starts at the origin, observes its position, and moves up to 0.1 an axis.
 
     Attributes:
         size: Positions lie in the square from -size to size.

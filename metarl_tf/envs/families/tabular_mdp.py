@@ -12,8 +12,7 @@ import scipy  # It loads `special` at first use.
 from metarl_tf import seeding
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.infos import Infos
-from metarl_tf.envs.batch.arrays import TimedArrayEnv
-from metarl_tf.envs.families.task_dicts import chosen, task_values
+from metarl_tf.envs.batch.arrays import TimedArrayEnv, chosen, task_values
 
 
 class TabularMDPEnv(TimedArrayEnv):
@@ -26,7 +25,7 @@ class TabularMDPEnv(TimedArrayEnv):
         n_states: S.
         n_actions: A.
         reward_mean: A task's mean rewards are normal about this, with a deviation of 1.
-        concentration: That of the Dirichlet distribution of its transitions. 1 is flat.
+        concentration: Of the Dirichlet distribution of a task's transitions. 1 is flat.
         max_episode_length: The time limit.
     """
 
@@ -55,10 +54,10 @@ class TabularMDPEnv(TimedArrayEnv):
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, np.ndarray]]:
         """Draw tasks."""
-        shape, rng = (num_tasks, self.n_states, self.n_actions), self.np_random
-        chances = rng.dirichlet(np.full(self.n_states, self.concentration), shape)
-        pairs = zip(chances, rng.normal(self.reward_mean, 1, shape), strict=True)
-        return [dict(zip(self.batch_parameters, pair, strict=True)) for pair in pairs]
+        shape = num_tasks, self.n_states, self.n_actions
+        chances = self.np_random.dirichlet(np.full(self.n_states, self.concentration), shape)
+        means = self.np_random.normal(self.reward_mean, 1, shape)
+        return [{'transitions': chances[i], 'mean_rewards': means[i]} for i in range(num_tasks)]
 
     def set_task(self, task: dict[str, Any]) -> None:
         """Switch to a task."""
@@ -79,8 +78,10 @@ class TabularMDPEnv(TimedArrayEnv):
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
         at = (*np.indices(actions.shape), self.state, chosen(actions, self.n_actions))
-        luck, noise = (seeding.uniform(self._key, self._draws + i) for i in range(2))
+        luck = seeding.uniform(self._key, self._draws)
+        noise = seeding.uniform(self._key, self._draws + 1)
+        self._draws = self._draws + 2
         passed = self.transitions[at].cumsum(axis=-1)[..., :-1] <= luck[..., None]
-        self.state, self._draws = passed.sum(axis=-1), self._draws + 2
+        self.state = passed.sum(axis=-1)
         rewards = self.mean_rewards[at] + scipy.special.ndtri(np.maximum(noise, 2.0**-54))
         return self.state.copy(), rewards, np.zeros(actions.shape, bool), {}

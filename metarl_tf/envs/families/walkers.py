@@ -9,8 +9,8 @@ import numpy as np
 from metarl_tf.core import checks
 from metarl_tf.core.infos import Infos
 from metarl_tf.envs.batch import mujoco as physics
+from metarl_tf.envs.batch.arrays import task_values
 from metarl_tf.envs.families.mujoco_env import MujocoEnv
-from metarl_tf.envs.families.task_dicts import task_values
 from metarl_tf.envs.vary import mujoco_edits
 
 BASES = {'body_mass': 1.5, 'body_inertia': 1.5, 'dof_damping': 1.3, 'geom_friction': 1.5}
@@ -58,10 +58,11 @@ class _Walker(MujocoEnv):
         return _Bodies(self, n)
 
     def scale(self, model: Any, task: dict[str, Any]) -> None:
-        """Make a model of this body that of a task. A bad task changes nothing."""
+        """Give a model of this body a task's physics. A bad task changes nothing."""
         factors = {k: task_values([task], k, x.shape)[0] for k, x in self.nominal.items()}
-        for name in (name for name in factors if (factors[name] <= 0).any()):
-            raise ValueError(f'The factors of {name} must be positive, but got {factors[name]}.')
+        for name, given in factors.items():
+            if (given <= 0).any():
+                raise ValueError(f'The factors of {name} must be positive, but got {given}.')
         for name, values in self.nominal.items():
             getattr(model, name)[:] = values * factors[name]
         mujoco_edits.refresh(model, ())
@@ -73,7 +74,8 @@ class _Walker(MujocoEnv):
         return self._observe(physics.read(self, 'qpos'), physics.read(self, 'qvel'))
 
     def _advance(self, actions: np.ndarray) -> tuple[np.ndarray, Any, Any, Infos]:
-        controls, start = actions.astype(np.float64), physics.read(self, 'qpos')[..., 0]
+        controls = actions.astype(np.float64)
+        start = physics.read(self, 'qpos')[..., 0]
         seconds = physics.simulate(self, controls, self.frame_skip)
         position, speeds = physics.read(self, 'qpos'), physics.read(self, 'qvel')
         velocity = (position[..., 0] - start) / seconds
@@ -90,12 +92,12 @@ class _Walker(MujocoEnv):
 
 
 class _Bodies(physics.MujocoBatch):
-    _single: _Walker
-    _twin: _Walker
+    """A batch of walkers, in which each row has the model of its own task."""
 
     def set_tasks(self, rows: np.ndarray, tasks: Sequence[Any]) -> None:
         for row, task in zip(rows, tasks, strict=True):
-            self._single.scale(model := copy.copy(self._twin.model[row]), task)
+            model = copy.copy(self._twin.model[row])
+            self._single.scale(model, task)
             self._twin.model[row] = model
 
 
@@ -112,7 +114,9 @@ class WalkerParamsEnv(_Walker):
         render_mode: 'human', 'rgb_array' or None.
     """
 
-    asset, frame_skip, n_observed = 'walker2d.xml', 5, 17
+    asset = 'walker2d.xml'
+    frame_skip = 5
+    n_observed = 17
 
     def _is_upright(self, position: np.ndarray, speeds: np.ndarray) -> Any:
         height, angle = position[..., 1], position[..., 2]
@@ -122,7 +126,9 @@ class WalkerParamsEnv(_Walker):
 class HopperParamsEnv(_Walker):
     """The same as `WalkerParamsEnv`, and with its arguments, on the body of Hopper-v5."""
 
-    asset, frame_skip, n_observed = 'hopper.xml', 4, 11
+    asset = 'hopper.xml'
+    frame_skip = 4
+    n_observed = 11
 
     def _is_upright(self, position: np.ndarray, speeds: np.ndarray) -> Any:
         is_sane = (abs(np.concatenate([position[..., 2:], speeds], -1)) < 100).all(axis=-1)

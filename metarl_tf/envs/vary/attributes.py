@@ -45,7 +45,7 @@ class Attribute:
         if not owners:
             names = {name for layer in stack for name in _names(layer)} | GAPS.keys()
             raise _misspelt(type(env.unwrapped).__name__, self.steps[0], names)
-        self._height = owners[0]  # From the bare env upward.
+        self._height = owners[0]  # The owner's place among the layers, where the bare env is 0.
         if callable(self.read(env)):
             raise TypeError(f'{path} is a method, not a value. Name one of its attributes.')
 
@@ -76,7 +76,7 @@ class Attribute:
             place.write(env, before)
 
     def own_container(self, env: gymnasium.Env) -> None:
-        """Give the env its own copy of a class's list, dict or array, which would be edited."""
+        """Give the env its own copy of a class's list, dict or array, which others share."""
         owner, name = self.owner(env), self.steps[0]
         shared = inspect.getattr_static(type(owner), name, None)
         if isinstance(shared, dict | list | np.ndarray) and name not in vars(owner):
@@ -84,9 +84,10 @@ class Attribute:
 
     def mujoco_model(self, env: gymnasium.Env) -> tuple[Any, list[Any]] | None:
         """Return the MuJoCo model that the path leads into, if it does, and the steps within it."""
-        mujoco, value = sys.modules.get('mujoco'), self.owner(env)
-        for taken, step in enumerate(self.steps[:-1] if mujoco else (), 1):
-            if isinstance(value := _enter(value, step), mujoco.MjModel):  # type: ignore[union-attr]
+        value = self.owner(env)
+        for taken, step in enumerate(self.steps[:-1], 1):
+            value = _enter(value, step)
+            if _is_mujoco_model(value):
                 return value, self.steps[taken:]
         return None
 
@@ -106,11 +107,13 @@ def _index(text: str) -> Any:
     matches = [_INDEX.fullmatch(part) for part in text.split(',')]
     if not all(matches):
         return text.strip('\'" ')
-    parts = [
-        slice(*(int(x) if x else None for x in m.group(2, 3))) if ':' in m[1] else int(m[1])
-        for m in matches
-        if m
-    ]
+    parts: list[int | slice] = []
+    for match in filter(None, matches):
+        index, start, stop = match.groups()
+        if ':' in index:
+            parts.append(slice(int(start) if start else None, int(stop) if stop else None))
+        else:
+            parts.append(int(index))
     return parts[0] if len(parts) == 1 else tuple(parts)
 
 
@@ -130,13 +133,14 @@ def _put(parent: Any, step: Any, value: Any) -> None:
 
 
 def _enter(value: Any, step: Any) -> Any:
+    """Return what one step of a path leads to."""
     if isinstance(value, dict):
         if step not in value:
             raise _misspelt('The dict', step, map(str, value))
         return value[step]
     if _is_index(step):
         return value[_key(value, step)]
-    if type(getattr(value, '__self__', None)).__name__ == 'MjModel':
+    if _is_mujoco_model(getattr(value, '__self__', None)):  # A method such as `model.body`.
         try:
             return value(step)
         except KeyError as error:  # MuJoCo lists the names.
@@ -144,6 +148,11 @@ def _enter(value: Any, step: Any) -> Any:
     if (found := getattr(value, step, _MISSING)) is _MISSING:
         raise _misspelt(type(value).__name__, step, _names(value))
     return found
+
+
+def _is_mujoco_model(value: Any) -> bool:
+    mujoco = sys.modules.get('mujoco')
+    return mujoco is not None and isinstance(value, mujoco.MjModel)
 
 
 def _has(layer: Any, name: str) -> bool:
@@ -157,7 +166,8 @@ def _names(value: Any) -> set[str]:
 
 
 def _misspelt(owner: str, name: Any, names: Any) -> AttributeError:
-    names, word = sorted(names), str(name).lower()
+    names = sorted(names)
+    word = str(name).lower()
     # Simulators' names are short: `g` is near to `gravity`.
     related = [n for n in names if word in n.lower() or word.startswith(n.lower())]
     nearest = [*difflib.get_close_matches(word, names, 2), *related]

@@ -15,7 +15,7 @@ from metarl_tf.core import checks
 from metarl_tf.core.specs import layers
 from metarl_tf.envs.robot_gaps import with_gaps
 from metarl_tf.envs.stability import check_physics
-from metarl_tf.envs.vary import mujoco_edits, mujoco_rules
+from metarl_tf.envs.vary import mujoco_edits
 from metarl_tf.envs.vary.attributes import first_name
 from metarl_tf.envs.vary.variation import Variation, is_numeric
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, spec_of
@@ -24,7 +24,7 @@ INNER = 'inner'
 """The key under which a task holds one of the family beneath, if that is not a dict."""
 
 _EXTREME_TASKS = 40
-"""How many tasks are tried at once on a MuJoCo model, so that one that it cannot take is found."""
+"""How many tasks the constructor tries on a MuJoCo model, to find any that it cannot take."""
 
 
 class VaryAttributes(Wrapper):
@@ -40,7 +40,7 @@ class VaryAttributes(Wrapper):
       whole arrays.
     - A function: its result. It is given a NumPy generator if it takes an argument.
 
-    If the env is a task family already, each task also holds one of that.
+    If the env is a task family already, each task also holds one of that family's.
 
     Args:
         env: The env to wrap.
@@ -52,7 +52,7 @@ class VaryAttributes(Wrapper):
         task: The present values and factors. At first they leave the env as it is.
     """
 
-    num_tasks = None  # Not that of a family beneath.
+    num_tasks = None  # Hides the count of a finite family beneath.
 
     def __init__(
         self,
@@ -68,9 +68,10 @@ class VaryAttributes(Wrapper):
         attributes, factors = dict(attributes or {}), dict(factors or {})
         if not (attributes or factors):
             raise ValueError("Give an attribute to vary, such as {'g': (5, 15)}.")
-        for path in attributes.keys() & factors.keys():
-            raise ValueError(f'{path} is in both attributes and factors. Give it once.')
-        super().__init__(env := with_gaps(env, {*map(first_name, attributes | factors)}), spec)
+        if twice := attributes.keys() & factors.keys():
+            raise ValueError(f'{twice.pop()} is in both attributes and factors. Give it once.')
+        env = with_gaps(env, {first_name(path) for path in attributes | factors})
+        super().__init__(env, spec)
         self.variations = {
             path: Variation(env, path, source, is_factor=path in factors)
             for path, source in (attributes | factors).items()
@@ -101,21 +102,21 @@ class VaryAttributes(Wrapper):
             (nearest,) = difflib.get_close_matches(str(key), list(self.variations), 1, cutoff=0)
             raise ValueError(f'The task has {key!r}, which is not varied. Is it {nearest!r}?')
         own = {path: task.get(path, each.neutral) for path, each in self.variations.items()}
-        values = {path: self.variations[path].value(self.env, own[path]) for path in own}
+        values = self._values_for(own)
         self._check_compiles(values)
         if rest:
             find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
         self._values = values
-        self.task = rest | {path: self.variations[path].whole(own[path]) for path in own}
+        self.task = rest | {path: self.variations[path].full(own[path]) for path in own}
         self._apply()
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Any, dict[str, Any]]:
         """Start an episode. Attributes that the env's own reset overwrites are set again."""
-        self._mend()
+        self._apply_if_overwritten()
         result = self.env.reset(seed=seed, options=options)
-        self._mend()
+        self._apply_if_overwritten()
         return result
 
     def step(self, action: Any) -> Step:
@@ -135,34 +136,35 @@ class VaryAttributes(Wrapper):
 
     def _try_extremes(self) -> None:
         """Refuse ranges and choices that lead to a MuJoCo model which could not be compiled."""
-        edited = {path: each for path, each in self.variations.items() if each.edit}
-        # A function is not called here, and it may be what keeps the rest of its field sound.
-        unknown = {
-            each.edit.field for each in edited.values() if each.edit and callable(each.source)
-        }
-        known = {path: x for path, x in edited.items() if x.edit and x.edit.field not in unknown}
+        fields = {path: each.edit.field for path, each in self.variations.items() if each.edit}
+        # A user's function is not called here, and it may be what keeps its whole field sound.
+        skipped = {fields[path] for path in fields if callable(self.variations[path].source)}
+        tried = {path: self.variations[path] for path in fields if fields[path] not in skipped}
         rng = np.random.default_rng(0)
         for _ in range(_EXTREME_TASKS):
-            self._check_compiles(
-                {path: x.value(self.env, x.draw(rng, extreme=True)) for path, x in known.items()}
-            )
+            task = {path: variation.draw(rng, extreme=True) for path, variation in tried.items()}
+            self._check_compiles(self._values_for(task))
+
+    def _values_for(self, task: Mapping[str, Any]) -> dict[str, Any]:
+        return {path: self.variations[path].value(self.env, task[path]) for path in task}
 
     def _check_compiles(self, values: Mapping[str, Any]) -> None:
-        """Refuse values that MuJoCo's compiler would. The model is left as it was."""
-        edited = [(x.attribute, x.edit) for x in map(self.variations.__getitem__, values) if x.edit]
+        """Refuse values that MuJoCo's compiler would refuse. The model is left as it was."""
+        variations = [self.variations[path] for path in values]
+        edited = [(each.attribute, each.edit) for each in variations if each.edit]
         with contextlib.ExitStack() as stack:
             for attribute, _ in edited:
                 stack.callback(attribute.write, self.env, attribute.read(self.env))
                 attribute.write(self.env, values[attribute.path])
             for attribute, edit in edited:
                 found = attribute.mujoco_model(self.env)
-                if found and (rule := mujoco_rules.broken_rule(found[0], edit)):
+                if found and (rule := mujoco_edits.broken_rule(found[0], edit)):
                     raise ValueError(
                         f'{attribute.path} has a value that MuJoCo could not compile: {rule}. '
                         'Draw it from a narrower range, or from other choices.'
                     )
 
-    def _mend(self) -> None:
+    def _apply_if_overwritten(self) -> None:
         if self._values and not all(map(_equal, self._read(), self._applied)):
             self._apply()
 
@@ -170,16 +172,17 @@ class VaryAttributes(Wrapper):
         return [variation.attribute.read(self.env) for variation in self.variations.values()]
 
     def _apply(self) -> None:
-        edits: dict[Any, list[Any]] = collections.defaultdict(list)
+        edits_by_model: dict[Any, list[Any]] = collections.defaultdict(list)
         for path, value in self._values.items():
             variation = self.variations[path]
             variation.attribute.write(self.env, copy.deepcopy(value))
             if found := variation.attribute.mujoco_model(self.env):
+                model, _ = found
                 edit = variation.edit or mujoco_edits.locate(self.env, variation.attribute)
-                edits[found[0]].append(edit)
-        for model, own in edits.items():
-            mujoco_edits.refresh(model, own)
-        _mend_cartpole(self.env.unwrapped, self.variations)
+                edits_by_model[model].append(edit)
+        for model, edits in edits_by_model.items():
+            mujoco_edits.refresh(model, edits)
+        _refresh_cartpole(self.env.unwrapped, self.variations)
         self._applied = self._read()
 
 
@@ -198,7 +201,7 @@ def _equal(first: Any, second: Any) -> bool:
     return np.array_equal(first, second) if is_numeric(first) else first == second
 
 
-def _mend_cartpole(core: Any, varied: Mapping[str, Any]) -> None:
+def _refresh_cartpole(core: Any, varied: Mapping[str, Any]) -> None:
     """Work out again the two attributes that Gymnasium's CartPole derives in its constructor."""
     module = sys.modules.get('gymnasium.envs.classic_control.cartpole')
     if module and isinstance(core, module.CartPoleEnv):

@@ -13,7 +13,7 @@ from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.core import checks, imports
 from metarl_tf.core.cluster import RayEngine, check_address
 from metarl_tf.core.engines import ONE_CORE, Engine, LocalEngine
-from metarl_tf.envs.probing import UnrepeatableError
+from metarl_tf.envs.copying import UnrepeatableError
 from metarl_tf.sampler.parallel.pool import Held, ProcessPool
 from metarl_tf.sampler.parallel.remote import KerasAgent, Request
 from metarl_tf.sampler.plan import Collected, Plan

@@ -14,30 +14,32 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.core import spaces
 from metarl_tf.core.specs import layers
-from metarl_tf.envs import stability
-from metarl_tf.envs.batch.agreement import disagreement
-from metarl_tf.envs.copying import copy_env, pickle_env
-from metarl_tf.envs.interference import statistics_fault, wrappers_with_statistics
-from metarl_tf.envs.probing import (
-    Episode,
-    Prober,
-    UnfaithfulError,
-    held_still,
-    own_episode_length,
-    try_a_copy,
+from metarl_tf.envs import probing, stability
+from metarl_tf.envs.checking.agreement import disagreement
+from metarl_tf.envs.checking.copies import try_a_copy
+from metarl_tf.envs.checking.task_effects import is_idle, reads_its_task, task_effect, task_hidden
+from metarl_tf.envs.copying import UnfaithfulError, copy_env, pickle_env
+from metarl_tf.envs.interference import (
+    STATISTICS_PROBLEM,
+    STATISTICS_REMEDY,
+    wrappers_with_statistics,
 )
-from metarl_tf.envs.task_effects import is_idle, reads_its_task, task_effect, task_hidden
-from metarl_tf.envs.task_keys import task_key
+from metarl_tf.envs.probing import Episode, Prober, held_still, own_episode_length
 from metarl_tf.envs.task_wrappers import RandomTasks
 from metarl_tf.envs.vary.variation import Variation
 from metarl_tf.envs.vary.wrapper import VaryAttributes
-from metarl_tf.envs.wrapper import GymEnv, find_attribute, has_tasks, sample_tasks, spec_of
+from metarl_tf.envs.wrapper import (
+    GymEnv,
+    find_attribute,
+    has_tasks,
+    sample_tasks,
+    spec_of,
+    task_key,
+)
 from metarl_tf.saving import pickling
 
-MOST_STEPS = 1000
-"""The longest that an episode is followed."""
-
-_SECONDS = 3.0
+_MOST_STEPS = 1000
+_MOST_SECONDS = 3.0
 _N_TASKS = 8
 
 
@@ -85,37 +87,45 @@ def check_env(env: gymnasium.Env | str | Callable[[], gymnasium.Env]) -> list[Fi
         for layer in layers(env):
             if isinstance(layer, RandomTasks):  # set_task would keep it on one task for good.
                 stack.callback(setattr, layer, 'draws', layer.draws)
+        will_be_copied = origin is env and not callable(origin)
         try:
             with held_still(env):
-                findings += _check_behaviour(env, is_shared=not callable(origin) and origin is env)
-        except Exception as error:  # Whatever the env raises is its fault to report.
+                findings += _check_behaviour(env, will_be_copied)
+        except Exception as error:  # Whatever the env raises is a finding.
             findings.append(_failure(error))
     return findings
 
 
 def _check_spec(env: gymnasium.Env) -> Iterator[Finding]:
+    remedy = 'Set observation_space and action_space in the constructor, from gymnasium.spaces.'
+    for name in ('observation_space', 'action_space'):
+        if not hasattr(env, name):
+            yield Finding('spaces', f'The env has no {name}.', remedy)
+            return
     try:
         spec = spec_of(env)
     except (TypeError, AttributeError) as error:
-        remedy = 'Set observation_space and action_space in the constructor, from gymnasium.spaces.'
-        yield Finding('spaces', f'The spaces cannot be used: {str(error).split(". ")[0]}.', remedy)
+        yield Finding('spaces', f'The spaces cannot be used: {str(error).rstrip(".")}.', remedy)
         return
-    try:
-        spec.max_episode_length or own_episode_length(env)
-    except ValueError:
-        yield Finding(
-            'time_limit',
-            'There is no time limit, and episodes are not seen to end by themselves.',
-            'Wrap the env in GymEnv(env, max_episode_length=N), or give the command --set '
-            'max_episode_length=N.',
-        )
+    if spec.max_episode_length is None:
+        try:
+            own_episode_length(env)
+        except ValueError:
+            yield Finding(
+                'time_limit',
+                'There is no time limit, and episodes are not seen to end by themselves.',
+                'Wrap the env in GymEnv(env, max_episode_length=N), or give the command --set '
+                'max_episode_length=N.',
+            )
     actions = spec.action_space
-    if fault := spaces.action_fault(actions):
-        problem, _, remedy = fault.rpartition('. ')
-        yield Finding('actions', f'{problem}.', remedy)
-    elif not all(
-        spaces.is_finite(x).all() for x in spaces.leaves(actions).values() if spaces.is_float_box(x)
-    ):
+    boxes = filter(spaces.is_float_box, spaces.leaves(actions).values())
+    if spaces.action_fault(actions):
+        yield Finding(
+            'actions',
+            f'No policy takes the actions {actions}.',
+            'Make each part of them a Discrete, a MultiDiscrete, or a Box of floats.',
+        )
+    elif not all(spaces.is_finite(box).all() for box in boxes):
         yield Finding(
             'actions',
             f'The actions have no bounds: {actions}.',
@@ -135,27 +145,28 @@ def _check_sending(origin: Any) -> Iterator[Finding]:
         )
 
 
-def _check_behaviour(env: gymnasium.Env, is_shared: bool) -> Iterator[Finding]:
-    prober = Prober(env, MOST_STEPS)
+def _check_behaviour(env: gymnasium.Env, will_be_copied: bool) -> Iterator[Finding]:
+    prober = Prober(env, _MOST_STEPS)
     tasks = sample_tasks(env, _N_TASKS, seed=0) if has_tasks(env) else []
-    faults: dict[str, Finding] = {}
-    episodes, deadline = list[Episode](), time.monotonic() + _SECONDS
+    deadline = time.monotonic() + _MOST_SECONDS
+    first_of_kind: dict[str, Finding] = {}
     for seed in range(_N_TASKS):
+        task = tasks[seed] if tasks else None
         if tasks:
-            find_attribute(env, 'set_task')(tasks[seed])
-        episodes.append(prober.play(seed, deadline=deadline))
-        for finding in _check_values(prober.spec.observation_space, episodes[-1]):
-            faults.setdefault(finding.kind, finding)
+            find_attribute(env, 'set_task')(task)
+        episode = prober.play(seed, deadline=deadline)
+        for finding in _check_values(prober.spec.observation_space, episode):
+            first_of_kind.setdefault(finding.kind, finding)
         if time.monotonic() > deadline:
             break
-    yield from faults.values()
+    yield from first_of_kind.values()
 
-    last = len(episodes) - 1
-    again = prober.play(last, steps=min(len(episodes[last].rewards), 100))
-    if names := wrappers_with_statistics(env):
-        for name in names:
-            yield Finding('statistics', *statistics_fault(name).replace('. ', '.\n').splitlines())
-    elif (step := again.first_difference(episodes[last])) is not None:
+    # The checks after this one compare episodes, so they need an env that repeats itself.
+    again = prober.play(seed, steps=min(len(episode.rewards), 100))
+    if wrappers := wrappers_with_statistics(env):
+        for wrapper in wrappers:
+            yield Finding('statistics', f'{wrapper} {STATISTICS_PROBLEM}', STATISTICS_REMEDY)
+    elif (step := again.first_difference(episode)) is not None:
         yield Finding(
             'seed',
             f'The same seed and actions gave another episode, from step {step}.',
@@ -163,25 +174,36 @@ def _check_behaviour(env: gymnasium.Env, is_shared: bool) -> Iterator[Finding]:
             'all that an episode changes.',
         )
     else:
-        yield from _check_copies(env, tasks[last] if tasks else None) if is_shared else ()
+        if will_be_copied:
+            yield from _check_copies(env, task)
         if problem := disagreement(env, tasks):
             remedy = 'Make batched do just what reset, step and set_task do, from the same seeds.'
             yield Finding('batch', problem, remedy)
-        yield from _check_tasks(prober, tasks) if tasks else ()
-    names = [n for n in ('sample_tasks', 'set_task') if any(hasattr(x, n) for x in layers(env))]
-    if len(names) == 1:
+        if tasks:
+            yield from _check_tasks(prober, tasks)
+    yield from _check_task_methods(env)
+
+
+def _check_task_methods(env: gymnasium.Env) -> Iterator[Finding]:
+    present = [
+        name
+        for name in ('sample_tasks', 'set_task')
+        if any(hasattr(layer, name) for layer in layers(env))
+    ]
+    if len(present) == 1:
         yield Finding(
             'tasks',
-            f'The env has {names[0]} alone.',
+            f'The env has {present[0]} alone.',
             'A task family needs both sample_tasks(n) and set_task(task).',
         )
 
 
 def _check_copies(env: gymnasium.Env, task: Any) -> Iterator[Finding]:
     for duplicate in (copy_env, pickle_env):
-        if isinstance(fault := try_a_copy(env, duplicate, task), UnfaithfulError):
+        fault = try_a_copy(env, duplicate, task)
+        if isinstance(fault, UnfaithfulError):
             remedy = 'Give the trainer a function that builds the env, in place of the env.'
-            yield Finding('copy', f'A{str(fault)[1:]}.', remedy)
+            yield Finding('copy', f'The env cannot be copied: {fault}.', remedy)
             return
 
 
@@ -206,14 +228,15 @@ def _not_finite(problem: str) -> Finding:
 
 
 def _check_tasks(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
-    env, keys = prober.env, [*map(task_key, tasks)]
+    env = prober.env
+    n_distinct = len({task_key(task) for task in tasks})
     remedy = 'Draw each task anew from self.np_random, as an object of its own.'
-    if len(set(keys)) == 1:
+    if n_distinct == 1:
         if getattr(env, 'num_tasks', None) != 1 and not _ever_differs(env):
             problem = f'sample_tasks always returns the same task, {_short(tasks[0])}.'
             yield Finding('tasks', problem, remedy)
         return
-    if len(set(keys)) == len(keys) and _ignores_the_seed(env):
+    if n_distinct == len(tasks) and _ignores_the_seed(env):
         problem = 'sample_tasks does not follow its seed, so test tasks may be training tasks.'
         yield Finding('tasks', problem, remedy)
     with task_hidden(env, tasks[-1]):
@@ -244,7 +267,7 @@ def _check_effects(prober: Prober, tasks: list[Any]) -> Iterator[Finding]:
         # A wrapper above may have tasks of its own kind.
         if all(isinstance(task, Mapping) and path in task for task in tasks)
     ]
-    # Each is tried alone, since one that has an effect hides those that have none.
+    # Each attribute is tried alone, since one with an effect hides any that have none.
     idle: list[Finding] = []
     for variation in varied:
         idle += _check_attribute(prober, tasks, variation, is_known_idle=effect == 'none')
@@ -286,8 +309,9 @@ def _failure(error: Exception) -> Finding:
     if isinstance(error, stability.UnstableError):
         return Finding('not_finite', 'The MuJoCo simulation blew up.', stability.REMEDY)
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    ours = Path(frame.filename).name == 'probing.py'
-    place = '' if ours else f' in {frame.name} ({Path(frame.filename).name}, line {frame.lineno})'
+    place = ''
+    if frame.filename != probing.__file__:  # A line of the prober would not help the user.
+        place = f' in {frame.name} ({Path(frame.filename).name}, line {frame.lineno})'
     return Finding(
         'error',
         f'{type(error).__name__}{place}: {str(error).rstrip(".")}.',
@@ -306,13 +330,12 @@ def _is_finite(value: Any) -> bool:
 def _outside(space: spaces.Space, value: Any) -> str | None:
     """Say how a value misses a space. Its dtype does not count, since samplers convert it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        is_dict = isinstance(space, spaces.Dict)
-        parts = space.spaces.items() if is_dict else enumerate(space.spaces)
+        parts = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
         try:
-            faults = [f'[{k!r}]: {x}' for k, part in parts if (x := _outside(part, value[k]))]
+            faults = {key: _outside(part, value[key]) for key, part in parts.items()}
         except (KeyError, IndexError, TypeError):
             return f'{_short(value)} lacks a part of {space}'
-        return faults[0] if faults else None
+        return next((f'[{key!r}]: {fault}' for key, fault in faults.items() if fault), None)
     array = np.asarray(value)
     if array.shape != space.shape or array.dtype.kind not in 'biuf':
         return f'it is {array.dtype} of shape {array.shape}, not numbers of shape {space.shape}'
@@ -321,10 +344,11 @@ def _outside(space: spaces.Space, value: Any) -> str | None:
     except spaces.MisfitError as error:
         return f'it comes {error.args[0]}'
     if isinstance(space, spaces.Box):
-        for i in np.flatnonzero((array < space.low) | (array > space.high)):
-            return (
-                f'entry {i} is {array.flat[i]}, not in [{space.low.flat[i]}, {space.high.flat[i]}]'
-            )
+        is_outside = (array < space.low) | (array > space.high)
+        if is_outside.any():
+            i = is_outside.argmax()
+            bounds = f'[{space.low.flat[i]}, {space.high.flat[i]}]'
+            return f'entry {i} is {array.flat[i]}, not in {bounds}'
     return None
 
 

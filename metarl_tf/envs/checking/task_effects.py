@@ -5,7 +5,7 @@ import contextlib
 import re
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NoReturn
+from typing import Any, Literal, NoReturn
 
 import gymnasium
 import numpy as np
@@ -19,38 +19,48 @@ from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import find_attribute
 from metarl_tf.saving import pickling
 
-_ROUNDS, _SECONDS, _STEPS = 12, 4.0, 100
-_PLACES = re.compile(r'(body|geom|site)_(pos|quat|size)|.*_user|numeric_data')
+_N_SEEDS = 12
+_MOST_SECONDS = 4.0
+_STEPS = 100
+_GOAL_FIELDS = re.compile(r'(body|geom|site)_(pos|quat|size)|.*_user|numeric_data')
 """The fields of a MuJoCo model that may mark a goal. The others act through the physics."""
 
 
-def task_effect(prober: Prober, tasks: list[Any], briefly: bool = False) -> str:
+def task_effect(
+    prober: Prober, tasks: list[Any], briefly: bool = False
+) -> Literal['some', 'undone', 'none', 'unknown']:
     """Play some tasks from the same seeds, and say what difference they made.
 
     Returns:
         'some'; 'undone' if they make one only when they are set after reset; 'none'; or 'unknown'
         if they made none, but may do so through a sparse reward that random actions never reach.
     """
-    set_task, deadline = find_attribute(prober.env, 'set_task'), time.monotonic() + _SECONDS
+    set_task = find_attribute(prober.env, 'set_task')
+    deadline = time.monotonic() + _MOST_SECONDS
     rewards: collections.Counter[float] = collections.Counter()
-    for seed in range(1 if briefly else _ROUNDS):
-        early = []
+    for seed in range(1 if briefly else _N_SEEDS):
+        episodes = []
         for task in tasks:
             set_task(task)
-            early.append(prober.play(seed, _STEPS))
-            if differ(early[0], early[-1]):
+            episodes.append(prober.play(seed, _STEPS))
+            if differ(episodes[0], episodes[-1]):
                 return 'some'
-        if any(differ(early[0], prober.play(seed, _STEPS, late_task=task)) for task in tasks):
+        if any(differ(episodes[0], prober.play(seed, _STEPS, late_task=task)) for task in tasks):
             return 'undone'
-        rewards.update(early[0].rewards)
+        rewards.update(episodes[0].rewards)
         if time.monotonic() > deadline:
             break
+    # A reward is sparse if half of the steps, or more, pay the same.
     is_sparse = 2 * max(rewards.values()) >= rewards.total()
     return 'unknown' if is_sparse else 'none'
 
 
 def is_idle(prober: Prober, tasks: list[Any], variation: Variation, values: Iterable[Any]) -> bool:
-    """Try an attribute closely in one task, and briefly in others, which may let it act."""
+    """Return whether some values of one attribute all give the same episodes.
+
+    They are tried at length in the first task, and briefly in each of the others, since another
+    attribute's value may decide whether this one matters.
+    """
     for i, task in enumerate(tasks):
         variants = [{**task, variation.attribute.path: value} for value in values]
         effect = task_effect(prober, variants, briefly=i > 0)
@@ -65,23 +75,27 @@ def reads_its_task(
     prober: Prober, tasks: list[Any], after_playing: Callable[[], None] = lambda: None
 ) -> bool:
     """Return whether playing uses an attribute of the bare env that differs between tasks."""
-    core, states = prober.env.unwrapped, collections.defaultdict(set)
+    bare = prober.env.unwrapped
+    states = collections.defaultdict(set)
     for task in tasks:
         find_attribute(prober.env, 'set_task')(task)
         prober.play(0, _STEPS)
         after_playing()
-        for name, value in vars(core).items():
+        for name, value in vars(bare).items():
             with contextlib.suppress(Exception):  # What does not pickle is not compared.
-                states[name].add(pickling.dumps(value, {id(core): 'env'}))
+                states[name].add(pickling.dumps(value, {id(bare): 'env'}))
     differing = [name for name, values in states.items() if len(values) > 1]
-    if any(callable(vars(core)[name]) for name in differing):  # A task may be a reward function.
+    if any(callable(vars(bare)[name]) for name in differing):  # A task may be a reward function.
         return True
     return any(_trips(prober, Attribute(prober.env, name)) for name in differing)
 
 
 @contextlib.contextmanager
 def task_hidden(env: gymnasium.Env, task: Any) -> Iterator[None]:
-    """Have `RevealTask` show zeros, or every task would make a difference. Then go to `task`."""
+    """Have `RevealTask` show zeros for a while, and afterwards set the env to `task`.
+
+    Tasks that are shown in the observation would always seem to make a difference.
+    """
     with contextlib.ExitStack() as stack:
         stack.callback(find_attribute(env, 'set_task'), task)
         for layer in layers(env):
@@ -92,12 +106,12 @@ def task_hidden(env: gymnasium.Env, task: Any) -> Iterator[None]:
 
 
 def _is_used(prober: Prober, tasks: list[Any], variation: Variation) -> bool:
-    """Return whether playing uses the one attribute in which tasks differ, or what comes of it."""
+    """Return whether playing uses a varied attribute, or a value that is derived from it."""
     env, attribute = prober.env, variation.attribute
     if variation.gap:
         return False
     if variation.edit:
-        return bool(_PLACES.fullmatch(variation.edit.field))
+        return bool(_GOAL_FIELDS.fullmatch(variation.edit.field))
     # With the attribute itself made equal, what still differs was worked out from it by set_task.
     value = attribute.read(env)
     if reads_its_task(prober, tasks, after_playing=lambda: attribute.write(env, value)):
