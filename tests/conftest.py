@@ -1,19 +1,28 @@
+import compileall
 import gc
 import os
 import re
 import tempfile
+from pathlib import Path
 
 import benchmarks.loopback
 
-# Most of the tests' time is spent compiling, and these more than halve it.
-os.environ.setdefault(
-    'XLA_FLAGS', '--xla_backend_optimization_level=0 --xla_cpu_opt_preset=FAST_COMPILE'
-)
+gc.set_threshold(50_000)  # Importing and tracing make millions of objects, and few are garbage.
 
-# Compiled programs are kept in one folder for all the tests' processes, and never in the home.
+# The tests compile hundreds of small programs and run each briefly, so they want quick compiling.
+QUICK_COMPILING = (
+    '--xla_backend_optimization_level=0',
+    '--xla_cpu_opt_preset=FAST_COMPILE',
+    '--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters',
+)
+os.environ.setdefault('XLA_FLAGS', ' '.join(QUICK_COMPILING))
+
 if 'PYTEST_XDIST_WORKER' not in os.environ:
+    # Compiled programs are kept in one folder for all the tests' processes, and never in the home.
     compiled = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
     os.environ['METARL_TF_COMPILE_CACHE'] = compiled.name
+    # Under PYTHONDONTWRITEBYTECODE, every process that a test starts would compile the package.
+    compileall.compile_dir(Path(__file__).parents[1] / 'metarl_tf', quiet=2)
 
 # Ray's defaults reach a usage server, a public DNS address and the clouds' metadata addresses.
 os.environ.update(benchmarks.loopback.RAY_VARIABLES)
@@ -26,7 +35,6 @@ import tensorflow as tf
 from metarl_tf import configure, set_seed
 
 configure(threads=1, device='cpu')
-gc.set_threshold(50_000)  # Tracing makes millions of objects, and few of them are garbage.
 hypothesis.settings.register_profile(
     'seeded',
     derandomize=True,
