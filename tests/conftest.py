@@ -2,6 +2,7 @@ import compileall
 import gc
 import os
 import re
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -16,6 +17,8 @@ QUICK_COMPILING = (
     '--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters',
 )
 os.environ.setdefault('XLA_FLAGS', ' '.join(QUICK_COMPILING))
+# oneDNN rewrites each plain graph before its first call, which costs more than tiny products gain.
+os.environ.setdefault('TF_ENABLE_ONEDNN_OPTS', '0')
 
 if 'PYTEST_XDIST_WORKER' not in os.environ:
     # Compiled programs are kept in one folder for all the tests' processes, and never in the home.
@@ -28,13 +31,23 @@ if 'PYTEST_XDIST_WORKER' not in os.environ:
 os.environ.update(benchmarks.loopback.RAY_VARIABLES)
 
 import dowel
+import filelock
 import hypothesis
 import pytest
 import tensorflow as tf
+from tensorflow.python import pywrap_tfe
+from tensorflow.python.eager import context
 
 from metarl_tf import configure, set_seed
+from tests.toys import train_in_two_halves
 
 configure(threads=1, device='cpu')
+
+# TensorFlow wraps an eager op in a function for each new shape, and forgets them at each set_seed.
+# Calling the same kernels directly builds a model in under half the time. It has no public switch.
+context.ensure_initialized()
+pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
+
 hypothesis.settings.register_profile(
     'seeded',
     derandomize=True,
@@ -80,6 +93,33 @@ def eager():
     configure(eager=True)
     yield
     configure(eager=False)
+
+
+@pytest.fixture(scope='session')
+def shared_folder(tmp_path_factory):
+    """A folder that all the processes of this session see."""
+    own = tmp_path_factory.getbasetemp()
+    return own.parent if 'PYTEST_XDIST_WORKER' in os.environ else own
+
+
+@pytest.fixture
+def trained_run(shared_folder, no_xla):
+    """Return a function that copies an algorithm's `stateful_run`, as after 3 or 6 epochs.
+
+    Each algorithm is trained once in a session, without XLA, by the first test that asks for it.
+    """
+
+    def copy(name, folder, n_epochs=6):
+        stored = shared_folder / f'trained {name}'
+        with filelock.FileLock(f'{stored}.lock'):
+            if not stored.exists():
+                unfinished = Path(tempfile.mkdtemp(dir=shared_folder))
+                train_in_two_halves(name, unfinished / '3', unfinished / '6')
+                unfinished.rename(stored)
+        shutil.copytree(stored / str(n_epochs), folder)
+        set_seed(0)  # The test goes on alike, whether or not it did the training.
+
+    return copy
 
 
 @pytest.fixture

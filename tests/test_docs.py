@@ -42,7 +42,12 @@ def script_of(page, shorten=lambda code: code):
     return 'page.py'
 
 
-@pytest.mark.parametrize('page', PAGES, ids=lambda page: page.name)
+def tier_of(page):
+    """A sweep starts a whole Python process for each of its runs."""
+    return pytest.mark.slow if page.name == 'scaling.md' else ()
+
+
+@pytest.mark.parametrize('page', [pytest.param(x, id=x.name, marks=tier_of(x)) for x in PAGES])
 def test_a_pages_snippets_run(page, run):
     def shorten(code):
         if page.stem in ('novelty', 'task_embedding', 'rl2_sac', 'maml', 'varibad', 'robot'):

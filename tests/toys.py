@@ -3,6 +3,7 @@
 import csv
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 from gymnasium import spaces
 
-from metarl_tf import TFTrainer, algos
+from metarl_tf import TFTrainer, algos, set_seed
 from metarl_tf.algos import (
     DIAYN,
     PEARL,
@@ -72,7 +73,7 @@ PAPERS_PEARL = {
     'n_epochs_per_eval': 1,
     **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
 }
-"""The paper's method, to which tests add one mechanism at a time. `test_bare_tasks` has ours."""
+"""PEARL as in its paper, to which tests add one mechanism at a time. The stored runs have these."""
 
 MIXED = spaces.Dict(
     z=spaces.Discrete(3),
@@ -202,7 +203,7 @@ def small_algo(name, make_env, **kwargs):
         sizes |= {'num_extra_rl_steps_posterior': 5, 'num_steps_per_epoch': 3, 'batch_size': 4}
         sizes |= {'meta_batch_size': 3, 'embedding_batch_size': 6, 'encoder_hidden_sizes': (8,)}
         inner = TanhGaussianMLPPolicy(PEARL.augment_env_spec(env, 2), hidden_sizes=(8,))
-        return PEARL(**PAPERS_PEARL | sizes | {'inner_policy': inner} | kwargs), env
+        return PEARL(**sizes | {'inner_policy': inner} | kwargs), env
     if name in (*OFF_POLICY, 'mtsac', 'diayn'):
         env = MultiEnvWrapper([make_env(), make_env()]) if name == 'mtsac' else make_env()
         sizes = {'steps_per_epoch': 2, 'n_train_steps': 3, 'buffer_batch_size': 8}
@@ -293,7 +294,7 @@ def stateful_run(name, folder, **setup):
     if name.endswith('ppo'):
         kwargs['optimizer_args'] = {'decay_epochs': 100, 'max_optimization_epochs': 2}
     if name == 'pearl':
-        kwargs = {'replay_buffer_size': 30, 'use_reward_change_in_context': True}
+        kwargs = {'replay_buffer_size': 30}
     if name == 'rl2_sac':
         kwargs = {'replay_buffer': PathBuffer(200), 'window': 4, 'burn_in': 2}
     if name == 'varibad':
@@ -310,6 +311,23 @@ def stateful_run(name, folder, **setup):
         **setup,
     )
     return trainer
+
+
+def train_stateful_run(name, folder, n_epochs, callbacks=(), seed=7):
+    set_seed(seed)
+    trainer = stateful_run(name, folder)
+    trainer.train(n_epochs, batch_size_of(trainer.algo), callbacks=callbacks)
+    return trainer
+
+
+def train_in_two_halves(name, halfway, whole):
+    """Train a `stateful_run` for six epochs in `whole`, and copy it to `halfway` after three."""
+
+    def copy(trainer, metrics):
+        if trainer.epochs_done == 3:
+            shutil.copytree(whole, halfway)
+
+    train_stateful_run(name, whole, 6, [copy])
 
 
 def sample(env, policy=None, steps=None, **kwargs):

@@ -33,6 +33,7 @@ from tests.toys import (
     small_algo,
     small_policy,
     train,
+    train_stateful_run,
     weights,
 )
 
@@ -169,12 +170,11 @@ def test_compiling_stops_and_memory_and_snapshots_level_off(name, tmp_path):
 
 
 @pytest.mark.parametrize('name', ['trpo', 'rl2_ppo', 'sac'])
-@pytest.mark.usefixtures('no_xla')
-def test_the_same_seed_gives_the_same_csv_and_another_does_not(name):
-    for folder, seed in [('a', 1), ('b', 1), ('c', 2)]:
-        set_seed(seed)
-        train(*small_algo(name, lambda: PointEnv(max_episode_length=5)), folder=folder)
-    assert progress('a') == progress('b') != progress('c')
+def test_the_same_seed_gives_the_same_csv_and_another_does_not(name, trained_run):
+    trained_run(name, 'first', n_epochs=3)
+    train_stateful_run(name, 'same', 3)
+    train_stateful_run(name, 'other', 3, seed=8)
+    assert progress('first') == progress('same') != progress('other')
 
 
 @pytest.mark.parametrize('name', ALGORITHMS)

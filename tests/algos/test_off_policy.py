@@ -74,6 +74,7 @@ def test_smoothing_noise_is_clipped_and_keeps_target_actions_in_bounds():
         np.testing.assert_allclose([actions.min(0), actions.max(0)], [low, high], atol=1e-5)
 
 
+@pytest.mark.usefixtures('eager')
 def test_weight_decay_shrinks_kernels_by_its_share_of_the_learning_rate():
     results = []
     for decay in (0, 0.5):
@@ -123,6 +124,7 @@ def test_an_actor_with_no_tanh_is_brought_back_within_bounds():
     assert np.abs(policy.head.layer.biases[0]).max() < 1.5
 
 
+@pytest.mark.usefixtures('eager')
 def test_the_lesser_of_the_twin_targets_is_learned():
     for high in (0, 1):
         algo, env = small_algo('td3', ToyEnv, qf_lr=0, steps_per_epoch=1, n_train_steps=1)
@@ -161,6 +163,7 @@ def test_an_epochs_figures_are_its_own_and_evaluation_is_free_of_noise_at_its_en
     np.testing.assert_array_equal(weights(load_policy('run', epoch='best')), best)
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_random_steps_come_first_and_updates_wait_for_the_buffer():
     policy = ContinuousMLPPolicy(aiming(), hidden_sizes=())
     noise = AddGaussianNoise(aiming(), policy, total_timesteps=800, max_sigma=0.02, min_sigma=0)

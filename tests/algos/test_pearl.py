@@ -25,13 +25,27 @@ from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import LocalSampler, PEARLWorker
 from metarl_tf.saving import trainable_variables
-from tests.toys import ToyEnv, counter, progress, randomize, small_algo, train, weights
+from tests.toys import (
+    PAPERS_PEARL,
+    ToyEnv,
+    counter,
+    progress,
+    randomize,
+    small_algo,
+    train,
+    weights,
+)
 
 WIDE = spaces.Box(np.array([0, -0.1], 'f'), np.array([10, 0.1], 'f'))
 
 
 def paying():
     return ToyEnv(reward=lambda env, action: env.task + env.t, observation=counter)
+
+
+def papers_pearl(make, **kwargs):
+    """Return a PEARL whose context is the observation, the action and the reward, unscaled."""
+    return small_algo('pearl', make, **PAPERS_PEARL | kwargs)
 
 
 def without_updates(algo):
@@ -71,8 +85,7 @@ def test_each_task_of_a_meta_batch_gets_its_own_transitions(tasks):
 
 @pytest.mark.parametrize('order', [(1, -1), (-1, 1)])
 def test_each_test_task_starts_from_the_prior_and_each_episode_updates_the_posterior(order):
-    flags = {'use_next_obs_in_context': True, 'use_reward_change_in_context': True}
-    algo, _ = small_algo('pearl', paying, **flags)
+    algo, _ = small_algo('pearl', paying)
     policy, before = randomize(algo.policy), algo.policy.z
     tasks = SetTaskSampler(paying).fixed(order)
     result = MetaEvaluator(test_task_sampler=tasks, n_test_episodes=2).evaluate(algo)
@@ -104,13 +117,13 @@ def test_each_test_task_starts_from_the_prior_and_each_episode_updates_the_poste
 def test_training_stores_the_context_that_testing_sees():
     make = lambda: normalize(paying(), scale_reward=2)  # noqa: E731
     sampler = LocalSampler(None, make(), worker_class=PEARLWorker)
-    algo, env = small_algo('pearl', make, use_reward_change_in_context=True, sampler=sampler)
+    algo, env = small_algo('pearl', make, sampler=sampler)
     train(without_updates(algo), env, n_epochs=1)
     assert sampler.total_env_steps == 4 * 5 + 2 * 15
     context = algo._replay.context(np.array([1]), np.random.default_rng(0))[0]
     steps, task = 100 * context[:, 0], algo.task_sampler.tasks[1]
     np.testing.assert_allclose(context[:, 3], 2 * (task + steps + 1), rtol=1e-5)
-    np.testing.assert_allclose(context[:, 4], 2 * (steps > 0), rtol=1e-5)
+    np.testing.assert_allclose(context[:, -1], 2 * (steps > 0), rtol=1e-5)
 
 
 def test_a_deterministic_worker_repeats_itself_on_a_fixed_latent():
@@ -123,7 +136,7 @@ def test_a_deterministic_worker_repeats_itself_on_a_fixed_latent():
     first, second = worker.rollout(), worker.rollout()
     np.testing.assert_array_equal(first.actions, second.actions)
     np.testing.assert_array_equal(first.agent_infos['latent'][-1:], policy.z)
-    assert policy.context.shape == (1, 8, 5)
+    assert policy.context.shape == (1, 8, 8)
     policy.sample_from_belief()
     assert (worker.rollout().actions != first.actions).any()
     policy.z = [3, 4]
@@ -135,7 +148,7 @@ def test_a_deterministic_worker_repeats_itself_on_a_fixed_latent():
 
 
 def test_the_prior_is_standard_normal_by_hand_too():
-    policy = small_algo('pearl', ToyEnv)[0].policy
+    policy = papers_pearl(ToyEnv)[0].policy
     policy.reset_belief(2000)
     np.testing.assert_allclose(
         [policy.z.mean(), policy.z.std(), policy.compute_kl_div()], [0, 1, 0], atol=0.05
@@ -180,7 +193,7 @@ def test_each_flag_sizes_the_encoder_and_trains_on_episodes_of_any_length(flags,
     def make():
         return ToyEnv(limit=10, terminates=lambda env: env.t == (1, 3, 7)[int(3 * env.task)])
 
-    algo, env = small_algo('pearl', make, env=SetTaskSampler(make).fixed([0.1, 0.5, 0.9]), **flags)
+    algo, env = papers_pearl(make, env=SetTaskSampler(make).fixed([0.1, 0.5, 0.9]), **flags)
     encoder = algo.policy.context_encoder
     assert (encoder.input_dim, encoder.output_dim) == sizes
     before = weights(encoder)
@@ -202,7 +215,7 @@ def test_where_the_gradients_flow():
         'actions': (6, 1),
         'noise': (6, 1),
     }
-    shapes |= {'rewards': (6,), 'context': (2, 5, 4), 'latent_noise': (2, 2)}
+    shapes |= {'rewards': (6,), 'context': (2, 5, 7), 'latent_noise': (2, 2)}
     rows = {name: tf.constant(rng.normal(size=shape), 'float32') for name, shape in shapes.items()}
     rows['terminals'] = tf.zeros(6)
     algo, _ = small_algo('pearl', ToyEnv)
@@ -322,7 +335,7 @@ def test_the_critics_learn_from_an_entry_of_the_info_and_the_context_keeps_the_r
         algo.updates.run = lambda n, size, draw, drawn=drawn: drawn.update(draw(n))
         train(algo, None, n_epochs=1)
         assert set(drawn['rewards'].ravel()) == {expected}
-        assert set(drawn['context'][..., -1].ravel()) == {3}
+        assert set(drawn['context'][..., 3].ravel()) == {3}
 
     for info in (lambda env: {'other': 1}, lambda env: {'hint': 1.0} if env.t > 1 else {}):
         algo, _ = small_algo('pearl', lambda info=info: make(info), critic_reward_key='hint')
@@ -340,7 +353,7 @@ def test_unpaid_steps_can_be_left_out_of_beliefs_and_unpaid_tasks_out_of_updates
     tasks = SetTaskSampler(make).fixed([0.1, 0.7, 0.3, 0.9])
     for used, trained_on in [(False, [0.7, 0.9]), (True, [0.1, 0.3, 0.7, 0.9])]:
         sizes = {'env': tasks, 'embedding_batch_size': 40, 'meta_batch_size': 20}
-        algo, drawn = small_algo('pearl', make, use_zero_rewards_in_context=used, **sizes)[0], {}
+        algo, drawn = papers_pearl(make, use_zero_rewards_in_context=used, **sizes)[0], {}
         algo.updates.run = lambda n, size, draw, drawn=drawn: drawn.update(draw(n))
         train(algo, None, n_epochs=1)
         np.testing.assert_allclose(np.unique(drawn['observations']), trained_on)

@@ -137,6 +137,7 @@ def test_a_burn_in_is_not_learned_from_unless_it_starts_the_trial():
 
 
 @pytest.mark.parametrize(('episodes', 'expected'), [(1, [2, 2]), (2, [1.875, 1.75, 1.5, 1])])
+@pytest.mark.usefixtures('no_xla')
 def test_values_run_across_a_trial_and_stop_at_its_end(episodes, expected):
     settings = {'discount': 0.5, 'fixed_alpha': 0, 'n_train_steps': 200, 'target_update_tau': 0.1}
     algo = RL2SAC(

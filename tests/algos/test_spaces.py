@@ -153,17 +153,15 @@ def test_every_algorithm_trains_its_picture_encoders_and_keeps_bytes(name):
     def make():
         return normalize(ToyEnv(SCENE, reward=lambda env, a: a[0]), normalize_obs='vectors')
 
-    few = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 2}}
-    parts = {'inference': None, 'baseline': None} if name == 'te_ppo' else {}
-    parts |= {'inference_optimizer_args': few['optimizer_args']} if parts else {}
-    parts |= (
-        few
-        if 'ppo' in name or name == 'varibad'
-        else {'optimizer_args': {'cg_iters': 1}}
-        if 'trpo' in name
-        else {}
-    )
-    parts |= {'use_next_obs_in_context': True, 'scale_context': True} if name == 'pearl' else {}
+    few = {'max_optimization_epochs': 1, 'n_minibatches': 2}
+    if 'ppo' in name or name == 'varibad':
+        parts = {'optimizer_args': few}
+    elif 'trpo' in name:
+        parts = {'optimizer_args': {'cg_iters': 1}}
+    else:
+        parts = {'num_steps_per_epoch': 2} if name == 'pearl' else {'n_train_steps': 1}
+    if name == 'te_ppo':
+        parts |= {'inference': None, 'baseline': None, 'inference_optimizer_args': few}
     algo, env = small_algo(name, make, **parts)
     critics = [getattr(getattr(algo, 'learner', algo), 'qf', None)]
     encoders = [x for x in layers_in(algo.policy, *critics) if isinstance(x, PictureEncoder)]

@@ -32,6 +32,7 @@ def prepared(**kwargs):
     return algo, batch, rows_of(algo, batch)[0]
 
 
+@pytest.mark.usefixtures('eager')
 def test_each_episode_acts_on_one_latent_of_its_own_task_and_the_first_ratio_is_one():
     algo, batch, rows = prepared(**OFF | {'inference_ce_coeff': 2.0}, gae_lambda=0, discount=0)
     infos, real = batch.agent_infos, rows['mask'].numpy() > 0
@@ -50,6 +51,7 @@ def test_each_episode_acts_on_one_latent_of_its_own_task_and_the_first_ratio_is_
     np.testing.assert_allclose(rows['returns'][real], rewards, atol=1e-4)
 
 
+@pytest.mark.usefixtures('eager')
 def test_each_term_reaches_the_encoder():
     algo, _, rows = prepared(**OFF)
 
@@ -83,6 +85,7 @@ def test_the_task_reward_alone_parts_the_embeddings_and_entropy_widens_them():
             policy,
             LinearMultiFeatureBaseline(env, ['tasks']),
             optimizer_args={'learning_rate': 0.02, 'n_minibatches': 1},
+            inference_optimizer_args={'max_optimization_epochs': 1, 'n_minibatches': 1},
             **OFF | {'encoder_ent_coeff': encoder_ent_coeff},
         )
         train(algo, env, n_epochs=25, batch_size=128, folder='run')

@@ -155,6 +155,7 @@ def old_rl2():
 
 
 @pytest.mark.parametrize(('build', 'name'), [(old_td3, 'TD3'), (old_rl2, 'RL2PPO')])
+@pytest.mark.usefixtures('no_xla')
 def test_an_old_launchers_run_resumes_and_loads_without_the_old_names(build, name):
     @compat.wrap_experiment(snapshot_mode='all', archive_launch_repo=False)
     def launcher(ctxt=None):

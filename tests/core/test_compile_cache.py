@@ -41,6 +41,7 @@ def pretend_to_compile():
     return f'{cache._key()}.{name}'
 
 
+@pytest.mark.slow
 def test_the_next_process_runs_the_programs_that_are_whole_and_mends_the_rest(folder):
     cold = python('-c', SCRIPT).stdout.split()
     assert cold[-1] == 'None'

@@ -87,8 +87,7 @@ def save(make, wrap, meta=True, parts=dict):
     if meta == 'rl2_sac':
         algo = RL2SAC(policy=policy, **sizes)
     elif isinstance(meta, str):
-        flags = dict.fromkeys(('use_next_obs_in_context', 'use_reward_change_in_context'), True)
-        algo, env = small_algo(meta, lambda bare=env: bare, **flags if meta == 'pearl' else {})
+        algo, env = small_algo(meta, lambda bare=env: bare)
         randomize(algo.policy)
         tasks = algo.task_sampler if meta == 'varibad' else tasks
     else:

@@ -30,6 +30,7 @@ def make_launcher():
     return launcher
 
 
+@pytest.mark.slow
 def test_a_sweep_fails_the_run_that_hangs_and_waits_for_the_slow_one():
     with pytest.warns(UserWarning, match='1 of 2 runs failed'):
         table = sweep(make_launcher(), {'stuck': [True, False]}, n_workers=2, timeout=2)

@@ -77,6 +77,7 @@ def test_a_keras_file_computes_what_it_did_and_can_be_saved_again(name):
 
 
 @pytest.mark.parametrize('name', RUNS)
+@pytest.mark.usefixtures('no_xla')
 def test_a_restored_run_goes_on_and_keeps_its_networks_in_the_present_format(name):
     shutil.copytree(STORED / name, 'run')
     trainer = restored('run')

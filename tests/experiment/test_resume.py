@@ -18,16 +18,18 @@ from tests.stored_runs.make import actions_of
 from tests.toys import (
     ALGORITHMS,
     Robot,
-    batch_size_of,
     progress,
     python,
     small_algo,
     small_policy,
     stateful_run,
     train,
+    train_in_two_halves,
+    train_stateful_run,
     weights,
 )
 
+SELDOM_COLLECTING = 'import gc; gc.set_threshold(50_000)'  # As conftest.py has it.
 RESUME = """
 import signal, sys
 from metarl_tf import TFTrainer
@@ -45,13 +47,6 @@ tf.config.optimizer.set_experimental_options({'disable_meta_optimizer': True})
 """
 
 
-def run(name, folder, n_epochs, callbacks=()):
-    set_seed(7)
-    trainer = stateful_run(name, folder)
-    trainer.train(n_epochs, batch_size_of(trainer.algo), callbacks=callbacks)
-    return trainer
-
-
 def resume(folder, n_epochs, into=None, **replacements):
     set_seed(99)
     trainer = TFTrainer(into, show_progress=False)
@@ -65,29 +60,39 @@ def assert_same_run(first, second):
     assert weights(load_policy(first)).tobytes() == weights(load_policy(second)).tobytes()
 
 
-@pytest.mark.parametrize('xla', [True, False])
-def test_three_epochs_a_new_process_and_three_more_equal_six(xla, request):
-    names = [name for name in ALGORITHMS if (name in ('rl2_ppo', 'sac')) == xla]
-    if not xla:
-        request.getfixturevalue('no_xla')
-    for name in names:
+UNDER_XLA = ('rl2_ppo', 'sac')
 
-        def copy(trainer, metrics, name=name):
-            if trainer.epochs_done == 3:
-                shutil.copytree(f'whole {name}', f'made {name}')
 
-        run(name, f'whole {name}', 6, [copy])
-        Path(f'made {name}').rename(f'déplacé ici [{name}]')
-    result = python('-c', NO_XLA * (not xla) + RESUME, 6, *(f'déplacé ici [{x}]' for x in names))
+def moved(name):
+    return f'déplacé ici [{name}]'
+
+
+def assert_a_new_process_finishes(names, script):
+    result = python('-c', SELDOM_COLLECTING + script, 6, *map(moved, names))
     assert 'Warning' not in result.stderr
     for name in names:
         assert len(progress(f'whole {name}')) == 6
-        assert_same_run(f'whole {name}', f'déplacé ici [{name}]')
+        assert_same_run(f'whole {name}', moved(name))
+
+
+def test_three_epochs_a_new_process_and_three_more_equal_six(trained_run):
+    names = [name for name in ALGORITHMS if name not in UNDER_XLA]
+    for name in names:
+        trained_run(name, f'whole {name}')
+        trained_run(name, moved(name), n_epochs=3)
+    assert_a_new_process_finishes(names, NO_XLA + RESUME)
+
+
+def test_so_do_they_under_xla():
+    for name in UNDER_XLA:
+        train_in_two_halves(name, moved(name), f'whole {name}')
+    assert_a_new_process_finishes(UNDER_XLA, RESUME)
 
 
 @pytest.mark.usefixtures('no_xla')
+@pytest.mark.slow
 def test_signals_leave_a_run_that_resumes_to_the_same_result():
-    run('ppo', 'run', 10_000, [lambda trainer, metrics: True])
+    train_stateful_run('ppo', 'run', 10_000, [lambda trainer, metrics: True])
     codes = []
     for number in (signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
         process = python('-c', NO_XLA + RESUME, 10_000, 'run', wait=False)
@@ -106,18 +111,17 @@ def test_signals_leave_a_run_that_resumes_to_the_same_result():
     assert codes == [-2, -9, 143]
     total = len(progress('run')) + 2
     resume('run', total)
-    run('ppo', 'whole', total)
+    train_stateful_run('ppo', 'whole', total)
     assert_same_run('run', 'whole')
 
 
-@pytest.mark.usefixtures('no_xla')
-def test_restoring_into_another_folder_forks_with_the_history():
-    run('rl2_ppo', 'origin', 4)
+def test_restoring_into_another_folder_forks_with_the_history(trained_run):
+    trained_run('rl2_ppo', 'origin')
     before = {path: path.read_bytes() for path in Path('origin').rglob('*.*') if path.is_file()}
-    resume('origin', 4, into='fork', from_epoch=3)
+    resume('origin', 6, into='fork', from_epoch=5)
     assert_same_run('origin', 'fork')
     assert before == {path: path.read_bytes() for path in before}
-    assert len(list(Path('fork/meta_test').iterdir())) == 2
+    assert len(list(Path('fork/meta_test').iterdir())) == 3
 
 
 @pytest.mark.usefixtures('no_xla')
@@ -142,15 +146,16 @@ def test_an_env_that_cannot_be_pickled_trains_and_resumes_when_given_again():
     assert_same_run('run', 'whole')
 
 
-@pytest.mark.usefixtures('no_xla')
-def test_replacements_stand_in_for_the_whole_file_of_pickles():
-    algo = run('rl2_ppo', 'whole', 4).algo
-    run('rl2_ppo', 'run', 2)
+def test_replacements_stand_in_for_the_whole_file_of_pickles(trained_run):
+    trained_run('rl2_ppo', 'whole')
+    trained_run('rl2_ppo', 'run', n_epochs=3)
+    set_seed(7)
+    algo = stateful_run('rl2_ppo', None).algo
     for path in Path('run').rglob('objects.pkl'):
         path.unlink()
     with pytest.raises(SnapshotError, match='meta_evaluator='):
-        resume('run', 4, task_sampler=algo.task_sampler)
-    resume('run', 4, task_sampler=algo.task_sampler, meta_evaluator=algo.meta_evaluator)
+        resume('run', 6, task_sampler=algo.task_sampler)
+    resume('run', 6, task_sampler=algo.task_sampler, meta_evaluator=algo.meta_evaluator)
     assert_same_run('run', 'whole')
 
 
@@ -191,18 +196,20 @@ class InTurn:
         return [RL2Env(PointEnv((self.count - i, 0), max_episode_length=3)) for i in range(n)]
 
 
-@pytest.mark.usefixtures('no_xla')
+@pytest.mark.usefixtures('eager')
 def test_a_users_task_sampler_carries_on_where_it_was():
     for folder, n_epochs in [('whole', 2), ('run', 1)]:
         set_seed(0)
         env = RL2Env(PointEnv())
         sizes = {'task_sampler': InTurn(), 'meta_batch_size': 2, 'episodes_per_trial': 2}
+        sizes['optimizer_args'] = {'max_optimization_epochs': 1, 'n_minibatches': 1}
         algo = RL2PPO(env_spec=env, policy=small_policy(env, memory=True), **sizes)
         train(algo, None, n_epochs, folder=folder)
     assert resume('run', 2).algo.task_sampler.count == 4
     assert_same_run('run', 'whole')
 
 
+@pytest.mark.slow
 def test_a_script_that_is_gone_is_not_needed():
     Path('script.py').write_text("""
 import keras

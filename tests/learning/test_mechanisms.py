@@ -10,7 +10,7 @@ from metarl_tf import load_agent, set_seed
 from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, TRPO
 from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline, RecurrentBaseline
 from metarl_tf.envs import BanditEnv, GymEnv, PointEnv, RL2Env, normalize
-from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.optimizers import FiniteDifferenceHVP
 from metarl_tf.policies import CategoricalGRUPolicy, CategoricalMLPPolicy, GaussianMLPPolicy
 from metarl_tf.sampler import FragmentWorker
@@ -19,6 +19,11 @@ from tests.toys import ToyEnv, progress, sample, small_policy, train
 
 def last(column, folder='run'):
     return float(dict(progress(folder)[-1])[column])
+
+
+def logs_only():
+    """Return a run folder that takes no snapshots, which would cost as much as these updates."""
+    return SnapshotConfig('run', 'none')
 
 
 def greedy(policy, env):
@@ -57,11 +62,12 @@ def test_rl2_learns_a_goal_that_only_the_last_reward_tells(cls, kwargs):
     assert result.exploration_successes.mean() == pytest.approx(0.5, abs=0.06)
 
 
+@pytest.mark.usefixtures('no_xla')
 def test_the_linear_baseline_stays_in_range_where_episodes_drift_outward():
     env = PointEnv(goal=(3, 0), never_done=True)
     still = {'learning_rate': 1e-9, 'max_optimization_epochs': 1, 'n_minibatches': 1}
     algo = PPO(env, small_policy(env), LinearFeatureBaseline(env), optimizer_args=still)
-    train(algo, env, n_epochs=15, batch_size=1000, folder='run')
+    train(algo, env, n_epochs=15, batch_size=1000, folder=logs_only())
     assert last('Baseline/AverageValue') == pytest.approx(-310, rel=0.2)
 
 
@@ -93,20 +99,19 @@ def test_the_defaults_balance_a_pole(cls, worker):
 def test_values_bootstrap_from_a_time_limit_and_not_from_a_termination(baseline, terminates):
     env = ToyEnv(terminates=lambda env: terminates and env.t == 5)
     policy = small_policy(env, memory=baseline is RecurrentBaseline)
-    train(PPO(env, policy, baseline(env), discount=0.9), env, 80, 100, folder='run')
+    train(PPO(env, policy, baseline(env), discount=0.9), env, 80, 100, folder=logs_only())
     expected = np.mean([10 * (1 - 0.9**n) for n in range(1, 6)]) if terminates else 10
     assert last('Baseline/AverageValue') == pytest.approx(expected, abs=0.3)
 
 
 @pytest.mark.parametrize('wrap', [GymEnv, normalize, lambda env: normalize(normalize(env))])
 @pytest.mark.parametrize('cls', [PPO, TRPO])
-@pytest.mark.usefixtures('no_xla')
 def test_a_best_action_in_a_lopsided_box_is_learned(cls, wrap):
     best, width = np.array([8, 0.05]), np.array([10, 0.2])
     box = spaces.Box(np.array([0, -0.1], 'f'), np.array([10, 0.1], 'f'))
     toy = ToyEnv(action_space=box, limit=1, reward=lambda env, a: -np.abs((a - best) / width).sum())
     env = wrap(toy)
-    train(cls(env, GaussianMLPPolicy(env), discount=0), env, 40, 200, folder='run')
+    train(cls(env, GaussianMLPPolicy(env), discount=0), env, 40, 200, folder=logs_only()).save()
     np.testing.assert_array_less(np.abs(load_agent('run').act(np.zeros(2)) - best), 0.04 * width)
 
 
@@ -147,7 +152,7 @@ def test_observations_near_1000_are_learned_from_once_normalized(normalize_obs):
 @pytest.mark.usefixtures('no_xla')
 def test_an_entropy_bonus_keeps_the_policy_wide(settings, stays_wide):
     env = ToyEnv(action_space=spaces.Discrete(2), reward=lambda e, a: a, terminates=lambda e: True)
-    train(PPO(env, CategoricalMLPPolicy(env), **settings), env, 15, 200, folder='run')
+    train(PPO(env, CategoricalMLPPolicy(env), **settings), env, 15, 200, folder=logs_only())
     assert last('Policy/Entropy') > 0.5 if stays_wide else last('Policy/Entropy') < 0.1
 
 
@@ -197,11 +202,12 @@ def test_only_max_entropy_values_the_future_and_softplus_makes_it_positive(
         stop_entropy_gradient=method == 'max',
         use_softplus_entropy=softplus,
     )
-    train(algo, env, 15, 300, folder='run')
+    train(algo, env, 15, 300, folder=logs_only())
     assert low <= last('Evaluation/AverageLength') <= high
 
 
 @pytest.mark.parametrize('clip_range', [0.1, 1000])
+@pytest.mark.usefixtures('no_xla')
 def test_clipping_bounds_how_far_ppo_moves(clip_range):
     env = ToyEnv(action_space=spaces.Discrete(2), reward=lambda e, a: a, terminates=lambda e: True)
     settings = {'max_optimization_epochs': 30}
@@ -212,6 +218,7 @@ def test_clipping_bounds_how_far_ppo_moves(clip_range):
 
 
 @pytest.mark.parametrize('limit', [0.001, 0.05])
+@pytest.mark.usefixtures('no_xla')
 def test_trpo_steps_up_to_its_limit_and_no_further(limit):
     env = ToyEnv(reward=lambda env, action: action[0])
     train(TRPO(env, GaussianMLPPolicy(env), max_kl_step=limit), env, 4, 300, folder='run')

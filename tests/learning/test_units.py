@@ -37,17 +37,26 @@ def trained_weights(algo):
     return np.concatenate([v.numpy().ravel() for v in trainable_variables(algo.policy)])
 
 
-@pytest.mark.parametrize(
-    'name', ['ppo', 'trpo', 'rl2_ppo', 'rl2_sac', 'varibad', 'pearl', 'maml_ppo', 'sac']
-)
+ONE_STEP = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}}
+FEW_STEPS = {
+    'ppo': ONE_STEP,
+    'trpo': {},
+    'rl2_ppo': ONE_STEP,
+    'rl2_sac': {'n_train_steps': 1},
+    'varibad': ONE_STEP,
+    'pearl': {'num_steps_per_epoch': 2},
+    'maml_ppo': ONE_STEP,
+    'sac': {'n_train_steps': 1},
+}
+
+
+@pytest.mark.parametrize('name', FEW_STEPS)
 @pytest.mark.usefixtures('eager')
 def test_the_same_problem_is_learned_alike_in_any_units(name):
     def learned(observed, paid, n_epochs=2):
         set_seed(0)
-        settings = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}}
-        settings = settings if name in ('ppo', 'rl2_ppo', 'varibad', 'maml_ppo') else {}
         algo, env = small_algo(
-            name, lambda: normalize(reaching(observed, paid), **SCALED), **settings
+            name, lambda: normalize(reaching(observed, paid), **SCALED), **FEW_STEPS[name]
         )
         before = trained_weights(algo)
         train(algo, env, n_epochs)
@@ -152,9 +161,9 @@ STILL = {
     'rl2_ppo': {'optimizer_args': {'learning_rate': 0, 'max_optimization_epochs': 1}},
     'maml_ppo': {'optimizer_args': {'learning_rate': 0, 'max_optimization_epochs': 1}},
     'ppo': {'optimizer_args': {'decay_epochs': 1, 'max_optimization_epochs': 1}},
-    'td3': {'policy_lr': 0},
-    'rl2_sac': {'policy_lr': 0, 'memory_lr': 0},
-    'pearl': {'policy_lr': 0, 'context_lr': 0, 'scale_context': True},
+    'td3': {'policy_lr': 0, 'n_train_steps': 1},
+    'rl2_sac': {'policy_lr': 0, 'memory_lr': 0, 'n_train_steps': 1},
+    'pearl': {'policy_lr': 0, 'context_lr': 0},
 }
 
 

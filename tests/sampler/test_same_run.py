@@ -41,13 +41,11 @@ def test_a_run_that_moves_between_samplers_equals_a_local_one(names):
             assert weights(algo.policy).tobytes() == expected
 
 
-def test_restore_moves_a_run_to_another_sampler():
-    def start(folder, **where):
-        set_seed(7)
-        return stateful_run('ppo', folder, **where)
-
-    start('whole').train(3, 40)
-    start('moved', sampler_cls=MultiprocessingSampler, sampler_args={'timeout': 50}).train(1, 40)
+def test_restore_moves_a_run_to_another_sampler(trained_run):
+    trained_run('ppo', 'whole', n_epochs=3)
+    set_seed(7)
+    where = {'sampler_cls': MultiprocessingSampler, 'sampler_args': {'timeout': 50}}
+    stateful_run('ppo', 'moved', **where).train(1, 40)
     trainer = TFTrainer(show_progress=False)
     with pytest.raises(ValueError, match='n_envs is part of the run'):
         trainer.restore('moved', sampler_args={'n_envs': 9})

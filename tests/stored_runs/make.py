@@ -23,7 +23,15 @@ from metarl_tf.experiment.snapshot import FORMAT_VERSION
 from metarl_tf.policies import MAMLPolicy, SkillPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
-from tests.toys import ALGORITHMS, MAML, OFF_POLICY, batch_size_of, small_algo, small_policy
+from tests.toys import (
+    ALGORITHMS,
+    MAML,
+    OFF_POLICY,
+    PAPERS_PEARL,
+    batch_size_of,
+    small_algo,
+    small_policy,
+)
 
 
 def wrapped(env):
@@ -44,7 +52,7 @@ def build(name):
     if name == 'pearl':
         tasks = SetTaskSampler(functools.partial(normalize, env))
         settings = {'test_env_sampler': tasks, 'num_test_tasks': 2, 'use_next_obs_in_context': True}
-        return small_algo(name, lambda: env, env=tasks.sample(3), **settings)[0], {}
+        return small_algo(name, lambda: env, env=tasks.sample(3), **PAPERS_PEARL | settings)[0], {}
     if name in (*OFF_POLICY, 'mtsac', 'diayn'):
         sizes = {'n_envs': 2, 'replay_buffer': PathBuffer(100)}
         algo, env = small_algo(name, lambda: wrapped(PointEnv()), **sizes)
