@@ -1,4 +1,5 @@
 import compileall
+import functools
 import gc
 import os
 import re
@@ -37,6 +38,7 @@ import pytest
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 from tensorflow.python.eager import context
+from tensorflow.python.framework import ops
 
 from metarl_tf import configure, set_seed
 from tests.toys import train_in_two_halves
@@ -47,6 +49,10 @@ configure(threads=1, device='cpu')
 # Calling the same kernels directly builds a model in under half the time. It has no public switch.
 context.ensure_initialized()
 pywrap_tfe.TFE_ContextSetRunEagerOpAsFunction(context.context()._handle, False)
+
+# Noting the Python stack of each op is a tenth of tracing. Remove this line to have an error in a
+# compiled update say where its op was defined.
+ops._create_c_op = functools.partial(ops._create_c_op, extract_traceback=False)
 
 hypothesis.settings.register_profile(
     'seeded',

@@ -110,7 +110,8 @@ def test_from_a_simulator_to_fine_tuning(cli):
     variant['parameters']['set'] = [x for x in variant['parameters']['set'] if 'use_ch' not in x]
     del variant['algo']['policy']['use_changes']
     Path('old/variant.json').write_text(json.dumps(variant))
-    cli('train', 'rl2-trpo', *small, '--vary', 'g=20:30', '--from', 'old', '--out', 'new')
+    harder = ['--vary', 'g=20:30', '--set', 'optimizer_args.cg_iters=1']
+    cli('train', 'rl2-trpo', *small, *harder, '--from', 'old', '--out', 'new')
     variant = json.loads(Path('new/variant.json').read_text())
     assert variant['warm_start']['epoch'] == 1
     ranges = {'action_delay': [0, 2], 'observation_bias': [-0.1, 0.1], 'g': [20, 30]}
