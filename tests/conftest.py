@@ -18,8 +18,6 @@ QUICK_COMPILING = (
     '--xla_backend_extra_options=xla_cpu_disable_new_fusion_emitters',
 )
 os.environ.setdefault('XLA_FLAGS', ' '.join(QUICK_COMPILING))
-# oneDNN rewrites each plain graph before its first call, which costs more than tiny products gain.
-os.environ.setdefault('TF_ENABLE_ONEDNN_OPTS', '0')
 
 if 'PYTEST_XDIST_WORKER' not in os.environ:
     # Compiled programs are kept in one folder for all the tests' processes, and never in the home.
