@@ -14,7 +14,7 @@ import numpy as np
 
 from benchmarks import runs
 from benchmarks.left_right import LeftRightEnv
-from metarl_tf.algos import RL2PPO, RL2TRPO
+from metarl_tf.algos import RL2TRPO
 from metarl_tf.envs import (
     BanditEnv,
     GymEnv,
@@ -38,7 +38,7 @@ class Workload:
     trials: int
     n_epochs: int
     n_test_tasks: int
-    algo: type = RL2PPO
+    algo: Callable[..., Any] = runs.plain_rl2_ppo
     policy: type = GaussianGRUPolicy
     policy_args: dict[str, Any] = dataclasses.field(default_factory=dict)
     algo_args: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -162,7 +162,7 @@ def build(workload: Workload, tasks: SetTaskSampler, **more: Any) -> Any:
         task_sampler=tasks,
         meta_batch_size=workload.trials * workload.episodes // episodes,
         episodes_per_trial=episodes,
-        optimizer_args=(steps if workload.algo is RL2PPO else {}) | workload.optimizer_args,
+        optimizer_args=({} if workload.algo is RL2TRPO else steps) | workload.optimizer_args,
         normalize_args=False,
         **{'discount': 0.99, 'gae_lambda': 0.95} | workload.algo_args | more,
     )

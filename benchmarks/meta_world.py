@@ -81,7 +81,7 @@ def by_episode(algo: Any, tasks: Any) -> dict[str, Any]:
 def ml1_rl2(seed: int, folder: Path) -> dict[str, Any]:
     train, test = reach(seed, for_rl2)
     env, n_epochs = train.sample(1)[0](), 250
-    algo = RL2PPO(
+    algo = runs.plain_rl2_ppo(
         env_spec=env,
         policy=GaussianGRUPolicy(env),
         task_sampler=train,
@@ -107,7 +107,7 @@ def hand_alone(env: Any, task: Any) -> Any:
 def ml1_rl2_hand(seed: int, folder: Path) -> dict[str, Any]:
     """Train on short episodes, with too much noise for a path to be learned by heart."""
     (train, test), n_epochs = reach(seed, hand_alone), 300
-    algo = RL2PPO(
+    algo = runs.plain_rl2_ppo(
         task_sampler=train,
         policy_args={'init_std': 0.8, 'learn_std': False, 'use_changes': False},
         meta_batch_size=24,
@@ -128,7 +128,7 @@ def ml10_rl2(seed: int, folder: Path, n_epochs: int = 700, n_goals: int = 5) -> 
     set_seed(seed)
     tasks = {kind: tasks_of('ML10', kind, None) for kind in ('train', 'test')}
     sizes = {'hidden_dim': 128, 'encoder_sizes': (128,), 'head_sizes': (128,)}
-    algo = RL2PPO(
+    algo = runs.plain_rl2_ppo(
         task_sampler=tasks['train'],
         policy_args=sizes | {'init_std': 0.6, 'learn_std': False, 'use_changes': False},
         meta_batch_size=20,

@@ -8,11 +8,23 @@ from typing import Any
 
 from benchmarks import results
 from metarl_tf import TFTrainer, configure, envs, set_seed
-from metarl_tf.algos import PPO, SAC
+from metarl_tf.algos import PPO, RL2PPO, SAC
+from metarl_tf.algos.rl2 import PLAIN
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import MLPPolicy, TanhGaussianMLPPolicy
 
 Rows = list[dict[str, str]]
+
+
+def plain_rl2_ppo(**settings: Any) -> RL2PPO:
+    """Return RL2-PPO with one update an epoch, Adam, and no readout, bonus or loss on the task."""
+    steps = {'optimizer': 'adam', 'learning_rate': 3e-3}
+    steps |= {'max_optimization_epochs': 4, 'n_minibatches': 4}
+    settings['optimizer_args'] = steps | settings.get('optimizer_args', {})
+    if 'policy' not in settings:
+        shape = {'readout': None, 'head_sizes': (64,)}
+        settings['policy_args'] = shape | settings.get('policy_args', {})
+    return RL2PPO(**PLAIN | {'discount': 0.97} | settings)
 
 
 def train(

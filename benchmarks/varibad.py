@@ -12,7 +12,7 @@ from typing import Any
 
 from benchmarks import runs
 from benchmarks.rl2_sac import cheetah
-from metarl_tf.algos import RL2PPO, VariBAD
+from metarl_tf.algos import VariBAD
 from metarl_tf.envs import GridGoalEnv
 from metarl_tf.experiment import SetTaskSampler
 
@@ -35,7 +35,7 @@ BELIEF = ENCODER | {'reward_inputs': ['next_observations'], 'n_train_steps': 30,
 BELIEF |= {'entropy_method': 'regularized', 'policy_ent_coeff': 0.07}
 WORKLOADS = {
     'grid': Workload(GridGoalEnv, 260, GRID | BELIEF, optimizer_args={'learning_rate': 3e-3}),
-    'grid_rl2': Workload(GridGoalEnv, 260, GRID, algo=RL2PPO),
+    'grid_rl2': Workload(GridGoalEnv, 260, GRID, algo=runs.plain_rl2_ppo),
     'cheetah': Workload(cheetah, 150, ENCODER | {'policy_args': {'init_std': 0.3}}, 100),
     'cheetah_noisy': Workload(cheetah, 150, ENCODER | {'policy_args': {'init_std': 0.6}}, 100),
 }

@@ -4,33 +4,17 @@ import argparse
 
 from metarl_tf import TFTrainer, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO
-from metarl_tf.envs import BanditEnv, RL2Env
+from metarl_tf.envs import BanditEnv
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
-from metarl_tf.policies import CategoricalGRUPolicy
 
 
 @wrap_experiment
 def rl2_ppo_bandit(ctxt: SnapshotConfig, seed: int, n_epochs: int) -> None:
     """Train, and print the reward of each pull on new bandits."""
     set_seed(seed)
-    tasks = SetTaskSampler(lambda: RL2Env(BanditEnv(n_arms=5)))
-    spec = tasks.sample(1)[0]().spec
+    tasks = SetTaskSampler(lambda: BanditEnv(n_arms=5))
     algo = RL2PPO(
-        env_spec=spec,
-        policy=CategoricalGRUPolicy(env_spec=spec),
-        task_sampler=tasks,
-        meta_batch_size=1000,
-        episodes_per_trial=10,
-        discount=1.0,
-        gae_lambda=0.3,
-        entropy_method='regularized',
-        policy_ent_coeff=0.01,
-        optimizer_args={
-            'learning_rate': 3e-3,
-            'max_optimization_epochs': 3,
-            'n_minibatches': 4,
-            'decay_epochs': n_epochs,
-        },
+        task_sampler=tasks, episodes_per_trial=10, optimizer_args={'decay_epochs': n_epochs}
     )
     with TFTrainer(ctxt) as trainer:
         trainer.setup(algo)

@@ -1,13 +1,10 @@
 """Meta-train RL2-PPO on Meta-World, then test it on unseen tasks. Needs the metaworld extra."""
 
 import argparse
-from typing import Any
 
 from metarl_tf import TFTrainer, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO
-from metarl_tf.envs import RL2Env, normalize
 from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler, SnapshotConfig
-from metarl_tf.policies import GaussianGRUPolicy
 
 
 @wrap_experiment
@@ -16,26 +13,15 @@ def rl2_ppo_metaworld(
 ) -> None:
     """Train on trials of three episodes, and print the success by episode."""
     set_seed(seed)
-
-    def wrapper(env: Any, _: Any) -> Any:
-        return normalize(RL2Env(env), normalize_obs=True)
-
     task = task or ('reach-v3' if benchmark == 'ML1' else None)
-    train_tasks = MetaWorldTaskSampler(benchmark, 'train', wrapper, task=task)
-    test_tasks = MetaWorldTaskSampler(benchmark, 'test', wrapper, task=task)
-    spec = train_tasks.sample(1)[0]().spec
-    passes = {'max_optimization_epochs': 8, 'n_minibatches': 4, 'learning_rate': 1e-3}
+    train_tasks = MetaWorldTaskSampler(benchmark, 'train', task=task)
+    test_tasks = MetaWorldTaskSampler(benchmark, 'test', task=task)
     algo = RL2PPO(
-        env_spec=spec,
-        policy=GaussianGRUPolicy(spec),
         task_sampler=train_tasks,
-        normalize_args=False,  # The tasks are wrapped already.
         meta_batch_size=max(8, len(train_tasks.env_names)),
         episodes_per_trial=3,
         max_episode_length=steps,
-        discount=0.95,
-        gae_lambda=0.9,
-        optimizer_args=passes | {'decay_epochs': n_epochs},
+        optimizer_args={'decay_epochs': n_epochs},
     )
     with TFTrainer(ctxt) as trainer:
         trainer.setup(algo)

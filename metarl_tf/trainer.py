@@ -33,6 +33,7 @@ from metarl_tf.experiment.warm_start import WarmStart
 from metarl_tf.sampler import LocalSampler, Sampler
 from metarl_tf.sampler.sampler import check_sampler_cls
 from metarl_tf.saving import set_state
+from metarl_tf.tasks.env_update import EnvUpdate
 from metarl_tf.tasks.samplers import TaskSampler, check_held_out, peek_task
 
 Callback = Callable[['TFTrainer', dict[str, Any]], Any]
@@ -299,7 +300,7 @@ class TFTrainer:
         set_state(self.sampler, stored['state'])
 
         run = Run(algo, self.sampler, **entries['run'], progress=Progress(**entries['progress']))
-        origin = RunFolder(snapshot.folder.parent.parent.absolute())
+        origin = RunFolder(snapshot.run_dir.absolute())
         self._begin(
             run, self._config or SnapshotConfig(origin.path, **entries['snapshots']), origin
         )
@@ -358,12 +359,26 @@ class TFTrainer:
 
         `batch_size` is by default that of `train`.
         """
-        run, epoch = self._run, self._epoch or Epoch()
+        steps = batch_size or self.batch_size
+        return self._counted(
+            lambda: self.sampler.obtain_samples(itr, steps, agent_update, env_update, states=states)
+        )
+
+    def obtain_trials(
+        self, tasks: Sequence[EnvUpdate] | None = None, stretch: int | None = None
+    ) -> EpisodeBatch:
+        """Sample trials for training. The arguments are those of `Sampler.obtain_trials`."""
+        return self._counted(lambda: self.sampler.obtain_trials(tasks, stretch))
+
+    def _counted(self, sample: Callable[[], EpisodeBatch]) -> EpisodeBatch:
+        """Sample a batch, and add its steps, time and returns to the epoch's."""
+        run = self._run
+        epoch = self._epoch or Epoch()
         earns_score = epoch.agent is None and not run.declared.evaluates_last
         if earns_score and self._recorder is not None and self._recorder.saves:
             epoch.agent = run.agent_contents()
-        start, batch_size = time.perf_counter(), batch_size or run.progress.batch_size
-        batch = run.sampler.obtain_samples(itr, batch_size, agent_update, env_update, states=states)
+        start = time.perf_counter()
+        batch = sample()
         epoch.add(batch, time.perf_counter() - start)
         run.progress.total_env_steps += len(batch.rewards)
         return batch
@@ -431,9 +446,9 @@ class TFTrainer:
             raise RuntimeError('This trainer is already training.')
         done = run.progress.epoch
         if not isinstance(n_epochs, Budget) and checks.count('n_epochs', n_epochs) < done:
-            raise ValueError(
-                f'n_epochs is the total to reach, but it is {n_epochs} and the run has already '
-                f'done {done}.'
+            raise checks.ArgumentValueError(
+                'n_epochs',
+                f'is the total to reach, but it is {n_epochs} and the run has already done {done}.',
             )
         checks.optional_count('batch_size', batch_size, checks.MAX_BATCH_STEPS)
         if not isinstance(callbacks, Sequence) or not all(map(callable, callbacks)):

@@ -80,7 +80,9 @@ def rl2(job):
     if job.entropy:
         settings |= {'entropy_method': 'regularized', 'policy_ent_coeff': job.entropy}
     passes = {'max_optimization_epochs': job.passes, 'n_minibatches': job.minibatches}
-    return Run(algos.RL2PPO(optimizer_args=passes | {'learning_rate': job.rate}, **settings))
+    steps = passes | {'optimizer': 'adam', 'learning_rate': job.rate}
+    plain = getattr(algos.rl2, 'PLAIN', {})  # A revision that lacks it has nothing to turn off.
+    return Run(algos.RL2PPO(optimizer_args=steps, **plain | settings))
 
 
 def rl2_sac(job):

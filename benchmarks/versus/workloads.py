@@ -139,8 +139,7 @@ WORKLOADS = {
         'speed',
         ('garage_tf',),
         {'algo': 'te_ppo', 'env': 'four_goals'},
-        'Episodes shorten as the policy learns, which ours gets to within a run; it then compiles '
-        'again, and that counts.',
+        'Episodes shorten as the policy learns, which ours gets to within a run.',
         seconds=15,
     ),
     'ppo': Workload('PPO, HalfCheetah', 'speed', ('sbx', 'sb3'), on_policy('ppo')),

@@ -14,6 +14,7 @@ BIAS_GAIN = 8.0
 """An attention bias must move by several units to pick out a distance. Adam's steps are small."""
 
 _SMALL_CHANGE = 0.03
+"""`with_changes` is about linear in a change below this size, and logarithmic above it."""
 
 
 def normalized(x: Any, xp: Any) -> Any:
@@ -59,7 +60,7 @@ def trunk(w: Any, observations: Any, xp: Any) -> Any:
 
 
 def body(w: Any, observations: Any, state: Any, xp: Any) -> tuple[Any, Any, Any]:
-    """Return the features, the memory's output or None, and the next state. None is a blank one."""
+    """Return the features, the memory's output or None, and the next state. `state` may be None."""
     inputs = observations if w.trunk is None else w.trunk(observations)
     if w.use_changes:
         size = w.input_size + 1
@@ -76,7 +77,15 @@ def body(w: Any, observations: Any, state: Any, xp: Any) -> tuple[Any, Any, Any]
         state = xp.concatenate([last, state], 1)
     if w.readout is not None:
         return w.readout(remembered, inputs), remembered, state
-    return xp.concatenate([remembered, encoded], -1) if w.skip else remembered, remembered, state
+    features = xp.concatenate([remembered, encoded], -1) if w.skip else remembered
+    return features, remembered, state
+
+
+def product_readout(w: Any, memory: Any, inputs: Any, xp: Any) -> Any:
+    """Return a layer over the memory's output and the inputs, beside products of the two."""
+    mixed = w.mixed.forward(xp.concatenate([memory, inputs], -1), xp)
+    products = w.gains.forward(memory, xp) * w.values.forward(inputs, xp)
+    return xp.concatenate([mixed, products], -1)
 
 
 def with_changes(inputs: Any, last: Any, xp: Any) -> tuple[Any, Any]:
@@ -129,23 +138,29 @@ def lstm(w: Any, inputs: Any, state: Any, xp: Any) -> tuple[Any, Any]:
 
 def transformer(w: Any, inputs: Any, state: Any, xp: Any) -> tuple[Any, Any]:
     """Take a step from the cache, and return the outputs and the next state."""
-    embedded, width = w.embedding(inputs), w.width
-    x, flat_cache = embedded[:, :width] + state[:, -width:], state[:, :-width]
+    width = w.width
+    embedded = w.embedding(inputs)  # One half is for this step, and the other for the next.
+    x = embedded[:, :width] + state[:, -width:]
+    flat_cache = state[:, :-width]
     cache = xp.reshape(flat_cache, (-1, w.window - 1, w.step_size))
-    empty, size = xp.equal(cache[:, None, :, 0], 0), (w.step_size - 1) // w.n_layers
-    parts = [flat_cache[:, w.step_size :], xp.ones_like(x[:, :1])]
+    empty = xp.equal(cache[:, None, :, 0], 0)
+    pair_size = (w.step_size - 1) // w.n_layers
+    # The next state drops the oldest step, and gains a 1 and each layer's key and value.
+    next_cache = [flat_cache[:, w.step_size :], xp.ones_like(x[:, :1])]
     for i, layer in enumerate(w.stack):
-        x, pair = layer.forward(x, cache[..., 1 + i * size : 1 + (i + 1) * size], empty, xp)
-        parts.append(pair)
-    return normalized(x, xp), xp.concatenate([*parts, embedded[:, width:]], 1)
+        past = cache[..., 1 + i * pair_size : 1 + (i + 1) * pair_size]
+        x, pair = layer.forward(x, past, empty, xp)
+        next_cache.append(pair)
+    return normalized(x, xp), xp.concatenate([*next_cache, embedded[:, width:]], 1)
 
 
 def attention_step(w: Any, x: Any, past: Any, empty: Any, xp: Any) -> tuple[Any, Any]:
-    """Return a layer's outputs and this step's key and value, given those of W - 1 steps before."""
+    """Return a layer's outputs and this step's key and value, given the last W - 1 such pairs."""
     projected, width, size = w.projection(normalized(x, xp)), x.shape[1], past.shape[2] // 2
     queries = xp.reshape(projected[:, :width], (-1, width // size, size)) * size**-0.5
     pair = projected[:, None, width:]
-    before, now = (queries @ xp.swapaxes(pairs[..., :size], 1, 2) for pairs in (past, pair))
+    before = queries @ xp.swapaxes(past[..., :size], 1, 2)
+    now = queries @ xp.swapaxes(pair[..., :size], 1, 2)
     scores = xp.concatenate([xp.where(empty, -math.inf, before), now], 2)
     scores = scores + BIAS_GAIN * w.biases[:, ::-1]
     # Each softmax has one more score, of zero, so that a head can read nothing.

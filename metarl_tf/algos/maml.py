@@ -247,7 +247,7 @@ class _MAML(OnPolicy):
         shared = {}
         if is_last:
             columns |= self._users_columns(episodes, taken=[*columns, 'tasks', 'weights'])
-            shared['tasks'] = self._task_numbers(episodes, self.episodes_per_step)
+            shared['tasks'] = self._task_numbers(episodes, slice(0, None, self.episodes_per_step))
         limit = self.max_episode_length and self.episodes_per_step * self.max_episode_length
         return table_by_task(columns, shared, lengths.sum(axis=1), limit, self.capacities)
 

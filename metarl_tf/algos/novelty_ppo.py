@@ -113,9 +113,9 @@ class NoveltyPPO(PPO):
         return columns
 
     def _estimate(
-        self, path: Path, sequences: Sequences, columns: Rows
+        self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
     ) -> tuple[Rows, dict[str, float]]:
-        estimates, metrics = super()._estimate(path, sequences, columns)
+        estimates, metrics = super()._estimate(episodes, path, sequences, columns)
         if not self.autoencoders:
             return estimates, metrics
         novel = dataclasses.replace(sequences, rewards=columns['novelty'])

@@ -13,7 +13,7 @@ from metarl_tf.algos.shared.mirror import MirrorSymmetry
 from metarl_tf.algos.shared.policy_gradient import PolicyGradient
 from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import Positive
+from metarl_tf.core.checks import Count, Positive
 from metarl_tf.ops.chunks import Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
@@ -25,6 +25,9 @@ from metarl_tf.transforms import Pipeline
 
 FEEDFORWARD_STEPS = {'learning_rate': 5e-4, 'max_optimization_epochs': 10, 'n_minibatches': 16}
 RECURRENT_STEPS = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_minibatches': 2}
+_MOST_RATIO, _BRAKING, _LEAST_BRAKE = 3, 0.1, 0.01
+"""One update changes the rate by at most 3^0.1, or 12%, and all of them by at most 100 times."""
+
 _SIDES = ('unmirrored', 'mirrored')
 
 
@@ -37,6 +40,11 @@ class PPO(PolicyGradient):
         optimizer_args: Its arguments. By default the gradient's norm is clipped to 0.5, and there
             are 10 passes of 16 minibatches at a rate of 5e-4; for a policy with memory, 4 passes
             of 2 at 1.5e-3.
+        target_kl: Lower the learning rate for as long as updates move the policy by more than this
+            mean KL divergence. It comes back when they move it less, but never past its own value.
+        halving_updates: Where no `Budget`, `decay_epochs` or schedule lowers the rate, lower it as
+            the inverse square root of the updates, to half after this many. That needs no end, so
+            the run can always go on. `target_kl` falls with the rate.
         mirror: A symmetry that the policy is to respect.
         **kwargs: The arguments of `PolicyGradient`.
     """
@@ -50,6 +58,8 @@ class PPO(PolicyGradient):
         lr_clip_range: Positive = 0.2
         optimizer: type[FirstOrderOptimizer] | None = None
         optimizer_args: Mapping[str, Any] | None = None
+        target_kl: Positive | None = None
+        halving_updates: Count | None = None
         mirror: MirrorSymmetry | None = None
 
         def resolve(self) -> None:
@@ -70,6 +80,7 @@ class PPO(PolicyGradient):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.optimizer = self.optimizer(**self.optimizer_args)
+        self.optimizer.halving_updates = self.halving_updates
         if self.body.state_size and self.optimizer.minibatch_steps:
             raise ValueError(
                 'minibatch_steps would cut up the sequences that a policy with memory learns from. '
@@ -86,6 +97,16 @@ class PPO(PolicyGradient):
             )
         super().setup(sampler)
         self._renormalizer = Renormalizer(self.env_spec, sampler.probe().pipeline)
+
+    def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
+        """Log a batch and update on it. Then fit the next update's rate to `target_kl`."""
+        metrics = super().train_once(itr, episodes)
+        target = (self.target_kl or 0) * self.optimizer.planned_share
+        if target and 'Policy/KL' in metrics:  # A subclass's own loss may not report it.
+            ratio = np.clip(metrics['Policy/KL'] / target, 1 / _MOST_RATIO, _MOST_RATIO)
+            brake = (self.optimizer.brake or 1.0) / ratio**_BRAKING
+            self.optimizer.brake = float(np.clip(brake, _LEAST_BRAKE, 1))
+        return metrics
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return the loss of a minibatch, with the mirror's term, and scalars to log."""

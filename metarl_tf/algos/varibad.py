@@ -15,7 +15,6 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.algorithm import Preset, withheld
 from metarl_tf.algos.ppo import PPO
-from metarl_tf.algos.rl2 import Trials
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.policy_gradient import baseline_for
@@ -23,6 +22,7 @@ from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.shared.settings import Rate, Widths
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
+from metarl_tf.algos.shared.waves import Trials
 from metarl_tf.algos.varibad_learner import STEP, BeliefLearner
 from metarl_tf.baselines import Baseline
 from metarl_tf.core import checks, spaces
@@ -43,7 +43,7 @@ class VariBAD(PPO):
 
     An epoch samples one trial on each of `meta_batch_size` new tasks, updates the policy on the
     beliefs that it acted on, and then the belief on replayed trials. The arguments that are not
-    listed here are those of `RL2PPO`.
+    listed here are those of `PPO`, and those of `RL2PPO` for tasks and trials.
 
     Args:
         policy: A `VariBADPolicy`.
@@ -68,6 +68,7 @@ class VariBAD(PPO):
     saved = (*PPO.saved, 'learner')
     worker_class = RL2Worker
     experience = Trials()
+    steps_per_update = 'epoch'
     packs_pictures = False
     policy: VariBADPolicy
     preset = Preset(epochs=200, rates_fall=True)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar
 from metarl_tf import algos
 from metarl_tf.algos.pearl import RATES
 from metarl_tf.algos.ppo import RECURRENT_STEPS
+from metarl_tf.algos.rl2 import PLAIN
 from metarl_tf.compat.notices import ignore
 from metarl_tf.compat.old_envs import modern_env
 from metarl_tf.compat.translation import Arguments, Movable
@@ -204,7 +205,10 @@ class _RL2(Movable):
 class RL2PPO(_RL2, algos.RL2PPO):
     @classmethod
     def with_old_defaults(cls, arguments: Arguments) -> Arguments:
-        return super().with_old_defaults(_with_steps(arguments, RECURRENT_STEPS))
+        if arguments.get('policy') is not None:
+            arguments = PLAIN | arguments
+        steps = RECURRENT_STEPS | {'optimizer': 'adam'}
+        return super().with_old_defaults(_with_steps(arguments, steps))
 
 
 class RL2TRPO(_RL2, algos.RL2TRPO):

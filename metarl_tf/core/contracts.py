@@ -201,3 +201,8 @@ class TrainerServices(Protocol):
         states: Tree = None,
     ) -> EpisodeBatch:
         """Sample with the current policy."""
+
+    def obtain_trials(
+        self, tasks: Sequence[Any] | None = None, stretch: int | None = None
+    ) -> EpisodeBatch:
+        """Sample a trial on each task, or the next stretch of each, with the current policy."""

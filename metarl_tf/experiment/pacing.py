@@ -38,6 +38,7 @@ def check_length(run: Run, length: int | Budget, batch_size: int | None) -> None
 def set_length(run: Run, length: int | Budget) -> None:
     """Give a run its total. A schedule that was to last to its end still does."""
     progress, rates, before = run.progress, Rates(run.algo), length_of(run)
+    rates.set_epoch(progress.epoch)
     if not isinstance(before, Budget) and not isinstance(length, Budget):
         rates.extend(progress.epoch, before, length)
     if length != before and _epochs_left(run, length, None) != 0 and rates.have_run_out():
@@ -49,7 +50,7 @@ def set_length(run: Run, length: int | Budget) -> None:
         progress.n_epochs, progress.budget = 0, dataclasses.asdict(length)
         return
     if progress.budget:
-        rates.scale(1.0)
+        rates.follow_budget(None)
     progress.n_epochs, progress.budget = length, None
 
 
@@ -57,8 +58,9 @@ def paced_epochs(run: Run) -> Iterator[int]:
     """Yield the number of each remaining epoch, with its rates set. The caller counts it done."""
     progress, rates, length, n_idle = run.progress, Rates(run.algo), length_of(run), 0
     while _epochs_left(run, length, progress.batch_size) != 0:
+        rates.set_epoch(progress.epoch)
         if isinstance(length, Budget):
-            rates.scale(1 - spent(run, length))
+            rates.follow_budget(1 - spent(run, length))
             check_length(run, length, progress.batch_size)  # Its epochs are known better by now.
         run.sampler.pace, steps_before = rates.pace(), progress.total_env_steps
         yield progress.epoch
@@ -116,10 +118,16 @@ class Rates:
         wrapped = {id(x.keras_optimizer) for x in self._ours}
         self._users = [x for x in parts if isinstance(x, keras.Optimizer) and id(x) not in wrapped]
 
-    def scale(self, factor: float) -> None:
-        """Go on at this share of each first rate, but for those with a schedule of their own."""
+    def set_epoch(self, epoch: int) -> None:
+        """Give the epoch's number to the optimisers whose rates may fall by epochs."""
         for optimizer in self._ours:
-            optimizer.scale_rate(factor)
+            if isinstance(optimizer, FirstOrderOptimizer):
+                optimizer.epoch = epoch
+
+    def follow_budget(self, share: float | None) -> None:
+        """Have the rates with no schedule of their own follow what is left of a budget, if any."""
+        for optimizer in self._ours:
+            optimizer.follow_budget(share)
 
     def pace(self) -> float:
         """Return how fast the policy's slowest part learns now, from 0 to 1."""

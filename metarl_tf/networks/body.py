@@ -14,7 +14,14 @@ from metarl_tf.core.pictures import pictures_in
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.spaces import Box
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.networks.layer import TENSORS, Layer, NeedsTensorFlowError, check_forward, freeze
+from metarl_tf.networks.layer import (
+    TENSORS,
+    Layer,
+    NeedsTensorFlowError,
+    Readout,
+    check_forward,
+    freeze,
+)
 from metarl_tf.networks.mlp import MLP, SplitMLP
 from metarl_tf.networks.pictures import PictureEncoder
 from metarl_tf.networks.settings import fingerprint
@@ -82,6 +89,25 @@ def activity_penalty(trunk: Any, observations: Any, mask: Any = None) -> Any:
     return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in scope.losses)
 
 
+class ProductReadout(Readout):
+    """Lets the memory multiply the inputs.
+
+    To undo a reversed motor, an action must be a product of the task and the state. Layers that
+    only add the two are slow to learn that.
+    """
+
+    saved = ('mixed', 'gains', 'values')
+    forward = arithmetic.product_readout
+
+    def __init__(self, memory_size: int, input_size: int, layers: dict[str, Any]) -> None:
+        super().__init__()
+        self.mixed = MLP(memory_size + input_size, [memory_size], **layers)
+        self.gains = MLP(memory_size, [memory_size])
+        self.values = MLP(input_size, [memory_size])
+        self.output_size = 2 * memory_size
+        self.built = True
+
+
 class UsersReadout(Layer):
     """A user's Keras layer, `call(memory, inputs)`, which gets each step as a row of its own."""
 
@@ -91,8 +117,8 @@ class UsersReadout(Layer):
         super().__init__()
         if not (isinstance(layer, keras.Layer) and _takes_two_inputs(layer)):
             raise TypeError(
-                'readout must be an instance of a Keras layer with call(memory, inputs), such as '
-                f'a subclass of metarl_tf.networks.Readout, but got {layer!r}.'
+                "readout must be 'product', or an instance of a Keras layer with call(memory, "
+                f'inputs), such as a subclass of metarl_tf.networks.Readout, but got {layer!r}.'
             )
         self.layer, self._sizes, name = layer, (memory_size, input_size), type(layer).__name__
         features = layer(tf.zeros((2, memory_size)), tf.zeros((2, input_size)))
@@ -155,7 +181,7 @@ class Body(Layer):
         encoder: MLP | SplitMLP,
         memory: Any,
         *,
-        readout: UsersReadout | None,
+        readout: ProductReadout | UsersReadout | None,
         skip: bool,
         use_changes: bool,
     ) -> None:
@@ -234,7 +260,9 @@ def build_body(
         else MLP(times * width, sizes, **layers)
     )
     memory = build_memory(encoder.output_size)
-    if readout is not None:
+    if isinstance(readout, str) and readout == 'product':
+        readout = ProductReadout(memory.output_size, times * width, layers)
+    elif readout is not None:
         readout = UsersReadout(readout, memory.output_size, times * width)
     return Body(
         input_size,

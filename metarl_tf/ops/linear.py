@@ -50,11 +50,14 @@ def value_and_gradients(
 
 
 def or_zeros(gradients: Sequence[Any], sources: Sequence[Any]) -> list[tf.Tensor]:
-    """Return a tape's gradients as dense tensors, with zeros where it found none."""
-    return [
-        tf.zeros(source.shape, source.dtype) if g is None else tf.convert_to_tensor(g)
-        for g, source in zip(gradients, sources, strict=True)
-    ]
+    """Return a tape's gradients as dense tensors of their sources' shapes, with zeros for None."""
+    found = []
+    for gradient, source in zip(gradients, sources, strict=True):
+        if gradient is None:
+            found.append(tf.zeros(source.shape, source.dtype))
+        else:
+            found.append(tf.ensure_shape(tf.convert_to_tensor(gradient), source.shape))
+    return found
 
 
 def conjugate_gradients(

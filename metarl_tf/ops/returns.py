@@ -1,5 +1,7 @@
 """Returns and advantages, in NumPy, over sequences that are laid end to end."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from metarl_tf.core.batches import length_mask, pad
@@ -58,12 +60,29 @@ def generalized_advantages(
     return discounted_sums(errors, lengths, discount * gae_lambda)
 
 
+class Cuts(NamedTuple):
+    """Where N stretches of trials begin and end.
+
+    Attributes:
+        earlier_steps: [N], the steps that each one's first episode had before the stretch.
+        final_values: [N], the value after its last step: zero if the trial has ended.
+        in_mid_episode: [N], whether its last episode goes on after it.
+        episode_length: The mean length of a whole episode.
+    """
+
+    earlier_steps: np.ndarray
+    final_values: np.ndarray
+    in_mid_episode: np.ndarray
+    episode_length: float
+
+
 def trial_advantages(
     rewards: np.ndarray,
     values: np.ndarray,
     lengths: np.ndarray,
     discount: float,
     gae_lambda: float,
+    cuts: Cuts | None = None,
 ) -> np.ndarray:
     """Estimate advantages by GAE in trials, where no episode's end brings the next one nearer.
 
@@ -74,28 +93,50 @@ def trial_advantages(
     Args:
         rewards: [S].
         values: [S].
-        lengths: [N, E], those of each trial's episodes. Nothing follows the last.
+        lengths: [N, E], the steps of each trial's episodes; 0 for one outside its stretch.
         discount: In [0, 1].
         gae_lambda: In [0, 1].
+        cuts: Where the stretches lie. By default the trials are whole.
 
     Returns:
         [S].
     """
-    flat = lengths.ravel()
-    starts = np.cumsum(flat) - flat
-    steps_left = flat.mean() - (np.arange(len(rewards)) - np.repeat(starts, flat))
-    worth = discount ** np.maximum(steps_left, 1)
-    # GAE is linear, so the episode's own rewards and a unit of later value are estimated apart.
-    nothing = np.zeros(len(flat))
-    own = generalized_advantages(rewards, values, nothing, flat, discount, gae_lambda)
-    per_later = -generalized_advantages(0 * worth, worth, nothing, flat, discount, gae_lambda)
+    if cuts is None:
+        zeros = np.zeros(len(lengths))
+        cuts = Cuts(zeros, zeros, zeros.astype(bool), lengths.mean())
+    present = lengths > 0
+    flat = lengths[present]
+    counts = present.sum(axis=1)
+    lasts = counts.cumsum() - 1  # The place in `flat` of each trial's last episode.
+    starts = flat.cumsum() - flat
+    earlier = np.zeros(len(flat))
+    earlier[lasts + 1 - counts] = cuts.earlier_steps
 
-    later, firsts = np.zeros(lengths.shape), starts.reshape(lengths.shape)
-    for episode in range(lengths.shape[1] - 1, 0, -1):
-        first = firsts[:, episode]
-        advantage = own[first] + per_later[first] * later[:, episode]
-        later[:, episode - 1] = values[first] + gae_lambda * advantage
-    return own + per_later * np.repeat(later.ravel(), flat)
+    def worth(times: np.ndarray) -> np.ndarray:
+        return discount ** np.maximum(cuts.episode_length - times, 1)
+
+    # GAE is linear, so an episode's own rewards and a unit of later value are estimated apart.
+    cut = lasts[cuts.in_mid_episode]
+    final_values, final_worths = np.zeros((2, len(flat)))
+    final_values[cut] = cuts.final_values[cuts.in_mid_episode]
+    final_worths[cut] = worth(earlier[cut] + flat[cut])
+    worths = worth(np.arange(len(rewards)) - np.repeat(starts - earlier, flat))
+    own = generalized_advantages(rewards, values, final_values, flat, discount, gae_lambda)
+    per_later = -generalized_advantages(
+        0 * worths, worths, final_worths, flat, discount, gae_lambda
+    )
+
+    # `later` is the value at the start of the episode after each one. For an episode that is cut,
+    # it counts only past step H, and the mean value stands in for it.
+    later = np.zeros(len(flat))
+    unseen = np.where(present[:, -1], 0, values.mean())
+    later[lasts] = np.where(cuts.in_mid_episode, unseen, cuts.final_values)
+    for back in range(counts.max() - 1):
+        episodes = (lasts - back)[counts > back + 1]
+        first = starts[episodes]
+        advantage = own[first] + per_later[first] * later[episodes]
+        later[episodes - 1] = values[first] + gae_lambda * advantage
+    return own + per_later * np.repeat(later, flat)
 
 
 def task_advantages(

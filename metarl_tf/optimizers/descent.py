@@ -15,20 +15,27 @@ from metarl_tf.core import checks
 from metarl_tf.core.room import check_weights
 from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.losses import weight_penalty
+from metarl_tf.optimizers.muon import MuonAdam
 from metarl_tf.saving import trainable_variables
 
 _MOST_STEPS = 2**30
 
 
-class _Stretched(keras.optimizers.schedules.LearningRateSchedule):
-    """A schedule that takes `factor` times as many steps. Traced functions see that change."""
+class _Adjusted(keras.optimizers.schedules.LearningRateSchedule):
+    """A schedule that takes `stretch` times as many steps, at `scale` times the rate.
+
+    Both are variables, so that traced functions see them change.
+    """
 
     def __init__(self, schedule: Any) -> None:
-        self.schedule, self.factor = schedule, tf.Variable(1.0, False, dtype=tf.float64)
+        self.schedule = schedule
+        self.stretch = tf.Variable(1.0, trainable=False, dtype=tf.float64)
+        self.scale = tf.Variable(1.0, trainable=False)
 
     def __call__(self, step: Any) -> Any:
         step = tf.convert_to_tensor(step)
-        return self.schedule(tf.cast(tf.cast(step, tf.float64) / self.factor, step.dtype))
+        rate = self.schedule(tf.cast(tf.cast(step, tf.float64) / self.stretch, step.dtype))
+        return tf.cast(rate, tf.float32) * self.scale
 
 
 class Descent:
@@ -58,7 +65,7 @@ class Descent:
     ) -> None:
         self.parts, self.learning_rate = parts, check_rate(f'{prefix}_lr', learning_rate)
         is_number = isinstance(self.learning_rate, float)
-        self._schedule = None if is_number else _Stretched(self.learning_rate)
+        self._schedule = None if is_number else _Adjusted(self.learning_rate)
         self._stretch: float | None = None
         rate = self._schedule or self.learning_rate
         self._new = _builder(argument or f'{prefix}_optimizer', optimizer, rate)
@@ -103,7 +110,7 @@ class Descent:
     def stretch(self, factor: float | None) -> None:
         self._stretch = factor
         if self._schedule is not None:
-            self._schedule.factor.assign(factor or 1.0)
+            self._schedule.stretch.assign(factor or 1.0)
 
     @property
     def rate(self) -> float:
@@ -113,7 +120,9 @@ class Descent:
     @property
     def first_rate(self) -> float:
         """That of the first step."""
-        return np.float32(self._schedule(0) if self._schedule else self.learning_rate).item()
+        if self._schedule is None:
+            return np.float32(self.learning_rate).item()
+        return np.float32(self.learning_rate(tf.constant(0))).item()
 
     def lifetime(self) -> float:
         """Return when its schedule reaches zero, as a multiple of the steps so far; or infinity."""
@@ -123,10 +132,16 @@ class Descent:
         steps = range(_MOST_STEPS)  # The first is left out, since a warm-up may start from zero.
         return bisect.bisect(steps, False, lo=1, key=lambda i: bool(schedule(i) <= 0)) / taken
 
-    def scale_rate(self, factor: float) -> None:
-        """Go on at this share of the first learning rate, unless that is a schedule."""
-        if isinstance(self.learning_rate, float):
-            self.keras_optimizer.learning_rate = self.learning_rate * factor
+    def follow_budget(self, share: float | None) -> None:
+        """Go on at this share of the first rate, or with None at all of it."""
+        self.scale_rate(1.0 if share is None else share)
+
+    def scale_rate(self, factor: float, brake: float = 1.0) -> None:
+        """Go on at `factor` times the first rate, or else by the schedule; and times `brake`."""
+        if self._schedule is None:
+            self.keras_optimizer.learning_rate = self.learning_rate * factor * brake
+        else:
+            self._schedule.scale.assign(brake)
 
     def minimize(self, loss: Callable[[], tuple[tf.Tensor, dict[str, Any]]]) -> dict[str, Any]:
         """Take a step down a loss, and return the loss's own scalars with the `Loss`."""
@@ -162,7 +177,7 @@ def check_rate(name: str, rate: Any) -> Any:
 def _builder(name: str, optimizer: Any, learning_rate: Any) -> Callable[[], Any]:
     """Return a function that makes the Keras optimiser which an argument stands for."""
     if isinstance(optimizer, str):
-        optimizer = type(keras.optimizers.get(optimizer))
+        optimizer = MuonAdam if optimizer == 'muon_adam' else type(keras.optimizers.get(optimizer))
     is_class = isinstance(optimizer, type)
     if issubclass(optimizer, keras.optimizers.Optimizer) if is_class else callable(optimizer):
         built = optimizer(learning_rate=learning_rate)

@@ -33,7 +33,6 @@ class Plan(NamedTuple):
 
     minibatches: Minibatches
     n_steps: np.ndarray
-    rate_factor: np.ndarray
     optimizer: Any = None
 
 
@@ -51,11 +50,21 @@ class FirstOrderOptimizer(Saveable):
         minibatch_steps: The most steps in a minibatch. Only for models with no memory.
         n_minibatches: The number of minibatches in a pass.
         max_grad_norm: Clip the global norm of the gradient to this.
-        decay_epochs: Lower the learning rate linearly, to zero after this many updates. If the run
+        decay_epochs: Lower the learning rate linearly, to zero after this many epochs. If the run
             is resumed past that, the trainer stretches the decay to match.
+
+    Attributes:
+        updates: How many updates it has planned.
+        epoch: The number of the present epoch, which the trainer sets. With no trainer, each update
+            counts as an epoch.
+        brake: What an algorithm has lowered the rate by, as a factor, or None if it never has.
+        halving_updates: The setting of `PPO`, if it has one.
     """
 
-    saved = ('keras_optimizer', 'updates', 'capacities', 'stretch')
+    saved = ('keras_optimizer', 'updates', 'capacities', 'stretch', 'brake')
+    epoch: int | None = None
+    brake: float | None = None
+    halving_updates: int | None = None
 
     def __init__(
         self,
@@ -83,7 +92,9 @@ class FirstOrderOptimizer(Saveable):
         if decay_epochs and not isinstance(learning_rate, float):
             raise ValueError('learning_rate is a schedule already, so leave out decay_epochs.')
         self._descent = Descent('', (), optimizer, learning_rate, None, 'optimizer')
-        self.updates, self.capacities = 0, Capacities()
+        self.updates = 0
+        self.capacities = Capacities()
+        self._budget_share: float | None = None
 
     @property
     def keras_optimizer(self) -> Any:
@@ -107,9 +118,17 @@ class FirstOrderOptimizer(Saveable):
     @property
     def rate(self) -> float:
         """The next update's learning rate."""
-        if self.decay_epochs:
-            return self.first_rate * self._decayed(self.updates)
+        self._set_rate()
         return self._descent.rate
+
+    @property
+    def planned_share(self) -> float:
+        """The share of the first rate left by `decay_epochs`, a `Budget` or `halving_updates`."""
+        if self.decay_epochs:
+            return max(0.0, 1 - self._epochs_done() / self._horizon())
+        if self._budget_share is not None:
+            return self._budget_share
+        return (1 + 3 * self.updates / (self.halving_updates or math.inf)) ** -0.5
 
     @property
     def first_rate(self) -> float:
@@ -117,14 +136,15 @@ class FirstOrderOptimizer(Saveable):
         return self._descent.first_rate
 
     def lifetime(self) -> float:
-        """Return when its rate reaches zero, as a multiple of the updates so far; or infinity."""
-        if self.decay_epochs and self.updates:
-            return self._horizon() / self.updates
+        """Return when its rate reaches zero, as a multiple of the time so far; or infinity."""
+        if self.decay_epochs and self._epochs_done():
+            return self._horizon() / self._epochs_done()
         return self._descent.lifetime()
 
-    def scale_rate(self, factor: Any) -> None:
-        """Go on at this share of the first learning rate, unless that falls by itself."""
-        self._descent.scale_rate(factor)
+    def follow_budget(self, share: float | None) -> None:
+        """Take note of the share of a `Budget` that is left, or that there is none any more."""
+        self._budget_share = share
+        self._descent.scale_rate(self.planned_share, self.brake or 1.0)
 
     @classmethod
     def settings(
@@ -189,9 +209,9 @@ class FirstOrderOptimizer(Saveable):
             width=width,
             is_wide_enough=width >= widest,
         )
-        factor = np.array(self._decayed(self.updates), np.float32)
+        self._set_rate()
         self.updates += 1
-        return Plan(minibatches, np.array(len(counts), np.int32), factor, self.keras_optimizer)
+        return Plan(minibatches, np.array(len(counts), np.int32), self.keras_optimizer)
 
     def minimize(self, loss: Objective, rows: Table | Rows, plan: Plan) -> Scalars:
         """Take the steps of a plan. Call this inside a `tf.function`.
@@ -214,8 +234,6 @@ class FirstOrderOptimizer(Saveable):
     ) -> Scalars:
         """Do as `minimize` does, given a function that returns ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
-        if self.decay_epochs:
-            self.scale_rate(plan.rate_factor)
 
         def take_step(step: tf.Tensor) -> Scalars:
             (value, metrics), gradients = direction(plan.minibatches.of(rows, step))
@@ -233,9 +251,12 @@ class FirstOrderOptimizer(Saveable):
         rate = tf.convert_to_tensor(optimizer.learning_rate)
         return means | {'LearningRate': rate, 'GradientSteps': steps}
 
-    def _decayed(self, update: int) -> float:
-        """Return the share of the first rate that `decay_epochs` leaves an update."""
-        return max(0.0, 1 - update / self._horizon())
+    def _epochs_done(self) -> int:
+        return self.updates if self.epoch is None else self.epoch
+
+    def _set_rate(self) -> None:
+        if self.decay_epochs or self.halving_updates or self.brake is not None:
+            self._descent.scale_rate(self.planned_share, self.brake or 1.0)
 
     def _horizon(self) -> float:
         return round(self.decay_epochs * (self.stretch or 1)) if self.decay_epochs else math.inf

@@ -135,9 +135,10 @@ class RecurrentPolicy(_Stochastic):
             to the previous action, and a quarter to the reward and the end flag.
         use_changes: Show the encoder how much each input has changed since the step before. A
             memory is slow to learn that from its inputs, where the changes are small.
-        readout: A Keras layer, `call(memory, inputs) -> features`, such as a `Readout`. It gets
-            the memory's output and what the encoder got, with a row for each step. With none, the
-            hidden layers read the memory's output and the encoder's, side by side.
+        readout: 'product', which lets the memory multiply the inputs; or a Keras layer,
+            `call(memory, inputs) -> features`, such as a `Readout`. It gets the memory's output
+            and what the encoder got, with a row for each step. With none, the hidden layers read
+            the memory's output and the encoder's, side by side.
         head_sizes: The widths of those hidden layers. With (), the distribution reads the readout's
             features, or else the memory's output alone.
         squash: Take the tanh of the Gaussian, and stretch that over the Box, as `RL2SAC` needs.
@@ -156,7 +157,7 @@ class RecurrentPolicy(_Stochastic):
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = False,
         use_changes: bool = False,
-        readout: keras.Layer | None = None,
+        readout: keras.Layer | str | None = None,
         head_sizes: Sequence[int] = (64,),
         squash: bool = False,
         hidden_nonlinearity: Any = 'relu',

@@ -21,13 +21,16 @@ from metarl_tf.sampler.plan import Plan, Unit
 from metarl_tf.sampler.storage import Storage
 
 _CHECKS = frozenset({4, 64, 1024})
-"""The steps after which to see if an env draws from the global generators, so as to waste few."""
+"""The ticks at which to see if an env has drawn from a global generator. If so, the rollout starts
+again, so most of them come early."""
 
 _MOST_NOISE_STEPS = 128
 
 
 class Rollout:
-    """Where each of some slots stands, as one row of each array. Fragments carry it on.
+    """The progress of some slots, with a row of each array for each slot.
+
+    A worker that stops in mid-trial keeps its rollout, and runs it on under the next plan.
 
     Args:
         envs: The slots' envs.
@@ -39,6 +42,7 @@ class Rollout:
 
     Attributes:
         trials: The number of each row's present or next trial.
+        episodes: The place of its episode in that trial; 0 between trials.
         elapsed: The steps that its episode has had; 0 between trials.
         seen: Its latest observation.
         state: The actor's state.
@@ -53,19 +57,23 @@ class Rollout:
         actor: Actor,
         generators: GlobalGenerators,
     ) -> None:
-        self.envs, self.plan, self.actor, n = envs, plan, actor, len(plan)
+        self.envs, self.plan, self.actor = envs, plan, actor
         self._unit, self._limits, self._generators = unit, limits, generators
-        self._n_episodes, longest = unit.episodes + unit.test_episodes, limits.max()
+        self._n_episodes = unit.episodes + unit.test_episodes
+        n = len(plan)
+        longest = limits.max()
         limit = None if longest == math.inf else int(longest)
         self._spec = dataclasses.replace(envs.envs[0].spec, max_episode_length=limit)
         self._space = self._spec.observation_space
         self.noise = Noise(n, actor.noise_size, longest * max(unit.episodes, 1))
         self.trials = plan.trials.copy()
-        self.elapsed, self._episodes, self._tasks = np.zeros((3, n), np.int64)
-        self._seeds = np.zeros(
-            (n, 1 + self._n_episodes), np.int64
-        )  # The noise's, and then resets'.
-        self._last_steps, self._rewards = np.zeros(n), np.zeros(n, np.float32)
+        self.episodes = np.zeros(n, np.int64)
+        self.elapsed = np.zeros(n, np.int64)
+        self._tasks = np.zeros(n, np.int64)
+        # A row has the seed of its trial's noise, and then that of each episode's reset.
+        self._seeds = np.zeros((n, 1 + self._n_episodes), np.int64)
+        self._last_steps = np.zeros(n)
+        self._rewards = np.zeros(n, np.float32)
         self.seen: Any = None
         self.state = self._adapted = actor.initial_state(n)
         if envs.copies is not None:
@@ -78,35 +86,35 @@ class Rollout:
                 stacklevel=2,
             )
 
+    @property
+    def in_mid_trial(self) -> np.ndarray:
+        """Whether each row has begun a trial that it has yet to end."""
+        return (self.elapsed > 0) | (self.episodes > 0)
+
     def run(self) -> EpisodeBatch:
         """Carry out the plan, and return the episodes in slot order."""
-        plan, storage, rows = self.plan, Storage(), np.arange(len(self.plan))
+        plan, storage = self.plan, Storage()
+        rows = np.flatnonzero(plan.steps)
         self._generators.seed(plan.seed, plan.slots[0], self.trials[0], self.elapsed[0])
-        self.start_trials(rows[self.elapsed == 0])
-        cuts = set(plan.steps.tolist()) if self._unit.fragments else ()
-        began, actor, tick = np.zeros(len(rows), np.int64), self.actor.select(plan.slots), 0
+        self.start_trials(rows[~self.in_mid_trial[rows]])
+        stops_exactly = self._unit.fragments or plan.pauses
+        last_ticks = set(plan.steps.tolist()) if stops_exactly else set()
+        began = np.zeros(len(plan), np.int64)  # The tick at which each row's fragment began.
+        actor = self.actor.select(plan.slots[rows])
+        tick = 0
         while len(rows):
-            index, tick = self._index(rows), tick + 1
-            seen, state = trees.take((self.seen, self.state), index)
-            inputs = self._inputs(seen)
-            actions, next_state, info = actor.step(inputs, state, self.noise.next(actor, rows))
-            if not checks.all_finite(actions):
-                what = 'was about to get an action that is not finite from the policy'
-                raise FloatingPointError(self._describe(what, rows[0]))
-            bounded = spaces.clip(self._spec.action_space, actions)
-            outcome = self.step_envs(rows, bounded)
-            storage.add_steps(rows, seen, actions, actor.recorded(state) | info, outcome)
-            if actor.observes:
-                next_state = actor.observe(next_state, self._steps(rows, inputs, bounded, outcome))
-            self.state = trees.put(self.state, index, next_state)
-
-            if tick in cuts or np.count_nonzero(outcome.ended):
-                full = plan.steps[rows] <= tick
-                closed = outcome.ended | full if cuts else outcome.ended
+            tick += 1
+            outcome = self._step(rows, actor, storage)
+            if tick in last_ticks or np.count_nonzero(outcome.ended):
+                ended = outcome.ended
+                is_spent = plan.steps[rows] <= tick
+                is_cut = is_spent & stops_exactly
+                closed = ended | is_cut
                 self._close(storage, rows, closed, outcome, tick - began[rows])
                 began[rows[closed]] = tick
-                self._end_episodes(rows[outcome.ended], ~full[outcome.ended])
-                done = full if cuts else full & closed & (self._episodes[rows] == 0)
+                self._end_episodes(rows[ended], wants_more=~(is_spent[ended] | plan.pauses))
+                trial_ended = ended & (self.episodes[rows] == 0)
+                done = is_cut | (trial_ended & (is_spent | plan.pauses))
                 if done.any():
                     rows = rows[~done]
                     actor = self.actor.select(plan.slots[rows])
@@ -114,6 +122,17 @@ class Rollout:
                 self._generators.check()
         normalizer = self.envs.envs[0].pipeline.observation_normalizer
         return storage.batch(self._spec, normalizer and normalizer.inner.observation_space)
+
+    def repeat(self, rows: np.ndarray, actions: trees.Tree) -> None:
+        """Take a step that some rows have taken before, without asking the actor."""
+        self.noise.next(self.actor, rows)
+        ended = rows[self._step_envs(rows, actions).ended]
+        self._end_episodes(ended, wants_more=np.zeros(len(ended), bool))
+
+    def give_up(self, rows: np.ndarray) -> None:
+        """Leave the trials that some rows were planned to carry on, so that they start new ones."""
+        self.trials[rows] = self.plan.trials[rows] + 1
+        self.episodes[rows] = self.elapsed[rows] = 0
 
     def start_trials(self, rows: np.ndarray) -> None:
         """Seed the next trial of some rows, choose its task, and start its first episode."""
@@ -130,18 +149,34 @@ class Rollout:
             self._tasks[rows] = [self._task_for(row) for row in rows.tolist()]
         self.envs.choose(rows, self._tasks[rows])
         self._last_steps[rows] = np.minimum(self._limits[rows], self.envs.limits[rows])
-        self._episodes[rows] = 0
+        self.episodes[rows] = 0
         self._start_episodes(rows)
 
-    def step_envs(self, rows: np.ndarray, actions: trees.Tree) -> Outcome:
+    def _step(self, rows: np.ndarray, actor: Actor, storage: Storage) -> Outcome:
+        """Have the actor act in some rows, step their envs, and store what happened."""
+        index = self._index(rows)
+        seen, state = trees.take((self.seen, self.state), index)
+        inputs = self._inputs(seen)
+        actions, next_state, info = actor.step(inputs, state, self.noise.next(actor, rows))
+        if not checks.all_finite(actions):
+            what = 'was about to get an action that is not finite from the policy'
+            raise FloatingPointError(self._describe(what, rows[0]))
+        bounded = spaces.clip(self._spec.action_space, actions)
+        outcome = self._step_envs(rows, bounded)
+        storage.add_steps(rows, seen, actions, actor.recorded(state) | info, outcome)
+        if actor.observes:
+            steps = self._transitions(rows, inputs, bounded, outcome)
+            next_state = actor.observe(next_state, steps)
+        self.state = trees.put(self.state, index, next_state)
+        return outcome
+
+    def _step_envs(self, rows: np.ndarray, actions: trees.Tree) -> Outcome:
         """Give some rows' envs actions that are within bounds."""
         index = self._index(rows)
         elapsed = trees.take(self.elapsed, index) + 1
-        self.elapsed, last = (
-            trees.put(self.elapsed, index, elapsed),
-            trees.take(self._last_steps, index),
-        )
-        outcome = self._call(self.envs.step, rows, actions, elapsed >= last)
+        self.elapsed = trees.put(self.elapsed, index, elapsed)
+        is_last = elapsed >= trees.take(self._last_steps, index)
+        outcome = self._call(self.envs.step, rows, actions, is_last)
         self.seen = trees.put(self.seen, index, outcome.seen)
         if self._spec.max_episode_length is None:
             for row in rows[(elapsed >= checks.MAX_OPEN_EPISODE) & ~outcome.ended]:
@@ -153,17 +188,17 @@ class Rollout:
         return outcome
 
     def _start_episodes(self, rows: np.ndarray) -> None:
-        unit, episodes = self._unit, self._episodes[rows]
+        unit, episodes = self._unit, self.episodes[rows]
         blank = (episodes == 0) | (not unit.keep_memory or not unit.episodes)
-        if len(new := rows[blank]):
+        new = rows[blank]
+        if len(new):
             self.envs.forget(new)
             self.state = trees.put(self.state, self._index(new), self._initial_state(new))
         if unit.test_episodes:
             self.noise.stop(rows[episodes >= unit.episodes])
-            first, later = (
-                rows[~blank & (episodes == unit.episodes)],
-                rows[~blank & (episodes > unit.episodes)],
-            )
+            # The first test episode keeps the adapted state, and each later one goes back to it.
+            first = rows[~blank & (episodes == unit.episodes)]
+            later = rows[~blank & (episodes > unit.episodes)]
             self._adapted = trees.put(self._adapted, first, trees.take(self.state, first))
             self.state = trees.put(self.state, later, trees.take(self._adapted, later))
             self.envs.mark(first)
@@ -176,10 +211,12 @@ class Rollout:
         """Start each row's next episode, or else its next trial if it wants more steps."""
         if not len(rows):
             return
-        index, actor = self._index(rows), self.actor.select(self.plan.slots[rows])
+        index = self._index(rows)
+        actor = self.actor.select(self.plan.slots[rows])
         self.state = trees.put(self.state, index, actor.end_episode(trees.take(self.state, index)))
-        self._episodes[rows] = episodes = (self._episodes[rows] + 1) % self._n_episodes
-        self.elapsed[rows], over = 0, episodes == 0
+        self.episodes[rows] = (self.episodes[rows] + 1) % self._n_episodes
+        self.elapsed[rows] = 0
+        over = self.episodes[rows] == 0
         self.trials[rows] += over
         if not over.all():
             self._start_episodes(rows[~over])
@@ -188,8 +225,9 @@ class Rollout:
     def _close(
         self, storage: Storage, rows: np.ndarray, closed: Any, outcome: Outcome, lengths: np.ndarray
     ) -> None:
+        """Store the ends of the episodes, or of the fragments, of the rows that are `closed`."""
         rows = rows[closed]
-        episodes = self._episodes[rows]
+        episodes = self.episodes[rows]
         episode_infos = {
             'slot': self.plan.slots[rows],
             'trial': self.trials[rows],
@@ -197,6 +235,8 @@ class Rollout:
             'seed': self._seeds[rows, 1 + episodes],
             'noise_seed': self._seeds[rows, 0],
         }
+        if self.envs.envs[0].multi:
+            episode_infos['task'] = self._tasks[rows]
         storage.add_episodes(
             rows,
             trees.take(outcome.seen, closed),
@@ -205,8 +245,7 @@ class Rollout:
             terminated=outcome.terminated[closed],
             ended=outcome.ended[closed],
             labels=self.envs.labels[rows],
-            episode_infos=episode_infos
-            | ({'task': self._tasks[rows]} if self.envs.envs[0].multi else {}),
+            episode_infos=episode_infos,
         )
 
     def _initial_state(self, rows: np.ndarray) -> trees.Tree:
@@ -225,7 +264,7 @@ class Rollout:
     def _inputs(self, seen: Seen) -> np.ndarray:
         return spaces.flat_rows(self._space, seen.observations).astype(np.float32, copy=False)
 
-    def _steps(
+    def _transitions(
         self, rows: np.ndarray, inputs: np.ndarray, actions: np.ndarray, outcome: Outcome
     ) -> Transitions:
         rewards = outcome.rewards.astype(np.float32)
@@ -238,7 +277,7 @@ class Rollout:
         return None if len(rows) == len(self.trials) else rows
 
     def _seed_globals(self, row: int) -> None:
-        self._generators.seed(self._seeds[row, 1 + self._episodes[row]], self.elapsed[row])
+        self._generators.seed(self._seeds[row, 1 + self.episodes[row]], self.elapsed[row])
 
     def _call(self, method: Callable[..., Any], rows: np.ndarray, *arguments: Any) -> Any:
         """Call the envs, and make what they raise name the env, its task and the step."""
@@ -263,7 +302,7 @@ class Rollout:
         return (
             f'{type(env.env.unwrapped).__name__} {what} at step {self.elapsed[row]} of an episode '
             f'(env slot {self.plan.slots[row]}, reset with seed '
-            f'{self._seeds[row, 1 + self._episodes[row]]}{on_task}).'
+            f'{self._seeds[row, 1 + self.episodes[row]]}{on_task}).'
         )
 
 

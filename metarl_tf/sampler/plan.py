@@ -12,7 +12,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.tasks import EnvUpdate
 
 Unfinished = dict[str, Any]
-"""An episode that a fragment has cut, with all that is needed to replay it and to carry it on."""
+"""A trial that was stopped before its end, with what is needed to replay it and carry it on."""
 
 
 @dataclass(frozen=True)
@@ -49,9 +49,10 @@ class Plan:
         slots: The slots' numbers. This and all that follow have an entry for each slot.
         envs: Their envs.
         trials: The number of the trial to start, or of the unfinished one.
-        steps: Trials are started until this many steps have been taken.
-        unfinished: The episode that the last fragment left, or None.
+        steps: Trials are started until this many steps have been taken. With 0, the slot rests.
+        unfinished: The trial that the slot's last plan stopped in, or None.
         states: The actor's state at each trial's start; None if it is blank.
+        pauses: Each slot works on one trial only, and pauses it if its `steps` run out first.
     """
 
     seed: int
@@ -63,11 +64,13 @@ class Plan:
     steps: np.ndarray
     unfinished: Sequence[Unfinished | None]
     states: trees.Tree = None
+    pauses: bool = False
 
     @classmethod
     def of(cls, seed: int, envs: Sequence[EnvUpdate], **fields: Any) -> Self:
         """Return a plan with a slot for each env: by default its first trial, and only that."""
-        n, source = len(envs), envs[0].source
+        n = len(envs)
+        source = envs[0].source
         defaults: dict[str, Any] = {
             'one_source': all(env.source is source and env.wrapper is None for env in envs),
             'slots': np.arange(n),
@@ -84,15 +87,22 @@ class Plan:
         """Return the plan of `size` successive slots, or of as many as there are."""
         if start == 0 and size >= len(self):
             return self
-        span, names = slice(start, start + size), ('slots', 'envs', 'trials', 'steps', 'unfinished')
+        span = slice(start, start + size)
+        names = ('slots', 'envs', 'trials', 'steps', 'unfinished')
         parts = {name: getattr(self, name)[span] for name in names}
         return dataclasses.replace(self, **parts, states=trees.take(self.states, span))
 
 
 class Collected(NamedTuple):
-    """What a worker returns: the episodes, and the next plan's `trials` and `unfinished`."""
+    """What a worker returns.
 
-    batch: EpisodeBatch
+    Attributes:
+        batch: The episodes, or None if all of the worker's slots rested.
+        trials: The next plan's `trials`.
+        unfinished: The next plan's `unfinished`.
+    """
+
+    batch: EpisodeBatch | None
     trials: np.ndarray
     unfinished: list[Unfinished | None]
 
@@ -101,10 +111,19 @@ class Collected(NamedTuple):
         """Return what was collected for successive slots as one."""
         if len(parts) == 1:
             return parts[0]
-        batches, trials, unfinished = zip(*parts, strict=True)
-        limits = [each.env_spec.max_episode_length for each in batches]
-        spec = dataclasses.replace(
-            batches[0].env_spec, max_episode_length=max(limits) if all(limits) else None
+        batches = [part.batch for part in parts if part.batch is not None]
+        return cls(
+            batch=join_batches(batches) if batches else None,
+            trials=np.concatenate([part.trials for part in parts]),
+            unfinished=[each for part in parts for each in part.unfinished],
         )
-        batch = dataclasses.replace(EpisodeBatch.concatenate(*batches), env_spec=spec)
-        return cls(batch, np.concatenate(trials), [each for part in unfinished for each in part])
+
+
+def join_batches(batches: Sequence[EpisodeBatch]) -> EpisodeBatch:
+    """Return batches as one, whose time limit is the longest of theirs."""
+    if len(batches) == 1:
+        return batches[0]
+    limits = [batch.env_spec.max_episode_length or 0 for batch in batches]
+    longest = max(limits) if all(limits) else None
+    spec = dataclasses.replace(batches[0].env_spec, max_episode_length=longest)
+    return dataclasses.replace(EpisodeBatch.concatenate(*batches), env_spec=spec)

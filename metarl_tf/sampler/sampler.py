@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,12 +18,13 @@ from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.probing import own_episode_length
+from metarl_tf.sampler import fragments
 from metarl_tf.sampler.measuring import measure, unmeasured_hidden
 from metarl_tf.sampler.plan import Collected, Plan, Unfinished
 from metarl_tf.sampler.storage import step_bytes
-from metarl_tf.sampler.workers import DefaultWorker
+from metarl_tf.sampler.workers import MAX_LIVE_ENVS, DefaultWorker
 from metarl_tf.saving import Saveable
-from metarl_tf.tasks.env_update import as_updates
+from metarl_tf.tasks.env_update import EnvUpdate, as_updates
 
 MOST_DEFAULT_ENVS = 32
 MAX_WORKERS = 4096
@@ -151,23 +152,38 @@ class Sampler(Saveable):
         if self.worker.agent is None:
             raise ValueError('The sampler has no policy. Give it agents, or an agent_update.')
         if env_update is not None:
-            self.envs, self.updates = env_update, as_updates(env_update)
-            self.trials[list(self.unfinished)] += 1
-            self.unfinished = {}
-        plan = self.worker.prepare(self._plan(num_samples, states))
-        statistics = self.worker.agent.statistics
-        with unmeasured_hidden(statistics) if self._trains else contextlib.nullcontext():
-            batch, trials, unfinished = self._collect(plan)
-        batch = self.worker.finish(batch)
-        self.trials[: len(plan)] = trials
-        self.unfinished = {slot: episode for slot, episode in enumerate(unfinished) if episode}
-        self.total_env_steps += len(batch.rewards)
-        if self._trains:
-            if any(env.task is not None for env in plan.envs):
-                tasks = infos.objects([env.task for env in plan.envs])
-                batch.episode_infos['given_task'] = tasks[batch.episode_infos['slot']]
-            return measure(batch, self.probe(), statistics, self.pace)
-        return batch
+            self._replace_envs(env_update)
+        return self._carry_out(self._plan(num_samples, states))
+
+    def obtain_trials(
+        self, tasks: Sequence[EnvUpdate] | None = None, stretch: int | None = None
+    ) -> EpisodeBatch:
+        """Collect one trial on each of some tasks, or a stretch of each.
+
+        A batch of stretches has the `episode_infos` of a `FragmentWorker`'s. Its `resumes_from`
+        is the observation that a paused trial will act on next, at the trial's last episode so far,
+        and None at all others.
+
+        Args:
+            tasks: The tasks to start trials on. With None, the `unfinished` trials go on.
+            stretch: Pause each trial after this many more steps. If the envs cannot all be kept
+                waiting, as when the slots take turns on one robot, the trials run to their end.
+        """
+        if tasks is not None:
+            self._replace_envs(list(tasks))
+        n_slots = len(self.updates)
+        plan = self._blank_plan(n_slots)
+        if stretch is None or not (self.unfinished or self._can_pause(plan)):
+            self._check_whole_trials(n_slots)
+            batch = self._carry_out(plan)
+            if stretch is not None:  # So that it can be joined to batches whose trials did pause.
+                fragments.add_earlier_parts(batch)
+            return batch
+        self._check_room(n_slots * stretch)
+        is_active = [tasks is not None or trial is not None for trial in plan.unfinished]
+        return self._carry_out(
+            dataclasses.replace(plan, steps=stretch * np.array(is_active), pauses=True)
+        )
 
     def sibling(self, agents: Any, envs: Any, **kwargs: Any) -> 'Sampler':
         """Return another sampler, with slots and counters of its own, that runs where this does."""
@@ -194,47 +210,92 @@ class Sampler(Saveable):
         self.worker.update_agent(agent)
         self.n_envs = _agreed('n_envs', self.worker.n_envs, self.n_envs)
 
+    def _replace_envs(self, envs: Any) -> None:
+        self.envs, self.updates = envs, as_updates(envs)
+        self.trials[list(self.unfinished)] += 1
+        self.unfinished = {}
+
+    def _carry_out(self, plan: Plan) -> EpisodeBatch:
+        """Collect a plan's batch, and note where the slots stand and what the batch has shown."""
+        plan = self.worker.prepare(plan)
+        statistics = self.worker.agent.statistics
+        with unmeasured_hidden(statistics) if self._trains else contextlib.nullcontext():
+            batch, trials, unfinished = self._collect(plan)
+        assert batch is not None
+        batch = self.worker.finish(batch)
+        self.trials[: len(plan)] = trials
+        self.unfinished = {slot: trial for slot, trial in enumerate(unfinished) if trial}
+        self.total_env_steps += len(batch.rewards)
+        if not self._trains:
+            return batch
+        if any(env.task is not None for env in plan.envs):
+            tasks = infos.objects([env.task for env in plan.envs])
+            batch.episode_infos['given_task'] = tasks[batch.episode_infos['slot']]
+        return measure(batch, self.probe(), statistics, self.pace)
+
     def _plan(self, num_samples: int | None, states: Tree) -> Plan:
-        unit, updates = self.worker.unit, self.updates
-        length = self.check(self.probe()) or self._own_length or 1
-        longest = length * (unit.episodes + unit.test_episodes)
+        """Share some steps evenly between the slots, whose number the first call may choose."""
+        in_fragments = self.worker.unit.fragments
         if self.n_envs is None and not isinstance(self.envs, list | tuple):
-            self.n_envs = _default_slots(num_samples or 1, longest, unit.fragments)
-            if unit.fragments and self.n_envs > 1 and not self._can_copy():
+            self.n_envs = _default_slots(num_samples or 1, self._longest_trial(), in_fragments)
+            if in_fragments and self.n_envs > 1 and not self._can_copy(self._blank_plan(1)):
                 self.n_envs = 1
-        n_slots = self.n_envs or len(updates)
-        if n_slots < len(updates):
+        n_slots = self.n_envs or len(self.updates)
+        if n_slots < len(self.updates):
             raise ValueError(
-                f'n_envs is {n_slots}, which leaves out some of the {len(updates)} envs.'
+                f'n_envs is {n_slots}, which leaves out some of the {len(self.updates)} envs.'
             )
-        if unit.fragments and (num_samples or n_slots) < n_slots:
+        if not in_fragments:
+            self._check_whole_trials(n_slots)
+        elif (num_samples or n_slots) < n_slots:
             raise ValueError(f'batch_size is {num_samples}, which is fewer than n_envs, {n_slots}.')
-        if not unit.fragments and n_slots * longest > checks.MAX_BATCH_STEPS:
+        self._check_room(num_samples or 0)
+
+        slots = np.arange(n_slots)
+        steps, extra = divmod(num_samples or 0, n_slots)
+        states = np.asarray(states) if isinstance(states, list) else states
+        return dataclasses.replace(
+            self._blank_plan(n_slots),
+            steps=np.maximum(steps + (slots < extra), 1),
+            states=trees.apply(lambda rows: rows[slots % len(rows)], states),
+        )
+
+    def _blank_plan(self, n_slots: int) -> Plan:
+        """Return a plan in which the slots take the envs in turn, and do one trial each."""
+        self.check(self.probe())
+        if len(self.trials) < n_slots:
+            self.trials = np.pad(self.trials, (0, n_slots - len(self.trials)))
+        return Plan.of(
+            self.seed,
+            list(itertools.islice(itertools.cycle(self.updates), n_slots)),
+            trials=self.trials[:n_slots].copy(),
+            unfinished=[self.unfinished.get(slot) for slot in range(n_slots)],
+        )
+
+    def _longest_trial(self) -> int:
+        unit = self.worker.unit
+        episode_length = self.check(self.probe()) or self._own_length or 1
+        return episode_length * (unit.episodes + unit.test_episodes)
+
+    def _can_pause(self, plan: Plan) -> bool:
+        """Return whether all of a plan's envs can be kept waiting in mid-trial."""
+        most = getattr(self.probe().env.unwrapped, 'max_live_copies', MAX_LIVE_ENVS)
+        return len(plan) <= most and self._can_copy(plan)
+
+    def _can_copy(self, plan: Plan) -> bool:
+        if plan.one_source and self.probe().is_native:
+            return True
+        shared = {env.source for env in plan.envs if env.source.shared}
+        return all(source.copy_fault(source.build()) is None for source in shared)
+
+    def _check_whole_trials(self, n_slots: int) -> None:
+        longest = self._longest_trial()
+        if n_slots * longest > checks.MAX_BATCH_STEPS:
             raise ValueError(
                 f'{n_slots:,} slots of up to {longest:,} steps pass the limit of '
                 f'{checks.MAX_BATCH_STEPS:,} steps in a batch. Use fewer, or a shorter time limit.'
             )
-        self._check_room(max(num_samples or 0, 0 if unit.fragments else n_slots * longest))
-        if len(self.trials) < n_slots:
-            self.trials = np.pad(self.trials, (0, n_slots - len(self.trials)))
-        slots, (steps, extra) = np.arange(n_slots), divmod(num_samples or 0, n_slots)
-        return Plan.of(
-            self.seed,
-            [*itertools.islice(itertools.cycle(updates), n_slots)],
-            trials=self.trials[:n_slots].copy(),
-            steps=np.maximum(steps + (slots < extra), 1),
-            unfinished=[*map(self.unfinished.get, range(n_slots))],
-            states=trees.apply(
-                lambda rows: rows[slots % len(rows)],
-                np.asarray(states) if isinstance(states, list) else states,
-            ),
-        )
-
-    def _can_copy(self) -> bool:
-        source, env = self.updates[0].source, self.probe()
-        if not source.shared or (env.is_native and self.updates[0].wrapper is None):
-            return True
-        return source.copy_fault(env.env) is None
+        self._check_room(n_slots * longest)
 
     def _check_room(self, n_steps: int) -> None:
         """Refuse a batch that could outgrow the memory, unless one as large has been sampled."""
@@ -265,8 +326,8 @@ def check_sampler_cls(sampler_cls: Any) -> type[Sampler]:
     return sampler_cls
 
 
-def _default_slots(steps: int, longest: int, fragments: bool) -> int:
-    if fragments:
+def _default_slots(steps: int, longest: int, in_fragments: bool) -> int:
+    if in_fragments:
         return min(max(steps // longest, 1), MOST_DEFAULT_ENVS)
     # Each slot finishes its last episode, so full episodes are shared out with few to spare.
     episodes = math.ceil(steps / longest)

@@ -4,6 +4,7 @@ import contextlib
 import dataclasses
 import functools
 import math
+import warnings
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.specs import check_same_spaces, smallest_limit, time_limit
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import WrappedBatch
+from metarl_tf.sampler import fragments
 from metarl_tf.sampler.env_pool import EnvPool, GlobalsUsedError
 from metarl_tf.sampler.loop import Rollout
 from metarl_tf.sampler.plan import Collected, Plan, Unit
@@ -64,6 +66,7 @@ class DefaultWorker:
         self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
         self._number = checks.count('worker_number', worker_number, 0)
         self._plan: Plan | None = None
+        self._stopped: list[Rollout] = []
 
     def update_agent(self, agent_update: Any) -> None:
         """Take a policy, or new parameter values for the present one. None changes nothing."""
@@ -78,8 +81,11 @@ class DefaultWorker:
         """Take an env, or a task from a task sampler. None changes nothing."""
         if env_update is not None:
             (update,) = as_updates(env_update)
-            n, last = self.n_envs or 1, self._plan
-            trial = np.add(last.trials, [*map(bool, last.unfinished)]).max() if last else 0
+            n = self.n_envs or 1
+            trial = 0
+            if self._plan is not None:  # Go on after every trial that has been begun.
+                begun = [each is not None for each in self._plan.unfinished]
+                trial = (self._plan.trials + begun).max()
             slots = self._number * n + np.arange(n)
             self._plan = Plan.of(self._seed, [update] * n, slots=slots, trials=np.full(n, trial))
 
@@ -89,10 +95,12 @@ class DefaultWorker:
             raise RuntimeError('Call update_agent and update_env before rollout.')
         batch, trials, unfinished = self.collect(self.prepare(self._plan))
         self._plan = dataclasses.replace(self._plan, trials=trials, unfinished=unfinished)
+        assert batch is not None
         return self.finish(batch)
 
     def shutdown(self) -> None:
-        """Close the envs that the worker built."""
+        """Close the envs that the worker built. Unfinished trials can be replayed later."""
+        self._stopped = []
         self.pool.close()
 
     def prepare(self, plan: Plan) -> Plan:
@@ -124,6 +132,9 @@ class DefaultWorker:
         return min(filter(None, limits), default=None)
 
     def _collect(self, plan: Plan, actor: Actor) -> Collected:
+        stopped, self._stopped = self._stopped, []  # After a failure, none could be trusted.
+        if self.unit.fragments or plan.pauses:
+            return self._carry_on(stopped, plan, actor)
         parts, done = [], 0
         while done < len(plan):
             for rollout in self._open(plan.part(done, MAX_ROWS), actor):
@@ -131,6 +142,40 @@ class DefaultWorker:
                 parts.append(Collected(batch, rollout.trials, [None] * size))
                 done += size
         return Collected.join(parts)
+
+    def _carry_on(self, rollouts: list[Rollout], plan: Plan, actor: Actor) -> Collected:
+        """Run a plan that may stop in mid-trial, with the last plan's rollouts if they fit it."""
+        fit = fragments.stand_at(rollouts, plan) and rollouts[0].noise.size == actor.noise_size
+        if not fit:
+            rollouts = self._reopen(plan, actor)
+        parts, done = [], 0
+        for rollout in rollouts:
+            rollout.plan, rollout.actor = plan.part(done, len(rollout.plan)), actor
+            done += len(rollout.plan)
+            self._time_limits(rollout.envs, actor)  # It also shares the present statistics.
+            parts.append(fragments.run_fragment(rollout))
+        self._stopped = rollouts
+        return Collected.join(parts)
+
+    def _reopen(self, plan: Plan, actor: Actor) -> list[Rollout]:
+        """Return rollouts for all of a plan's slots, brought to where their trials stopped."""
+        checks.count('With fragments, n_envs', len(plan), maximum=MAX_LIVE_ENVS)
+        rollouts = self._open(plan, actor)
+        if sum(len(rollout.plan) for rollout in rollouts) < len(plan):
+            raise ValueError(
+                f'Fragments need {len(plan)} live envs, but {self.pool.copy_error}. Use n_envs=1, '
+                'or pass a function that builds the env.'
+            ) from self.pool.copy_error
+        lost = sum(map(fragments.replay, rollouts))
+        self.pool.generators.check()
+        if lost:
+            name = type(rollouts[0].envs.envs[0].env.unwrapped).__name__
+            warnings.warn(
+                f'The resume is inexact: {name} did not repeat itself from the same seed and '
+                f'actions, so {lost} episodes restart.',
+                stacklevel=2,
+            )
+        return rollouts
 
     def _open(self, plan: Plan, actor: Actor) -> list[Rollout]:
         """Return rollouts for as many of a plan's leading slots as can run at a time."""
@@ -158,6 +203,34 @@ def _check_tasks(actor: Actor, env: Anatomy) -> None:
             f'The policy embeds {actor.num_tasks} tasks, so the env must be a MultiEnvWrapper of '
             f'as many, but {env.env} has {given or "none"}.'
         )
+
+
+class FragmentWorker(DefaultWorker):
+    """Collects an exact number of steps, from episodes that carry on from one call to the next.
+
+    The batch's `episode_infos` say which episodes `finished` in it, and give the `earlier_rewards`
+    and `earlier_success` of each, so that logged returns are those of whole episodes. If the steps
+    do not record the actor's state, `earlier_state` is that at each one's start, or None if blank.
+
+    Args:
+        n_envs: The number of slots, if the algorithm does not set it.
+        timesteps_per_call: Each slot's steps are rounded up to a multiple of this.
+        **kwargs: The arguments of `DefaultWorker`.
+    """
+
+    def __init__(
+        self, *, n_envs: int | None = None, timesteps_per_call: int = 1, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        self.n_envs = checks.optional_count('n_envs', n_envs, MAX_LIVE_ENVS)
+        self.timesteps_per_call = checks.count('timesteps_per_call', timesteps_per_call)
+        self.unit = dataclasses.replace(self.unit, fragments=True)
+
+    def prepare(self, plan: Plan) -> Plan:
+        """Round each slot's steps up to a multiple of `timesteps_per_call`."""
+        if self.timesteps_per_call == 1:
+            return plan
+        return dataclasses.replace(plan, steps=plan.steps + -plan.steps % self.timesteps_per_call)
 
 
 class RL2Worker(DefaultWorker):

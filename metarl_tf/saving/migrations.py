@@ -29,6 +29,7 @@ FORMER_NAMES = {
     'core.seeding': 'seeding',
     'moments': 'core.moments',
     'spaces': 'core.spaces',
+    'sampler.fragments:FragmentWorker': 'sampler.workers:FragmentWorker',
     'sampler:MetaEvaluator': 'evaluation:MetaEvaluator',
     'envs.attributes': 'envs.vary.attributes',
     'envs.mujoco_edits': 'envs.vary.mujoco_edits',
@@ -68,6 +69,28 @@ _PEARL_WITH_ENV = {
     **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
 }
 """The defaults that `PEARL(env=)` had in formats 1 and 2."""
+
+_PLAIN_RL2_PPO = {
+    'steps_per_update': 'epoch',
+    'target_kl': None,
+    'halving_updates': None,
+    'task_loss_weight': 0.0,
+    'exploration_bonus': 0.0,
+    'early_entropy': 0.0,
+}
+"""What RL2-PPO did in formats 1 and 2, before it had these settings."""
+
+_RL2_PPO_DEFAULTS: dict[str, Any] = _PLAIN_RL2_PPO | {
+    'discount': 0.97,
+    'policy_args': {'readout': None, 'head_sizes': [64]},
+    'optimizer_args': {
+        'optimizer': 'adam',
+        'learning_rate': 3e-3,
+        'max_optimization_epochs': 4,
+        'n_minibatches': 4,
+    },
+}
+"""The defaults that it had then."""
 
 _FLAG_WORDS = ('yes', 'no', 'y', 'n', 'on', 'off', 'true', 'false')
 
@@ -196,6 +219,9 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             arguments['normalize_args'] = False
         if 'embedding_batch_size' in arguments:
             arguments.setdefault('scale_context', False)
+        is_ppo_on_trials = {'lr_clip_range', 'episodes_per_trial'} <= arguments.keys()
+        if is_ppo_on_trials and 'decode_reward' not in arguments:
+            arguments.update(_PLAIN_RL2_PPO)
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:
@@ -236,7 +262,9 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
     elif 'baseline' in state:  # RL2-PPO or RL2-TRPO.
         with_policy |= {'discount': 0.99, 'gae_lambda': 0.95}
         if has_rate:
-            with_policy['optimizer_args'] = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
+            slower = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
+            with_policy['optimizer_args'] = _RL2_PPO_DEFAULTS['optimizer_args'] | slower
+            defaults = {'task_sampler': _RL2_PPO_DEFAULTS} | defaults
     given[FORMER_DEFAULTS] = defaults
 
 
@@ -248,11 +276,14 @@ def with_former_defaults(
     for name, brought in defaults.items():
         if given.get(name) is not None:
             former |= brought
+    if given.get('policy') is not None:
+        former.pop('policy_args', None)
     arguments = former | given
-    if 'optimizer_args' in former and (own := given.get('optimizer_args')):
-        arguments['optimizer_args'] = former['optimizer_args'] | dict(own)
-        if 'batch_size' in own:  # It takes the place of `n_minibatches`.
-            arguments['optimizer_args'].pop('n_minibatches', None)
+    for name in ('policy_args', 'optimizer_args'):
+        if name in former:
+            arguments[name] = former[name] | dict(given.get(name) or {})
+    if 'batch_size' in (given.get('optimizer_args') or ()) and 'optimizer_args' in former:
+        arguments['optimizer_args'].pop('n_minibatches', None)  # It takes that one's place.
     return arguments
 
 

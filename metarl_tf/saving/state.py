@@ -47,7 +47,8 @@ class Saveable:
         if call.parent is None or not call.is_resolved:
             return dict(call.arguments)
         inherited = {name: x for name, x in call.parent.arguments.items() if _is_plain(x)}
-        return call.arguments | ({INHERITED: inherited} if inherited else {})
+        added = {INHERITED: inherited, FORMER_DEFAULTS: call.former_defaults}
+        return call.arguments | {name: values for name, values in added.items() if values}
 
     @property
     def arguments_in_force(self) -> dict[str, Any]:

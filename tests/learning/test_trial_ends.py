@@ -21,7 +21,7 @@ SHARES = st.floats(0, 1)
 SMALL = {'memory': 'GRU(8)', 'policy_args': {'encoder_sizes': (16,), 'head_sizes': (16,)}}
 
 
-def back_to_back(rewards, values, lengths, discount, gae_lambda):
+def back_to_back(rewards, values, lengths, discount, gae_lambda, cuts=None):
     """The control: each episode starts on the step after the last one's end."""
     nothing = np.zeros(len(lengths))
     return generalized_advantages(rewards, values, nothing, lengths.sum(1), discount, gae_lambda)

@@ -44,34 +44,33 @@ class Layout:
         self, sequences: Sequences, capacities: Capacities, whole_sequences: bool = False
     ) -> None:
         self._sequences, self._capacities = sequences, capacities
-        lengths, are_trials = sequences.lengths, sequences.clock is not None
-        n, n_steps, longest = len(lengths), int(lengths.sum()), int(lengths.max())
+        lengths = sequences.lengths
+        longest = int(lengths.max())
         self._spans = (lengths + sequences.bootstraps).astype(np.int32)
-        self._owners = np.repeat(np.arange(n, dtype=np.int32), self._spans)
+        self._owners = np.repeat(np.arange(len(lengths), dtype=np.int32), self._spans)
+        self._are_trials = sequences.most_trials is not None
+        has_finals = not self._are_trials or sequences.cuts is not None
 
         limit = chunks.room_for(longest, sequences.max_length, capacities)
         if whole_sequences:  # Every row is padded to this, so it has no room to spare.
             limit = sequences.max_length or capacities.keep('whole', 2 * longest, low=longest)
-        # Only a change in the size of batches asks for other room than the first one got.
-        most = n * limit if are_trials else n_steps + sequences.n_open * limit
-        least = most if are_trials else n_steps
-        self.most_steps = capacities.keep('most steps', most, least, 4 * most)
-        n_finals = 0 if are_trials else self.most_steps // limit + n + sequences.n_open
-        most = self.most_steps + n_finals
-        self._most_positions = capacities.keep('most positions', most, len(self._owners), 4 * most)
-        self._most_sequences = n if are_trials else self.most_steps
+        self._reserve(limit, has_finals)
 
         self.owners: np.ndarray | None = None
         if sequences.state_size:
-            self._most_span = limit + (not are_trials)
+            self._most_span = limit + has_finals
             self._chunk_length = self._most_span if whole_sequences else self._choose_length()
             self.most_rows = self._most_sequences
-            usual = n if are_trials else max(n_steps / limit, min(n, FEW_SEQUENCES))
-            is_cut = self._chunk_length < self._most_span or not are_trials
-            self.rows = np.argsort(-self._spans, kind='stable') if is_cut else np.arange(n)
+            self.rows = np.arange(len(lengths))
+            if has_finals or self._chunk_length < self._most_span:
+                self.rows = np.argsort(-self._spans, kind='stable')  # Like lengths pad least.
+            usual: float = len(lengths)
+            if not self._are_trials:
+                usual = max(lengths.sum() / limit, min(len(lengths), FEW_SEQUENCES))
         else:
             self.rows = np.flatnonzero(sequences.is_step)
-            self.owners, self.most_rows = self._owners[self.rows], self.most_steps
+            self.owners = self._owners[self.rows]
+            self.most_rows = self.most_steps
             usual = chunks.usual_steps(lengths)
         # The name holds `most_rows`, so that batches of another size get chunks to suit them.
         self.usual_rows = capacities.keep(f'rows of {self.most_rows}', min(usual, self.most_rows))
@@ -144,9 +143,8 @@ class Layout:
         with_finals = chunks.padded(spans, self._most_sequences)
         table = table._replace(spans=table.spans._replace(lengths=with_finals))
         width = int(max(min(self.usual_rows, most_steps / length), 1))
-        firsts = np.zeros(
-            len(spans), np.int64
-        )  # Where each one starts among all the chunks' steps.
+        # Where each sequence starts among all the chunks' steps.
+        firsts = np.zeros(len(spans), np.int64)
         for rows in _in_groups(self.rows, width):
             real, states = rows[rows >= 0], table.first_states(rows) if table.cuts_sequences else {}
             firsts[real] = (len(parts) * width + np.arange(len(real))) * length
@@ -163,9 +161,26 @@ class Layout:
 
         return tf.nest.map_structure(by_position, *parts)
 
+    def _reserve(self, limit: int, has_finals: bool) -> None:
+        """Set the most steps, positions and sequences. They change only with the batch size."""
+        sequences, keep = self._sequences, self._capacities.keep
+        if sequences.most_trials is not None:
+            most = sequences.most_trials * limit
+            self.most_steps = keep('most steps', most, low=most, high=4 * most)
+            self._most_sequences = sequences.most_trials
+            n_finals = sequences.most_trials if has_finals else 0
+        else:
+            n_steps = int(sequences.lengths.sum())
+            most = n_steps + sequences.n_open * limit
+            self.most_steps = keep('most steps', most, low=n_steps, high=4 * most)
+            self._most_sequences = self.most_steps
+            n_finals = self.most_steps // limit + len(sequences.lengths) + sequences.n_open
+        most = self.most_steps + n_finals
+        self._most_positions = keep('most positions', most, low=len(self._owners), high=4 * most)
+
     def _choose_length(self) -> int:
         """Return T: enough for any sequence, unless the first ones are far from that long."""
-        are_trials, mean = self._sequences.clock is not None, self._spans.mean()
+        are_trials, mean = self._are_trials, self._spans.mean()
         typical = self._spans.max() if are_trials else mean
         length = self._most_span if 4 * typical >= self._most_span else max(mean, SHORTEST_CHUNK)
         if length < self._most_span and not self._sequences.initial_states.shape[1]:

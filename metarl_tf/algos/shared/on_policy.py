@@ -50,15 +50,15 @@ class OnPolicy(Algorithm):
     def _task_fields(self) -> list[Field]:
         return [] if self.task_sampler is None else [*_fields(peek_task(self.task_sampler).task)]
 
-    def _task_numbers(self, episodes: EpisodeBatch, period: int) -> np.ndarray:
-        """Return [N, K], for every `period`-th episode, standardised by all the tasks so far.
+    def _task_numbers(self, episodes: EpisodeBatch, chosen: np.ndarray | slice) -> np.ndarray:
+        """Return [N, K] for some of a batch's episodes, standardised by all the tasks so far.
 
         A number that has never varied is 0. So is one that a task lacks, or that is not finite.
         """
         tasks, size = episodes.episode_infos.get('given_task'), self.task_size
         if tasks is None or not size:
-            return np.zeros((len(episodes.lengths[::period]), size), np.float32)
-        numbers = np.hstack([_read(tasks[::period], field) for field in self._task_fields])
+            return np.zeros((len(episodes.lengths[chosen]), size), np.float32)
+        numbers = np.hstack([_read(tasks[chosen], field) for field in self._task_fields])
         stored = self.task_moments
         moments = Moments(**stored) if stored and len(stored['mean']) == size else Moments()
         if not (is_known := np.isfinite(numbers)).all():

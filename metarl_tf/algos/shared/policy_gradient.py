@@ -48,6 +48,8 @@ _FOUND_COLUMNS = {
     'mask',
     'states',
     'tasks',
+    'task_targets',
+    'planned_share',
     'clock',
     'advantages',
     'returns',
@@ -201,8 +203,7 @@ class PolicyGradient(OnPolicy):
         if self._chosen is not None:
             return self._chosen
         own = own_variables(self) if self.trains_value_head else []
-        trained = self._acting(self.policy)
-        return trainable_variables(trained, self._value_head and self._value_head.model, own)
+        return trainable_variables(*self._trained_parts(), own)
 
     @variables.setter
     def variables(self, variables: list[Any]) -> None:
@@ -295,6 +296,10 @@ class PolicyGradient(OnPolicy):
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's objective, given how much likelier its action has become."""
         return ratio * advantages
+
+    def _trained_parts(self) -> list[Any]:
+        """Return the library's own models that the loss trains."""
+        return [self._acting(self.policy), self._value_head and self._value_head.model]
 
     def _body(self, policy: Any) -> Body:
         """Return the part of the policy that computes the head's features."""
@@ -398,6 +403,12 @@ class PolicyGradient(OnPolicy):
         """Return the [S, ...] arrays that this algorithm adds to the rows."""
         return {}
 
+    def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
+        """Return the [N, ...] arrays whose values all the steps of a sequence share."""
+        if not self._samples_trials:
+            return {}
+        return {'tasks': self._task_numbers(episodes, sequences.first_episodes)}
+
     def _prepare(self, episodes: EpisodeBatch) -> tuple[Table, Layout, dict[str, float]]:
         """Estimate the advantages, fit the baseline, and return all that `loss` reads."""
         sequences = self._sequences(episodes)
@@ -408,9 +419,7 @@ class PolicyGradient(OnPolicy):
             'rewards': episodes.rewards,
         }
         columns |= self._users_columns(episodes, taken=[*columns, *_FOUND_COLUMNS])
-        shared = {}
-        if self._samples_trials:
-            shared['tasks'] = self._task_numbers(episodes, self.episodes_per_trial)
+        shared = self._shared_columns(episodes, sequences)
         table = layout.table(columns, shared, self._state_names())
 
         width = table.columns['observations'].shape[1]
@@ -426,12 +435,12 @@ class PolicyGradient(OnPolicy):
 
         rewards = sequences.rewards + seen.pop('bonus')[sequences.is_step]
         paid = dataclasses.replace(sequences, rewards=rewards, most_steps=layout.most_steps)
-        estimates, metrics = self._estimate(path, paid, columns)
+        estimates, metrics = self._estimate(episodes, path, paid, columns)
         found = seen | estimates | {'clock': clock_of(path, len(sequences.is_step))}
         return table._replace(columns=table.columns | layout.columns(found)), layout, metrics
 
     def _estimate(
-        self, path: Path, sequences: Sequences, columns: Rows
+        self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
     ) -> tuple[Rows, dict[str, float]]:
         """Return each step's `advantages` and `returns`, and scalars to log."""
         found = estimate_advantages(self.baseline, path, sequences, self.discount, self.gae_lambda)

@@ -1,11 +1,12 @@
 """A batch as the sequences that returns run along, and their advantages under a baseline.
 
-A sequence is an episode, a fragment of one, or a whole RL2 trial.
+A sequence is an episode or an RL2 trial, or the stretch of one that the batch holds.
 
 Axes: N sequences, S steps, P positions. The positions are the steps, laid end to end, with the
 final observation after each sequence that bootstraps from it.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -13,12 +14,26 @@ import numpy as np
 
 from metarl_tf.baselines import Baseline
 from metarl_tf.baselines.baseline import Path
-from metarl_tf.core import infos, pictures, spaces
+from metarl_tf.core import checks, infos, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.specs import smallest_limit
-from metarl_tf.ops.returns import explained_variance, generalized_advantages, trial_advantages
+from metarl_tf.ops.returns import Cuts, explained_variance, generalized_advantages, trial_advantages
 
 _FITTING_ROUNDS = 2
+
+
+class TrialForm(NamedTuple):
+    """What all of a run's batches of trials have in common.
+
+    Attributes:
+        episodes: The episodes of a trial.
+        most_trials: The most trials that a batch can have steps of.
+        stretch: The steps after which a trial pauses, if it does.
+    """
+
+    episodes: int
+    most_trials: int
+    stretch: int | None = None
 
 
 @dataclass(frozen=True)
@@ -40,7 +55,10 @@ class Sequences:
         pictures_of: The space of the observations, if their pictures are to stay `uint8`.
         max_length: The most steps that a sequence could have; None if there is no time limit.
         n_open: How many more sequences a batch of this size could finish after it has its steps.
-        episode_lengths: [N, E], those of each trial's episodes; None unless they are trials.
+        first_episodes: [N], the place in the batch of each one's first episode.
+        most_trials: If they are trials, how many of them a batch could have.
+        episode_lengths: If they are trials, [N, E]: the steps that each of their episodes has here.
+        cuts: If they are stretches of trials, where those lie. The `final_values` are yet unknown.
         most_steps: How many steps a batch could have, once a `Layout` has said.
     """
 
@@ -55,8 +73,11 @@ class Sequences:
     max_length: int | None
     n_open: int
     state_size: int
+    first_episodes: np.ndarray
     pictures_of: spaces.Space = None
+    most_trials: int | None = None
     episode_lengths: np.ndarray | None = None
+    cuts: Cuts | None = None
     most_steps: int | None = None
 
     @classmethod
@@ -68,11 +89,13 @@ class Sequences:
         after = batch.ends[bootstraps] + 1
         inputs = _inputs(space, batch.observations, packs)
         finals = _inputs(space, batch.last_observations, packs)[bootstraps]
-        limit, known = batch.env_spec.max_episode_length, batch.episode_infos
+        limit = batch.env_spec.max_episode_length
+        known = batch.episode_infos
         n_open = len(np.unique(known['slot'])) if 'slot' in known else len(batch.lengths)
         if 'finished' in known:  # Fragments stop at an exact number of steps in each slot.
             limit = smallest_limit(limit, int(np.bincount(known['slot'], batch.lengths).max()))
             n_open = 0
+        firsts = np.arange(len(batch.lengths))
         return cls(
             inputs=np.insert(inputs, after, finals, axis=0),
             is_step=np.insert(np.ones(len(inputs), bool), after, False),
@@ -81,7 +104,8 @@ class Sequences:
             rewards=batch.rewards,
             lengths=batch.lengths,
             bootstraps=bootstraps,
-            initial_states=_states(batch, 1, state_size),
+            initial_states=_states(batch, firsts, state_size),
+            first_episodes=firsts,
             max_length=limit and int(max(limit, batch.lengths.max())),
             n_open=n_open,
             state_size=state_size,
@@ -90,27 +114,60 @@ class Sequences:
 
     @classmethod
     def of_trials(
-        cls, batch: EpisodeBatch, state_size: int, episodes: int, packs: bool = False
+        cls, batch: EpisodeBatch, state_size: int, form: TrialForm, packs: bool = False
     ) -> 'Sequences':
-        """Make each run of `episodes` episodes one sequence, after which nothing follows."""
+        """Make each trial a sequence. One that has paused bootstraps from where it will go on."""
         space = batch.env_spec.observation_space
         packs = packs and bool(pictures.pictures_in(space))
-        limit = max(batch.env_spec.max_episode_length or 0, batch.lengths.max())
-        lengths = batch.lengths.reshape(-1, episodes).sum(axis=1)
+        parts = _TrialParts.of(batch, form.episodes)
+        lasts = np.flatnonzero(
+            parts.pauses | (parts.finished & (parts.places == form.episodes - 1))
+        )
+        firsts = np.append(0, lasts[:-1] + 1)
+        lengths = np.add.reduceat(batch.lengths, firsts)
+        episode_lengths = np.zeros((len(firsts), form.episodes), np.int64)
+        owners = np.repeat(np.arange(len(firsts)), lasts + 1 - firsts)
+        episode_lengths[owners, parts.places] = batch.lengths
+
+        elapsed = parts.earlier_steps + batch.lengths
+        limit = int(max(batch.env_spec.max_episode_length or 0, elapsed.max()))
+        max_length = batch.env_spec.max_episode_length and limit * form.episodes
+        inputs = _inputs(space, batch.observations, packs)
+        is_step = np.ones(len(inputs), bool)
+        clock = trial_clock(batch, form.episodes, limit)
+        most_trials, cuts = form.most_trials, None
+        if 'resumes_from' in batch.episode_infos and form.stretch:
+            most_trials *= math.ceil((max_length or checks.MAX_OPEN_EPISODE) / form.stretch)
+            max_length = form.stretch if lengths.max() <= form.stretch else max_length
+            # Episodes that are cut count towards the steps, but not towards the number of ends.
+            mean_length = min(elapsed.sum() / max(parts.finished.sum(), 1), limit)
+            no_values = np.zeros(len(firsts))
+            cuts = Cuts(parts.earlier_steps[firsts], no_values, ~parts.finished[lasts], mean_length)
+        if parts.pauses.any():
+            paused, after = parts.pauses, batch.ends[parts.pauses] + 1
+            finals = spaces.stack(space, list(batch.episode_infos['resumes_from'][paused]))
+            inputs = np.insert(inputs, after, _inputs(space, finals, packs), axis=0)
+            is_step = np.insert(is_step, after, False)
+            next_places, next_times = parts.places + parts.finished, elapsed * ~parts.finished
+            final_clock = _clock(next_places, next_times / limit, form.episodes)[paused]
+            clock = np.insert(clock, after, final_clock, axis=0)
         return cls(
-            inputs=_inputs(space, batch.observations, packs),
-            is_step=np.ones(len(batch.rewards), bool),
-            clock=trial_clock(batch, episodes, limit),
+            inputs=inputs,
+            is_step=is_step,
+            clock=clock,
             actions=batch.actions,
             rewards=batch.rewards,
             lengths=lengths,
-            bootstraps=np.zeros(len(lengths), bool),
-            initial_states=_states(batch, episodes, state_size),
-            max_length=batch.env_spec.max_episode_length and int(limit) * episodes,
+            bootstraps=parts.pauses[lasts],
+            initial_states=_states(batch, firsts, state_size),
+            max_length=max_length,
             n_open=0,
             state_size=state_size,
+            first_episodes=firsts,
             pictures_of=space if packs else None,
-            episode_lengths=batch.lengths.reshape(-1, episodes),
+            most_trials=max(most_trials, len(firsts)),
+            episode_lengths=episode_lengths,
+            cuts=cuts,
         )
 
     def at_positions(self, values: np.ndarray) -> np.ndarray:
@@ -118,32 +175,68 @@ class Sequences:
         return values if len(values) == len(self.is_step) else values[self.is_step.cumsum() - 1]
 
 
+class _TrialParts(NamedTuple):
+    """Where each of a batch's episodes, or fragments of episodes, lies in its trial.
+
+    Attributes:
+        places: The number of its episode within the trial.
+        earlier_steps: The steps that its episode had in earlier batches.
+        finished: Whether its episode ends with it.
+        pauses: Whether its trial pauses after it.
+    """
+
+    places: np.ndarray
+    earlier_steps: np.ndarray
+    finished: np.ndarray
+    pauses: np.ndarray
+
+    @classmethod
+    def of(cls, batch: EpisodeBatch, episodes: int) -> '_TrialParts':
+        known, n = batch.episode_infos, len(batch.lengths)
+        if 'resumes_from' not in known:
+            nothing = np.zeros(n, np.int64)
+            return cls(np.arange(n) % episodes, nothing, nothing == 0, nothing != 0)
+        return cls(
+            places=known['episode'],
+            earlier_steps=np.array([len(rewards) for rewards in known['earlier_rewards']]),
+            finished=known['finished'],
+            pauses=np.array([observation is not None for observation in known['resumes_from']]),
+        )
+
+
 def trial_clock(batch: EpisodeBatch, episodes: int, limit: int) -> np.ndarray:
     """Return [S, 2]: the shares of its trial and of its episode that lie before each step."""
-    in_episode = (np.arange(len(batch.rewards)) - np.repeat(batch.starts, batch.lengths)) / limit
-    episode = np.repeat(np.arange(len(batch.lengths)) % episodes, batch.lengths)
-    return np.stack([(episode + in_episode) / episodes, in_episode], 1).astype(np.float32)
+    parts = _TrialParts.of(batch, episodes)
+    first_steps = np.repeat(batch.starts - parts.earlier_steps, batch.lengths)
+    in_episode = (np.arange(len(batch.rewards)) - first_steps) / limit
+    return _clock(np.repeat(parts.places, batch.lengths), in_episode, episodes)
+
+
+def _clock(places: np.ndarray, in_episode: np.ndarray, episodes: int) -> np.ndarray:
+    return np.stack([(places + in_episode) / episodes, in_episode], 1).astype(np.float32)
 
 
 def _inputs(space: spaces.Space, values: np.ndarray, packs: bool) -> np.ndarray:
     return infos.objects(list(values)) if packs else spaces.network_input(space, values)
 
 
-def _states(batch: EpisodeBatch, episodes: int, size: int) -> np.ndarray:
-    """Return the state at the start of each run of so many episodes."""
-    starts, known = batch.starts[::episodes], batch.episode_infos
-    # An actor's state is no memory if the body has none: it is a latent, say.
-    if size and 'state' in batch.agent_infos:
-        return batch.agent_infos['state'][starts]
-    if size and known.get('episode', np.zeros(1))[::episodes].any():
+def _states(batch: EpisodeBatch, firsts: np.ndarray, size: int) -> np.ndarray:
+    """Return the memory's state at the start of some of a batch's episodes."""
+    known = batch.episode_infos
+    if not size:  # The actor may still have a state, such as a latent, but that is no memory.
+        return np.zeros((len(firsts), 0), np.float32)
+    if 'state' in batch.agent_infos:
+        return batch.agent_infos['state'][batch.starts[firsts]]
+    if 'earlier_state' in known:
+        blank = np.zeros(size, np.float32)
+        states = known['earlier_state'][firsts]
+        return np.array([blank if state is None else state for state in states])
+    if 'episode' in known and known['episode'][firsts].any():
         raise ValueError(
             'This memory is too large for a batch to record, so it must start each sequence blank. '
             'To keep it from one episode to the next, use RL2PPO or RL2TRPO.'
         )
-    if size and 'earlier_state' in known:
-        blank = np.zeros(size, np.float32)
-        return np.array([blank if state is None else state for state in known['earlier_state']])
-    return np.zeros((len(starts), 0), np.float32)
+    return np.zeros((len(firsts), 0), np.float32)
 
 
 class Estimates(NamedTuple):
@@ -201,8 +294,9 @@ def _advantages(
     discount: float,
     gae_lambda: float,
 ) -> np.ndarray:
-    rewards, episodes = sequences.rewards, sequences.episode_lengths
-    if episodes is not None:
-        return trial_advantages(rewards, values, episodes, discount, gae_lambda)
-    lengths = sequences.lengths
-    return generalized_advantages(rewards, values, final_values, lengths, discount, gae_lambda)
+    rewards = sequences.rewards
+    if sequences.episode_lengths is None:
+        lengths = sequences.lengths
+        return generalized_advantages(rewards, values, final_values, lengths, discount, gae_lambda)
+    cuts = sequences.cuts and sequences.cuts._replace(final_values=final_values)
+    return trial_advantages(rewards, values, sequences.episode_lengths, discount, gae_lambda, cuts)

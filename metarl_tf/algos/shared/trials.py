@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
+import numpy as np
+
 from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, withheld
 from metarl_tf.algos.shared.settings import MemorySettings, TaskSettings
@@ -43,6 +45,11 @@ class TrialSettings(TaskSettings, MemorySettings):
     n_envs: int | None = withheld('It has one env for each trial, so give meta_batch_size.')
     worker_args: Mapping[str, Any] = field(init=False)
 
+    @property
+    def trial_steps(self) -> int:
+        """The steps of a trial whose episodes run to their time limit, or a guess at them."""
+        return self.episodes_per_trial * (self.time_limit or self.batch_steps)
+
     def resolve(self) -> None:
         """Fit the number of trials to the time limit."""
         super().resolve()
@@ -53,13 +60,16 @@ class TrialSettings(TaskSettings, MemorySettings):
                 stacklevel=2,
             )
         if self.meta_batch_size is None:
-            trial_steps = self.episodes_per_trial * (self.time_limit or self.batch_steps)
-            filling = max(self.batch_steps // trial_steps, self.fewest_trials)
+            filling = max(self.batch_steps // self.trial_steps, self.fewest_trials)
             self.meta_batch_size = min(filling, _MOST_DEFAULT_TRIALS)
         steps = self.meta_batch_size * self.episodes_per_trial * (self.time_limit or 1)
         checks.count(_PRODUCT, steps, maximum=checks.MAX_BATCH_STEPS)
-        self.n_envs = self.meta_batch_size
+        self.n_envs = self.n_envs or self.default_n_envs()
         self.worker_args = {'n_episodes_per_trial': self.episodes_per_trial}
+
+    def default_n_envs(self) -> int | None:
+        """Return how many trials run side by side: all of them."""
+        return self.meta_batch_size
 
     def memory_steps(self) -> int:
         """Return the steps of a trial."""
@@ -125,6 +135,9 @@ def check_batch_size(algo: Algorithm, batch_size: int | None) -> None:
 
 def log_trials(episodes: EpisodeBatch, episodes_per_trial: int) -> None:
     """Record how the training trials went, for each place in the trial."""
-    found, shape = outcomes(episodes), (-1, episodes_per_trial)
-    successes = None if found.successes is None else found.successes.reshape(shape)
-    log_by_episode(found.returns.reshape(shape), successes, 'Evaluation')
+    found = outcomes(episodes)
+    places = episodes.episode_infos['episode'][found.index]
+    counts = np.bincount(places, minlength=episodes_per_trial)
+    returns = np.bincount(places, found.returns) / counts
+    successes = None if found.successes is None else np.bincount(places, found.successes) / counts
+    log_by_episode(returns[None], None if successes is None else successes[None], 'Evaluation')

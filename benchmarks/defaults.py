@@ -1,0 +1,115 @@
+"""RL2-PPO with its defaults on each family, and then with one part of them left out at a time.
+
+    python -m benchmarks.defaults motors tank motors_short_no_readout --seeds 11 12 13
+
+A run is given its family, the episodes of a trial, a budget, and whether rewards are hidden.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from benchmarks import runs, tank
+from metarl_tf import envs
+from metarl_tf.algos import RL2PPO
+from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
+
+
+@dataclasses.dataclass(frozen=True)
+class Workload:
+    """A family and its budget. With `in_epochs`, the run is not told when it will end."""
+
+    title: str
+    env: Callable[[], Any]
+    steps: int
+    settings: dict[str, Any] = dataclasses.field(default_factory=dict)
+    n_tests: int = 500
+    in_epochs: bool = False
+
+
+def reversed_motors(env_id: str, limit: int) -> Callable[[], Any]:
+    """Return what builds a body each of whose motors may be reversed."""
+    return functools.partial(_with_reversed_motors, env_id, limit)
+
+
+def _with_reversed_motors(env_id: str, limit: int) -> Any:
+    body = envs.GymEnv(env_id, max_episode_length=limit)
+    return envs.VaryAttributes(body, {'action_gain': [-1, 1]})
+
+
+FOUR, NO_REWARD = {'episodes_per_trial': 4}, {'observe_reward': False}
+FAMILIES = {
+    'point': Workload('`PointEnv`', envs.PointEnv, 300_000),
+    'sparse_point': Workload('`SparsePointEnv`, 4 episodes', envs.SparsePointEnv, 1_300_000, FOUR),
+    'wind': Workload('`WindEnv`', envs.WindEnv, 1_300_000),
+    'key_door': Workload('`KeyDoorEnv`, 4 episodes', envs.KeyDoorEnv, 1_300_000, FOUR),
+    'motors': Workload('`MotorsEnv`', envs.MotorsEnv, 1_300_000),
+    'reacher': Workload('`Reacher-v5`†', reversed_motors('Reacher-v5', 50), 500_000, NO_REWARD),
+    'hopper': Workload(
+        '`Hopper-v5`†, 300 steps', reversed_motors('Hopper-v5', 300), 1_000_000, NO_REWARD, 100
+    ),
+    'tank': Workload('`TankEnv`†', envs.TankEnv, 1_000_000, NO_REWARD),
+}
+
+ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
+    'all': ('The defaults', {}),
+    'no_task': ('No prediction of the task', {'task_loss_weight': 0}),
+    'no_readout': ('No product readout', {'policy_args': {'readout': None, 'head_sizes': (64,)}}),
+    'one_update': (
+        'One update an epoch, of 4 passes of 4',
+        {
+            'steps_per_update': 'epoch',
+            'optimizer_args': {'max_optimization_epochs': 4, 'n_minibatches': 4},
+        },
+    ),
+    'adam': ('Adam alone', {'optimizer_args': {'optimizer': 'adam'}}),
+    'no_bonus': ('No exploration bonus', {'exploration_bonus': 0}),
+    'no_entropy': ('No early entropy', {'early_entropy': 0}),
+    'epochs': ('`n_epochs` in place of a `Budget`', {}),
+    'epochs_constant': (
+        'The same, at a constant rate',
+        {'target_kl': None, 'halving_updates': None},
+    ),
+}
+ABLATED = ('motors', 'sparse_point', 'wind', 'key_door')
+SHORT = 400_000
+
+
+def ablated(family: str, part: str) -> Workload:
+    whole = FAMILIES[family]
+    settings = whole.settings | ABLATIONS[part][1]
+    return dataclasses.replace(whole, steps=SHORT, settings=settings, in_epochs='epochs' in part)
+
+
+WORKLOADS = FAMILIES | {
+    f'{family}_short_{part}': ablated(family, part) for family in ABLATED for part in ABLATIONS
+}
+
+
+def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
+    # Training and testing draw from separate streams, so no continuous task is in both.
+    tasks = SetTaskSampler(workload.env)
+
+    def build() -> tuple[Any, ...]:
+        return (RL2PPO(task_sampler=tasks, **workload.settings),)
+
+    def is_spent(trainer: Any, _: Any) -> bool:
+        return trainer.total_env_steps >= workload.steps
+
+    length = 10**6 if workload.in_epochs else Budget(steps=workload.steps)
+    algo, rows = runs.train(build, seed, folder, length, callbacks=[is_spent])
+    result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=workload.n_tests).evaluate(algo)
+    figures = runs.cost(rows) | {'return_by_episode': result.returns.mean(0).round(3).tolist()}
+    if result.successes is not None:
+        figures['success_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
+    if workload.env is envs.TankEnv:
+        seeds = result.episodes.episode_infos['seed'].reshape(result.returns.shape)[:, -1]
+        best = tank.PIController(gain=600, integral_time=150)
+        figures['pi_return'] = round(tank.pi_returns(result.tasks, seeds, best).mean(), 1)
+    return figures
+
+
+if __name__ == '__main__':
+    runs.main(__doc__, 'defaults', WORKLOADS, run)

@@ -1,0 +1,150 @@
+"""How an epoch's trials are sampled as several small batches, with an update after each.
+
+The trials run in waves of `n_envs` at a time. Long ones pause after each stretch of steps, and go
+on with the new weights and the memory that they had. All have ended by the end of the epoch, so a
+snapshot holds no trial in flight.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from dowel import tabular
+
+from metarl_tf.algos.shared import trials
+from metarl_tf.algos.shared.policy_gradient import Episodes
+from metarl_tf.algos.shared.sequences import Sequences, TrialForm
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.contracts import TrainerServices
+from metarl_tf.core.metrics import log_episodes
+from metarl_tf.sampler import Sampler
+from metarl_tf.sampler.plan import join_batches
+from metarl_tf.tasks.env_update import EnvUpdate
+
+LONGEST_STRETCH = 200
+"""By default a trial pauses if it has more steps than this. No gradient crosses a pause."""
+
+_FULL = 0.75
+"""A batch is complete at this share of the steps that it has when no episode ends early."""
+
+_SMALLEST = 0.4
+"""It is held back if the steps that would be left for the epoch's last batch are under this."""
+
+
+class Trials(Episodes):
+    """An epoch has one trial on each of `meta_batch_size` new tasks, in one batch or several."""
+
+    def check_sampler(self, algo: Any, sampler: Sampler) -> None:
+        """Refuse tasks that lack RL2's inputs."""
+        trials.check_inputs(algo, sampler)
+
+    def check_batch_size(self, algo: Any, batch_size: int | None) -> None:
+        """Refuse a `batch_size` other than the one that the trials amount to."""
+        trials.check_batch_size(algo, batch_size)
+
+    def epoch(self, algo: Any, trainer: TrainerServices, epoch: int) -> None:
+        """Sample the trials, have the algorithm update on each batch, and log how it adapts."""
+        tasks = trials.tasks_of_batch(algo, trainer.seed, epoch)
+        stretch = self._stretch(algo)
+        batch_steps = math.inf
+        if algo.steps_per_update != 'epoch':
+            batch_steps = min(algo.n_envs * self._trial_steps(algo), algo.steps_per_update)
+        batches, metrics = [], []
+        for batch in small_batches(
+            trainer, tasks, n_envs=algo.n_envs, stretch=stretch, batch_steps=batch_steps
+        ):
+            batches.append(batch)
+            metrics.append(algo.train_once(epoch, batch))
+        episodes = join_batches(batches)
+        if len(batches) > 1:
+            log_episodes(epoch, episodes, algo.discount)
+            _log_updates(metrics)
+        trials.log_trials(episodes, algo.episodes_per_trial)
+        algo.meta_test(trainer, epoch)
+
+    def cut(self, algo: Any, episodes: EpisodeBatch) -> Sequences:
+        """Return the trials, or their stretches."""
+        form = TrialForm(algo.episodes_per_trial, algo.meta_batch_size, self._stretch(algo))
+        return Sequences.of_trials(episodes, algo.body.state_size, form, algo.packs_pictures)
+
+    def _trial_steps(self, algo: Any) -> int:
+        return algo.episodes_per_trial * (
+            algo.max_episode_length or trials.TrialSettings.batch_steps
+        )
+
+    def _stretch(self, algo: Any) -> int | None:
+        """Return the steps after which a trial pauses for an update, or None if it never does."""
+        # A baseline that forgets would be fitted to one part of the trials, and asked of the next.
+        needs_whole = algo.whole_sequences or algo.baseline.fits_afresh
+        if algo.steps_per_update == 'epoch' or needs_whole or getattr(algo, 'mirror', None):
+            return None
+        trial_steps = self._trial_steps(algo)
+        stretch = stretch_of(trial_steps, algo.n_envs, algo.steps_per_update)
+        return stretch if stretch < trial_steps else None
+
+
+def _log_updates(metrics: list[dict[str, float]]) -> None:
+    """Record the mean of each metric over an epoch's updates, and the sum of their steps."""
+    for name in metrics[0] or ():  # A subclass's `train_once` may return nothing.
+        values = [each[name] for each in metrics]
+        tabular.record(name, sum(values) / (1 if name.endswith('GradientSteps') else len(values)))
+
+
+def default_n_envs(trial_steps: int, steps_per_update: int) -> int:
+    """Return how many trials fill a batch with a stretch each."""
+    n_stretches = math.ceil(trial_steps / LONGEST_STRETCH)
+    return max(steps_per_update * n_stretches // trial_steps, 1)
+
+
+def stretch_of(trial_steps: int, n_envs: int, steps_per_update: int) -> int:
+    """Return the steps of each of the equal stretches that `n_envs` trials are sampled in."""
+    return math.ceil(trial_steps / math.ceil(trial_steps * n_envs / steps_per_update))
+
+
+def small_batches(
+    trainer: TrainerServices,
+    tasks: Sequence[EnvUpdate],
+    *,
+    n_envs: int,
+    stretch: int | None,
+    batch_steps: float,
+) -> Iterator[EpisodeBatch]:
+    """Yield the steps of one trial on each task. Each batch is sampled only when it is asked for.
+
+    Args:
+        trainer: It samples.
+        tasks: Those of the epoch.
+        n_envs: The most trials in a wave.
+        stretch: The steps after which a trial pauses, or None to sample each one whole.
+        batch_steps: The steps of a full wave's stretch. Where episodes end early, several
+            stretches or waves make up a batch of about this size.
+    """
+    waiting: list[EpisodeBatch] = []
+    n_started = epoch_steps = 0
+    for wave in np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / n_envs)):
+        n_started += len(wave)
+        full_size = batch_steps * len(wave) / n_envs
+        for part, n_paused in _stretches(trainer, [tasks[i] for i in wave], stretch):
+            waiting.append(part)
+            epoch_steps += len(part.rewards)
+            steps = sum(len(each.rewards) for each in waiting)
+            steps_left = n_paused * (stretch or 0)
+            steps_left += (len(tasks) - n_started) * epoch_steps // n_started
+            if steps >= _FULL * full_size and steps_left >= _SMALLEST * full_size:
+                yield join_batches(waiting)
+                waiting = []
+    yield join_batches(waiting)
+
+
+def _stretches(
+    trainer: TrainerServices, tasks: Sequence[EnvUpdate] | None, stretch: int | None
+) -> Iterator[tuple[EpisodeBatch, int]]:
+    """Yield each stretch of a wave's trials, with the number of those that have yet to end."""
+    while True:
+        batch = trainer.obtain_trials(tasks, stretch)
+        n_paused = sum(each is not None for each in batch.episode_infos.get('resumes_from', ()))
+        yield batch, n_paused
+        if not n_paused:
+            return
+        tasks = None
