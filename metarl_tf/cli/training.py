@@ -27,6 +27,10 @@ _OF_NETWORKS = re.compile(
 )
 """The keys of `--set` that shape a run's networks and wrappers."""
 
+_POLICY_SHAPE = {'use_changes': False, 'readout': None, 'head_sizes': [64]}
+"""The arguments of RL2's default policy that vary by method and release, as a run that does not
+name them had them."""
+
 
 def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     """Return a new run's parameters, with the settings that shaped an old run's networks added."""
@@ -36,9 +40,9 @@ def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     settings = parse_settings(old.get('set', ()))
     kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
     old_policy = read_variant(run).get('algo', {}).get('policy', {})
-    if issubclass(cls, RL2PPO | RL2TRPO | RL2SAC):  # Their default has varied between releases.
-        use_changes = bool(old_policy.get('use_changes'))
-        kept['policy'] = kept.get('policy', {}) | {'use_changes': use_changes}
+    if issubclass(cls, RL2PPO | RL2TRPO | RL2SAC):
+        shape = {name: old_policy.get(name, usual) for name, usual in _POLICY_SHAPE.items()}
+        kept['policy'] = kept.get('policy', {}) | shape
     if 'memory' in kept or 'memory' in kept.get('policy', {}):
         kept.pop('memory', None)
         kept.get('policy', {}).pop('memory', None)

@@ -179,7 +179,7 @@ class Sampler(Saveable):
             if stretch is not None:  # So that it can be joined to batches whose trials did pause.
                 fragments.add_earlier_parts(batch)
             return batch
-        self._check_room(n_slots * stretch)
+        self.check_room(n_slots * stretch)
         is_active = [tasks is not None or trial is not None for trial in plan.unfinished]
         return self._carry_out(
             dataclasses.replace(plan, steps=stretch * np.array(is_active), pauses=True)
@@ -249,7 +249,7 @@ class Sampler(Saveable):
             self._check_whole_trials(n_slots)
         elif (num_samples or n_slots) < n_slots:
             raise ValueError(f'batch_size is {num_samples}, which is fewer than n_envs, {n_slots}.')
-        self._check_room(num_samples or 0)
+        self.check_room(num_samples or 0)
 
         slots = np.arange(n_slots)
         steps, extra = divmod(num_samples or 0, n_slots)
@@ -295,10 +295,10 @@ class Sampler(Saveable):
                 f'{n_slots:,} slots of up to {longest:,} steps pass the limit of '
                 f'{checks.MAX_BATCH_STEPS:,} steps in a batch. Use fewer, or a shorter time limit.'
             )
-        self._check_room(n_slots * longest)
+        self.check_room(n_slots * longest)
 
-    def _check_room(self, n_steps: int) -> None:
-        """Refuse a batch that could outgrow the memory, unless one as large has been sampled."""
+    def check_room(self, n_steps: int) -> None:
+        """Refuse a batch that could outgrow the memory, unless one as large has passed before."""
         needed = n_steps * step_bytes(self.probe())
         if needed > self._most_bytes:
             remedy = 'Sample fewer trials or steps at a time, or lower max_episode_length.'

@@ -220,8 +220,10 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
         if 'embedding_batch_size' in arguments:
             arguments.setdefault('scale_context', False)
         is_ppo_on_trials = {'lr_clip_range', 'episodes_per_trial'} <= arguments.keys()
-        if is_ppo_on_trials and 'decode_reward' not in arguments:
+        if is_ppo_on_trials and not arguments.keys() & {'decode_reward', 'inner_lr'}:
             arguments.update(_PLAIN_RL2_PPO)
+        if 'episodes_per_trial' in arguments and arguments.get('n_envs', 1) is None:
+            del arguments['n_envs']  # There was one for each trial, as there still is.
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:

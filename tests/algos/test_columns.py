@@ -125,17 +125,18 @@ def glimpse():
 
 @pytest.mark.usefixtures('no_xla')
 def test_a_loss_on_the_task_teaches_the_memory_to_keep_it():
-    def last_error(weight):
+    def last_error(weight, **settings):
         set_seed(0)
         sizes = {'meta_batch_size': 32, 'episodes_per_trial': 1}
-        steps = {'optimizer_args': {'learning_rate': 0.02}}
-        algo = Predicting(weight, task_sampler=SetTaskSampler(glimpse), **sizes | steps | SMALL)
+        settings |= sizes | SMALL | {'optimizer_args': {'learning_rate': 0.02}}
+        algo = Predicting(weight, task_sampler=SetTaskSampler(glimpse), **settings)
         errors = []
         train(algo, None, 15, callbacks=[lambda _, row: errors.append(row['Policy/TaskError'])])
         return errors[-1]
 
-    assert last_error(1.0) < 0.05
-    assert last_error(0.0) > 0.4  # The control: only the head learns.
+    assert last_error(0.0) < 0.05  # The built-in loss does it, and this head only reads the memory.
+    assert last_error(1.0, task_loss_weight=0) < 0.05  # So does the subclass's loss alone.
+    assert last_error(0.0, task_loss_weight=0) > 0.4  # The control: only the head learns.
 
 
 @pytest.mark.usefixtures('eager')

@@ -228,7 +228,7 @@ def test_rl2_trains_with_no_full_trial_and_one_trial_in_a_minibatch():
     rows, _ = rows_of(algo, trainer.obtain_episodes(0))
     assert rows['advantages'][rows['mask'] > 0].numpy().all()
     row = dict(progress('run')[-1])
-    assert (row['Policy/GradientSteps'], row['TotalEnvSteps']) == ('16', '48')
+    assert (row['Policy/GradientSteps'], row['TotalEnvSteps']) == ('8', '48')
 
 
 def test_rl2_returns_run_across_episodes_and_stop_at_the_trials_end():
@@ -302,7 +302,7 @@ def test_tasks_without_rl2_env_are_refused_by_name():
         ('ppo', {}, {'worker_args': {'colour': 1}}, 'colour'),
         ('trpo', {'optimizer_args': {'learning_rate': 1}}, {}, 'learning_rate'),
         ('rl2_ppo', {'optimizer_args': {'minibatch_steps': 8}}, {}, 'whole episodes'),
-        ('rl2_ppo', {'n_envs': 2}, {}, 'meta_batch_size'),
+        ('rl2_ppo', {'n_envs': 5}, {}, 'meta_batch_size'),
         ('rl2_ppo', {'meta_batch_size': 10**9}, {}, 'at most'),
         ('rl2_ppo', {}, {'worker_class': DefaultWorker}, 'RL2Worker'),
         ('rl2_ppo', {}, {'worker_args': {'n_episodes_per_trial': 3}}, 'given twice'),

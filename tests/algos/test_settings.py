@@ -182,7 +182,7 @@ class Mine(RL2PPO):
         super().__init__(gae_lambda=0.5, **kwargs)
 
 
-@pytest.mark.parametrize(('version', 'expected'), [(2, (0.99, 0.5, 2)), (3, (0.97, 0.5, 4))])
+@pytest.mark.parametrize(('version', 'expected'), [(2, (0.99, 0.5, 2)), (3, (0.97, 0.5, 2))])
 def test_a_stored_subclass_that_was_given_its_policy_keeps_the_defaults_of_its_time(
     version, expected
 ):
@@ -192,6 +192,7 @@ def test_a_stored_subclass_that_was_given_its_policy_keeps_the_defaults_of_its_t
     entries = encoder.entries(parts | {'algo': Mine(**parts)})
     del entries['algo']['arguments'][INHERITED]  # As format 2 stored it.
     migrations.migrate(entries, None, version)
+    del entries['algo']['state']  # It is of today's optimiser.
     algo = Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
     assert (algo.discount, algo.gae_lambda, algo.optimizer.n_minibatches) == expected
 
@@ -223,6 +224,15 @@ def test_so_does_one_that_built_its_own_policy():
     algo = from_format_2(OwnPolicy(SetTaskSampler(lambda: RL2Env(PointEnv()))))
     assert (algo.discount, algo.optimizer.n_minibatches) == (0.99, 2)
     assert algo.optimizer.arguments['decay_epochs'] == 9
+
+
+def test_so_does_one_with_the_default_policy_even_once_it_is_stored_again():
+    algo = from_format_2(Mine(task_sampler=SetTaskSampler(PointEnv)))
+    for each in (algo, copy.deepcopy(algo)):
+        assert (each.policy.body.readout, each.policy.arguments['head_sizes']) == (None, (64,))
+        assert (each.steps_per_update, each.target_kl, each.task_predictor) == ('epoch', None, None)
+        assert each.optimizer.arguments['optimizer'] == 'adam'
+        assert (each.optimizer.first_rate, each.optimizer.passes) == (pytest.approx(3e-3), 4)
 
 
 def test_a_stored_subclass_of_varibad_decodes_no_states_and_keeps_its_own_attributes():

@@ -11,6 +11,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf.algos import PPO, RL2PPO, RL2SAC, TD3
+from metarl_tf.algos.rl2 import PLAIN
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
@@ -92,7 +93,10 @@ def build(name, policy_args=None, **settings):
     settings |= {'task_sampler': SetTaskSampler(make_env), 'meta_batch_size': 2}
     if kind == 'rl2_ppo':
         steps = {'optimizer': 'sgd', 'max_optimization_epochs': 1, 'n_minibatches': 1}
-        return RL2PPO(policy_args=policy_args, optimizer_args=steps, **settings)
+        # The changelog's upgrade step, for a run that had the defaults of format 2.
+        steps |= {'learning_rate': 3e-3}
+        policy_args |= {'readout': None}
+        return RL2PPO(policy_args=policy_args, optimizer_args=steps, **PLAIN | settings)
     env = RL2Env(make_env())
     policy = RecurrentPolicy(env, squash=True, **policy_args)
     sizes = {'memory': 'GRU(4)', 'encoder_sizes': (4,), 'head_sizes': (4, 4)}

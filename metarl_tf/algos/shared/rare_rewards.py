@@ -25,6 +25,9 @@ _NOVELTY_WEIGHT = 0.3
 _GOAL_SPREAD = 0.5
 """An entry locates the goal if it varies under this much at good outcomes, in standard units."""
 
+_MOST_UNPAID = 0.1
+"""A region is no goal if this share of all steps lie in it and are not paid."""
+
 _KEPT = 0.99
 """The share of the counts of trials at the goal that is kept from one batch to the next."""
 
@@ -92,8 +95,9 @@ class RareRewards:
         spreads = np.sqrt(rewarded.variance) * visited.inverse_std
         locates = (spreads < _GOAL_SPREAD) & (visited.inverse_std > 0)
         distances = np.linalg.norm(after[:, locates], axis=1)
-        radius = max(np.linalg.norm(spreads[locates]), stride / 4)
-        if locates.any() and self._pays_there(distances <= radius, is_good, lengths):
+        is_there = distances <= max(np.linalg.norm(spreads[locates]), stride / 4)
+        is_one_place = locates.any() and np.mean(is_there & ~is_good) < _MOST_UNPAID
+        if is_one_place and self._pays_there(is_there, is_good, lengths):
             bonus = -np.log1p(distances / stride)
         elif self._seeks_novelty:
             bonus = np.where(is_good, 1, novelty(before / stride, after / stride, lengths, is_good))

@@ -45,6 +45,7 @@ class Trials(Episodes):
 
     def epoch(self, algo: Any, trainer: TrainerServices, epoch: int) -> None:
         """Sample the trials, have the algorithm update on each batch, and log how it adapts."""
+        algo.training_sampler.check_room(trials.batch_steps(algo))  # All are kept, for the logs.
         tasks = trials.tasks_of_batch(algo, trainer.seed, epoch)
         stretch = self._stretch(algo)
         batch_steps = math.inf

@@ -1,0 +1,148 @@
+"""The parts of RL2-PPO's defaults, each alone. `tests/learning` shows that they pay."""
+
+import keras
+import numpy as np
+import pytest
+from gymnasium import spaces
+from hypothesis import given
+from hypothesis import strategies as st
+
+from metarl_tf import TFTrainer, set_seed
+from metarl_tf.algos import PPO, RL2PPO
+from metarl_tf.algos.shared import task_prediction
+from metarl_tf.algos.shared.rare_rewards import RareRewards, novelty
+from metarl_tf.envs import KeyDoorEnv, PointEnv, RL2Env, SparsePointEnv, WindEnv
+from metarl_tf.experiment import Budget, ConstructEnvsSampler, SetTaskSampler
+from metarl_tf.optimizers import MuonAdam
+from metarl_tf.sampler import LocalSampler, RL2Worker
+from tests.toys import ToyEnv, progress, ragged, small_algo, small_policy, train
+
+TINY = {'memory': 'GRU(4)', 'policy_args': {'encoder_sizes': (4,)}, 'meta_batch_size': 4}
+
+
+@given(st.sampled_from([1, 5, 32, 33, 3000]), st.floats(0.01, 1))
+def test_the_targets_keep_the_tasks_distances_and_have_a_bounded_variance(size, share_varying):
+    n_varying = max(int(share_varying * size), 1)
+    tasks = np.zeros((200, size))
+    tasks[:, :n_varying] = np.random.default_rng(0).normal(size=(200, n_varying))
+    targets = task_prediction.targets_of(tasks, n_varying)
+    assert targets.shape == (200, task_prediction.WIDTH)
+    assert targets.var(axis=0).sum() == pytest.approx(min(n_varying, 16), rel=0.35)
+
+
+@pytest.mark.parametrize(
+    ('task', 'predicts'),
+    [(lambda x: np.full(3000, x), True), (lambda x: [7, int(9 * x)], True), (str, False)],
+    ids=['thousands', 'a constant and an index', 'names'],
+)
+@pytest.mark.usefixtures('eager')
+def test_any_tasks_train_and_the_run_can_go_on_with_others(task, predicts):
+    class Family(ToyEnv):
+        def sample_tasks(self, n):
+            return [task(x) for x in super().sample_tasks(n)]
+
+    train(RL2PPO(task_sampler=SetTaskSampler(Family), **TINY), None, 1, folder='run')
+    assert 0 < float(dict(progress('run')[0]).get('Policy/TaskLoss', 'inf')) < 25 or not predicts
+    assert ('Policy/TaskLoss' in dict(progress('run')[0])) == predicts
+    with TFTrainer('robot', show_progress=False) as trainer:
+        trainer.restore('run', task_sampler=ConstructEnvsSampler([ToyEnv]))
+        assert np.isfinite(trainer.resume(2))
+
+
+def test_muon_takes_the_wide_kernels_and_adam_the_rest():
+    shapes = {'wide': (20, 32), 'narrow': (32, 3), 'bias': (32,)}
+    variables = [keras.Variable(np.zeros(x, 'f'), name=name) for name, x in shapes.items()]
+    rng = np.random.default_rng(0)
+    MuonAdam(0.1).apply([rng.normal(size=x).astype('f') for x in shapes.values()], variables)
+    wide, *others = (variable.numpy() for variable in variables)
+    singular_values = np.linalg.svd(wide, compute_uv=False) / (0.1 * 0.5 * 32**0.5)
+    np.testing.assert_allclose(singular_values, 0.95, atol=0.3)
+    for step in others:
+        np.testing.assert_allclose(np.abs(step), 0.1, rtol=0.02)
+
+
+def rates_of(algo, env, length):
+    rates = []
+    train(algo, env, length, callbacks=[lambda _, row: rates.append(row['Policy/LearningRate'])])
+    return np.array(rates)
+
+
+def paying():
+    return ToyEnv(reward=lambda env, action: action[0])
+
+
+@pytest.mark.usefixtures('eager')
+def test_the_rate_falls_by_itself_unless_a_budget_lowers_it():
+    def rates(length):
+        steps = {'learning_rate': 1e-4, 'max_optimization_epochs': 1, 'n_minibatches': 1}
+        return rates_of(
+            *small_algo('rl2_ppo', paying, halving_updates=3, optimizer_args=steps), length
+        )
+
+    np.testing.assert_allclose(rates(4), 1e-4 / np.sqrt([1, 2, 3, 4]), rtol=1e-5)
+    np.testing.assert_allclose(rates(Budget(steps=160)), [1e-4, 7.5e-5, 5e-5, 2.5e-5], rtol=1e-5)
+
+
+@pytest.mark.parametrize('rate', [0.1, keras.optimizers.schedules.CosineDecay(0.1, 10**6)])
+@pytest.mark.usefixtures('no_xla')
+def test_target_kl_lowers_a_rate_that_moves_the_policy_too_far(rate):
+    def last_rate(target_kl):
+        set_seed(0)
+        steps = {'learning_rate': rate, 'max_optimization_epochs': 2, 'n_minibatches': 1}
+        algo, env = small_algo('ppo', paying, optimizer_args=steps, target_kl=target_kl)
+        assert isinstance(algo, PPO)
+        return rates_of(algo, env, 6)[-1]
+
+    assert last_rate(1e-6) == pytest.approx(0.1 / 3**0.5, rel=1e-3)
+    assert last_rate(1e6) == pytest.approx(0.1, rel=1e-3)
+
+
+@pytest.mark.parametrize(('limit', 'discount'), [(5, 0.97), (100, 0.97), (150, 0.98), (999, 0.99)])
+def test_the_discount_follows_the_time_limit(limit, discount):
+    tasks = SetTaskSampler(lambda: ToyEnv(limit=limit))
+    assert RL2PPO(task_sampler=tasks, **TINY).settings['discount'] == discount
+
+
+def test_novelty_counts_visits_since_the_last_good_step():
+    path = np.array([[0.0], [9], [0], [9], [0], [9]])
+    is_good = np.array([False, False, True, False, False])
+    found = novelty(path[:-1], path[1:], np.array([5]), is_good)
+    np.testing.assert_allclose(found, [1, 1 / 2, 1 / 2, 1, 1 / 2])
+
+
+def bonus_on(make, seeks_novelty=False):
+    """Return the weight and the advantages of 200 random trials, and those."""
+    tasks = SetTaskSampler(lambda: RL2Env(make())).sample(200)
+    policy = small_policy(tasks[0](), memory=True)
+    batch = LocalSampler(policy, tasks, worker_class=RL2Worker).obtain_trials(tasks)
+    lengths = batch.lengths.reshape(-1, 2).sum(axis=1)
+    features = np.zeros((len(batch.rewards), 1))
+    return *RareRewards(seeks_novelty).advantages(batch, lengths, features), batch
+
+
+def test_a_goal_that_all_tasks_share_attracts():
+    weight, advantages, batch = bonus_on(lambda: WindEnv(goal_radius=0.1))
+    distances = np.linalg.norm(batch.next_observations[:, :2] - (0, 1), axis=1)
+    assert weight > 0.9
+    assert np.corrcoef(advantages, distances)[0, 1] < -0.5
+
+
+def test_goals_that_differ_ask_for_novelty_or_nothing():
+    assert bonus_on(SparsePointEnv)[0] == 0
+    weight, advantages, batch = bonus_on(KeyDoorEnv, seeks_novelty=True)
+    stays = (batch.next_observations == batch.observations)[:, :81].all(axis=1)
+    assert 0.2 < weight <= 0.3
+    assert advantages[stays].mean() < advantages[~stays].mean() - 0.1
+
+
+@pytest.mark.parametrize(
+    'make',
+    [
+        PointEnv,
+        lambda: ToyEnv(action_space=spaces.Discrete(2), limit=50, terminates=ragged),
+        ToyEnv,
+    ],
+    ids=['dense rewards', 'falls', 'nothing happens'],
+)
+def test_there_is_no_bonus_where_there_is_nothing_to_search_for(make):
+    assert bonus_on(make, seeks_novelty=True)[0] == 0
