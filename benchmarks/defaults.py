@@ -70,7 +70,7 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     'epochs': ('`n_epochs` in place of a `Budget`', {}),
     'epochs_constant': (
         'The same, at a constant rate',
-        {'target_kl': None, 'halving_updates': None},
+        {'braking_kl': None, 'halving_updates': None},
     ),
 }
 ABLATED = ('motors', 'sparse_point', 'wind', 'key_door')

@@ -40,11 +40,11 @@ class PPO(PolicyGradient):
         optimizer_args: Its arguments. By default the gradient's norm is clipped to 0.5, and there
             are 10 passes of 16 minibatches at a rate of 5e-4; for a policy with memory, 4 passes
             of 2 at 1.5e-3.
-        target_kl: Lower the learning rate for as long as updates move the policy by more than this
+        braking_kl: Lower the learning rate for as long as updates move the policy by more than this
             mean KL divergence. It comes back when they move it less, but never past its own value.
-        halving_updates: Where no `Budget`, `decay_epochs` or schedule lowers the rate, lower it as
-            the inverse square root of the updates, to half after this many. That needs no end, so
-            the run can always go on. `target_kl` falls with the rate.
+        halving_updates: With no `Budget` or `decay_epochs`, lower the rate as the inverse square
+            root of the updates, to half after this many. That needs no end, so the run can always
+            go on. `braking_kl` falls in step. A Keras schedule replaces this for the rate alone.
         mirror: A symmetry that the policy is to respect.
         **kwargs: The arguments of `PolicyGradient`.
     """
@@ -58,7 +58,7 @@ class PPO(PolicyGradient):
         lr_clip_range: Positive = 0.2
         optimizer: type[FirstOrderOptimizer] | None = None
         optimizer_args: Mapping[str, Any] | None = None
-        target_kl: Positive | None = None
+        braking_kl: Positive | None = None
         halving_updates: Count | None = None
         mirror: MirrorSymmetry | None = None
 
@@ -99,9 +99,9 @@ class PPO(PolicyGradient):
         self._renormalizer = Renormalizer(self.env_spec, sampler.probe().pipeline)
 
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
-        """Log a batch and update on it. Then fit the next update's rate to `target_kl`."""
+        """Log a batch and update on it. Then fit the next update's rate to `braking_kl`."""
         metrics = super().train_once(itr, episodes)
-        target = (self.target_kl or 0) * self.optimizer.planned_share
+        target = (self.braking_kl or 0) * self.optimizer.planned_share
         if target and 'Policy/KL' in metrics:  # A subclass's own loss may not report it.
             ratio = np.clip(metrics['Policy/KL'] / target, 1 / _MOST_RATIO, _MOST_RATIO)
             brake = (self.optimizer.brake or 1.0) / ratio**_BRAKING

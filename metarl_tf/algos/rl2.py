@@ -38,7 +38,7 @@ _DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
 
 PLAIN = {
     'steps_per_update': 'epoch',
-    'target_kl': None,
+    'braking_kl': None,
     'halving_updates': None,
     'task_loss_weight': 0.0,
     'exploration_bonus': 0.0,
@@ -56,30 +56,29 @@ class RL2Settings(trials.TrialSettings):
     discount: Fraction = 0.97
     gae_lambda: Fraction = 0.9
     steps_per_update: Count | Literal['epoch'] = 'epoch'
-    n_envs: TaskCount | None = None
+    trials_at_once: TaskCount | None = None
 
     def resolve(self) -> None:
-        """Refuse more trials at a time than an epoch has."""
+        """Choose as many trials to run side by side as fill the batch of an update."""
         super().resolve()
-        if (self.n_envs or 0) > (self.meta_batch_size or 0):
+        most = self.meta_batch_size or 1
+        if self.trials_at_once is None and self.steps_per_update == 'epoch':
+            self.trials_at_once = most
+        elif self.trials_at_once is None:
+            filling = waves.trials_to_fill(self.trial_steps, int(self.steps_per_update))
+            self.trials_at_once = min(filling, most)
+        elif self.trials_at_once > most:
             raise ValueError(
-                f'n_envs is {self.n_envs}, but an epoch has only {self.meta_batch_size} trials to '
-                'run side by side. Lower it, or raise meta_batch_size.'
+                f'trials_at_once is {self.trials_at_once}, but an epoch has only {most} trials. '
+                'Lower it, or raise meta_batch_size.'
             )
-
-    def default_n_envs(self) -> int | None:
-        """Return how many trials fill the batch of an update."""
-        if self.steps_per_update == 'epoch' or self.meta_batch_size is None:
-            return self.meta_batch_size
-        filling = waves.default_n_envs(self.trial_steps, self.steps_per_update)
-        return min(filling, self.meta_batch_size)
 
 
 class RL2PPO(PPO):
     """RL2, optimised by PPO. It takes the arguments of `PPO`, all by keyword, and these.
 
     It needs only its tasks, which it wraps in `RL2Env` and `normalize`. Its defaults differ from
-    those of `PPO`: `gae_lambda=0.9`, `target_kl=0.01`, `halving_updates=100`, and 2 passes of 2
+    those of `PPO`: `gae_lambda=0.9`, `braking_kl=0.01`, `halving_updates=100`, and 2 passes of 2
     minibatches by `MuonAdam` at a rate of 6e-3.
 
     Args:
@@ -97,7 +96,7 @@ class RL2PPO(PPO):
         episodes_per_trial: The episodes of a trial.
         steps_per_update: About how many env steps each update learns from; or 'epoch', for one
             update on all of an epoch's trials.
-        n_envs: The trials that run side by side. If whole ones would pass `steps_per_update`, they
+        trials_at_once: How many run side by side. If whole ones would pass `steps_per_update`, they
             pause for each update. By default, only trials of over 200 steps do.
         discount: By default 0.97 for time limits up to 100 steps, rising to 0.99 at 300.
         task_loss_weight: That of the memory's error in predicting the numbers of its task.
@@ -123,7 +122,7 @@ class RL2PPO(PPO):
 
         discount: Fraction | None = None  # type: ignore[assignment]
         steps_per_update: Count | Literal['epoch'] = 1600
-        target_kl: Positive | None = 0.01
+        braking_kl: Positive | None = 0.01
         halving_updates: Count | None = 100
         task_loss_weight: NonNegative = 0.5
         exploration_bonus: NonNegative = 1.0

@@ -133,8 +133,28 @@ class DefaultWorker:
 
     def _collect(self, plan: Plan, actor: Actor) -> Collected:
         stopped, self._stopped = self._stopped, []  # After a failure, none could be trusted.
-        if self.unit.fragments or plan.pauses:
+        if not (self.unit.fragments or plan.pauses):
+            return self._whole_trials(plan, actor)
+        if fragments.stand_at(stopped, plan) and stopped[0].noise.size == actor.noise_size:
             return self._carry_on(stopped, plan, actor)
+        checks.count('With fragments, n_envs', len(plan), maximum=MAX_LIVE_ENVS)
+        rollouts = self._open(plan, actor)
+        if sum(len(rollout.plan) for rollout in rollouts) == len(plan):
+            self._replay(rollouts)
+            return self._carry_on(rollouts, plan, actor)
+        if self.unit.fragments or any(plan.unfinished):
+            raise ValueError(
+                f'Fragments need {len(plan)} live envs, but {self.pool.copy_error}. Use n_envs=1, '
+                'or pass a function that builds the env.'
+            ) from self.pool.copy_error
+        # Several tasks have turned out to share one env, so their trials take turns on it.
+        whole = dataclasses.replace(plan, steps=np.ones_like(plan.steps), pauses=False)
+        collected = self._whole_trials(whole, actor)
+        assert collected.batch is not None
+        fragments.add_earlier_parts(collected.batch)
+        return collected
+
+    def _whole_trials(self, plan: Plan, actor: Actor) -> Collected:
         parts, done = [], 0
         while done < len(plan):
             for rollout in self._open(plan.part(done, MAX_ROWS), actor):
@@ -144,10 +164,7 @@ class DefaultWorker:
         return Collected.join(parts)
 
     def _carry_on(self, rollouts: list[Rollout], plan: Plan, actor: Actor) -> Collected:
-        """Run a plan that may stop in mid-trial, with the last plan's rollouts if they fit it."""
-        fit = fragments.stand_at(rollouts, plan) and rollouts[0].noise.size == actor.noise_size
-        if not fit:
-            rollouts = self._reopen(plan, actor)
+        """Run a plan that may stop in mid-trial, on rollouts that stand where it starts."""
         parts, done = [], 0
         for rollout in rollouts:
             rollout.plan, rollout.actor = plan.part(done, len(rollout.plan)), actor
@@ -157,15 +174,8 @@ class DefaultWorker:
         self._stopped = rollouts
         return Collected.join(parts)
 
-    def _reopen(self, plan: Plan, actor: Actor) -> list[Rollout]:
-        """Return rollouts for all of a plan's slots, brought to where their trials stopped."""
-        checks.count('With fragments, n_envs', len(plan), maximum=MAX_LIVE_ENVS)
-        rollouts = self._open(plan, actor)
-        if sum(len(rollout.plan) for rollout in rollouts) < len(plan):
-            raise ValueError(
-                f'Fragments need {len(plan)} live envs, but {self.pool.copy_error}. Use n_envs=1, '
-                'or pass a function that builds the env.'
-            ) from self.pool.copy_error
+    def _replay(self, rollouts: list[Rollout]) -> None:
+        """Bring new rollouts to where their trials stopped, and warn of any that cannot be."""
         lost = sum(map(fragments.replay, rollouts))
         self.pool.generators.check()
         if lost:
@@ -175,7 +185,6 @@ class DefaultWorker:
                 f'actions, so {lost} episodes restart.',
                 stacklevel=2,
             )
-        return rollouts
 
     def _open(self, plan: Plan, actor: Actor) -> list[Rollout]:
         """Return rollouts for as many of a plan's leading slots as can run at a time."""

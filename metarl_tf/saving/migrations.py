@@ -72,7 +72,7 @@ _PEARL_WITH_ENV = {
 
 _PLAIN_RL2_PPO = {
     'steps_per_update': 'epoch',
-    'target_kl': None,
+    'braking_kl': None,
     'halving_updates': None,
     'task_loss_weight': 0.0,
     'exploration_bonus': 0.0,
@@ -222,8 +222,6 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
         is_ppo_on_trials = {'lr_clip_range', 'episodes_per_trial'} <= arguments.keys()
         if is_ppo_on_trials and not arguments.keys() & {'decode_reward', 'inner_lr'}:
             arguments.update(_PLAIN_RL2_PPO)
-        if 'episodes_per_trial' in arguments and arguments.get('n_envs', 1) is None:
-            del arguments['n_envs']  # There was one for each trial, as there still is.
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:
@@ -284,7 +282,7 @@ def with_former_defaults(
     for name in ('policy_args', 'optimizer_args'):
         if name in former:
             arguments[name] = former[name] | dict(given.get(name) or {})
-    if 'batch_size' in (given.get('optimizer_args') or ()) and 'optimizer_args' in former:
+    if (given.get('optimizer_args') or {}).get('batch_size') and 'optimizer_args' in former:
         arguments['optimizer_args'].pop('n_minibatches', None)  # It takes that one's place.
     return arguments
 

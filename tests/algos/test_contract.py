@@ -302,7 +302,7 @@ def test_tasks_without_rl2_env_are_refused_by_name():
         ('ppo', {}, {'worker_args': {'colour': 1}}, 'colour'),
         ('trpo', {'optimizer_args': {'learning_rate': 1}}, {}, 'learning_rate'),
         ('rl2_ppo', {'optimizer_args': {'minibatch_steps': 8}}, {}, 'whole episodes'),
-        ('rl2_ppo', {'n_envs': 5}, {}, 'meta_batch_size'),
+        ('rl2_ppo', {'n_envs': 2}, {}, 'meta_batch_size'),
         ('rl2_ppo', {'meta_batch_size': 10**9}, {}, 'at most'),
         ('rl2_ppo', {}, {'worker_class': DefaultWorker}, 'RL2Worker'),
         ('rl2_ppo', {}, {'worker_args': {'n_episodes_per_trial': 3}}, 'given twice'),

@@ -85,11 +85,11 @@ def test_the_rate_falls_by_itself_unless_a_budget_lowers_it():
 
 @pytest.mark.parametrize('rate', [0.1, keras.optimizers.schedules.CosineDecay(0.1, 10**6)])
 @pytest.mark.usefixtures('no_xla')
-def test_target_kl_lowers_a_rate_that_moves_the_policy_too_far(rate):
-    def last_rate(target_kl):
+def test_braking_kl_lowers_a_rate_that_moves_the_policy_too_far(rate):
+    def last_rate(braking_kl):
         set_seed(0)
         steps = {'learning_rate': rate, 'max_optimization_epochs': 2, 'n_minibatches': 1}
-        algo, env = small_algo('ppo', paying, optimizer_args=steps, target_kl=target_kl)
+        algo, env = small_algo('ppo', paying, optimizer_args=steps, braking_kl=braking_kl)
         assert isinstance(algo, PPO)
         return rates_of(algo, env, 6)[-1]
 
@@ -131,7 +131,7 @@ def test_goals_that_differ_ask_for_novelty_or_nothing():
     assert bonus_on(SparsePointEnv)[0] == 0
     weight, advantages, batch = bonus_on(KeyDoorEnv, seeks_novelty=True)
     stays = (batch.next_observations == batch.observations)[:, :81].all(axis=1)
-    assert 0.2 < weight <= 0.3
+    assert weight > 0.7
     assert advantages[stays].mean() < advantages[~stays].mean() - 0.1
 
 

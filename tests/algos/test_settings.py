@@ -226,11 +226,22 @@ def test_so_does_one_that_built_its_own_policy():
     assert algo.optimizer.arguments['decay_epochs'] == 9
 
 
+def test_a_stored_batch_size_of_none_leaves_the_minibatches():
+    steps = {'max_optimization_epochs': 1, 'batch_size': None, 'n_minibatches': 4}
+    given = {'task_sampler': 'tasks', 'optimizer_args': steps}
+    former = {'task_sampler': {'optimizer_args': {'n_minibatches': 4}}}
+    assert migrations.with_former_defaults(given, former)['optimizer_args'] == steps
+
+
 def test_so_does_one_with_the_default_policy_even_once_it_is_stored_again():
     algo = from_format_2(Mine(task_sampler=SetTaskSampler(PointEnv)))
     for each in (algo, copy.deepcopy(algo)):
         assert (each.policy.body.readout, each.policy.arguments['head_sizes']) == (None, (64,))
-        assert (each.steps_per_update, each.target_kl, each.task_predictor) == ('epoch', None, None)
+        assert (each.steps_per_update, each.braking_kl, each.task_predictor) == (
+            'epoch',
+            None,
+            None,
+        )
         assert each.optimizer.arguments['optimizer'] == 'adam'
         assert (each.optimizer.first_rate, each.optimizer.passes) == (pytest.approx(3e-3), 4)
 

@@ -3,6 +3,7 @@
 import itertools
 import threading
 
+import gymnasium
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -15,7 +16,7 @@ from metarl_tf.algos.shared import waves
 from metarl_tf.algos.shared.sequences import Sequences, TrialForm
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import PointEnv, RL2Env
-from metarl_tf.experiment import SetTaskSampler
+from metarl_tf.experiment import ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.ops.returns import Cuts, trial_advantages
 from metarl_tf.outcomes import outcomes
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RL2Worker
@@ -149,9 +150,9 @@ def test_true_values_leave_no_advantage_on_either_side_of_a_cut(lengths, cut, di
 
 @given(st.integers(1, 20_000), st.integers(200, 5000))
 def test_a_batch_has_about_its_steps_whatever_a_trials_length(trial_steps, steps_per_update):
-    n_envs = waves.default_n_envs(trial_steps, steps_per_update)
-    stretch = waves.stretch_of(trial_steps, n_envs, steps_per_update)
-    assert steps_per_update / 2 <= n_envs * stretch <= steps_per_update + n_envs
+    trials_at_once = waves.trials_to_fill(trial_steps, steps_per_update)
+    stretch = waves.stretch_of(trial_steps, trials_at_once, steps_per_update)
+    assert steps_per_update / 2 <= trials_at_once * stretch <= steps_per_update + trials_at_once
     assert trial_steps <= waves.LONGEST_STRETCH or stretch < trial_steps
 
 
@@ -172,8 +173,10 @@ def batch_sizes(make, **settings):
 def test_an_epoch_is_cut_into_even_batches():
     sizes = {'meta_batch_size': 8, 'steps_per_update': 20}
     assert batch_sizes(ToyEnv, **sizes) == [20] * 4
-    assert batch_sizes(ToyEnv, **sizes, n_envs=4) == [20] * 4
-    assert batch_sizes(ToyEnv, meta_batch_size=8, steps_per_update='epoch', n_envs=3) == [80]
+    assert batch_sizes(ToyEnv, **sizes, trials_at_once=4) == [20] * 4
+    assert batch_sizes(ToyEnv, meta_batch_size=8, steps_per_update='epoch', trials_at_once=3) == [
+        80
+    ]
 
 
 def test_episodes_that_end_early_make_fewer_batches_and_not_smaller_ones():
@@ -188,7 +191,7 @@ def test_episodes_that_end_early_make_fewer_batches_and_not_smaller_ones():
 def test_trials_are_whole_where_they_cannot_pause():
     robot = ToyEnv()
     robot.lock = threading.Lock()
-    sizes = {'meta_batch_size': 4, 'steps_per_update': 10, 'n_envs': 2}
+    sizes = {'meta_batch_size': 4, 'steps_per_update': 10, 'trials_at_once': 2}
     assert batch_sizes(ToyEnv, **sizes) == [10] * 4
     assert batch_sizes(lambda: robot, **sizes) == [20, 20]
     assert batch_sizes(ToyEnv, baseline=LinearFeatureBaseline(RL2Env(ToyEnv())), **sizes) == [
@@ -197,16 +200,33 @@ def test_trials_are_whole_where_they_cannot_pause():
     ]
 
 
-def test_more_envs_than_trials_are_refused():
-    with pytest.raises(ValueError, match='n_envs is 9, but an epoch has only 4 trials'):
-        RL2PPO(task_sampler=SetTaskSampler(ToyEnv), meta_batch_size=4, n_envs=9)
+def test_so_are_those_of_one_robot_behind_several_wrappers():
+    robot = ToyEnv()
+    robot.lock = threading.Lock()
+    tasks = ConstructEnvsSampler([lambda: gymnasium.Wrapper(robot) for _ in range(40)])
+    algo = Counting(task_sampler=tasks, meta_batch_size=4, steps_per_update=10, trials_at_once=2)
+    train(algo, None, 1)
+    assert [batch.lengths.tolist() for batch in algo.batches] == [[5] * 4] * 2
+
+
+def test_the_clock_and_the_room_are_those_of_the_runs_time_limit():
+    sampler, tasks = trial_sampler()
+    batch, form = sampler.obtain_trials(tasks, 4), TrialForm(3, 5, stretch=4, time_limit=12)
+    sequences = Sequences.of_trials(batch, 8, form)
+    assert sequences.most_trials == 5 * 3 * 12 / 4
+    assert sequences.clock[:, 1].max() == pytest.approx(4 / 12)
+
+
+def test_more_trials_at_once_than_an_epoch_has_are_refused():
+    with pytest.raises(ValueError, match='trials_at_once is 9, but an epoch has only 4 trials'):
+        RL2PPO(task_sampler=SetTaskSampler(ToyEnv), meta_batch_size=4, trials_at_once=9)
 
 
 @pytest.mark.usefixtures('no_xla')
 def test_such_a_run_resumes_exactly_compiles_once_and_logs_whole_epochs():
     def build():
         set_seed(1)
-        sizes = {'meta_batch_size': 6, 'steps_per_update': 12, 'n_envs': 3}
+        sizes = {'meta_batch_size': 6, 'steps_per_update': 12, 'trials_at_once': 3}
         steps = {'decay_epochs': 4, 'learning_rate': 0.01}
         tasks = SetTaskSampler(ragged_env)
         return RL2PPO(task_sampler=tasks, optimizer_args=steps, **SMALL | sizes)
@@ -217,7 +237,7 @@ def test_such_a_run_resumes_exactly_compiles_once_and_logs_whole_epochs():
     rows = [dict(row) for row in progress('unbroken')]
     assert [row['Evaluation/NumEpisodes'] for row in rows] == ['12'] * 3
     rates = [float(row['Policy/LearningRate']) for row in rows]
-    assert rates == pytest.approx([0.01, 0.0075, 0.005], rel=0.05)  # `target_kl` brakes a little.
+    assert rates == pytest.approx([0.01, 0.0075, 0.005], rel=0.05)  # `braking_kl` brakes a little.
 
     train(build(), None, 3, folder='broken', callbacks=[lambda *_: True])
     with TFTrainer('broken', show_progress=False) as trainer:

@@ -19,9 +19,6 @@ from metarl_tf.ops.returns import discounted_sums, standardize
 _RARITY = 10
 """The bonus's weight is the share of steps that have no outcome, to this power."""
 
-_NOVELTY_WEIGHT = 0.3
-"""Novelty says less about where rewards lie than a known goal does."""
-
 _GOAL_SPREAD = 0.5
 """An entry locates the goal if it varies under this much at good outcomes, in standard units."""
 
@@ -101,7 +98,6 @@ class RareRewards:
             bonus = -np.log1p(distances / stride)
         elif self._seeks_novelty:
             bonus = np.where(is_good, 1, novelty(before / stride, after / stride, lengths, is_good))
-            weight *= _NOVELTY_WEIGHT
         else:
             return no_bonus
         returns = discounted_sums(bonus - bonus.mean(), batch.lengths, _DISCOUNT)

@@ -29,11 +29,13 @@ class TrialForm(NamedTuple):
         episodes: The episodes of a trial.
         most_trials: The most trials that a batch can have steps of.
         stretch: The steps after which a trial pauses, if it does.
+        time_limit: That of the run's episodes. Some tasks may have a shorter one.
     """
 
     episodes: int
     most_trials: int
     stretch: int | None = None
+    time_limit: int | None = None
 
 
 @dataclass(frozen=True)
@@ -130,14 +132,19 @@ class Sequences:
         episode_lengths[owners, parts.places] = batch.lengths
 
         elapsed = parts.earlier_steps + batch.lengths
-        limit = int(max(batch.env_spec.max_episode_length or 0, elapsed.max()))
+        in_stretches = 'resumes_from' in batch.episode_infos and form.stretch is not None
+        limit = int(
+            max(form.time_limit or 0, batch.env_spec.max_episode_length or 0, elapsed.max())
+        )
+        if in_stretches and batch.env_spec.max_episode_length is None:
+            limit = checks.MAX_OPEN_EPISODE  # So that the clock keeps its pace across a pause.
         max_length = batch.env_spec.max_episode_length and limit * form.episodes
         inputs = _inputs(space, batch.observations, packs)
         is_step = np.ones(len(inputs), bool)
         clock = trial_clock(batch, form.episodes, limit)
         most_trials, cuts = form.most_trials, None
-        if 'resumes_from' in batch.episode_infos and form.stretch:
-            most_trials *= math.ceil((max_length or checks.MAX_OPEN_EPISODE) / form.stretch)
+        if in_stretches and form.stretch:
+            most_trials *= math.ceil(limit * form.episodes / form.stretch)
             max_length = form.stretch if lengths.max() <= form.stretch else max_length
             # Episodes that are cut count towards the steps, but not towards the number of ends.
             mean_length = min(elapsed.sum() / max(parts.finished.sum(), 1), limit)

@@ -64,12 +64,8 @@ class TrialSettings(TaskSettings, MemorySettings):
             self.meta_batch_size = min(filling, _MOST_DEFAULT_TRIALS)
         steps = self.meta_batch_size * self.episodes_per_trial * (self.time_limit or 1)
         checks.count(_PRODUCT, steps, maximum=checks.MAX_BATCH_STEPS)
-        self.n_envs = self.n_envs or self.default_n_envs()
+        self.n_envs = self.meta_batch_size
         self.worker_args = {'n_episodes_per_trial': self.episodes_per_trial}
-
-    def default_n_envs(self) -> int | None:
-        """Return how many trials run side by side: all of them."""
-        return self.meta_batch_size
 
     def memory_steps(self) -> int:
         """Return the steps of a trial."""

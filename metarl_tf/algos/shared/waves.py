@@ -1,6 +1,6 @@
 """How an epoch's trials are sampled as several small batches, with an update after each.
 
-The trials run in waves of `n_envs` at a time. Long ones pause after each stretch of steps, and go
+The trials run in waves of `trials_at_once` at a time. Long ones pause after each stretch of steps, and go
 on with the new weights and the memory that they had. All have ended by the end of the epoch, so a
 snapshot holds no trial in flight.
 """
@@ -50,10 +50,14 @@ class Trials(Episodes):
         stretch = self._stretch(algo)
         batch_steps = math.inf
         if algo.steps_per_update != 'epoch':
-            batch_steps = min(algo.n_envs * self._trial_steps(algo), algo.steps_per_update)
+            batch_steps = min(algo.trials_at_once * self._trial_steps(algo), algo.steps_per_update)
         batches, metrics = [], []
         for batch in small_batches(
-            trainer, tasks, n_envs=algo.n_envs, stretch=stretch, batch_steps=batch_steps
+            trainer,
+            tasks,
+            trials_at_once=algo.trials_at_once,
+            stretch=stretch,
+            batch_steps=batch_steps,
         ):
             batches.append(batch)
             metrics.append(algo.train_once(epoch, batch))
@@ -66,7 +70,12 @@ class Trials(Episodes):
 
     def cut(self, algo: Any, episodes: EpisodeBatch) -> Sequences:
         """Return the trials, or their stretches."""
-        form = TrialForm(algo.episodes_per_trial, algo.meta_batch_size, self._stretch(algo))
+        form = TrialForm(
+            episodes=algo.episodes_per_trial,
+            most_trials=algo.meta_batch_size,
+            stretch=self._stretch(algo),
+            time_limit=algo.max_episode_length,
+        )
         return Sequences.of_trials(episodes, algo.body.state_size, form, algo.packs_pictures)
 
     def _trial_steps(self, algo: Any) -> int:
@@ -81,7 +90,7 @@ class Trials(Episodes):
         if algo.steps_per_update == 'epoch' or needs_whole or getattr(algo, 'mirror', None):
             return None
         trial_steps = self._trial_steps(algo)
-        stretch = stretch_of(trial_steps, algo.n_envs, algo.steps_per_update)
+        stretch = stretch_of(trial_steps, algo.trials_at_once, algo.steps_per_update)
         return stretch if stretch < trial_steps else None
 
 
@@ -92,22 +101,22 @@ def _log_updates(metrics: list[dict[str, float]]) -> None:
         tabular.record(name, sum(values) / (1 if name.endswith('GradientSteps') else len(values)))
 
 
-def default_n_envs(trial_steps: int, steps_per_update: int) -> int:
+def trials_to_fill(trial_steps: int, steps_per_update: int) -> int:
     """Return how many trials fill a batch with a stretch each."""
     n_stretches = math.ceil(trial_steps / LONGEST_STRETCH)
     return max(steps_per_update * n_stretches // trial_steps, 1)
 
 
-def stretch_of(trial_steps: int, n_envs: int, steps_per_update: int) -> int:
-    """Return the steps of each of the equal stretches that `n_envs` trials are sampled in."""
-    return math.ceil(trial_steps / math.ceil(trial_steps * n_envs / steps_per_update))
+def stretch_of(trial_steps: int, trials_at_once: int, steps_per_update: int) -> int:
+    """Return the steps of each of the equal stretches that `trials_at_once` trials are sampled in."""
+    return math.ceil(trial_steps / math.ceil(trial_steps * trials_at_once / steps_per_update))
 
 
 def small_batches(
     trainer: TrainerServices,
     tasks: Sequence[EnvUpdate],
     *,
-    n_envs: int,
+    trials_at_once: int,
     stretch: int | None,
     batch_steps: float,
 ) -> Iterator[EpisodeBatch]:
@@ -116,16 +125,16 @@ def small_batches(
     Args:
         trainer: It samples.
         tasks: Those of the epoch.
-        n_envs: The most trials in a wave.
+        trials_at_once: The most trials in a wave.
         stretch: The steps after which a trial pauses, or None to sample each one whole.
         batch_steps: The steps of a full wave's stretch. Where episodes end early, several
             stretches or waves make up a batch of about this size.
     """
     waiting: list[EpisodeBatch] = []
     n_started = epoch_steps = 0
-    for wave in np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / n_envs)):
+    for wave in np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / trials_at_once)):
         n_started += len(wave)
-        full_size = batch_steps * len(wave) / n_envs
+        full_size = batch_steps * len(wave) / trials_at_once
         for part, n_paused in _stretches(trainer, [tasks[i] for i in wave], stretch):
             waiting.append(part)
             epoch_steps += len(part.rewards)
