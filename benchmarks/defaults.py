@@ -73,7 +73,7 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
         {'braking_kl': None, 'halving_updates': None},
     ),
 }
-ABLATED = ('motors', 'sparse_point', 'wind', 'key_door')
+ABLATED = ('motors', 'wind', 'key_door')
 SHORT = 400_000
 
 

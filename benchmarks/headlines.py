@@ -18,7 +18,11 @@ def last(benchmark: str, workload: str, figure: str = 'return_by_episode') -> fl
 def headlines() -> list[str]:
     recent = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
     agent, blind, told = (last('robot', f'pendulum{x}') for x in ('', '_blind', '_oracle'))
+    controller = mean(seeds('defaults', 'tank', 'pi_return'))
     return [
+        f'With its defaults and no reward shown, RL2-PPO holds a heated tank '
+        f'{1 - last("defaults", "tank") / controller:.0%} nearer to its set point than the best '
+        'fixed PI controller.',
         f'An RL2-PPO epoch is {recent.ratio("rl2_ppo_point", "garage_tf"):.0f} times as fast as '
         "garage's, on `PointEnv`.",
         f'A MAML epoch is {comparison().ratio("maml", "garage_torch"):.0f} times as fast as '

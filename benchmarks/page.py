@@ -13,7 +13,7 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
-from benchmarks import methods, results
+from benchmarks import defaults, methods, results
 from benchmarks.versus import plots, running, tables
 from benchmarks.versus.workloads import AGAINST_A_REVISION, WORKLOADS
 
@@ -69,7 +69,7 @@ def render() -> str:
     environment.filters |= {'show': show, 'span': span, 'steps': steps, 'mean': statistics.mean}
     names = {'seeds': seeds, 'load': results.load, 'tables': tables, 'versus': comparison()}
     names['revision'] = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
-    names['methods'] = methods
+    names |= {'methods': methods, 'defaults': defaults}
     return environment.get_template('page.md.jinja').render(names)
 
 

@@ -61,7 +61,7 @@ def test_a_pages_snippets_run(page, run):
 
 
 def test_the_readmes_snippet_runs(run):
-    script = script_of(ROOT / 'README.md', lambda code: code.replace('n_epochs=200', 'n_epochs=1'))
+    script = script_of(ROOT / 'README.md', lambda code: code.replace('n_epochs=60', 'n_epochs=1'))
     assert 'Mean of 50 tasks' in run(script)
 
 

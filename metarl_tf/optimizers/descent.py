@@ -158,7 +158,7 @@ class Descent:
 def penalized_gradients(
     loss: Callable[[], tuple[Any, ...]], variables: Sequence[Any]
 ) -> tuple[Any, list[tf.Tensor]]:
-    """Do as `value_and_gradients` does, with the variables' regularisers added to the loss."""
+    """Like `value_and_gradients`, with the variables' regularisers added to the loss."""
 
     def penalized() -> tuple[Any, ...]:
         value, *rest = loss()

@@ -177,29 +177,32 @@ class FirstOrderOptimizer(Saveable):
             most_rows: How many rows there could be.
             usual_rows: How many the shapes are to suit. By default, R.
         """
+        # A unit is what stays together in a minibatch: an episode or trial, or else one step.
         if sequences is None:
             units = rows
         else:
             units = sequences if self.batch_size else np.arange(len(rows))
-        n_units, size = int(units.max()) + 1, self.batch_size or self.minibatch_steps
+        n_units = int(units.max()) + 1
+        size = self.batch_size or self.minibatch_steps
         n_minibatches = math.ceil(n_units / size) if size else min(self.n_minibatches or 1, n_units)
         owners = [(rng.permutation(n_units) % n_minibatches)[units] for _ in range(self.passes)]
         counts = np.concatenate([np.bincount(owner) for owner in owners])
         order = np.concatenate([rows[np.argsort(owner, kind='stable')] for owner in owners])
 
+        # `widest` is the most rows that a minibatch could have, and `width` the usual number.
         usual = usual_rows or len(rows)
         if size is None:
             most_minibatches = min(self.n_minibatches or 1, most_rows)
-            widest, width = math.ceil(most_rows / most_minibatches), usual / most_minibatches
+            widest = math.ceil(most_rows / most_minibatches)
+            width = usual / most_minibatches
         elif units is sequences:  # So many episodes could hold any number of steps.
             most_minibatches = math.ceil(most_rows / size)
-            widest, width = most_rows, usual * min(size / n_units, 1)
+            widest = most_rows
+            width = usual * min(size / n_units, 1)
         else:
-            most_minibatches, widest, width = (
-                math.ceil(most_rows / size),
-                min(size, most_rows),
-                usual,
-            )
+            most_minibatches = math.ceil(most_rows / size)
+            widest = min(size, most_rows)
+            width = usual
         width = min(width, widest) if sequences is None else chunk_width(width, widest)
         width = self.capacities.keep(f'width of {most_rows}', width)
         bounds = np.cumsum([0, *counts], dtype=np.int32)
@@ -232,7 +235,7 @@ class FirstOrderOptimizer(Saveable):
     def follow(
         self, direction: Callable[[Minibatch], Any], rows: Table | Rows, plan: Plan
     ) -> Scalars:
-        """Do as `minimize` does, given a function that returns ((loss, metrics), gradients)."""
+        """Like `minimize`, given a function from a minibatch to ((loss, metrics), gradients)."""
         optimizer = self.keras_optimizer
 
         def take_step(step: tf.Tensor) -> Scalars:

@@ -20,7 +20,7 @@ _LOOSE_STD = 0.3
 
 @contextlib.contextmanager
 def unmeasured_hidden(statistics: Statistics) -> Iterator[None]:
-    """Have `normalize` show zeros for what it has yet to measure, as it would in any units."""
+    """Make `normalize` show zeros until it has statistics, so that units never matter."""
     unmeasured = [name for name in ('observation', 'reward') if not statistics[name].count]
     for name in unmeasured:
         statistics[name] = Moments(variance=0.0)

@@ -214,7 +214,7 @@ def test_the_clock_and_the_room_are_those_of_the_runs_time_limit():
     batch, form = sampler.obtain_trials(tasks, 4), TrialForm(3, 5, stretch=4, time_limit=12)
     sequences = Sequences.of_trials(batch, 8, form)
     assert sequences.most_trials == 5 * 3 * 12 / 4
-    assert sequences.clock[:, 1].max() == pytest.approx(4 / 12)
+    assert sequences.clock[:, 1].max() == pytest.approx(3 / 12)
 
 
 def test_more_trials_at_once_than_an_epoch_has_are_refused():

@@ -180,16 +180,20 @@ class Layout:
 
     def _choose_length(self) -> int:
         """Return T: enough for any sequence, unless the first ones are far from that long."""
-        are_trials, mean = self._are_trials, self._spans.mean()
-        typical = self._spans.max() if are_trials else mean
-        length = self._most_span if 4 * typical >= self._most_span else max(mean, SHORTEST_CHUNK)
-        if length < self._most_span and not self._sequences.initial_states.shape[1]:
-            length = chunks.HEADROOM * self._spans.max()  # A transformer is fastest in one chunk.
-        # Shorter episodes are more episodes, so their padding would make updates ever slower.
-        highest = self._most_span if are_trials else min(max(8 * mean, length), self._most_span)
-        return self._capacities.keep(
-            'chunk length', min(length, self._most_span), high=math.ceil(highest)
-        )
+        mean, longest = self._spans.mean(), self._spans.max()
+        typical = longest if self._are_trials else mean
+        if 4 * typical >= self._most_span:
+            length = self._most_span
+        elif self._sequences.initial_states.shape[1]:
+            length = max(mean, SHORTEST_CHUNK)
+        else:  # A transformer with a blank cache, which is fastest in one chunk.
+            length = chunks.HEADROOM * longest
+        length = min(length, self._most_span)
+        highest = self._most_span
+        if not self._are_trials:
+            # Shorter episodes are more episodes, so their padding would make updates ever slower.
+            highest = min(max(8 * mean, length), self._most_span)
+        return self._capacities.keep('chunk length', length, high=math.ceil(highest))
 
     def _observations(self) -> tf.Tensor:
         """Return the inputs as a column. Pictures are packed straight into its memory."""

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import operator
 from collections.abc import Collection, Iterator, Mapping
 from typing import Any, ClassVar
 
@@ -42,7 +41,7 @@ class OnPolicy(Algorithm):
         return {}
 
     def setup(self, sampler: Sampler) -> None:
-        """Meet the sampler, and look at a task now, so that no epoch has to draw one more."""
+        """Find the numbers in a task now, since drawing one in mid-run could change the run."""
         super().setup(sampler)
         _ = self._task_fields
 
@@ -69,14 +68,12 @@ class OnPolicy(Algorithm):
         return np.where(is_known, (numbers - moments.mean) * moments.inverse_std, 0).astype('f')
 
     def _users_columns(self, episodes: EpisodeBatch, taken: Collection[str]) -> dict[str, Any]:
-        """Return `step_columns`, unless one is not numbers by step, or has a name that is taken."""
+        """Return `step_columns`. Each must have a new name, and numbers for every step."""
         columns, method = self.step_columns(episodes), f'{type(self).__name__}.step_columns'
         if not isinstance(columns, Mapping):
             raise TypeError(f'{method} must return a dict of arrays, but gave {columns!r:.200}.')
-        arrays, n_steps = (
-            {name: np.asarray(x) for name, x in columns.items()},
-            len(episodes.rewards),
-        )
+        arrays = {name: np.asarray(values) for name, values in columns.items()}
+        n_steps = len(episodes.rewards)
         for name, array in arrays.items():
             if name in taken:
                 raise ValueError(f'{method} gave {name!r}, which rows has already. Rename it.')
@@ -119,10 +116,10 @@ def _read(tasks: Collection[Any], field: Field) -> np.ndarray:
     try:
         values = tasks
         for key in keys:
-            of_dataclass = dataclasses.is_dataclass(next(iter(values)))
-            values = [
-                *map((operator.attrgetter if of_dataclass else operator.itemgetter)(key), values)
-            ]
+            if dataclasses.is_dataclass(next(iter(values))):
+                values = [getattr(value, key) for value in values]
+            else:
+                values = [value[key] for value in values]
         return np.array([*values], np.float64).reshape(len(tasks), size)
     except (AttributeError, LookupError, OverflowError, TypeError, ValueError):
         if len(tasks) == 1:

@@ -194,12 +194,13 @@ class PolicyGradient(OnPolicy):
             tasks = self.task_size if self.baseline.sees_task else 0
             self.baseline.attach(self.feature_size + tasks, joint=self.trains_value_head)
             self._value_head = self.baseline if self.trains_value_head else None
-        self.capacities, self.seed = Capacities(), seeding.next_seed('minibatches')
+        self.capacities = Capacities()
+        self.seed = seeding.next_seed('minibatches')
         self._compile()
 
     @property
     def variables(self) -> list[Any]:
-        """The weights that the loss trains. Unless they are set, all that are not frozen."""
+        """The weights that the loss trains. By default, all that are not frozen."""
         if self._chosen is not None:
             return self._chosen
         own = own_variables(self) if self.trains_value_head else []
@@ -217,19 +218,20 @@ class PolicyGradient(OnPolicy):
 
     @property
     def packs_pictures(self) -> bool:
-        """Whether `rows['observations']` has pictures as `uint8`: if only the policy reads them."""
+        """Whether `rows['observations']` keeps pictures as `uint8`, for the policy alone."""
         shared = isinstance(self.baseline, RecurrentBaseline)
         return shared and isinstance(self.body.trunk, PictureEncoder)
 
     def setup(self, sampler: Sampler) -> None:
-        """Meet the sampler, and look over the layers."""
+        """Check that the sampler's envs fit, and that every layer can be trained."""
         self.experience.check_sampler(self, sampler)
         check_layers(self)
-        for variable in (v for v in self.variables if v.dtype != 'float32'):
-            raise ValueError(
-                f'Trained weights must be float32, but {variable.path} is {variable.dtype}. Give '
-                "its layer dtype='float32', or a mixed one."
-            )
+        for variable in self.variables:
+            if variable.dtype != 'float32':
+                raise ValueError(
+                    f'Trained weights must be float32, but {variable.path} is {variable.dtype}. '
+                    "Give its layer dtype='float32', or a mixed one."
+                )
         super().setup(sampler)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
@@ -352,7 +354,7 @@ class PolicyGradient(OnPolicy):
         return ('states',)
 
     def _states_after(self, rows: Rows) -> Rows:
-        """Return those entries, for the chunk that follows these rows."""
+        """Return the states that the next chunk starts from, under the names of `_state_names`."""
         return {'states': self._run(rows)[2]}
 
     def _inputs(self, rows: Rows) -> Any:
@@ -370,7 +372,9 @@ class PolicyGradient(OnPolicy):
         return loss + penalty, metrics, states
 
     def _compile(self) -> None:
-        self._compiled_for, xla = self._fingerprint(), self._suits_xla()
+        """Build the two compiled functions: one that reads a batch, and one that updates on it."""
+        self._compiled_for = self._fingerprint()
+        xla = self._suits_xla()
 
         def look(table: Table, rows: tf.Tensor, number: Any, states: Rows) -> tuple[Rows, Rows]:
             def starting_from(first: Rows) -> tuple[Rows, Rows]:
@@ -389,7 +393,7 @@ class PolicyGradient(OnPolicy):
         self.compiled_update = compile_function(update, xla)
 
     def _fingerprint(self) -> int:
-        """Return what changes if a layer is frozen or regularised, a subclass's own included."""
+        """Return a number that changes when any layer is frozen or regularised."""
         own = (x for x in vars(self).values() if isinstance(x, keras.Layer))
         return fingerprint(layers_in(self.policy, self._value_head, *own))
 
@@ -426,10 +430,12 @@ class PolicyGradient(OnPolicy):
         most_steps = LOOK_BYTES // width if self.packs_pictures else math.inf
         seen = layout.collect(self.compiled_look, table, most_steps)
         path = {'observations': sequences.inputs, 'features': seen.pop('features')}
-        path |= {
-            k: sequences.at_positions(x) for k, x in columns.items() if k in self.baseline_inputs
-        }
-        path |= {k: layout.at_positions(x) for k, x in shared.items() if k in self.baseline.inputs}
+        for name, values in columns.items():
+            if name in self.baseline_inputs:
+                path[name] = sequences.at_positions(values)
+        for name, values in shared.items():
+            if name in self.baseline.inputs:
+                path[name] = layout.at_positions(values)
         if sequences.clock is not None:
             path['clock'] = sequences.clock
 
@@ -510,4 +516,6 @@ def _entropy_weights(
             "With entropy_method='regularized', stop_entropy_gradient=True would leave the entropy "
             "with no effect. Set it to False, or choose 'max'."
         )
-    return coefficient * (method == 'max'), coefficient * (not stop_gradient)
+    in_rewards = coefficient if method == 'max' else 0.0
+    in_loss = 0.0 if stop_gradient else coefficient
+    return in_rewards, in_loss

@@ -39,4 +39,5 @@ def prediction_error(predictions: tf.Tensor, targets: tf.Tensor, mask: tf.Tensor
 def _mixing(size: int) -> np.ndarray:
     if size <= WIDTH:
         return np.eye(size, WIDTH)
-    return np.random.default_rng(0).standard_normal((size, WIDTH)) / WIDTH**0.5
+    rows = np.random.default_rng(0).standard_normal((size, WIDTH))
+    return rows / np.linalg.norm(rows, axis=1, keepdims=True)

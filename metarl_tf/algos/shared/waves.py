@@ -1,7 +1,7 @@
 """How an epoch's trials are sampled as several small batches, with an update after each.
 
-The trials run in waves of `trials_at_once` at a time. Long ones pause after each stretch of steps, and go
-on with the new weights and the memory that they had. All have ended by the end of the epoch, so a
+The trials run in waves of `trials_at_once`. Long ones pause after each stretch of steps, and go on
+with the new weights and the memory that they had. All have ended by the end of the epoch, so a
 snapshot holds no trial in flight.
 """
 
@@ -29,7 +29,7 @@ _FULL = 0.75
 """A batch is complete at this share of the steps that it has when no episode ends early."""
 
 _SMALLEST = 0.4
-"""It is held back if the steps that would be left for the epoch's last batch are under this."""
+"""A batch takes in the rest of its epoch, if that is likely to be under this share of a batch."""
 
 
 class Trials(Episodes):
@@ -108,7 +108,7 @@ def trials_to_fill(trial_steps: int, steps_per_update: int) -> int:
 
 
 def stretch_of(trial_steps: int, trials_at_once: int, steps_per_update: int) -> int:
-    """Return the steps of each of the equal stretches that `trials_at_once` trials are sampled in."""
+    """Return the steps of each of the equal stretches that a wave's trials are sampled in."""
     return math.ceil(trial_steps / math.ceil(trial_steps * trials_at_once / steps_per_update))
 
 
