@@ -163,9 +163,8 @@ class RL2PPO(PPO):
         loss, metrics = super().loss(rows)
         mask = rows['mask']
         if self.early_entropy:
-            loss -= (
-                self.early_entropy * masked_mean(rows['planned_share'], mask) * metrics['Entropy']
-            )
+            weight = self.early_entropy * masked_mean(rows['planned_share'], mask)
+            loss -= weight * metrics['Entropy']
         if 'task_targets' in rows:
             predictions = self.task_predictor(self.step_memory(rows))
             error = task_prediction.prediction_error(predictions, rows['task_targets'], mask)

@@ -158,6 +158,11 @@ class VariBAD(PPO):
             self.encoder_lr,
         )
 
+    @property
+    def trials_at_once(self) -> int:
+        """All of an epoch's trials run side by side."""
+        return self.meta_batch_size
+
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, whose time limit sets the length of a replayed trial."""
         super().setup(sampler)

@@ -52,13 +52,7 @@ class Trials(Episodes):
         if algo.steps_per_update != 'epoch':
             batch_steps = min(algo.trials_at_once * self._trial_steps(algo), algo.steps_per_update)
         batches, metrics = [], []
-        for batch in small_batches(
-            trainer,
-            tasks,
-            trials_at_once=algo.trials_at_once,
-            stretch=stretch,
-            batch_steps=batch_steps,
-        ):
+        for batch in small_batches(trainer, tasks, algo.trials_at_once, stretch, batch_steps):
             batches.append(batch)
             metrics.append(algo.train_once(epoch, batch))
         episodes = join_batches(batches)
@@ -79,9 +73,8 @@ class Trials(Episodes):
         return Sequences.of_trials(episodes, algo.body.state_size, form, algo.packs_pictures)
 
     def _trial_steps(self, algo: Any) -> int:
-        return algo.episodes_per_trial * (
-            algo.max_episode_length or trials.TrialSettings.batch_steps
-        )
+        limit = algo.max_episode_length or trials.TrialSettings.batch_steps
+        return algo.episodes_per_trial * limit
 
     def _stretch(self, algo: Any) -> int | None:
         """Return the steps after which a trial pauses for an update, or None if it never does."""
@@ -115,7 +108,6 @@ def stretch_of(trial_steps: int, trials_at_once: int, steps_per_update: int) -> 
 def small_batches(
     trainer: TrainerServices,
     tasks: Sequence[EnvUpdate],
-    *,
     trials_at_once: int,
     stretch: int | None,
     batch_steps: float,
