@@ -21,7 +21,9 @@ _ACTIVATION_NAMES = {function: name for name, function in _ACTIVATIONS.items()}
 
 def _matmul(x: tf.Tensor, kernel: Any) -> tf.Tensor:
     kernel = tf.convert_to_tensor(kernel)  # Under MAML there is one for each task.
-    return tf.tensordot(x, kernel, 1) if len(kernel.shape) == 2 else x @ kernel
+    if len(kernel.shape) == 2 and len(x.shape) != 2:
+        return tf.tensordot(x, kernel, 1)
+    return tf.matmul(x, kernel)
 
 
 _ADDED = {**_ACTIVATIONS, 'activations': _ACTIVATIONS, 'matmul': _matmul}
@@ -90,8 +92,12 @@ def freeze(layer: keras.Layer) -> Any:
     if not (has_forward(layer) and (is_ours(type(layer)) or _is_float32(layer))):
         raise NeedsTensorFlowError(f'{type(layer).__name__} cannot run in NumPy.')
     attributes = vars(layer)
-    names = sorted(name for name in attributes.keys() - _kerass_attributes() if name[0] != '_')
-    copies = {name: copy for name in names if (copy := _copy(attributes[name])) is not _LEFT_OUT}
+    copies = {}
+    for name in _own_names(tuple(attributes)):
+        value = attributes[name]
+        copy = value if type(value) in _PLAIN else _copy(value)  # TD3 does this at every env step.
+        if copy is not _LEFT_OUT:
+            copies[name] = copy
     return Frozen.of(_functions_of(layer.__class__), copies)
 
 
@@ -115,6 +121,8 @@ def check_forward(layer: Layer, *widths: int, name: str) -> None:
                 "Compute with xp alone, and make constant arrays with dtype='float32'."
             )
 
+
+_PLAIN = frozenset({bool, int, float, str, type(None), np.ndarray})
 
 _LEFT_OUT = object()
 """The copy of something that is neither data nor a layer, such as an initialiser."""
@@ -173,6 +181,12 @@ def _functions_of(cls: type) -> Functions:
             found.pop('forward', None)
         found |= {name: member for name, member in vars(base).items() if is_arithmetic(member)}
     return tuple(found.items())
+
+
+@functools.lru_cache(maxsize=256)
+def _own_names(names: tuple[str, ...]) -> list[str]:
+    """Return the names of a layer's attributes that are public, and are not Keras's."""
+    return sorted(name for name in set(names) - _kerass_attributes() if name[0] != '_')
 
 
 @functools.cache

@@ -33,8 +33,7 @@ def stand_at(rollouts: Sequence[Rollout], plan: Plan) -> bool:
     envs = [env for rollout in rollouts for env in rollout.plan.envs]
     if len(envs) != len(plan) or not all(map(operator.is_, envs, plan.envs)):
         return False
-    live = [(r.plan.slots, r.trials, r.episodes, r.elapsed) for r in rollouts]
-    return np.array_equal(np.hstack(live), _places(plan))
+    return [place for rollout in rollouts for place in _reached(rollout)] == _planned(plan)
 
 
 def run_fragment(rollout: Rollout) -> Collected:
@@ -91,8 +90,7 @@ def replay(rollout: Rollout) -> int:
             actions = [stored[row]['actions'][step] for row in rows]
             rollout.repeat(rows, spaces.rows_of(spec.action_space, actions))
 
-    reached = np.array([plan.slots, rollout.trials, rollout.episodes, rollout.elapsed])
-    is_lost = (reached != _places(plan)).any(axis=0)
+    is_lost = np.not_equal(_reached(rollout), _planned(plan)).any(axis=1)
     for row in np.flatnonzero((n_steps > 0) & ~is_lost).tolist():
         is_lost[row] = not _sees_again(rollout, row, stored[row]['raw_observation'])
         # The stored observation was normalised by the statistics of its own time.
@@ -108,26 +106,34 @@ def _begun(trial: Unfinished | None) -> Unfinished:
     return _NOT_BEGUN | (trial or {})
 
 
-def _places(plan: Plan) -> np.ndarray:
-    """Return four rows: each slot's number, its trial, its episode, and that episode's steps."""
-    stored = [_begun(each) for each in plan.unfinished]
-    episodes = [each['episode'] for each in stored]
-    return np.array([plan.slots, plan.trials, episodes, [len(each['rewards']) for each in stored]])
+def _planned(plan: Plan) -> list[tuple[int, ...]]:
+    """Return where each slot is to start: its number, trial, episode, and that episode's steps."""
+    stored = map(_begun, plan.unfinished)
+    slots = zip(plan.slots.tolist(), plan.trials.tolist(), stored, strict=True)
+    return [(slot, trial, each['episode'], len(each['rewards'])) for slot, trial, each in slots]
+
+
+def _reached(rollout: Rollout) -> list[tuple[int, ...]]:
+    """Return where each of a rollout's slots stands, in the form of `_planned`."""
+    columns = rollout.plan.slots, rollout.trials, rollout.episodes, rollout.elapsed
+    return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
 def _unfinished_trials(
     rollout: Rollout, batch: EpisodeBatch, earlier: Sequence[Unfinished]
 ) -> list[Unfinished | None]:
     """Return the trial that each row has stopped in, given what each episode had before."""
-    known, starts, ends = batch.episode_infos, batch.starts, batch.ends
+    known, slots = batch.episode_infos, rollout.plan.slots
+    ends = batch.ends
+    starts = ends + 1 - batch.lengths
     actions, successes = _bounded_actions(batch), step_successes(batch)
     observations, raw_observations = _observations(rollout)
     found: list[Unfinished | None] = [None] * len(rollout.plan)
     for row in np.flatnonzero(rollout.in_mid_trial).tolist():
-        is_own = (known['slot'] == rollout.plan.slots[row]) & (
-            known['trial'] == rollout.trials[row]
-        )
-        first, last = np.flatnonzero(is_own)[[0, -1]]
+        # A slot's last episodes are those of this trial.
+        slot_start, slot_end = known['slot'].searchsorted(slots[row] + np.arange(2))
+        first = slot_start + known['trial'][slot_start:slot_end].searchsorted(rollout.trials[row])
+        last = slot_end - 1
         taken = actions[starts[first] : ends[last] + 1]
         if len(earlier[first]['actions']):
             taken = np.concatenate([earlier[first]['actions'], taken])

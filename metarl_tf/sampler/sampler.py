@@ -171,6 +171,7 @@ class Sampler(Saveable):
         """
         if tasks is not None:
             self._replace_envs(list(tasks))
+        self.check(self.probe())
         n_slots = len(self.updates)
         plan = self._blank_plan(n_slots)
         if stretch is None or not (self.unfinished or self._can_pause(plan)):
@@ -219,7 +220,8 @@ class Sampler(Saveable):
         """Collect a plan's batch, and note where the slots stand and what the batch has shown."""
         plan = self.worker.prepare(plan)
         statistics = self.worker.agent.statistics
-        with unmeasured_hidden(statistics) if self._trains else contextlib.nullcontext():
+        measures = self._trains and _normalizes(self.probe())
+        with unmeasured_hidden(statistics) if measures else contextlib.nullcontext():
             batch, trials, unfinished = self._collect(plan)
         assert batch is not None
         batch = self.worker.finish(batch)
@@ -231,10 +233,11 @@ class Sampler(Saveable):
         if any(env.task is not None for env in plan.envs):
             tasks = infos.objects([env.task for env in plan.envs])
             batch.episode_infos['given_task'] = tasks[batch.episode_infos['slot']]
-        return measure(batch, self.probe(), statistics, self.pace)
+        return measure(batch, self.probe(), statistics, self.pace) if measures else batch
 
     def _plan(self, num_samples: int | None, states: Tree) -> Plan:
         """Share some steps evenly between the slots, whose number the first call may choose."""
+        self.check(self.probe())
         in_fragments = self.worker.unit.fragments
         if self.n_envs is None and not isinstance(self.envs, list | tuple):
             self.n_envs = _default_slots(num_samples or 1, self._longest_trial(), in_fragments)
@@ -254,15 +257,14 @@ class Sampler(Saveable):
         slots = np.arange(n_slots)
         steps, extra = divmod(num_samples or 0, n_slots)
         states = np.asarray(states) if isinstance(states, list) else states
-        return dataclasses.replace(
-            self._blank_plan(n_slots),
+        return self._blank_plan(
+            n_slots,
             steps=np.maximum(steps + (slots < extra), 1),
             states=trees.apply(lambda rows: rows[slots % len(rows)], states),
         )
 
-    def _blank_plan(self, n_slots: int) -> Plan:
-        """Return a plan in which the slots take the envs in turn, and do one trial each."""
-        self.check(self.probe())
+    def _blank_plan(self, n_slots: int, **fields: Any) -> Plan:
+        """Return a plan in which the slots take the envs in turn: by default, for a trial each."""
         if len(self.trials) < n_slots:
             self.trials = np.pad(self.trials, (0, n_slots - len(self.trials)))
         return Plan.of(
@@ -270,6 +272,7 @@ class Sampler(Saveable):
             list(itertools.islice(itertools.cycle(self.updates), n_slots)),
             trials=self.trials[:n_slots].copy(),
             unfinished=[self.unfinished.get(slot) for slot in range(n_slots)],
+            **fields,
         )
 
     def _longest_trial(self) -> int:
@@ -324,6 +327,10 @@ def check_sampler_cls(sampler_cls: Any) -> type[Sampler]:
             f'RaySampler, but got {sampler_cls!r}.'
         )
     return sampler_cls
+
+
+def _normalizes(env: Anatomy) -> bool:
+    return env.pipeline.observation_normalizer is not None or env.pipeline.normalizes_reward
 
 
 def _default_slots(steps: int, longest: int, in_fragments: bool) -> int:

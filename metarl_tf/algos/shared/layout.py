@@ -154,10 +154,12 @@ class Layout:
                 states = after if table.cuts_sequences else states
         times = np.arange(len(self._owners)) - (spans.cumsum() - spans)[self._owners]
         places = firsts[self._owners] + times // length * width * length + times % length
+        is_in_order = np.array_equal(places, np.arange(len(places)))
 
         def by_position(*values: tf.Tensor) -> np.ndarray:
             joined = _joined(values)
-            return joined.reshape(len(joined) * length, *joined.shape[2:]).take(places, 0)
+            steps = joined.reshape(len(joined) * length, *joined.shape[2:])
+            return steps[: len(places)] if is_in_order else steps.take(places, 0)
 
         return tf.nest.map_structure(by_position, *parts)
 
