@@ -8,8 +8,7 @@ from typing import Any
 
 from benchmarks import results
 from metarl_tf import TFTrainer, configure, envs, set_seed
-from metarl_tf.algos import PPO, RL2PPO, SAC
-from metarl_tf.algos.rl2 import PLAIN
+from metarl_tf.algos import PPO, RL2PPO, SAC, rl2
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import MLPPolicy, TanhGaussianMLPPolicy
 
@@ -24,7 +23,7 @@ def plain_rl2_ppo(**settings: Any) -> RL2PPO:
     if 'policy' not in settings:
         shape = {'readout': None, 'head_sizes': (64,)}
         settings['policy_args'] = shape | settings.get('policy_args', {})
-    return RL2PPO(**PLAIN | {'discount': 0.97} | settings)
+    return RL2PPO(**rl2.PLAIN | {'discount': 0.97} | settings)
 
 
 def train(
