@@ -248,11 +248,11 @@ class Sampler(Saveable):
             raise ValueError(
                 f'n_envs is {n_slots}, which leaves out some of the {len(self.updates)} envs.'
             )
+        self.check_room(num_samples or 0)
         if not in_fragments:
             self._check_whole_trials(n_slots)
         elif (num_samples or n_slots) < n_slots:
             raise ValueError(f'batch_size is {num_samples}, which is fewer than n_envs, {n_slots}.')
-        self.check_room(num_samples or 0)
 
         slots = np.arange(n_slots)
         steps, extra = divmod(num_samples or 0, n_slots)
