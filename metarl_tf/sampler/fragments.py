@@ -90,7 +90,7 @@ def replay(rollout: Rollout) -> int:
             actions = [stored[row]['actions'][step] for row in rows]
             rollout.repeat(rows, spaces.rows_of(spec.action_space, actions))
 
-    is_lost = np.not_equal(_reached(rollout), _planned(plan)).any(axis=1)
+    is_lost = np.array([*map(operator.ne, _reached(rollout), _planned(plan))])
     for row in np.flatnonzero((n_steps > 0) & ~is_lost).tolist():
         is_lost[row] = not _sees_again(rollout, row, stored[row]['raw_observation'])
         # The stored observation was normalised by the statistics of its own time.
