@@ -1,4 +1,4 @@
-"""RL2-PPO with its defaults on each family, and then with one part of them left out at a time.
+"""RL2-PPO and RL2-SAC with their defaults, and then with one part of them left out at a time.
 
     python -m benchmarks.defaults motors tank motors_short_no_readout --seeds 11 12 13
 
@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks import runs, tank
 from metarl_tf import envs
-from metarl_tf.algos import RL2PPO
+from metarl_tf.algos import RL2PPO, RL2SAC
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 
 
@@ -27,6 +27,7 @@ class Workload:
     settings: dict[str, Any] = dataclasses.field(default_factory=dict)
     n_tests: int = 500
     in_epochs: bool = False
+    algo: Any = RL2PPO
 
 
 def reversed_motors(env_id: str, limit: int) -> Callable[[], Any]:
@@ -64,6 +65,7 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
             'optimizer_args': {'max_optimization_epochs': 4, 'n_minibatches': 4},
         },
     ),
+    'with_luck': ('The luck of the next start left in', {'remove_luck': False}),
     'adam': ('Adam alone', {'optimizer_args': {'optimizer': 'adam'}}),
     'no_bonus': ('No exploration bonus', {'exploration_bonus': 0}),
     'no_entropy': ('No early entropy', {'early_entropy': 0}),
@@ -83,8 +85,14 @@ def ablated(family: str, part: str) -> Workload:
     return dataclasses.replace(whole, steps=SHORT, settings=settings, in_epochs='epochs' in part)
 
 
-WORKLOADS = FAMILIES | {
-    f'{family}_short_{part}': ablated(family, part) for family in ABLATED for part in ABLATIONS
+OFF_POLICY = {
+    f'{family}_sac': dataclasses.replace(FAMILIES[family], steps=steps, algo=RL2SAC)
+    for family, steps in {'motors': 10**5, 'reacher': 10**5, 'tank': 10**5, 'wind': 400_000}.items()
+}
+WORKLOADS = {
+    **FAMILIES,
+    **OFF_POLICY,
+    **{f'{name}_short_{part}': ablated(name, part) for name in ABLATED for part in ABLATIONS},
 }
 
 
@@ -93,7 +101,7 @@ def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
     tasks = SetTaskSampler(workload.env)
 
     def build() -> tuple[Any, ...]:
-        return (RL2PPO(task_sampler=tasks, **workload.settings),)
+        return (workload.algo(task_sampler=tasks, **workload.settings),)
 
     def is_spent(trainer: Any, _: Any) -> bool:
         return trainer.total_env_steps >= workload.steps

@@ -13,7 +13,7 @@ from metarl_tf.algos.shared.mirror import MirrorSymmetry
 from metarl_tf.algos.shared.policy_gradient import PolicyGradient
 from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import Count, Positive
+from metarl_tf.core.checks import Count, NonNegative, Positive
 from metarl_tf.ops.chunks import Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
@@ -45,6 +45,8 @@ class PPO(PolicyGradient):
         halving_updates: With no `Budget` or `decay_epochs`, lower the rate as the inverse square
             root of the updates, to half after this many. That needs no end, so the run can always
             go on. `braking_kl` falls in step. A Keras schedule replaces this for the rate alone.
+        bound_penalty: The weight of a loss on a continuous action's mean that lies past its bounds.
+            There all the noise is clipped to the same action, so no reward can bring it back.
         mirror: A symmetry that the policy is to respect.
         **kwargs: The arguments of `PolicyGradient`.
     """
@@ -60,6 +62,7 @@ class PPO(PolicyGradient):
         optimizer_args: Mapping[str, Any] | None = None
         braking_kl: Positive | None = None
         halving_updates: Count | None = None
+        bound_penalty: NonNegative = 0.0
         mirror: MirrorSymmetry | None = None
 
         def resolve(self) -> None:
@@ -109,11 +112,14 @@ class PPO(PolicyGradient):
         return metrics
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return the loss of a minibatch, with the mirror's term, and scalars to log."""
+        """Return the loss of a minibatch, with the bounds' and the mirror's terms, and scalars."""
         loss, metrics = super().loss(rows)
+        head = self.policy.head
+        if self.bound_penalty:
+            overshoot = head.overshoot(head(self.step_features(rows)))
+            loss += self.bound_penalty * masked_mean(overshoot, rows['mask'])
         if self.mirror is None:
             return loss, metrics
-        head = self.policy.head
         answers = [head(self.step_features(_side(rows, side))) for side in _SIDES]
         error = masked_mean(self.mirror.errors(head, *answers), rows['mask'])
         return loss + self.mirror.weight * error, metrics | {'MirrorError': error}

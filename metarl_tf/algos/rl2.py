@@ -8,7 +8,7 @@ learns to predict its task (Humplik et al. 2019), and a bonus helps to find rare
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -18,7 +18,8 @@ from metarl_tf.algorithm import Preset
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared import task_prediction, trials, waves
 from metarl_tf.algos.shared.rare_rewards import RareRewards
-from metarl_tf.algos.shared.sequences import Sequences
+from metarl_tf.algos.shared.sequences import Estimates, Sequences
+from metarl_tf.algos.shared.start_luck import StartLuck
 from metarl_tf.algos.shared.waves import Trials
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.baselines.baseline import Path
@@ -30,8 +31,11 @@ from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.sampler import RL2Worker
 
-_HORIZONS = 100 / 3, 100
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 """By default 1 / (1 - discount) is a third of the time limit, within these bounds."""
+
+_SEARCHING_HORIZON = 100 / 3
+"""The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
 
 _DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
 """The default `early_entropy`. The second is shared between a continuous action's entries."""
@@ -43,6 +47,8 @@ PLAIN = {
     'task_loss_weight': 0.0,
     'exploration_bonus': 0.0,
     'early_entropy': 0.0,
+    'bound_penalty': 0.0,
+    'remove_luck': False,
 }
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
 
@@ -78,8 +84,8 @@ class RL2PPO(PPO):
     """RL2, optimised by PPO. It takes the arguments of `PPO`, all by keyword, and these.
 
     It needs only its tasks, which it wraps in `RL2Env` and `normalize`. Its defaults differ from
-    those of `PPO`: `gae_lambda=0.9`, `braking_kl=0.01`, `halving_updates=100`, and 2 passes of 2
-    minibatches by `MuonAdam` at a rate of 6e-3.
+    those of `PPO`: `gae_lambda=0.9`, `braking_kl=0.01`, `halving_updates=100`,
+    `bound_penalty=0.1`, and 2 passes of 2 minibatches by `MuonAdam` at a rate of 6e-3.
 
     Args:
         task_sampler: The training tasks.
@@ -98,23 +104,26 @@ class RL2PPO(PPO):
             update on all of an epoch's trials.
         trials_at_once: How many run side by side. If whole ones would pass `steps_per_update`, they
             pause for each update. By default, only trials of over 200 steps do.
-        discount: By default 0.97 for time limits up to 100 steps, rising to 0.99 at 300.
+        discount: By default 0.95 for time limits up to 60 steps, rising to 0.99 at 300. In a trial
+            of over two episodes it is at least 0.97.
         task_loss_weight: That of the memory's error in predicting the numbers of its task.
         exploration_bonus: The weight of a bonus that acts only while rewards are rare.
         early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
             of continuous entries in an action. Both bonuses fade with the learning rate.
+        remove_luck: Give an episode no credit for the luck of where the next one starts.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
         meta_evaluator: Measures adaptation to test tasks while training.
         n_epochs_per_eval: It does so after every this many epochs.
     """
 
-    saved: ClassVar[tuple[str, ...]] = (*PPO.saved, 'task_predictor', 'rare_rewards')
+    saved: ClassVar[tuple[str, ...]] = (*PPO.saved, 'task_predictor', 'rare_rewards', 'luck')
     worker_class = RL2Worker
     experience = Trials()
     preset = Preset(epochs=200, rates_fall=True)
     task_predictor: Any = None
     rare_rewards: RareRewards | None = None
+    luck: StartLuck | None = None
 
     @dataclass(kw_only=True)
     class Settings(RL2Settings, PPO.Settings):
@@ -124,15 +133,18 @@ class RL2PPO(PPO):
         steps_per_update: Count | Literal['epoch'] = 1600
         braking_kl: Positive | None = 0.01
         halving_updates: Count | None = 100
+        bound_penalty: NonNegative = 0.1
         task_loss_weight: NonNegative = 0.5
         exploration_bonus: NonNegative = 1.0
         early_entropy: NonNegative | None = None
+        remove_luck: bool = True
 
         def resolve(self) -> None:
             """Fit the discount to the time limit, and the entropy bonus to the actions."""
             super().resolve()
             if self.discount is None:
-                horizon = np.clip((self.time_limit or math.inf) / 3, *_HORIZONS)
+                shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
+                horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
                 self.discount = round(1 - 1 / float(horizon), 4)
             if self.early_entropy is None:
                 size = _continuous_size(self.env_spec)
@@ -155,8 +167,14 @@ class RL2PPO(PPO):
         super().__init__(*args, **kwargs)
         if self.task_loss_weight and self.body.memory is not None:
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
-        if self.exploration_bonus and not pictures.pictures_in(self.env_spec.observation_space):
-            self.rare_rewards = RareRewards(seeks_novelty=not _continuous_size(self.env_spec))
+        spec = self.env_spec
+        added = spec.action_space.flat_dim + 2 if self.Settings.adds_rl2_inputs else 0
+        self._own_size = spec.observation_space.flat_dim - added
+        is_vector = not pictures.pictures_in(spec.observation_space)
+        if self.exploration_bonus and is_vector:
+            self.rare_rewards = RareRewards(not _continuous_size(spec), self._own_size)
+        if self.remove_luck and is_vector and self.episodes_per_trial > 1:
+            self.luck = StartLuck()
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return PPO's loss, with the early entropy and the error in predicting the task."""
@@ -178,10 +196,24 @@ class RL2PPO(PPO):
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
         shared = super()._shared_columns(episodes, sequences)
         shared['planned_share'] = np.full(len(sequences.lengths), self.optimizer.planned_share)
-        if self.task_predictor is not None and self.task_size and self.task_moments:
-            n_varying = int(np.count_nonzero(self.task_moments['variance']))
-            shared['task_targets'] = task_prediction.targets_of(shared['tasks'], n_varying)
+        if self.task_predictor is not None:
+            targets = self._task_targets(episodes, sequences.first_episodes, shared['tasks'])
+            shared |= {} if targets is None else {'task_targets': targets}
         return shared
+
+    def _advantages(self, episodes: EpisodeBatch, path: Path, sequences: Sequences) -> Estimates:
+        if self.luck is None:
+            return super()._advantages(episodes, path, sequences)
+        raw = spaces.network_input(episodes.raw_observation_space, episodes.raw_observations)
+        own = raw[:, : self._own_size]
+        begins_trial = path['clock'][sequences.is_step, 0] == 0
+        later_starts = np.delete(episodes.starts, sequences.first_episodes)
+        luck, rewards = self.luck.predict(own[later_starts]), sequences.rewards.copy()
+        rewards[later_starts - 1] -= luck
+        found = super()._advantages(episodes, path, replace(sequences, rewards=rewards))
+        surprises = found.advantages[later_starts - 1] + luck
+        self.luck.note(own[begins_trial], own[later_starts], surprises)
+        return found
 
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows

@@ -1,9 +1,9 @@
 """RL2 trained by soft actor-critic: recurrent off-policy learning (Ni et al. 2022).
 
-The actor has one memory, and the twin critics share another. Both learn more slowly than the
-layers around them (Luo et al. 2024). Unlike in those papers, the critics see a clock, since values
-stop at a trial's end, and the actor steps beside the critics instead of after them, which saves a
-pass through their memory. Discrete actions are summed over (Christodoulou 2019).
+The actor has one memory, and the twin critics share another. Both learn to predict the task too.
+Unlike in that paper, the critics see a clock, since values stop at a trial's end, and the actor
+steps beside the critics instead of after them, which saves a pass through their memory.
+Discrete actions are summed over (Christodoulou 2019).
 
 Axes: K updates, N sequences, T steps, O flat observation, A flat action.
 """
@@ -20,20 +20,28 @@ from dowel import tabular
 from metarl_tf import seeding
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos.sac import TemperatureSettings, Tempered
-from metarl_tf.algos.shared import trials
+from metarl_tf.algos.shared import task_prediction, trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, buffer_and_minimum, check_own_weights
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
 from metarl_tf.algos.shared.settings import Rate
+from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import Count, CountOrZero, Fraction, Positive, PositiveFraction
+from metarl_tf.core.checks import (
+    Count,
+    CountOrZero,
+    Fraction,
+    NonNegative,
+    Positive,
+    PositiveFraction,
+)
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.specs import EnvSpec, as_env_spec, check_same_spaces, smallest_limit
 from metarl_tf.memories.choosing import another_like
-from metarl_tf.networks.body import Trunk, activity_penalty
+from metarl_tf.networks.body import ProductReadout, Trunk, activity_penalty
 from metarl_tf.networks.heads import CategoricalHead, SquashedHead
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.linear import or_zeros
@@ -48,11 +56,11 @@ from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
 from metarl_tf.tasks import EnvPoolSampler
 
-_LONG_TRIAL = 100
-"""With a Box of actions, trials of more steps than this are replayed in windows by default."""
-
 _WINDOW = 12
 _BURN_IN = 4
+
+_LONG_EPISODE = 100
+"""With a Box of actions, the default discount is lower for time limits up to this."""
 
 _MINIBATCH_STEPS_OF_TRIALS = 1024
 _MINIBATCH_STEPS_OF_WINDOWS = 512
@@ -61,7 +69,7 @@ _SHORT_EPISODE = 4
 """In an episode of up to this many steps, a memory tells each step from the others."""
 
 
-class RL2SAC(Tempered):
+class RL2SAC(Tempered, TaskReader):
     """A policy with memory that learns to adapt from replayed trials. It needs only its tasks.
 
     An epoch is `steps_per_epoch` cycles, each of `meta_batch_size` trials on new tasks and then
@@ -73,16 +81,18 @@ class RL2SAC(Tempered):
     Args:
         env_spec: In place of `task_sampler`, an env with no tasks. Otherwise, the policy's.
         policy: A `RecurrentPolicy`, with `squash=True` if the actions are a Box.
-        qf: The twin critics. By default they have the policy's kind of memory, and its sizes.
+        qf: The twin critics. By default they have the policy's kind of memory, its sizes, and its
+            product readout if it has one.
         meta_batch_size: The trials of a cycle. By default, as many as fill 600 steps; at least 2.
         n_train_steps: The updates of a cycle.
         window: The steps of a replayed sequence that are learned from, or 'trial' for all. By
-            default it is 12 for a Box of actions in trials of over 100 steps, and else 'trial'.
+            default it is 12 for a Box of actions in trials of over 16 steps, and else 'trial'.
         burn_in: Steps before the window, which only fill the memory; 4 by default.
         reward_focus: The share of sequences that are drawn around a reward that is not zero. It is
             for very rare rewards, and makes the critics optimistic where those come by chance.
         buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps, or
             512 with windows; at least 4.
+        discount: By default 0.9 for a Box of actions and time limits up to 100, and else 0.95.
         memory_optimizer: The optimiser of both memories. `policy_optimizer` and `qf_optimizer`
             train the other layers.
         memory_lr: Its learning rate.
@@ -97,7 +107,10 @@ class RL2SAC(Tempered):
         'memory_descent',
         'log_alpha',
         'alpha_descent',
+        'task_predictors',
+        *TaskReader.saved,
     )
+    task_predictors: list[Any] | None = None
     worker_class = RL2Worker
     preset = Preset(
         epochs=40, rates_fall=True, updates_per_epoch=('steps_per_epoch', 'n_train_steps')
@@ -122,22 +135,26 @@ class RL2SAC(Tempered):
         reward_focus: Fraction = 0.0
         buffer_batch_size: Count | None = None
         min_buffer_size: CountOrZero | None = None
-        discount: Fraction = 0.95
+        discount: Fraction | None = None
         reward_scale: Positive = 1.0
+        task_loss_weight: NonNegative = 0.5
         target_update_tau: PositiveFraction = 0.02
-        policy_optimizer: Any = 'adam'
-        qf_optimizer: Any = 'adam'
-        memory_optimizer: Any = 'adam'
-        policy_lr: Rate = 2e-3
+        policy_optimizer: Any = 'muon_adam'
+        qf_optimizer: Any = 'muon_adam'
+        memory_optimizer: Any = 'muon_adam'
+        policy_lr: Rate = 3e-3
         qf_lr: Rate = 3e-3
-        memory_lr: Rate = 1e-3
+        memory_lr: Rate = 3e-3
 
         def resolve(self) -> None:
-            """Choose what is replayed, and build the default critics and buffer."""
+            """Choose the discount and what is replayed, and build the critics and the buffer."""
             if self.task_sampler is None:
                 self.task_sampler = _only_task(self.env_spec)
                 self.env_spec = None
             super().resolve()
+            if self.discount is None:
+                is_short = self.time_limit is not None and self.time_limit <= _LONG_EPISODE
+                self.discount = 0.9 if is_short and self._is_continuous else 0.95
             self.window, self.burn_in = self._window_and_burn_in()
             self.qf = _critics(self.policy, self.qf)
             self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
@@ -152,8 +169,9 @@ class RL2SAC(Tempered):
 
         def policy_defaults(self) -> dict[str, Any]:
             """Return the default policy's arguments. Continuous actions are squashed."""
-            defaults = super().policy_defaults() | {'head_sizes': (64, 64), 'embed_apart': True}
-            if spaces.is_float_box(self.env_spec.action_space):
+            defaults = super().policy_defaults()
+            defaults |= {'embed_apart': True, 'readout': 'product', 'head_sizes': ()}
+            if self._is_continuous:
                 defaults |= {'squash': True, 'std_share_network': True, 'init_std': 1.0}
             return defaults
 
@@ -169,12 +187,16 @@ class RL2SAC(Tempered):
                     f'but the actions are {self.policy.action_space}. For any others, use RL2PPO.'
                 )
 
+        @property
+        def _is_continuous(self) -> bool:
+            return spaces.is_float_box(as_env_spec(self.env_spec).action_space)
+
         def _window_and_burn_in(self) -> tuple[int | Literal['trial'], int]:
             window = self.window
             if window is None:
-                is_continuous = spaces.is_float_box(as_env_spec(self.env_spec).action_space)
-                is_long = super().memory_steps() > _LONG_TRIAL
-                window = _WINDOW if is_continuous and is_long else 'trial'
+                # On a minibatch of a few whole trials, the critics learn those by heart.
+                is_long = super().memory_steps() > _BURN_IN + _WINDOW
+                window = _WINDOW if self._is_continuous and is_long else 'trial'
             if window != 'trial':
                 return window, _BURN_IN if self.burn_in is None else self.burn_in
             if self.burn_in:
@@ -188,14 +210,22 @@ class RL2SAC(Tempered):
             self.max_episode_length, self.env_spec.max_episode_length
         )
         self.target_qf = Target(qf)
+        if self.task_loss_weight:
+            sizes = (model.body.memory.output_size for model in (policy, qf))
+            self.task_predictors = [task_prediction.build_predictor(size) for size in sizes]
+        of_actor, of_critics = self.task_predictors or (None, None)
+        self._parts = {'Policy': (policy, of_actor), 'QFunction': (qf, of_critics)}
         self.memory_descent = Descent(
             'memory', [policy.body.memory, qf.body.memory], self.memory_optimizer, self.memory_lr
         )
         self.policy_descent = Descent(
-            'policy', _variables_outside_memory(policy), self.policy_optimizer, self.policy_lr
+            'policy',
+            _variables_outside_memory(policy, of_actor),
+            self.policy_optimizer,
+            self.policy_lr,
         )
         self.qf_descent = Descent(
-            'qf', _variables_outside_memory(qf), self.qf_optimizer, self.qf_lr
+            'qf', _variables_outside_memory(qf, of_critics), self.qf_optimizer, self.qf_lr
         )
         self._start_alpha(self.initial_log_entropy)
         self.updates = Updates(self._update, [policy, qf])
@@ -275,7 +305,10 @@ class RL2SAC(Tempered):
         """Sample a trial on each of `meta_batch_size` new tasks, and store them."""
         tasks = trials.tasks_of_batch(self, seed, number)
         episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
-        self.replay.add(episodes)
+        targets, firsts = None, slice(0, None, self.episodes_per_trial)
+        if self.task_loss_weight:
+            targets = self._task_targets(episodes, firsts, self._task_numbers(episodes, firsts))
+        self.replay.add(episodes, targets)
         return episodes
 
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:
@@ -293,7 +326,8 @@ class RL2SAC(Tempered):
             rows: What `TrialReplay.sample` returns, and `noise`, [N, T + 1, A].
         """
         observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
-        actions, entropies = self._act(observations, rows['noise'])
+        features, actors_memory, _ = self.policy.body.run(observations)
+        actions, entropies = self._act(features, rows['noise'])
         bonuses = self.alpha * entropies
 
         soft_values = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
@@ -306,7 +340,8 @@ class RL2SAC(Tempered):
             rows['steps_left'],
             self.discount,
         )
-        situations = self.qf.situations(observations[:, :-1], clock[:, :-1])
+        features, critics_memory, _ = self.qf.body.run(observations[:, :-1])
+        situations = self.qf.situations_of(features, clock[:, :-1])
         values = self.qf.values(situations, rows['actions'])
         critics = {
             'Loss': masked_mean(tf.reduce_sum((values - targets) ** 2, 0), mask),
@@ -320,19 +355,32 @@ class RL2SAC(Tempered):
             'Entropy': masked_mean(entropies[:, :-1], mask),
             'Alpha': self.alpha,
         }
-        for model, scalars in ((self.qf, critics), (self.policy, actor)):
-            scalars['Loss'] += activity_penalty(model.body.trunk, observations[:, :-1], mask)
-            scalars['Loss'] += weight_penalty(trainable_variables(model))
-        return critics, actor
+        return (
+            self._with_other_terms('QFunction', critics, critics_memory, rows),
+            self._with_other_terms('Policy', actor, actors_memory[:, :-1], rows),
+        )
 
-    def _act(self, observations: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the policy's actions and entropies, on sequences that start from a blank memory.
+    def _with_other_terms(
+        self, part: str, scalars: Scalars, memory: tf.Tensor, rows: Rows
+    ) -> Scalars:
+        """Add to a model's loss its regularisers, and its memory's error in predicting the task."""
+        (model, predictor), mask = self._parts[part], rows['mask']
+        loss = scalars['Loss']
+        loss += activity_penalty(model.body.trunk, rows['observations'][:, :-1], mask)
+        loss += weight_penalty(trainable_variables(model))
+        if predictor is None or 'task_targets' not in rows:
+            return scalars | {'Loss': loss}
+        error = task_prediction.prediction_error(predictor(memory), rows['task_targets'], mask)
+        return scalars | {'Loss': loss + self.task_loss_weight * error, 'TaskLoss': error}
+
+    def _act(self, features: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the policy's actions and entropies, given what its body has made of sequences.
 
         For a Box, both come from a sample. For Discrete actions, they are the probabilities and
         the exact entropy.
         """
         head = self.policy.head
-        parameters, _ = self.policy(observations, tf.zeros((1, 0)))
+        parameters = head(features)
         if isinstance(head, CategoricalHead):
             return tf.nn.softmax(parameters['logits']), head.density(parameters).entropy()
         return head.sample(parameters, noise), -head.log_prob(parameters, noise)
@@ -362,8 +410,8 @@ class RL2SAC(Tempered):
         with tf.GradientTape(persistent=True) as tape:
             critics, actor = self.losses(rows)
         gradients: dict[int, tf.Tensor] = {}
-        for model, scalars in ((self.qf, critics), (self.policy, actor)):
-            variables = trainable_variables(model)
+        for part, scalars in (('QFunction', critics), ('Policy', actor)):
+            variables = trainable_variables(*self._parts[part])
             found = or_zeros(tape.gradient(scalars['Loss'], variables), variables)
             gradients |= zip(map(id, variables), found, strict=True)
         # The memories' optimiser has variables of both models.
@@ -389,8 +437,10 @@ def _critics(policy: RecurrentPolicy, qf: Any) -> RecurrentQFunction:
     if qf is None:
         if isinstance(policy.body.trunk, Trunk) or given.get('cell') is not None:
             raise ValueError('The critics cannot share a trunk or a cell with the policy: give qf.')
-        names = 'encoder_sizes', 'embed_apart', 'use_changes', 'head_sizes', 'trunk'
+        names = 'encoder_sizes', 'embed_apart', 'use_changes', 'trunk'
         alike = {name: given[name] for name in names if name in given}
+        alike |= {'head_sizes': given['head_sizes']} if given.get('head_sizes') else {}
+        alike['readout'] = 'product' if isinstance(policy.body.readout, ProductReadout) else None
         return RecurrentQFunction(policy.env_spec, memory=another_like(policy.body.memory), **alike)
     if not isinstance(qf, RecurrentQFunction):
         raise TypeError(f'qf must be a RecurrentQFunction, but got {qf!r}.')
@@ -399,11 +449,11 @@ def _critics(policy: RecurrentPolicy, qf: Any) -> RecurrentQFunction:
     return qf
 
 
-def _variables_outside_memory(model: Any) -> Callable[[], list[Any]]:
+def _variables_outside_memory(model: Any, predictor: Any) -> Callable[[], list[Any]]:
     """Return a function that lists the variables that are trainable, and not in the memory."""
 
     def variables() -> list[Any]:
         of_memory = set(map(id, trainable_variables(model.body.memory)))
-        return [v for v in trainable_variables(model) if id(v) not in of_memory]
+        return [v for v in trainable_variables(model, predictor) if id(v) not in of_memory]
 
     return variables

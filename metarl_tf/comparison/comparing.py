@@ -31,7 +31,7 @@ from metarl_tf.experiment.run_state import identify
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.sweeps import check_table, stored_outcome
 from metarl_tf.recipes.building import Builder
-from metarl_tf.recipes.presets import PRESETS
+from metarl_tf.recipes.presets import preset_of
 from metarl_tf.recipes.problem import EnvRecipe, held_out_tasks, require_tasks
 from metarl_tf.recipes.syntax import check_commas, merged, parse_settings, varied_path
 from metarl_tf.tasks import SetTaskSampler
@@ -72,7 +72,7 @@ class _Terms:
 
     def builder(self, options: dict[str, Any]) -> Builder:
         """Return the builder of a method, given its `train_options`."""
-        settings = merged(PRESETS[options['algo']], parse_settings(options['set']))
+        settings = merged(preset_of(options['algo']), parse_settings(options['set']))
         del settings['epochs']
         if options['algo'] == 'pearl':  # Its trials are then as long as the other methods'.
             settings.setdefault('episodes_per_trial', 2)
@@ -120,7 +120,7 @@ def compare(
         settings: Items such as 'episodes_per_trial=4', as for `--set`. Each goes to the methods
             that take it, or, as in 'pearl.latent_dim=8', to one.
         methods: By default every meta-learner that fits, 'blind' and 'oracle'. One with a memory
-            may name it: 'rl2-ppo:transformer'.
+            may name it: 'rl2-ppo:transformer', 'oracle:transformer'.
         seeds: Each method's.
         minutes: The budget of each run; 2 by default.
         steps: Or else its env steps.

@@ -10,11 +10,14 @@ from metarl_tf.core import checks, spaces
 from metarl_tf.envs.task_wrappers import task_numbers
 from metarl_tf.envs.wrapper import sample_tasks, spec_of
 from metarl_tf.recipes.building import takes_memory
-from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, preset_of
+from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, method_class, preset_of
 from metarl_tf.recipes.syntax import parse_settings
 
 FEW_STEPS = 200_000
-"""With a budget of fewer steps than this, the two baselines are SAC, if the actions allow."""
+"""With fewer steps than this, the two baselines learn off-policy, if the actions are a Box."""
+
+_ON_POLICY = {BLIND: 'metarl_tf.comparison.blind:BlindPPO', ORACLE: 'rl2-ppo'}
+_OFF_POLICY = {BLIND: 'sac', ORACLE: 'rl2-sac'}
 
 _FOR_ALL = {'env', 'max_episode_length', 'n_train_tasks', 'normalize', 'policy'}
 
@@ -36,7 +39,7 @@ def choose_methods(
     for method in dict.fromkeys(every if names is None else names):
         name, _, memory = str(method).partition(':')
         checks.choice('Each method', name, every)
-        if memory and not (name in learners and takes_memory(learners[name])):
+        if memory and not (name == ORACLE or (name in learners and takes_memory(learners[name]))):
             raise ValueError(f'{name} has no memory, but got {method!r}.')
         reason = _misfit(name, env, hides_reward)
         if not reason:
@@ -57,16 +60,16 @@ def train_options(
     An item that starts with a method's name and a dot is for that method alone.
     """
     is_short = (steps or FEW_STEPS) < FEW_STEPS and spaces.is_float_box(spec_of(env).action_space)
-    baseline = 'sac' if is_short else 'ppo'
+    baselines = _OFF_POLICY if is_short else _ON_POLICY
     options: dict[str, dict[str, Any]] = {}
     unused = set(items)
     for method in methods:
         name, _, memory = method.partition(':')
-        algo = name if name in meta_learners() else baseline
-        known = {*checks.parameters(built_in_methods()[algo]), *preset_of(algo), *_FOR_ALL}
+        algo = baselines.get(name, name)
+        known = {*checks.parameters(method_class(algo)), *preset_of(algo), *_FOR_ALL}
         known.discard('epochs')
-        if name in (BLIND, ORACLE):
-            known.discard('memory')
+        if name == BLIND:  # It has nothing to carry from one episode to the next.
+            known -= {'memory', 'episodes_per_trial'}
         if 'episodes_per_step' in known:  # MAML's trials need tens of episodes.
             known.discard('episodes_per_trial')
         taken = []

@@ -68,6 +68,10 @@ class Head(_Choosing):
         """Return the entropy in the network's units."""
         return distribution.entropy() - self.log_volume
 
+    def overshoot(self, parameters: Parameters) -> Any:
+        """Return the sum of the squares by which the mean passes its bounds, in the same units."""
+        return 0.0
+
 
 class GaussianHead(Head):
     """A diagonal Gaussian over a Box.
@@ -105,6 +109,7 @@ class GaussianHead(Head):
         self.log_bounds = (math.log(max(low, 1e-30)), math.log(high))
         size = space.flat_dim
         self.event_size = size
+        self.is_bounded = spaces.is_finite(space).ravel().astype(np.float32)
         self.log_scale = np.log(self.scale)
         self.log_volume = self.log_scale.sum()
         self.hidden = hidden
@@ -133,6 +138,11 @@ class GaussianHead(Head):
     def events(self, actions: np.ndarray) -> np.ndarray:
         """Return [S, ...] actions as `distribution` takes them."""
         return actions.reshape(len(actions), -1).astype(np.float32)
+
+    def overshoot(self, parameters: Parameters) -> tf.Tensor:
+        """Return the sum over the entries that have both bounds."""
+        excess = tf.nn.relu(tf.abs(parameters['mean'] - self.center) / self.scale - 1)
+        return tf.reduce_sum(self.is_bounded * excess**2, -1)
 
 
 class CategoricalHead(Head):
@@ -235,6 +245,10 @@ class JointHead(Head):
         rows = spaces.leaf_rows(self.space, spaces.rows_of(self.space, actions, keep_floats=True))
         events = (part.events(x) for part, x in zip(self.parts, rows, strict=True))
         return spaces.side_by_side([x.reshape(len(actions), -1) for x in events], np.float32)
+
+    def overshoot(self, parameters: Parameters) -> Any:
+        """Return the sum over the parts."""
+        return sum(part.overshoot(parameters[path]) for path, part in self._by_path())
 
     def _by_path(self) -> list[tuple[str, Any]]:
         return list(zip(self.paths, self.parts, strict=True))

@@ -25,10 +25,11 @@ from metarl_tf.networks.model import Model
 class RecurrentQFunction(Model):
     """The two critics of `RL2SAC`, for a float Box of actions or Discrete ones.
 
-    observation -> trunk -> encoder -> memory -> for each: hidden layers over [memory, encoder,
-    clock, action] -> value
+    observation -> trunk -> encoder -> memory -> readout -> for each: hidden layers over
+    [features, clock, action] -> value
 
-    The arguments are those of `RecurrentPolicy`.
+    The arguments are those of `RecurrentPolicy`. With a `readout` and a Box, the features multiply
+    the action too: each value has a term that is linear in it, with slopes that they give.
     """
 
     saved = ('body', 'heads')
@@ -41,6 +42,7 @@ class RecurrentQFunction(Model):
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = True,
         use_changes: bool = False,
+        readout: keras.Layer | str | None = None,
         head_sizes: Sequence[int] = (64, 64),
         hidden_nonlinearity: Any = 'relu',
         hidden_w_init: Any = 'glorot_uniform',
@@ -72,12 +74,13 @@ class RecurrentQFunction(Model):
             self._sizes('encoder_sizes', encoder_sizes),
             layers,
             lambda size: build_memory(memory, size),
+            readout=readout,
             skip=True,
             apart=embed_apart,
             use_changes=use_changes,
         )
         width = self.body.output_size + CLOCK_SIZE
-        self.heads = [ValueHead(space, width, sizes, layers) for _ in range(2)]
+        self.heads = [ValueHead(space, width, sizes, layers, readout is not None) for _ in range(2)]
 
     def call(self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         """Return each critic's values, [2, N, T], of sequences that start from a blank memory.
@@ -91,7 +94,10 @@ class RecurrentQFunction(Model):
 
     def situations(self, observations: tf.Tensor, clock: tf.Tensor) -> list[tf.Tensor]:
         """Do the part of `call` that needs no action, and return [N, T, W] for each critic."""
-        features, _ = self.body(observations)
+        return self.situations_of(self.body(observations)[0], clock)
+
+    def situations_of(self, features: tf.Tensor, clock: tf.Tensor) -> list[tf.Tensor]:
+        """Return `situations`, given what `body` made of the observations."""
         features = tf.concat([features, clock], -1)
         return [head.situation_layer(features) for head in self.heads]
 
@@ -104,6 +110,8 @@ class ValueHead(keras.layers.Layer):
     """A Box's action joins the first hidden layer. Discrete actions have an output each.
 
     Attributes:
+        n_slopes: The last outputs of `situation_layer` skip the hidden layers, and multiply the
+            action. Without them a critic is slow to learn that a motor's sense depends on the task.
         normalizes_first: Whether the first hidden layer is normalised. That happens after the
             action has joined it, and has no gains.
     """
@@ -111,12 +119,18 @@ class ValueHead(keras.layers.Layer):
     saved = ('situation_layer', 'action_layer', 'hidden', 'value_layer', 'normalizes_first')
 
     def __init__(
-        self, space: spaces.Space, width: int, sizes: tuple[int, ...], layers: dict[str, Any]
+        self,
+        space: spaces.Space,
+        width: int,
+        sizes: tuple[int, ...],
+        layers: dict[str, Any],
+        has_slopes: bool,
     ) -> None:
         super().__init__()
         is_box = spaces.is_float_box(space)
         inits = layers['w_init'], layers['b_init']
-        self.situation_layer = MLP(width, sizes[:1], 'linear', *inits)
+        self.n_slopes = space.flat_dim if is_box and has_slopes else 0
+        self.situation_layer = MLP(width, [sizes[0] + self.n_slopes], 'linear', *inits)
         self.action_layer = MLP(space.flat_dim, sizes[:1], 'linear', *inits) if is_box else None
         if is_box:
             self.center, self.scale = spaces.center_and_scale(space)
@@ -127,15 +141,17 @@ class ValueHead(keras.layers.Layer):
 
     def call(self, situations: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         """Map [..., W] and [..., A] to values, [...]."""
+        situations, slopes = tf.split(situations, [-1, self.n_slopes], -1)
         if self.action_layer is not None:
-            situations += self.action_layer((actions - self.center) / self.scale)
+            actions = (actions - self.center) / self.scale
+            situations += self.action_layer(actions)
         if self.normalizes_first:
             situations = normalized(situations, TENSORS)
         first = TENSORS.activations[self.hidden.activation](situations)
         outputs = self.value_layer(self.hidden(first))
         if self.action_layer is None:
             return tf.reduce_sum(outputs * actions, -1)
-        return outputs[..., 0]
+        return outputs[..., 0] + (tf.reduce_sum(slopes * actions, -1) if self.n_slopes else 0)
 
     def save_own_variables(self, store: Any) -> None:
         """Say beside the weights, in Keras's files, whether the first layer is normalised."""

@@ -69,6 +69,11 @@ class PathBuffer(Saveable):
         return len(self)
 
     @property
+    def names(self) -> list[str]:
+        """The names of each transition's arrays, which the first transitions set."""
+        return [name for name in self._ring.columns if name not in (_EPISODE, _LAST)]
+
+    @property
     def contents(self) -> dict[str, Any]:
         """The transitions, as chunks that a snapshot writes only once, and their units."""
         if self.units is None:
@@ -169,14 +174,14 @@ class PathBuffer(Saveable):
         ring = self._ring
         rng = _given_or_seeded(rng)
         if by is None:
-            return ring.take(rng.integers(ring.start, ring.stop, batch_size), self._names())
-        checks.choice('by', by, self._names())
+            return ring.take(rng.integers(ring.start, ring.stop, batch_size), self.names)
+        checks.choice('by', by, self.names)
         groups = ring.column(by, np.arange(ring.start, ring.stop))
         counts = np.bincount(groups)
         turns = np.resize(rng.permutation(np.flatnonzero(counts)), batch_size)
         # A place among the rows when they are sorted by group.
         places = counts.cumsum()[turns] - 1 - rng.integers(counts[turns])
-        return ring.take(ring.start + groups.argsort(kind='stable')[places], self._names())
+        return ring.take(ring.start + groups.argsort(kind='stable')[places], self.names)
 
     def sample_path(self, rng: np.random.Generator | None = None) -> dict[str, np.ndarray]:
         """Return [T, ...] for each name: one of the episodes that it holds from start to end."""
@@ -188,7 +193,7 @@ class PathBuffer(Saveable):
             whole = episodes[last & (episodes >= ring.start)]
         if not len(whole):
             raise ValueError('The buffer holds no whole episode.')
-        return ring.take(numbers[episodes == _given_or_seeded(rng).choice(whole)], self._names())
+        return ring.take(numbers[episodes == _given_or_seeded(rng).choice(whole)], self.names)
 
     def sample_windows(
         self,
@@ -240,10 +245,7 @@ class PathBuffer(Saveable):
         starts = (centres - firsts - length // 2).clip(0, np.maximum(lengths - length, 0))
         places = starts + np.arange(length)
         rows = numbers[order[firsts + np.minimum(places, lengths - 1)]]
-        return ring.take(rows, self._names()), np.where(places < lengths, places, -1)
-
-    def _names(self) -> list[str]:
-        return [name for name in self._ring.columns if name not in (_EPISODE, _LAST)]
+        return ring.take(rows, self.names), np.where(places < lengths, places, -1)
 
     def _convert_actions(self, units: Units) -> None:
         """Bring the actions into new units. Those that came with no space must be in them."""
@@ -311,8 +313,8 @@ class PathBuffer(Saveable):
         self._ring.append(columns | {_EPISODE: first_rows.astype(np.int64), _LAST: last})
 
     def _check_like_held(self, columns: Arrays) -> None:
-        if set(self._names()) != columns.keys():
-            raise ValueError(f'The buffer holds {self._names()}, but was given {list(columns)}.')
+        if set(self.names) != columns.keys():
+            raise ValueError(f'The buffer holds {self.names}, but was given {list(columns)}.')
         for name, new in columns.items():
             old = self._ring.columns[name]
             fits = old.dtype.kind == 'f' or np.array_equal(new, new.astype(old.dtype))

@@ -7,6 +7,7 @@ snapshot's entries, and the rules by which formats 1 and 2 read pictures.
 import contextlib
 import contextvars
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -77,6 +78,8 @@ _PLAIN_RL2_PPO = {
     'task_loss_weight': 0.0,
     'exploration_bonus': 0.0,
     'early_entropy': 0.0,
+    'bound_penalty': 0.0,
+    'remove_luck': False,
 }
 """What RL2-PPO did in formats 1 and 2, before it had these settings."""
 
@@ -91,6 +94,19 @@ _RL2_PPO_DEFAULTS: dict[str, Any] = _PLAIN_RL2_PPO | {
     },
 }
 """The defaults that it had then."""
+
+_RL2_SAC_DEFAULTS = {
+    'task_loss_weight': 0.0,
+    'discount': 0.95,
+    'policy_args': {'readout': None, 'head_sizes': [64, 64]},
+    **dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam'),
+    'policy_lr': 2e-3,
+    'memory_lr': 1e-3,
+}
+"""The defaults that RL2-SAC had in format 2."""
+
+_LONGEST_WHOLE_TRIAL, _MOST_WHOLE_EPISODES = 100, 'most_whole_episodes'
+"""It replayed trials of up to this many steps whole. The key holds that as a count of episodes."""
 
 _FLAG_WORDS = ('yes', 'no', 'y', 'n', 'on', 'off', 'true', 'false')
 
@@ -222,6 +238,8 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
         is_ppo_on_trials = {'lr_clip_range', 'episodes_per_trial'} <= arguments.keys()
         if is_ppo_on_trials and not arguments.keys() & {'decode_reward', 'inner_lr'}:
             arguments.update(_PLAIN_RL2_PPO)
+        if 'memory_lr' in arguments:
+            arguments['task_loss_weight'] = 0.0
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:
@@ -251,6 +269,10 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
             'use_reward_change_in_context': built.get('use_reward_change', False),
             'kl_lambda': 0.1 if built.get('use_information_bottleneck', True) else 0.0,
         }
+    elif 'memory_descent' in state:
+        limit = entries.get('agent', {}).get('max_episode_length') or math.inf
+        brought = _RL2_SAC_DEFAULTS | {_MOST_WHOLE_EPISODES: _LONGEST_WHOLE_TRIAL // limit}
+        defaults |= {'task_sampler': brought, 'env_spec': brought}
     elif not entries.get('task_sampler'):
         return
     elif _is_a(policy, 'metarl_tf.policies:MAMLPolicy'):
@@ -278,7 +300,10 @@ def with_former_defaults(
             former |= brought
     if given.get('policy') is not None:
         former.pop('policy_args', None)
+    most_whole = former.pop(_MOST_WHOLE_EPISODES, 0)
     arguments = former | given
+    if given.get('window') is None and given.get('episodes_per_trial', 2) <= most_whole:
+        arguments['window'] = 'trial'
     for name in ('policy_args', 'optimizer_args'):
         if name in former:
             arguments[name] = former[name] | dict(given.get(name) or {})

@@ -8,9 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from metarl_tf import TFTrainer, set_seed
-from metarl_tf.algos import PPO, RL2PPO
+from metarl_tf.algos import PPO, RL2PPO, RL2SAC
 from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.rare_rewards import RareRewards, novelty
+from metarl_tf.algos.shared.start_luck import StartLuck
 from metarl_tf.envs import KeyDoorEnv, PointEnv, RL2Env, SparsePointEnv, WindEnv
 from metarl_tf.experiment import Budget, ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.optimizers import MuonAdam
@@ -32,21 +33,98 @@ def test_the_targets_keep_the_tasks_distances_and_have_a_bounded_variance(size, 
 
 @pytest.mark.parametrize(
     ('task', 'predicts'),
-    [(lambda x: np.full(3000, x), True), (lambda x: [7, int(9 * x)], True), (str, False)],
-    ids=['thousands', 'a constant and an index', 'names'],
+    [
+        (lambda x: np.full(3000, x), True),
+        (lambda x: [7, int(9 * x)], True),
+        (str, True),
+        (lambda x: frozenset([x]), False),
+    ],
+    ids=['thousands', 'a constant and an index', 'names', 'other objects'],
+)
+@pytest.mark.parametrize(
+    ('cls', 'sizes'),
+    [(RL2PPO, {}), (RL2SAC, {'steps_per_epoch': 1, 'n_train_steps': 1, 'min_buffer_size': 1})],
 )
 @pytest.mark.usefixtures('eager')
-def test_any_tasks_train_and_the_run_can_go_on_with_others(task, predicts):
+def test_any_tasks_train_and_the_run_can_go_on_with_others(task, predicts, cls, sizes):
     class Family(ToyEnv):
         def sample_tasks(self, n):
             return [task(x) for x in super().sample_tasks(n)]
 
-    train(RL2PPO(task_sampler=SetTaskSampler(Family), **TINY), None, 1, folder='run')
+    train(cls(task_sampler=SetTaskSampler(Family), **TINY | sizes), None, 1, folder='run')
     assert 0 < float(dict(progress('run')[0]).get('Policy/TaskLoss', 'inf')) < 25 or not predicts
     assert ('Policy/TaskLoss' in dict(progress('run')[0])) == predicts
     with TFTrainer('robot', show_progress=False) as trainer:
         trainer.restore('run', task_sampler=ConstructEnvsSampler([ToyEnv]))
         assert np.isfinite(trainer.resume(2))
+
+
+@given(st.lists(st.text(), min_size=2, max_size=6, unique=True))
+def test_any_two_names_have_targets_that_are_far_apart(names):
+    targets = task_prediction.targets_of(np.zeros((2 * len(names), 0)), 0, [2 * names])
+    np.testing.assert_array_equal(*np.split(targets, 2))
+    squares = ((targets[:, None] - targets) ** 2).sum(axis=-1)[: len(names), : len(names)]
+    assert (squares + np.eye(len(names)) > 0.9).all()
+
+
+def luck_after(surprise, n_entries=3):
+    """Return what is predicted of new starts, whose last entry is 0 in any trial's first."""
+    rng, luck = np.random.default_rng(0), StartLuck()
+    for _ in range(20):
+        firsts, starts = rng.uniform(300, 302, (2, 16, n_entries))
+        firsts[:, -1] = 0
+        luck.note(firsts, starts, surprise(starts - 301) + 0.1 * rng.normal(size=16) + 5)
+    starts = rng.uniform(300, 302, (1000, n_entries))
+    return luck.predict(starts), starts - 301
+
+
+def test_the_luck_of_a_start_is_found_and_has_no_mean():
+    predicted, starts = luck_after(lambda x: x[:, 0] - x[:, 1] ** 2)
+    np.testing.assert_allclose(predicted, starts[:, 0] - starts[:, 1] ** 2 + 1 / 3, atol=0.12)
+
+
+@pytest.mark.parametrize('n_entries', [3, 500])
+def test_neither_noise_nor_what_an_earlier_episode_left_counts_as_luck(n_entries):
+    predicted, starts = luck_after(lambda x: x[:, -1], n_entries)
+    assert predicted.var() < 0.1 * starts[:, -1].var()
+
+
+@pytest.mark.parametrize(('remove_luck', 'low', 'high'), [(True, 0, 0.25), (False, 0.8, 1)])
+@pytest.mark.usefixtures('no_xla')
+def test_an_episode_gets_no_credit_for_where_the_next_one_starts(remove_luck, low, high):
+    def look(env):
+        env.luck = env.np_random.uniform(-1, 1) if env.t == 0 else env.luck
+        return np.full(2, env.luck, 'f')
+
+    class Watched(RL2PPO):
+        def _advantages(self, episodes, path, sequences):
+            found = super()._advantages(episodes, path, sequences)
+            shares.append(np.corrcoef(found.advantages[::2], episodes.rewards[1::2])[0, 1] ** 2)
+            return found
+
+    tasks = SetTaskSampler(lambda: ToyEnv(limit=1, observation=look, reward=lambda e, a: e.luck))
+    shares, sizes = [], TINY | {'meta_batch_size': 200}
+    train(Watched(task_sampler=tasks, remove_luck=remove_luck, **sizes), None, 30)
+    assert low <= np.mean(shares[-5:]) <= high
+
+
+@pytest.mark.parametrize(('penalty', 'low', 'high'), [(0.1, 1, 1.7), (0, 1.9, 9)])
+@pytest.mark.usefixtures('no_xla')
+def test_a_mean_that_is_past_its_bound_is_drawn_back(penalty, low, high):
+    shape = {'encoder_sizes': (4,), 'output_b_init': keras.initializers.Constant(2)}
+    settings = TINY | {'policy_args': shape, 'bound_penalty': penalty}
+    tasks = SetTaskSampler(lambda: ToyEnv(reward=lambda env, action: 0))
+    algo = RL2PPO(task_sampler=tasks, **settings | {'braking_kl': None})
+    train(algo, None, 10)
+    inputs = np.zeros((1, 1, algo.env_spec.observation_space.flat_dim), 'f')
+    assert low < np.mean(algo.policy(inputs)[0]['mean']) < high
+
+
+def test_only_entries_with_bounds_can_overshoot_them():
+    box = spaces.Box(np.array([0, -np.inf], 'f'), np.array([10, np.inf], 'f'))
+    head = small_policy(ToyEnv(action_space=box)).head
+    means = np.array([[5, 99], [20, 0], [-5, 0]], 'f')
+    np.testing.assert_allclose(head.overshoot({'mean': means}), [0, 4, 1])
 
 
 def test_muon_takes_the_wide_kernels_and_adam_the_rest():
@@ -97,10 +175,14 @@ def test_braking_kl_lowers_a_rate_that_moves_the_policy_too_far(rate):
     assert last_rate(1e6) == pytest.approx(0.1, rel=1e-3)
 
 
-@pytest.mark.parametrize(('limit', 'discount'), [(5, 0.97), (100, 0.97), (150, 0.98), (999, 0.99)])
-def test_the_discount_follows_the_time_limit(limit, discount):
+@pytest.mark.parametrize(
+    ('limit', 'episodes', 'discount'),
+    [(5, 2, 0.95), (5, 3, 0.97), (100, 2, 0.97), (150, 3, 0.98), (999, 2, 0.99)],
+)
+def test_the_discount_follows_the_time_limit(limit, episodes, discount):
     tasks = SetTaskSampler(lambda: ToyEnv(limit=limit))
-    assert RL2PPO(task_sampler=tasks, **TINY).settings['discount'] == discount
+    algo = RL2PPO(task_sampler=tasks, episodes_per_trial=episodes, **TINY)
+    assert algo.settings['discount'] == discount
 
 
 def test_novelty_counts_visits_since_the_last_good_step():
@@ -117,7 +199,7 @@ def bonus_on(make, seeks_novelty=False):
     batch = LocalSampler(policy, tasks, worker_class=RL2Worker).obtain_trials(tasks)
     lengths = batch.lengths.reshape(-1, 2).sum(axis=1)
     features = np.zeros((len(batch.rewards), 1))
-    return *RareRewards(seeks_novelty).advantages(batch, lengths, features), batch
+    return *RareRewards(seeks_novelty, size=2).advantages(batch, lengths, features), batch
 
 
 def test_a_goal_that_all_tasks_share_attracts():

@@ -215,6 +215,7 @@ def from_format_2(algo):
         {'policy': algo.policy, 'task_sampler': algo.task_sampler, 'algo': algo}
     )
     del entries['algo']['arguments'][INHERITED]
+    entries['agent'] = {'max_episode_length': algo.max_episode_length}
     migrations.migrate(entries, None, 2)
     del entries['algo']['state']
     return Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
@@ -244,6 +245,20 @@ def test_so_does_one_with_the_default_policy_even_once_it_is_stored_again():
         )
         assert each.optimizer.arguments['optimizer'] == 'adam'
         assert (each.optimizer.first_rate, each.optimizer.passes) == (pytest.approx(3e-3), 4)
+
+
+class Replayer(RL2SAC):
+    def __init__(self, tasks, n):
+        super().__init__(task_sampler=tasks, episodes_per_trial=n)
+
+
+@pytest.mark.parametrize(('episodes', 'window'), [(2, 'trial'), (3, 12)])
+def test_so_does_a_subclass_of_rl2_sac(episodes, window):
+    tasks = SetTaskSampler(lambda: PointEnv(max_episode_length=50))
+    algo = from_format_2(Replayer(tasks, episodes))
+    assert (algo.window, algo.discount, algo.memory_lr) == (window, 0.95, 1e-3)
+    assert (algo.qf_optimizer, algo.task_predictors) == ('adam', None)
+    assert (algo.policy.body.readout, algo.qf.heads[0].n_slopes) == (None, 0)
 
 
 def test_a_stored_subclass_of_varibad_decodes_no_states_and_keeps_its_own_attributes():

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metarl_tf import TFTrainer, compare
+from metarl_tf import TFTrainer, compare, envs
 from metarl_tf.analysis.curves import Estimate, estimate
 from metarl_tf.analysis.scores import ranks, scale_of
 from metarl_tf.comparison import comparing
@@ -33,7 +33,7 @@ def in_process(monkeypatch, no_xla):
 
 @pytest.mark.usefixtures('in_process')
 def test_it_scores_from_blind_to_oracle_survives_a_failure_and_resumes(cli, monkeypatch):  # noqa: F811
-    command = ['compare', 'BanditEnv', '--steps', 2400, '--seeds', '7,', '--set', 'batch_size=200']
+    command = ['compare', 'BanditEnv', '--steps', 2400, '--seeds', '7,']
     command += ['--set', 'meta_batch_size=100']
     command += ['--set', 'optimizer_args.learning_rate=0.005', '--metric', 'Policy/KL']
     command += ['--methods', 'rl2-ppo:GRU(4), blind', '--methods', 'oracle']
@@ -55,7 +55,8 @@ def test_it_scores_from_blind_to_oracle_survives_a_failure_and_resumes(cli, monk
     assert len(tasks) == 1
     assert 'over tasks' in Path('comparison/index.html').read_text()
     assert all(Path(f'comparison/{x}.pdf').exists() for x in ('steps', 'time', 'policy_kl'))
-    assert 'Mean of 50' in cli('evaluate', 'comparison/method=oracle/seed=7')
+    for method in ('blind', 'oracle'):
+        assert 'Mean of 50' in cli('evaluate', f'comparison/method={method}/seed=7')
     assert 'steps was 2400, not 9' in cli(*command, '--steps', 9, status=2)
 
     # No other command changes a score, and a run that a script has changed gets none.
@@ -85,7 +86,7 @@ def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its
     def family():
         return ToyEnv(None, spaces.Discrete(2), 1, lambda env, action: env.size)
 
-    ToyEnv.size, small = 1.0, ['optimizer_args.max_optimization_epochs=1', 'batch_size=4']
+    ToyEnv.size, small = 1.0, ['optimizer_args.max_optimization_epochs=1', 'meta_batch_size=4']
     try:
         ranges = {'vary': ['size=0:1'], 'test_vary': ['size=5:6'], 'settings': small}
         scores = compare(family, methods=['blind', 'oracle'], seeds=[1], minutes=1e-4, **ranges)
@@ -108,7 +109,7 @@ def test_only_runs_that_have_begun_hold_a_folder_to_their_defaults_and_code(monk
 
     def scores(*settings, **options):
         terms = {'methods': ['blind'], 'seeds': [1], 'steps': 4, 'show_progress': False}
-        small = ['optimizer_args.max_optimization_epochs=1', 'batch_size=4']
+        small = ['optimizer_args.max_optimization_epochs=1', 'meta_batch_size=4']
         return compare(Paid, settings=[*small, *settings], **terms, **options)
 
     with monkeypatch.context() as patch:
@@ -120,7 +121,7 @@ def test_only_runs_that_have_begun_hold_a_folder_to_their_defaults_and_code(monk
     with pytest.raises(ValueError, match=r'Paid\.pay was 1, not 2'):
         scores()
     pd.testing.assert_frame_equal(scores(ignore_edits=True), first)
-    monkeypatch.setitem(comparing.PRESETS['ppo'], 'gae_lambda', 0.1)
+    monkeypatch.setattr(comparing, 'preset_of', lambda _: {'epochs': 1, 'gae_lambda': 0.1})
     with pytest.raises(ValueError, match=r'algo\.gae_lambda was .*, not 0\.1'):
         scores(ignore_edits=True)
 
@@ -136,9 +137,25 @@ def test_methods_and_settings_go_where_they_fit():
         [items[0], 'latent_dim=2', items[2]],
         [items[2]],
         [items[0], items[2], 'memory=lstm'],
-        [items[2]],
+        [items[0], items[2]],
     ]
-    assert (options['oracle']['algo'], options['oracle']['reveal']) == ('sac', True)
+    assert (options['oracle']['algo'], options['oracle']['reveal']) == ('rl2-sac', True)
+
+
+@pytest.mark.parametrize('env', ['BanditEnv', 'MotorsEnv'])
+def test_the_baselines_are_rl2_ppo_when_told_its_task_and_when_it_cannot_find_it_out(env):
+    methods, items = ['rl2-ppo:lstm', 'oracle:lstm', 'blind'], ['episodes_per_trial=3']
+    terms = comparing._Terms(env, [], [], 10**6, None, 50)
+    bare = getattr(envs, env)()
+    options = train_options(methods, bare, items, terms.steps)
+    learner, oracle, blind = (terms.builder(each).algo() for each in options.values())
+    for other in (oracle, blind):
+        for name in ('optimizer_args', 'steps_per_update', 'gae_lambda', 'early_entropy'):
+            assert getattr(other, name) == getattr(learner, name)
+    assert (oracle.episodes_per_trial, oracle.body.memory.state_size) == (3, 128)
+    sizes = [x.env_spec.observation_space.flat_dim for x in (learner, oracle, blind)]
+    assert sizes[1:] == [sizes[0] + learner.task_size, bare.observation_space.flat_dim]
+    assert blind.policy.state_size == 0
 
 
 @pytest.mark.parametrize(

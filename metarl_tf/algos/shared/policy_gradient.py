@@ -449,13 +449,16 @@ class PolicyGradient(OnPolicy):
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
     ) -> tuple[Rows, dict[str, float]]:
         """Return each step's `advantages` and `returns`, and scalars to log."""
-        found = estimate_advantages(self.baseline, path, sequences, self.discount, self.gae_lambda)
+        found = self._advantages(episodes, path, sequences)
         if self._value_head is None:
             fit_baseline(self.baseline, path, sequences, self.discount, found.returns)
         else:
             self._value_head.model.rescale(found.returns)
         estimates = {'advantages': self._scaled(found), 'returns': found.returns}
         return estimates, found.metrics('Baseline')
+
+    def _advantages(self, episodes: EpisodeBatch, path: Path, sequences: Sequences) -> Estimates:
+        return estimate_advantages(self.baseline, path, sequences, self.discount, self.gae_lambda)
 
     def _scaled(self, found: Estimates) -> np.ndarray:
         values = found.advantages

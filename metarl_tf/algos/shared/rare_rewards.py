@@ -44,6 +44,7 @@ class RareRewards:
     Args:
         seeks_novelty: Whether to pay for novelty where there is no common goal. With continuous
             actions that teaches a policy to rush off in one direction, and miss the others.
+        size: O. The entries after these, which are RL2's inputs, say nothing of a place.
 
     Attributes:
         visited: The moments of all observations so far.
@@ -55,7 +56,8 @@ class RareRewards:
 
     saved = ('visited', 'rewarded', 'n_bad', 'n_arrived', 'n_paid')
 
-    def __init__(self, seeks_novelty: bool) -> None:
+    def __init__(self, seeks_novelty: bool, size: int) -> None:
+        self._size = size
         self._seeks_novelty = seeks_novelty
         self.visited: dict[str, Any] = Moments().to_dict()
         self.rewarded: dict[str, Any] = Moments().to_dict()
@@ -69,7 +71,7 @@ class RareRewards:
         """Take note of a batch, and return a weight from 0 to 1 and [S] standardised advantages.
 
         Args:
-            batch: Steps with RL2's inputs.
+            batch: The steps.
             lengths: Those of its trials, or of their stretches.
             features: [S, F], what the policy knew before each step. They serve as a baseline.
         """
@@ -78,7 +80,7 @@ class RareRewards:
         weight = float(1 - np.mean(is_good | is_bad)) ** _RARITY
         if weight < 0.01:
             return no_bonus
-        before, after = _own_observations(batch)
+        before, after = _own_observations(batch, self._size)
         visited, rewarded = self._merged(after, is_good)
         self.n_bad += int(is_bad.sum())
         before = (before - rewarded.mean) * visited.inverse_std
@@ -156,10 +158,9 @@ def _outcomes(batch: EpisodeBatch) -> tuple[np.ndarray, np.ndarray]:
     return is_good, (batch.terminals | (rewards < idle)) & ~is_good
 
 
-def _own_observations(batch: EpisodeBatch) -> tuple[np.ndarray, np.ndarray]:
+def _own_observations(batch: EpisodeBatch, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return [S, O] raw observations before and after each step, without RL2's inputs."""
-    spec, space = batch.env_spec, batch.raw_observation_space
-    size = spec.observation_space.flat_dim - spec.action_space.flat_dim - 2
+    space = batch.raw_observation_space
     before = spaces.network_input(space, batch.raw_observations)[:, :size]
     after = np.roll(before, -1, axis=0)
     after[batch.ends] = spaces.network_input(space, batch.raw_last_observations)[:, :size]

@@ -1,10 +1,12 @@
-"""A loss that teaches a memory to find out its task: it has to predict the task's numbers."""
+"""A loss that teaches a memory to find out its task: it has to predict what the task is."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf import seeding
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.ops.losses import masked_mean
 
@@ -14,20 +16,34 @@ WIDTH = 32
 _MOST_VARIANCE = 16
 """The targets' variances add up to at most this, so that many numbers cannot drown the reward."""
 
+_LABEL_VARIANCE = 2
+"""A name or an index counts for as much as this many numbers."""
+
 
 def build_predictor(memory_size: int) -> MLP:
     """Return a linear layer for the memory's output. It starts at zero, the mean of the tasks."""
     return MLP(memory_size, [WIDTH], w_init='zeros')
 
 
-def targets_of(tasks: np.ndarray, n_varying: int) -> np.ndarray:
-    """Map [N, K] standardised numbers, of which so many have ever varied, to [N, WIDTH] targets.
+def targets_of(
+    numbers: np.ndarray, n_varying: int, labels: Sequence[Sequence[str]] = ()
+) -> np.ndarray:
+    """Return the [N, WIDTH] targets of N tasks.
 
     Up to `WIDTH` numbers are followed by zeros. More are mixed into that many, in fixed random
-    proportions, which keeps the distances between tasks.
+    proportions, which keeps the distances between tasks. Each label adds a random direction of its
+    own, so any two are about equally far apart.
+
+    Args:
+        numbers: [N, K], standardised.
+        n_varying: How many of them have ever varied.
+        labels: For each name or index that tasks have, its N values as text.
     """
-    scale = min(_MOST_VARIANCE / max(n_varying, 1), 1) ** 0.5
-    return (scale * tasks @ _mixing(tasks.shape[1])).astype(np.float32)
+    targets = numbers @ _mixing(numbers.shape[1])
+    for place, values in enumerate(labels):
+        targets += [_direction(place, value) for value in values]
+    variance = n_varying + _LABEL_VARIANCE * len(labels)
+    return (targets * min(_MOST_VARIANCE / max(variance, 1), 1) ** 0.5).astype(np.float32)
 
 
 def prediction_error(predictions: tf.Tensor, targets: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
@@ -41,3 +57,9 @@ def _mixing(size: int) -> np.ndarray:
         return np.eye(size, WIDTH)
     rows = np.random.default_rng(0).standard_normal((size, WIDTH))
     return rows / np.linalg.norm(rows, axis=1, keepdims=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def _direction(place: int, label: str) -> np.ndarray:
+    signs = seeding.generator(place, label).choice([-1, 1], WIDTH)
+    return signs * (_LABEL_VARIANCE / WIDTH) ** 0.5

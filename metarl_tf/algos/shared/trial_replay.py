@@ -7,6 +7,7 @@ import itertools
 
 import numpy as np
 
+from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import trial_clock
 from metarl_tf.core import spaces
@@ -18,6 +19,8 @@ from metarl_tf.saving.chunks import Arrays
 from metarl_tf.transforms import Normalize, RL2Inputs
 
 _CLOCK_BYTES = 2 * 4 * CLOCK_SIZE
+_TARGET_UNIT = np.float32(1 / 24)
+"""A task's targets are stored at each step, so each takes one byte: a whole number of these."""
 
 
 class TrialReplay:
@@ -68,14 +71,24 @@ class TrialReplay:
         """About the memory that sampling one sequence takes."""
         spec = self._feed.spec
         width = 3 * spec.observation_space.flat_dim + 2 * spec.action_space.flat_dim + 9
+        width += task_prediction.WIDTH
         return 4 * width * self.length
 
     def check_room(self, n_trials: int) -> None:
         """Refuse to add this many more trials if they would not fit in memory."""
-        self._feed.check_room(self._buffer, n_trials * self._longest, _CLOCK_BYTES)
+        more_bytes = _CLOCK_BYTES + task_prediction.WIDTH
+        self._feed.check_room(self._buffer, n_trials * self._longest, more_bytes)
 
-    def add(self, batch: EpisodeBatch, chained: bool = True) -> None:
-        """Store each trial as one path. If `chained`, each episode leads on to the next."""
+    def add(
+        self, batch: EpisodeBatch, task_targets: np.ndarray | None = None, chained: bool = True
+    ) -> None:
+        """Store each trial as one path.
+
+        Args:
+            batch: Whole trials.
+            task_targets: A row for each of them. They are kept if the buffer began with such.
+            chained: Whether each episode leads on to the next.
+        """
         columns = transitions_of(batch, self._buffer.packs_pictures)
         columns['actions'] = spaces.network_input(batch.env_spec.action_space, columns['actions'])
         trial_ends = batch.ends[self._episodes - 1 :: self._episodes]
@@ -87,6 +100,11 @@ class TrialReplay:
             clock = trial_clock(batch, self._episodes, self._limit)
         # What follows a trial's last step has no value, so its clock does not matter.
         columns |= {'clock': clock, 'next_clock': np.roll(clock, -1, axis=0)}
+        if 'task_targets' in self._buffer.names or not (len(self._buffer) or task_targets is None):
+            if task_targets is None:
+                task_targets = np.zeros((len(trial_ends), task_prediction.WIDTH))
+            units = np.rint(task_targets / _TARGET_UNIT).clip(-127, 127).astype(np.int8)
+            columns['task_targets'] = np.repeat(units, np.diff(trial_ends, prepend=-1), axis=0)
         for start, stop in itertools.pairwise([0, *(trial_ends + 1)]):
             self._buffer.add_path({name: column[start:stop] for name, column in columns.items()})
 
@@ -98,6 +116,8 @@ class TrialReplay:
         stored, places = self._buffer.sample_windows(n, self.length, rng, self._reward_focus)
         flat = self._feed({name: x.reshape(-1, *x.shape[2:]) for name, x in stored.items()})
         rows = {name: x.reshape(n, self.length, *x.shape[1:]) for name, x in flat.items()}
+        if 'task_targets' in rows:
+            rows['task_targets'] = rows['task_targets'] * _TARGET_UNIT
         is_warm = (places[:, :1] == 0) | (np.arange(self.length) >= self._burn_in)
         return rows | {'mask': (is_warm & (places >= 0)).astype(np.float32)}
 
@@ -107,7 +127,7 @@ class TrialReplay:
         Returns:
             `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
             `rewards`, `terminals`, `mask`, `next_start` and `steps_left`, [N, T]. The last two
-            are as `ops.losses.trial_targets` takes them.
+            are as `ops.losses.trial_targets` takes them. Any `task_targets` are [N, T, `WIDTH`].
         """
         rows = self.steps(n, rng)
         rows |= self._episode_ends(rows)

@@ -53,7 +53,7 @@ class TrialSettings(TaskSettings, MemorySettings):
     def resolve(self) -> None:
         """Fit the number of trials to the time limit."""
         super().resolve()
-        if not self.policy.state_size:
+        if self.adds_rl2_inputs and not self.policy.state_size:
             warnings.warn(
                 f'{type(self.policy).__name__} has no memory, so it sees only the previous step. '
                 'RL2 is meant for a RecurrentPolicy, such as GaussianGRUPolicy.',
@@ -102,10 +102,10 @@ def tasks_of_batch(algo: Algorithm, seed: int, number: int) -> list[EnvUpdate]:
 
 
 def check_inputs(algo: Algorithm, sampler: Sampler) -> None:
-    """Refuse tasks that lack RL2's inputs."""
+    """Refuse tasks that lack RL2's inputs, if the method needs those."""
     task = first_task(algo)
     for live in (sampler.probe(), task):
-        if not live.pipeline.has_rl2_inputs:
+        if algo.Settings.adds_rl2_inputs and not live.pipeline.has_rl2_inputs:
             raise ValueError(
                 f'{type(algo).__name__} needs its tasks wrapped in RL2Env, which shows the '
                 f'policy its last action and reward, but got {live.env}. It adds that itself '
