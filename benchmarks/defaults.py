@@ -55,7 +55,7 @@ FAMILIES = {
 }
 
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
-    'all': ('The defaults', {}),
+    'all': ('None left out', {}),
     'no_task': ('No prediction of the task', {'task_loss_weight': 0}),
     'no_readout': ('No product readout', {'policy_args': {'readout': None, 'head_sizes': (64,)}}),
     'one_update': (
@@ -65,7 +65,6 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
             'optimizer_args': {'max_optimization_epochs': 4, 'n_minibatches': 4},
         },
     ),
-    'with_luck': ('The luck of the next start left in', {'remove_luck': False}),
     'adam': ('Adam alone', {'optimizer_args': {'optimizer': 'adam'}}),
     'no_bonus': ('No exploration bonus', {'exploration_bonus': 0}),
     'no_entropy': ('No early entropy', {'early_entropy': 0}),
@@ -77,11 +76,12 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 ABLATED = ('motors', 'wind', 'key_door')
 SHORT = 400_000
+ABLATION_BASE = {'discount': 0.97, 'bound_penalty': 0, 'remove_luck': False}
 
 
 def ablated(family: str, part: str) -> Workload:
     whole = FAMILIES[family]
-    settings = whole.settings | ABLATIONS[part][1]
+    settings = whole.settings | ABLATION_BASE | ABLATIONS[part][1]
     return dataclasses.replace(whole, steps=SHORT, settings=settings, in_epochs='epochs' in part)
 
 

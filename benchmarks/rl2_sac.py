@@ -16,7 +16,7 @@ import keras
 
 from benchmarks import runs
 from metarl_tf import envs
-from metarl_tf.algos import RL2SAC, SAC
+from metarl_tf.algos import SAC
 from metarl_tf.envs.wrapper import has_tasks
 from metarl_tf.experiment import ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.outcomes import outcomes
@@ -112,7 +112,7 @@ def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
     tasks = SetTaskSampler(workload.env) if is_family else ConstructEnvsSampler([workload.env])
 
     def build() -> tuple[Any, ...]:
-        return (RL2SAC(task_sampler=tasks, **settings_of(workload)),)
+        return (runs.plain_rl2_sac(task_sampler=tasks, **settings_of(workload)),)
 
     algo, rows = runs.train(build, seed, folder, workload.n_epochs)
     return runs.cost(rows) | runs.by_episode(algo, tasks, workload.n_tests)

@@ -18,7 +18,7 @@ import numpy as np
 from benchmarks import runs
 from benchmarks.varibad import ENCODER
 from metarl_tf import TFTrainer, envs
-from metarl_tf.algos import PPO, RL2SAC, SAC, VariBAD
+from metarl_tf.algos import PPO, SAC, VariBAD
 from metarl_tf.experiment import Budget, SetTaskSampler
 
 
@@ -66,11 +66,11 @@ HOP_VARIBAD |= ENCODER
 BATCH_SIZES = {PPO: 4000, SAC: 600}
 HEAVY = functools.partial(pendulum, m=(1.3, 1.7))
 WORKLOADS = {
-    'pendulum': Workload(pendulum, 60_000, SWING_RL2, RL2SAC),
+    'pendulum': Workload(pendulum, 60_000, SWING_RL2, runs.plain_rl2_sac),
     'pendulum_blind': Workload(pendulum, 60_000, SWING_SAC, SAC),
     'pendulum_oracle': Workload(functools.partial(told, pendulum), 60_000, SWING_SAC, SAC),
-    'heavy_fresh': Workload(HEAVY, 120_000, SWING_RL2, RL2SAC),
-    'heavy_tuned': Workload(HEAVY, 24_000, SWING_RL2, RL2SAC, start='pendulum'),
+    'heavy_fresh': Workload(HEAVY, 120_000, SWING_RL2, runs.plain_rl2_sac),
+    'heavy_tuned': Workload(HEAVY, 24_000, SWING_RL2, runs.plain_rl2_sac, start='pendulum'),
     'hopper': Workload(hopper, 500_000, HOP_VARIBAD | {'observe_reward': False}, VariBAD, 200),
     'hopper_reward': Workload(hopper, 500_000, HOP_VARIBAD, VariBAD, 200),
     'hopper_blind': Workload(hopper, 500_000, HOP, PPO, 200),

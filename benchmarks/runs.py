@@ -8,7 +8,7 @@ from typing import Any
 
 from benchmarks import results
 from metarl_tf import TFTrainer, configure, envs, set_seed
-from metarl_tf.algos import PPO, RL2PPO, SAC, rl2
+from metarl_tf.algos import PPO, RL2PPO, RL2SAC, SAC, rl2
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import MLPPolicy, TanhGaussianMLPPolicy
 
@@ -24,6 +24,13 @@ def plain_rl2_ppo(**settings: Any) -> RL2PPO:
         shape = {'readout': None, 'head_sizes': (64,)}
         settings['policy_args'] = shape | settings.get('policy_args', {})
     return RL2PPO(**rl2.PLAIN | {'discount': 0.97} | settings)
+
+
+def plain_rl2_sac(**settings: Any) -> RL2SAC:
+    """Return RL2-SAC with Adam, and no readout or loss on the task."""
+    plain = dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
+    shape = {'readout': None, 'head_sizes': (64, 64)} | settings.pop('policy_args', {})
+    return RL2SAC(**plain, task_loss_weight=0, policy_args=shape, **settings)
 
 
 def train(

@@ -86,6 +86,9 @@ def rl2(job):
 
 
 def rl2_sac(job):
+    plain = dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
+    if hasattr(algos.RL2SAC, 'task_predictors'):  # A revision that lacks them has no readout.
+        plain |= {'task_loss_weight': 0, 'policy_args': {'readout': None, 'head_sizes': (64, 64)}}
     algo = algos.RL2SAC(
         task_sampler=SetTaskSampler(lambda: FAMILIES[job.env](job.limit)),
         meta_batch_size=job.trials,
@@ -96,6 +99,7 @@ def rl2_sac(job):
         burn_in=0,
         buffer_batch_size=job.sequences,
         min_buffer_size=0,
+        **plain,
     )
     return Run(algo)
 

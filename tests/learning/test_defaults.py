@@ -36,7 +36,6 @@ def test_so_does_rl2_sac_in_far_fewer_steps():
         return final_return(lambda: MotorsEnv(n_motors=2), 9000, RL2SAC, **settings)
 
     reached, control = motors(), motors(policy_args={'readout': None, 'head_sizes': (64, 64)})
-    print(reached, control)
     assert reached > -8 > control + 3  # Standing still earns about -23.
 
 
