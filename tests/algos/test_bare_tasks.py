@@ -87,7 +87,8 @@ def test_rl2_has_one_parent_and_fits_its_policy_and_batch_to_the_family(cls, par
         (PointEnv, {'burn_in': 0}, (12, 0), True),
         (PointEnv, {'window': 30}, (30, 4), True),
         (PointEnv, {'window': 'trial'}, ('trial', 0), True),
-        (PointEnv, {'max_episode_length': 50}, ('trial', 0), True),
+        (PointEnv, {'max_episode_length': 9}, (12, 4), True),
+        (PointEnv, {'max_episode_length': 8}, ('trial', 0), True),
         (BanditEnv, {'episodes_per_trial': 200}, ('trial', 0), False),
     ],
 )

@@ -96,12 +96,16 @@ def build(name, policy_args=None, **settings):
         # The changelog's upgrade step, for a run that had the defaults of format 2.
         steps |= {'learning_rate': 3e-3}
         policy_args |= {'readout': None}
+        settings = {'discount': 0.97} | settings
         return RL2PPO(policy_args=policy_args, optimizer_args=steps, **PLAIN | settings)
     env = RL2Env(make_env())
     policy = RecurrentPolicy(env, squash=True, **policy_args)
     sizes = {'memory': 'GRU(4)', 'encoder_sizes': (4,), 'head_sizes': (4, 4)}
     qf = RecurrentQFunction(env, layer_normalization=True, **sizes)
     settings |= {'steps_per_epoch': 1, 'n_train_steps': 2, 'buffer_batch_size': 2}
+    # That step again.
+    settings |= dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
+    settings |= {'task_loss_weight': 0, 'discount': 0.95, 'policy_lr': 2e-3, 'memory_lr': 1e-3}
     return RL2SAC(policy=policy, qf=qf, normalize_args={}, min_buffer_size=1, **settings)
 
 
