@@ -194,7 +194,7 @@ class RL2SAC(Tempered, TaskReader):
         def _window_and_burn_in(self) -> tuple[int | Literal['trial'], int]:
             window = self.window
             if window is None:
-                # On a minibatch of a few whole trials, the critics learn those by heart.
+                # Windows give a minibatch many more tasks than whole trials do.
                 is_long = super().memory_steps() > _BURN_IN + _WINDOW
                 window = _WINDOW if self._is_continuous and is_long else 'trial'
             if window != 'trial':

@@ -114,7 +114,7 @@ def test_a_mean_that_is_past_its_bound_is_drawn_back(penalty, low, high):
     shape = {'encoder_sizes': (4,), 'output_b_init': keras.initializers.Constant(2)}
     settings = TINY | {'policy_args': shape, 'bound_penalty': penalty}
     tasks = SetTaskSampler(lambda: ToyEnv(reward=lambda env, action: 0))
-    algo = RL2PPO(task_sampler=tasks, **settings | {'braking_kl': None})
+    algo = RL2PPO(task_sampler=tasks, **settings)
     train(algo, None, 10)
     inputs = np.zeros((1, 1, algo.env_spec.observation_space.flat_dim), 'f')
     assert low < np.mean(algo.policy(inputs)[0]['mean']) < high

@@ -160,9 +160,8 @@ def test_it_learns_what_only_a_reward_tells_unless_its_memory_is_cleared(episode
     assert low <= evaluator.evaluate(algo).test_successes.mean() <= high
 
 
-@pytest.mark.usefixtures(
-    'no_xla'
-)  # QUICK_COMPILING's level 0, and no other, makes NaN of Muon here.
+# Under the flags of QUICK_COMPILING, and not under XLA's own, its first step by Muon gives NaN.
+@pytest.mark.usefixtures('no_xla')
 def test_on_a_plain_env_it_learns_to_act_on_what_it_saw_before_in_a_lopsided_box():
     def look(env):
         env.cue = env.np_random.choice([2.0, 8.0]) if env.t == 0 else env.cue
