@@ -1,19 +1,21 @@
 """RL2-PPO and RL2-SAC with their defaults, and then with one part of them left out at a time.
 
-    python -m benchmarks.defaults motors tank motors_short_no_readout --seeds 11 12 13
+    python -m benchmarks.defaults motors tank tank_blind motors_short_no_readout --seeds 11 12 13
 
 A run is given its family, the episodes of a trial, a budget, and whether rewards are hidden.
 """
 
 import dataclasses
-import functools
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import gymnasium
+
 from benchmarks import runs, tank
 from metarl_tf import envs
 from metarl_tf.algos import RL2PPO, RL2SAC
+from metarl_tf.comparison.blind import BlindPPO
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 
 
@@ -28,16 +30,32 @@ class Workload:
     n_tests: int = 500
     in_epochs: bool = False
     algo: Any = RL2PPO
+    is_told: bool = False
+
+    def but(self, **settings: Any) -> 'Workload':
+        return dataclasses.replace(self, settings=self.settings | settings)
+
+    def blind(self) -> 'Workload':
+        """Return the run of `compare`'s blind learner."""
+        return dataclasses.replace(self, algo=BlindPPO, settings={})
+
+    def told(self) -> 'Workload':
+        """Return the run of `compare`'s oracle."""
+        return dataclasses.replace(self, is_told=True)
+
+    def build_env(self) -> Any:
+        return envs.RevealTask(self.env()) if self.is_told else self.env()
 
 
-def reversed_motors(env_id: str, limit: int) -> Callable[[], Any]:
-    """Return what builds a body each of whose motors may be reversed."""
-    return functools.partial(_with_reversed_motors, env_id, limit)
+def cut(family: Callable[[], Any], limit: int) -> Callable[[], Any]:
+    """Return what builds a family with a shorter time limit."""
+    return lambda: envs.GymEnv(family(), max_episode_length=limit)
 
 
-def _with_reversed_motors(env_id: str, limit: int) -> Any:
-    body = envs.GymEnv(env_id, max_episode_length=limit)
-    return envs.VaryAttributes(body, {'action_gain': [-1, 1]})
+def reversed_motors(env_id: str, limit: int, **arguments: Any) -> Callable[[], Any]:
+    """Return what builds a Gymnasium env each of whose motors may be reversed."""
+    plant = cut(lambda: gymnasium.make(env_id, **arguments), limit)
+    return lambda: envs.VaryAttributes(plant(), {'action_gain': [-1, 1]})
 
 
 FOUR, NO_REWARD = {'episodes_per_trial': 4}, {'observe_reward': False}
@@ -53,6 +71,48 @@ FAMILIES = {
     ),
     'tank': Workload('`TankEnv`†', envs.TankEnv, 1_000_000, NO_REWARD),
 }
+FAMILIES |= {
+    'key_door_lstm': FAMILIES['key_door'].but(memory='lstm'),
+    'key_door_transformer': FAMILIES['key_door'].but(memory='transformer'),
+    'bandit': Workload(
+        '`BanditEnv`, 10 pulls', envs.BanditEnv, 1_500_000, {'episodes_per_trial': 10}, 100_000
+    ),
+    'grid': Workload('`GridGoalEnv`, 4 episodes', envs.GridGoalEnv, 1_000_000, FOUR, 1000),
+    'cheetah_vel': Workload(
+        '`HalfCheetahVelEnv`, 4 x 100 steps',
+        cut(envs.HalfCheetahVelEnv, 100),
+        4_000_000,
+        FOUR,
+        200,
+    ),
+}
+
+HELD_OUT = {
+    'cheetah': Workload(
+        '`HalfCheetah-v5`†, 200 steps',
+        reversed_motors('HalfCheetah-v5', 200),
+        2_000_000,
+        NO_REWARD,
+        100,
+    ),
+    'ant': Workload('`AntDirEnv`', envs.AntDirEnv, 2_000_000, n_tests=100),
+    'walker': Workload('`WalkerParamsEnv`', envs.WalkerParamsEnv, 2_000_000, n_tests=100),
+    'maze': Workload(
+        "gymnasium-robotics' `PointMaze_OpenDense-v3`†, 100 steps",
+        reversed_motors('gymnasium_robotics:PointMaze_OpenDense-v3', 100),
+        300_000,
+        NO_REWARD,
+        200,
+    ),
+    'dc_motor': Workload(
+        "gym-electric-motor's `Cont-CC-PermExDc-v0`†, 100 steps",
+        reversed_motors('gym_electric_motor:Cont-CC-PermExDc-v0', 100, visualization=()),
+        300_000,
+        NO_REWARD,
+        200,
+    ),
+}
+"""No default was tuned on these."""
 
 ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
     'all': ('None left out', {}),
@@ -76,13 +136,11 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 ABLATED = ('motors', 'wind', 'key_door')
 SHORT = 400_000
-ABLATION_BASE = {'discount': 0.97, 'bound_penalty': 0, 'remove_luck': False}
 
 
 def ablated(family: str, part: str) -> Workload:
-    whole = FAMILIES[family]
-    settings = whole.settings | ABLATION_BASE | ABLATIONS[part][1]
-    return dataclasses.replace(whole, steps=SHORT, settings=settings, in_epochs='epochs' in part)
+    changed = FAMILIES[family].but(**ABLATIONS[part][1])
+    return dataclasses.replace(changed, steps=SHORT, in_epochs='epochs' in part)
 
 
 OFF_POLICY = {
@@ -91,6 +149,9 @@ OFF_POLICY = {
 }
 WORKLOADS = {
     **FAMILIES,
+    **HELD_OUT,
+    **{f'{name}_blind': whole.blind() for name, whole in (FAMILIES | HELD_OUT).items()},
+    **{f'{name}_told': whole.told() for name, whole in (FAMILIES | HELD_OUT).items()},
     **OFF_POLICY,
     **{f'{name}_short_{part}': ablated(name, part) for name in ABLATED for part in ABLATIONS},
 }
@@ -98,7 +159,7 @@ WORKLOADS = {
 
 def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
     # Training and testing draw from separate streams, so no continuous task is in both.
-    tasks = SetTaskSampler(workload.env)
+    tasks = SetTaskSampler(workload.build_env)
 
     def build() -> tuple[Any, ...]:
         return (workload.algo(task_sampler=tasks, **workload.settings),)

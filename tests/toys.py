@@ -202,7 +202,8 @@ def small_algo(name, make_env, **kwargs):
         sizes |= dict.fromkeys(('num_initial_steps', 'num_steps_prior', 'num_steps_posterior'), 5)
         sizes |= {'num_extra_rl_steps_posterior': 5, 'num_steps_per_epoch': 3, 'batch_size': 4}
         sizes |= {'meta_batch_size': 3, 'embedding_batch_size': 6, 'encoder_hidden_sizes': (8,)}
-        inner = TanhGaussianMLPPolicy(PEARL.augment_env_spec(env, 2), hidden_sizes=(8,))
+        spec = PEARL.augment_env_spec(env, 2)
+        inner = TanhGaussianMLPPolicy(spec, hidden_sizes=(8,), latent_dim=2)
         return PEARL(**sizes | {'inner_policy': inner} | kwargs), env
     if name in (*OFF_POLICY, 'mtsac', 'diayn'):
         env = MultiEnvWrapper([make_env(), make_env()]) if name == 'mtsac' else make_env()
@@ -248,7 +249,8 @@ def small_algo(name, make_env, **kwargs):
     env = tasks.sample(1)[0]()
     kwargs = {'meta_batch_size': 4, 'episodes_per_trial': 2} | kwargs
     if name == 'varibad':
-        policy = VariBADPolicy(env, memory='GRU(8)', encoder_sizes=(8,), hidden_sizes=(8,))
+        shape = {'encoder_sizes': (8,), 'hidden_sizes': (8,), 'readout': 'product'}
+        policy = VariBADPolicy(env, memory='GRU(8)', **shape)
         sizes = dict.fromkeys(('n_train_steps', 'buffer_batch_size', 'n_beliefs', 'n_decoded'), 2)
         parts = {'task_sampler': tasks, 'policy': policy, 'decoder_sizes': (8,)}
         return VariBAD(

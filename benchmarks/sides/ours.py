@@ -59,6 +59,14 @@ class Run:
     worker_class: type = None
 
 
+def plain(cls, **settings):
+    """Return those of these settings that a class has. An earlier revision has less to turn off."""
+    known = (
+        {each.name for each in dataclasses.fields(cls.Settings)} if hasattr(cls, 'Settings') else ()
+    )
+    return {name: value for name, value in settings.items() if name in known}
+
+
 def rl2(job):
     tasks = SetTaskSampler(lambda: envs.RL2Env(FAMILIES[job.env](job.limit)))
     spec = tasks.sample(1)[0]().spec
@@ -76,19 +84,16 @@ def rl2(job):
         'gae_lambda': job.gae_lambda,
     }
     if job.algo == 'rl2_trpo':
-        return Run(algos.RL2TRPO(**settings))
+        return Run(algos.RL2TRPO(**settings, **plain(algos.RL2TRPO, steps_per_update='epoch')))
     if job.entropy:
         settings |= {'entropy_method': 'regularized', 'policy_ent_coeff': job.entropy}
     passes = {'max_optimization_epochs': job.passes, 'n_minibatches': job.minibatches}
     steps = passes | {'optimizer': 'adam', 'learning_rate': job.rate}
-    plain = getattr(algos.rl2, 'PLAIN', {})  # A revision that lacks it has nothing to turn off.
-    return Run(algos.RL2PPO(optimizer_args=steps, **plain | settings))
+    return Run(algos.RL2PPO(optimizer_args=steps, **getattr(algos.rl2, 'PLAIN', {}) | settings))
 
 
 def rl2_sac(job):
-    plain = dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
-    if hasattr(algos.RL2SAC, 'task_predictors'):  # A revision that lacks them has no readout.
-        plain |= {'task_loss_weight': 0, 'policy_args': {'readout': None, 'head_sizes': (64, 64)}}
+    shape = {'readout': None, 'head_sizes': (64, 64)}
     algo = algos.RL2SAC(
         task_sampler=SetTaskSampler(lambda: FAMILIES[job.env](job.limit)),
         meta_batch_size=job.trials,
@@ -99,7 +104,8 @@ def rl2_sac(job):
         burn_in=0,
         buffer_batch_size=job.sequences,
         min_buffer_size=0,
-        **plain,
+        **dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam'),
+        **plain(algos.RL2SAC, task_loss_weight=0, policy_args=shape),
     )
     return Run(algo)
 
@@ -181,6 +187,7 @@ def pearl(job):
         use_next_obs_in_context=False,
         use_reward_change_in_context=False,
         scale_context=False,
+        **plain(algos.PEARL, task_loss_weight=0),
         **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
     )
     return Run(algo)

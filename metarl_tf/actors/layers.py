@@ -88,6 +88,11 @@ def product_readout(w: Any, memory: Any, inputs: Any, xp: Any) -> Any:
     return xp.concatenate([mixed, products], -1)
 
 
+def latent_encoder(w: Any, inputs: Any, xp: Any) -> Any:
+    """Apply a product readout to the latent that ends the inputs, and to the entries before it."""
+    return w.products.forward(inputs[..., -w.latent_dim :], inputs[..., : -w.latent_dim], xp)
+
+
 def with_changes(inputs: Any, last: Any, xp: Any) -> tuple[Any, Any]:
     """Put after each input its change since the step before, on a scale that shows small ones.
 

@@ -1,7 +1,8 @@
 """PEARL (Rakelly et al. 2019): off-policy meta-learning on a belief about the task.
 
 Unlike in the paper's code, tasks are collected side by side, and every episode of a posterior
-collection is drawn from the posterior, the first included.
+collection is drawn from the posterior, the first included. The latent also learns to predict the
+task, and multiplies the observation.
 
 `pearl_tasks` has the training tasks and their buffers, and `pearl_learner` the compiled update.
 """
@@ -30,6 +31,7 @@ from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates
 from metarl_tf.algos.shared.settings import Rate, TaskSettings, Widths
+from metarl_tf.algos.shared.task_reader import latent_dim_for, targets_of_set
 from metarl_tf.algos.shared.trials import first_task
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
@@ -95,14 +97,16 @@ class PEARL(Algorithm):
         observe_reward: If false, only the critics see the reward. The context then has the next
             observation in its place, and the agent runs where no reward can be measured.
         inner_policy: A `TanhGaussianMLPPolicy` on the spec from `augment_env_spec`. By default it
-            has two layers of 128.
-        qf: A `ContinuousMLPQFunction` on the same spec. By default it has the policy's sizes.
+            has two layers of 128, and the same `latent_dim`.
+        qf: A `ContinuousMLPQFunction` on the same spec. By default it has the policy's sizes and
+            `latent_dim`.
         vf: The value network: a `ContinuousMLPQFunction` on the spec from
             `get_env_spec(..., 'vf')`. By default it has the sizes of `qf`.
         sampler: A sampler of your own making. By default the trainer builds one.
         qf2: The twin of `qf`. By default it is built in the same way.
         num_train_tasks: How many tasks to train on. By default, all of a finite set, or else 100.
-        latent_dim: The width of the latent.
+        latent_dim: The width of the latent. By default, one for each of a task's numbers, from 5
+            to 16.
         encoder_hidden_sizes: The widths of the encoder's hidden layers.
         policy_class: `ContextConditionedPolicy` or a subclass.
         encoder_class: `MLPEncoder` or a subclass.
@@ -110,6 +114,8 @@ class PEARL(Algorithm):
             the transitions' encodings, with no noise to explore by.
         kl_lambda: The weight of the beliefs' KL divergences from the prior, which are summed over
             the meta-batch; 0.005 by default.
+        task_loss_weight: That of the latent's error in predicting the numbers of its task. It is
+            large, since it competes with the critics' loss, which grows with `reward_scale`.
         use_next_obs_in_context: Show the encoder the next observation. Tasks that differ in their
             dynamics need this.
         use_reward_change_in_context: Show the encoder the change in the reward since the step
@@ -187,12 +193,13 @@ class PEARL(Algorithm):
         qf: Any = None
         qf2: Any = None
         vf: Any = None
-        latent_dim: Count = 5
+        latent_dim: Count | None = None
         encoder_hidden_sizes: Widths = (64, 64)
         policy_class: type[ContextConditionedPolicy] = ContextConditionedPolicy
         encoder_class: type[MLPEncoder] = MLPEncoder
         use_information_bottleneck: bool = True
         kl_lambda: NonNegative | None = None
+        task_loss_weight: NonNegative = 100.0
         use_next_obs_in_context: bool = True
         use_reward_change_in_context: bool | None = None
         use_zero_rewards_in_context: bool = True
@@ -244,6 +251,7 @@ class PEARL(Algorithm):
             else:
                 self.env = tasks_of_list(self.env, self.num_train_tasks)
             self.num_train_tasks = count_tasks(self.tasks, self.num_train_tasks)
+            self.latent_dim = self._latent_size
             self.meta_evaluator = _meta_evaluator(
                 self.meta_evaluator, self.test_env_sampler, self.num_test_tasks
             )
@@ -264,17 +272,18 @@ class PEARL(Algorithm):
 
         def network_spec(self, spec: EnvSpec) -> EnvSpec:
             """Return the spec with the latent after the observation."""
-            return augment(spec, self.latent_dim)
+            return augment(spec, self._latent_size)
 
         def default_policy(self) -> ContextConditionedPolicy:
             """Return the inner policy with a new encoder."""
             spec = self.env_spec
             if self.inner_policy is None:
+                shape = {'hidden_sizes': (128, 128), 'latent_dim': self.latent_dim}
                 self.inner_policy = self.build_policy(
-                    TanhGaussianMLPPolicy, self.network_spec(spec), hidden_sizes=(128, 128)
+                    TanhGaussianMLPPolicy, self.network_spec(spec), **shape
                 )
             inner = check_inner('inner_policy', self.inner_policy)
-            check_fits('inner_policy', inner.env_spec, spec, self.latent_dim)
+            check_fits('inner_policy', inner.env_spec, spec, self._latent_size)
 
             # A user's `policy_class` need not take the last two flags, unless they are turned off.
             flags: dict[str, Any] = {
@@ -290,13 +299,17 @@ class PEARL(Algorithm):
                 inner,
                 ContextFormat(spec, **flags),
                 encoder_class=self.encoder_class,
-                output_size=encoding_size(self.latent_dim, is_gaussian),
+                output_size=encoding_size(self._latent_size, is_gaussian),
                 hidden_sizes=self.encoder_hidden_sizes,
                 scale_inputs=self.scale_context,
             )
             return self.policy_class(
-                self.latent_dim, encoder, inner, is_gaussian, env_spec=spec, **flags
+                self._latent_size, encoder, inner, is_gaussian, env_spec=spec, **flags
             )
+
+        @property
+        def _latent_size(self) -> int:
+            return self.latent_dim or latent_dim_for(self.tasks, least=5)
 
         def _resolve_context(self) -> None:
             if self.use_reward_change_in_context is None:
@@ -351,6 +364,7 @@ class PEARL(Algorithm):
             reward_scale=self.reward_scale,
             soft_target_tau=self.soft_target_tau,
             kl_lambda=self.kl_lambda,
+            task_loss_weight=self.task_loss_weight,
         )
         tasks = range(self.num_train_tasks)
         self.replay_buffers = [PathBuffer(self.replay_buffer_size) for _ in tasks]
@@ -416,6 +430,7 @@ class PEARL(Algorithm):
     def train(self, trainer: TrainerServices) -> None:
         """Collect on some tasks, update on all, and evaluate when that is due."""
         self._tasks = self.wrap_tasks(self._training_tasks(trainer.seed))
+        given = [update.task for update in self._tasks]
         self._replay = TaskReplay(
             replay_buffers=self.replay_buffers,
             context_buffers=self.context_buffers,
@@ -423,6 +438,7 @@ class PEARL(Algorithm):
             policy=self.policy,
             context_size=self.embedding_batch_size,
             critic_reward_key=self.critic_reward_key,
+            task_targets=targets_of_set(given) if self.task_loss_weight else None,
         )
         for epoch in trainer.step_epochs():
             rng = seeding.generator(trainer.seed, 'PEARL', epoch)

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors.belief import ContextFormat
+from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.off_policy import twin_critics
 from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import spaces
@@ -30,14 +31,22 @@ from metarl_tf.q_functions import ContinuousMLPQFunction
 
 
 class Learner:
-    """Soft actor-critic with a value network. The encoder learns from the critics' loss.
+    """Soft actor-critic with a value network. The encoder learns beside the critics.
 
     `rates` has the learning rates of 'policy', 'qf', 'vf' and 'context'. `regularizers` has the
     weights of the penalties on the policy's mean, log deviation and samples. `PEARL` describes the
     other arguments.
     """
 
-    saved = ('target_vf', 'policy_descent', 'qf_descent', 'vf_descent', 'context_descent')
+    saved = (
+        'target_vf',
+        'task_predictor',
+        'policy_descent',
+        'qf_descent',
+        'vf_descent',
+        'context_descent',
+    )
+    task_predictor: Any = None
 
     def __init__(
         self,
@@ -53,10 +62,14 @@ class Learner:
         reward_scale: float,
         soft_target_tau: float,
         kl_lambda: float,
+        task_loss_weight: float,
     ) -> None:
         self.policy = policy
         self.qf, self.qf2, self.vf = qf, qf2, vf
         self.target_vf = Target(self.vf)
+        self.task_loss_weight = task_loss_weight
+        if task_loss_weight:
+            self.task_predictor = task_prediction.build_predictor(policy.latent_dim)
 
         def descent(name: str, *models: Any) -> Descent:
             return Descent(name, models, optimizer_class, rates[name], argument='optimizer_class')
@@ -64,7 +77,7 @@ class Learner:
         self.policy_descent = descent('policy', policy.inner)
         self.qf_descent = descent('qf', self.qf, self.qf2)
         self.vf_descent = descent('vf', self.vf)
-        self.context_descent = descent('context', policy.context_encoder)
+        self.context_descent = descent('context', policy.context_encoder, self.task_predictor)
         self.regularizers = regularizers
         self.kl_lambda = kl_lambda
         self.discount = discount
@@ -76,7 +89,8 @@ class Learner:
 
         Args:
             rows: `context`, [M, N, C]; `latent_noise`, [M, Z]; and `observations`, `actions`,
-                `rewards`, `next_observations`, `terminals` and `noise`, each [M B, ...].
+                `rewards`, `next_observations`, `terminals` and `noise`, each [M B, ...]. Any
+                `task_targets` are [M, `task_prediction.WIDTH`].
         """
         critics = self.qf_descent
         encoder = self.context_descent
@@ -109,6 +123,17 @@ class Learner:
         else:
             latents = means
             divergences = tf.zeros_like(means[:, 0])
+        belief = {
+            'KL': tf.reduce_mean(divergences),
+            'Variance': tf.reduce_mean(variances),
+            'MeanMagnitude': tf.reduce_mean(tf.abs(means)),
+        }
+        loss = self.kl_lambda * tf.reduce_sum(divergences)
+        if 'task_targets' in rows:
+            belief['TaskLoss'] = task_prediction.prediction_error(
+                self.task_predictor(latents), rows['task_targets'], tf.ones_like(divergences)
+            )
+            loss += self.task_loss_weight * belief['TaskLoss']
         rows_per_task = rows['rewards'].shape[0] // means.shape[0]
         latents = tf.repeat(latents, rows_per_task, axis=0)
 
@@ -118,13 +143,8 @@ class Learner:
         inputs = tf.concat([rows['observations'], latents], -1)
         values = [qf(inputs, rows['actions']) for qf in (self.qf, self.qf2)]
         error = sum(tf.reduce_mean((value - targets) ** 2) for value in values)
-        belief = {
-            'KL': tf.reduce_mean(divergences),
-            'Variance': tf.reduce_mean(variances),
-            'MeanMagnitude': tf.reduce_mean(tf.abs(means)),
-        }
         scalars = named('QFunction', {'Loss': error, 'AverageQ': tf.reduce_mean(values)})
-        loss = error + self.kl_lambda * tf.reduce_sum(divergences)
+        loss += error
         loss += sum(activity_penalty(qf.trunk, inputs) for qf in (self.qf, self.qf2))
         return loss, tf.stop_gradient(latents), scalars | named('Encoder', belief)
 

@@ -70,6 +70,7 @@ class TaskReplay:
     Attributes:
         feed: Normalises stored transitions.
         context_size: N.
+        task_targets: What the latent is to predict of each task, if anything.
     """
 
     replay_buffers: Sequence[PathBuffer]
@@ -78,6 +79,7 @@ class TaskReplay:
     policy: ContextConditionedPolicy
     context_size: int
     critic_reward_key: str | None
+    task_targets: np.ndarray | None
 
     def add(self, task: int, episodes: EpisodeBatch, *, as_context: bool) -> None:
         """Store a task's episodes for replay, and `as_context` too if that is asked for."""
@@ -111,6 +113,8 @@ class TaskReplay:
         rows = sample_by_task(self.replay_buffers, tasks, batch_size, rng, self.feed)
         rows = {name: x.reshape(len(tasks), -1, *x.shape[3:]) for name, x in rows.items()}
         rows['rewards'] = rows.pop('critic_rewards', rows['rewards'])
+        if self.task_targets is not None:
+            rows['task_targets'] = self.task_targets[tasks]
         return rows | {
             'context': self.context(tasks, rng),
             'noise': rng.standard_normal(rows['actions'].shape, np.float32),

@@ -8,27 +8,21 @@ learns to predict its task (Humplik et al. 2019), and a bonus helps to find rare
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
 
 from metarl_tf.algorithm import Preset
-from metarl_tf.algos.ppo import PPO
+from metarl_tf.algos import trial_ppo
 from metarl_tf.algos.shared import task_prediction, trials, waves
-from metarl_tf.algos.shared.rare_rewards import RareRewards
-from metarl_tf.algos.shared.sequences import Estimates, Sequences
-from metarl_tf.algos.shared.start_luck import StartLuck
-from metarl_tf.algos.shared.waves import Trials
+from metarl_tf.algos.shared.sequences import Sequences
+from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.trpo import TRPO
-from metarl_tf.baselines.baseline import Path
-from metarl_tf.core import pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import Count, Fraction, NonNegative, Positive, TaskCount
-from metarl_tf.core.specs import EnvSpec
+from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.ops.losses import masked_mean
 from metarl_tf.sampler import RL2Worker
 
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
@@ -37,19 +31,7 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 _SEARCHING_HORIZON = 100 / 3
 """The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
 
-_DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
-"""The default `early_entropy`. The second is shared between a continuous action's entries."""
-
-PLAIN = {
-    'steps_per_update': 'epoch',
-    'braking_kl': None,
-    'halving_updates': None,
-    'task_loss_weight': 0.0,
-    'exploration_bonus': 0.0,
-    'early_entropy': 0.0,
-    'bound_penalty': 0.0,
-    'remove_luck': False,
-}
+PLAIN = trial_ppo.PLAIN | {'steps_per_update': 'epoch', 'task_loss_weight': 0.0}
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
 
 
@@ -61,8 +43,12 @@ class RL2Settings(trials.TrialSettings):
 
     discount: Fraction = 0.97
     gae_lambda: Fraction = 0.9
-    steps_per_update: Count | Literal['epoch'] = 'epoch'
+    steps_per_update: Count | Literal['epoch'] = 1600
     trials_at_once: TaskCount | None = None
+
+    def policy_defaults(self) -> dict[str, Any]:
+        """Return the default policy's arguments. Its last layer reads a product readout."""
+        return super().policy_defaults() | {'readout': 'product', 'head_sizes': ()}
 
     def resolve(self) -> None:
         """Choose as many trials to run side by side as fill the batch of an update."""
@@ -80,7 +66,7 @@ class RL2Settings(trials.TrialSettings):
             )
 
 
-class RL2PPO(PPO):
+class RL2PPO(TrialPPO):
     """RL2, optimised by PPO. It takes the arguments of `PPO`, all by keyword, and these.
 
     It needs only its tasks, which it wraps in `RL2Env` and `normalize`. Its defaults differ from
@@ -117,42 +103,23 @@ class RL2PPO(PPO):
         n_epochs_per_eval: It does so after every this many epochs.
     """
 
-    saved: ClassVar[tuple[str, ...]] = (*PPO.saved, 'task_predictor', 'rare_rewards', 'luck')
-    worker_class = RL2Worker
-    experience = Trials()
-    preset = Preset(epochs=200, rates_fall=True)
+    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor')
     task_predictor: Any = None
-    rare_rewards: RareRewards | None = None
-    luck: StartLuck | None = None
 
     @dataclass(kw_only=True)
-    class Settings(RL2Settings, PPO.Settings):
+    class Settings(RL2Settings, TrialPPO.Settings):
         """Its settings and their defaults."""
 
         discount: Fraction | None = None  # type: ignore[assignment]
-        steps_per_update: Count | Literal['epoch'] = 1600
-        braking_kl: Positive | None = 0.01
-        halving_updates: Count | None = 100
-        bound_penalty: NonNegative = 0.1
         task_loss_weight: NonNegative = 0.5
-        exploration_bonus: NonNegative = 1.0
-        early_entropy: NonNegative | None = None
-        remove_luck: bool = True
 
         def resolve(self) -> None:
-            """Fit the discount to the time limit, and the entropy bonus to the actions."""
+            """Fit the discount to the time limit."""
             super().resolve()
             if self.discount is None:
                 shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
                 horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
                 self.discount = round(1 - 1 / float(horizon), 4)
-            if self.early_entropy is None:
-                size = _continuous_size(self.env_spec)
-                self.early_entropy = _CONTINUOUS_ENTROPY / size if size else _DISCRETE_ENTROPY
-
-        def policy_defaults(self) -> dict[str, Any]:
-            """Return the default policy's arguments. Its last layer reads a product readout."""
-            return super().policy_defaults() | {'readout': 'product', 'head_sizes': ()}
 
         def optimizer_defaults(self) -> dict[str, Any]:
             """Return the default optimiser, rate, passes and minibatches."""
@@ -167,84 +134,40 @@ class RL2PPO(PPO):
         super().__init__(*args, **kwargs)
         if self.task_loss_weight and self.body.memory is not None:
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
-        spec = self.env_spec
-        added = spec.action_space.flat_dim + 2 if self.Settings.adds_rl2_inputs else 0
-        self._own_size = spec.observation_space.flat_dim - added
-        is_vector = not pictures.pictures_in(spec.observation_space)
-        if self.exploration_bonus and is_vector:
-            self.rare_rewards = RareRewards(not _continuous_size(spec), self._own_size)
-        if self.remove_luck and is_vector and self.episodes_per_trial > 1:
-            self.luck = StartLuck()
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return PPO's loss, with the early entropy and the error in predicting the task."""
+        """Return PPO's loss, with the error in predicting the task."""
         loss, metrics = super().loss(rows)
-        mask = rows['mask']
-        if self.early_entropy:
-            weight = self.early_entropy * masked_mean(rows['planned_share'], mask)
-            loss -= weight * metrics['Entropy']
-        if 'task_targets' in rows:
-            predictions = self.task_predictor(self.step_memory(rows))
-            error = task_prediction.prediction_error(predictions, rows['task_targets'], mask)
-            loss += self.task_loss_weight * error
-            metrics['TaskLoss'] = error
-        return loss, metrics
+        if 'task_targets' not in rows:
+            return loss, metrics
+        predictions = self.task_predictor(self.step_memory(rows))
+        error = task_prediction.prediction_error(predictions, rows['task_targets'], rows['mask'])
+        return loss + self.task_loss_weight * error, metrics | {'TaskLoss': error}
 
     def _trained_parts(self) -> list[Any]:
         return [*super()._trained_parts(), self.task_predictor]
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
         shared = super()._shared_columns(episodes, sequences)
-        shared['planned_share'] = np.full(len(sequences.lengths), self.optimizer.planned_share)
-        if self.task_predictor is not None:
-            targets = self._task_targets(episodes, sequences.first_episodes, shared['tasks'])
-            shared |= {} if targets is None else {'task_targets': targets}
-        return shared
-
-    def _advantages(self, episodes: EpisodeBatch, path: Path, sequences: Sequences) -> Estimates:
-        if self.luck is None:
-            return super()._advantages(episodes, path, sequences)
-        raw = spaces.network_input(episodes.raw_observation_space, episodes.raw_observations)
-        own = raw[:, : self._own_size]
-        begins_trial = path['clock'][sequences.is_step, 0] == 0
-        later_starts = np.delete(episodes.starts, sequences.first_episodes)
-        luck, rewards = self.luck.predict(own[later_starts]), sequences.rewards.copy()
-        rewards[later_starts - 1] -= luck
-        found = super()._advantages(episodes, path, replace(sequences, rewards=rewards))
-        surprises = found.advantages[later_starts - 1] + luck
-        self.luck.note(own[begins_trial], own[later_starts], surprises)
-        return found
-
-    def _estimate(
-        self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
-    ) -> tuple[Rows, dict[str, float]]:
-        estimates, metrics = super()._estimate(episodes, path, sequences, columns)
-        if self.rare_rewards is None:
-            return estimates, metrics
-        known = np.hstack([path['features'], path['clock']])[sequences.is_step]
-        weight, advantages = self.rare_rewards.advantages(episodes, sequences.lengths, known)
-        weight *= self.exploration_bonus * self.optimizer.planned_share
-        estimates['advantages'] = estimates['advantages'] + weight * advantages
-        return estimates, metrics | {'Policy/ExplorationBonus': weight}
+        if self.task_predictor is None:
+            return shared
+        targets = self._task_targets(episodes, sequences.first_episodes, shared['tasks'])
+        return shared if targets is None else shared | {'task_targets': targets}
 
 
 class RL2TRPO(TRPO):
     """RL2, optimised by TRPO. It takes the arguments of `TRPO`, and those that `RL2PPO` adds.
 
-    It has neither of that class's bonuses, nor its `task_loss_weight`. By default it makes one
-    update an epoch, with `discount=0.97`, and its policy has no readout.
+    It has neither of that class's bonuses, nor its `remove_luck`. Nor does it predict its task,
+    since that loss uses up the trust region. By default `discount=0.97, steps_per_update=3200`.
     """
 
     worker_class = RL2Worker
-    experience = Trials()
+    experience = waves.Trials()
     preset = Preset(epochs=200)
 
     @dataclass(kw_only=True)
     class Settings(RL2Settings, TRPO.Settings):
         """Its settings and their defaults."""
 
-
-def _continuous_size(spec: EnvSpec) -> int:
-    """Return how many entries of an action are continuous."""
-    leaves = spaces.leaves(spec.action_space).values()
-    return sum(leaf.flat_dim for leaf in leaves if spaces.is_float_box(leaf))
+        steps_per_update: Count | Literal['epoch'] = 3200

@@ -41,8 +41,9 @@ from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.specs import EnvSpec, as_env_spec, check_same_spaces, smallest_limit
 from metarl_tf.memories.choosing import another_like
-from metarl_tf.networks.body import ProductReadout, Trunk, activity_penalty
+from metarl_tf.networks.body import Trunk, activity_penalty
 from metarl_tf.networks.heads import CategoricalHead, SquashedHead
+from metarl_tf.networks.products import ProductReadout
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.linear import or_zeros
 from metarl_tf.ops.loops import Rows, Scalars

@@ -13,46 +13,46 @@ from typing import Any, Literal
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.algorithm import Preset, withheld
-from metarl_tf.algos.ppo import PPO
+from metarl_tf.algorithm import withheld
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.policy_gradient import baseline_for
 from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.shared.settings import Rate, Widths
+from metarl_tf.algos.shared.task_reader import latent_dim_for
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
-from metarl_tf.algos.shared.waves import Trials
+from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.varibad_learner import STEP, BeliefLearner
 from metarl_tf.baselines import Baseline
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, NonNegative
+from metarl_tf.ops.loops import Rows
 from metarl_tf.policies import VariBADPolicy
 from metarl_tf.replay_buffer import PathBuffer
-from metarl_tf.sampler import RL2Worker, Sampler
-
-_DISCRETE_ENTROPY = 0.1
-"""Without this bonus, discrete actions settle before the belief is worth acting on."""
+from metarl_tf.sampler import Sampler
 
 _BUFFER_STEPS = 200_000
 
 
-class VariBAD(PPO):
+class VariBAD(TrialPPO):
     """A policy that explores by how unsure it is of its task. It needs only its tasks.
 
     An epoch samples one trial on each of `meta_batch_size` new tasks, updates the policy on the
     beliefs that it acted on, and then the belief on replayed trials. The arguments that are not
-    listed here are those of `PPO`, and those of `RL2PPO` for tasks and trials.
+    listed here are those of `PPO`, and those of `RL2PPO` for tasks, trials and bonuses.
 
     Args:
-        policy: A `VariBADPolicy`.
+        policy: A `VariBADPolicy`. By default it has `readout='product'`, and a `latent_dim` of one
+            for each of a task's numbers, from 8 to 16.
         meta_batch_size: By default, as many trials as fill 4,000 steps; at least 10.
         decode_reward: Predict each reward.
         reward_inputs: From these parts of its step. Leave out any that no reward depends on.
         decode_state: Predict each next observation, which shows tasks that differ in dynamics.
         decoder_sizes: The widths of each decoder's hidden layers.
         kl_weight: The weight of each belief's KL divergence from the one before it.
+        task_loss_weight: That of the belief's error in predicting the numbers of its task.
         replay_buffer: Keeps the trials. By default it holds 200,000 steps.
         n_train_steps: The belief's updates in an epoch.
         buffer_batch_size: The trials of each.
@@ -60,53 +60,43 @@ class VariBAD(PPO):
         n_decoded: The steps of the trial that it decodes from each.
         encoder_optimizer: That of the encoder and the decoders.
         encoder_lr: Its learning rate.
-        **kwargs: By default `discount=0.95` and `gae_lambda=0.8`, with 5 passes of 8 minibatches
-            at a rate of 2e-3, and for Discrete actions an entropy bonus of 0.1. A `baseline`
+        **kwargs: By default `discount=0.95`, `gae_lambda=0.8` and `entropy_method='regularized'`,
+            with 3 passes of 4 minibatches by `MuonAdam` at a rate of 6e-3. A `baseline`
             is built on `policy.inner.env_spec`.
     """
 
-    saved = (*PPO.saved, 'learner')
-    worker_class = RL2Worker
-    experience = Trials()
+    saved = (*TrialPPO.saved, 'learner')
     steps_per_update = 'epoch'
     packs_pictures = False
     policy: VariBADPolicy
-    preset = Preset(epochs=200, rates_fall=True)
 
     @dataclasses.dataclass(kw_only=True)
-    class Settings(trials.TrialSettings, PPO.Settings):
+    class Settings(TrialPPO.Settings):
         """Its settings and their defaults."""
 
-        positional = ()
         batch_steps, fewest_trials = 4000, 10
 
         discount: Fraction = 0.95
         gae_lambda: Fraction = 0.8
-        entropy_method: Literal['max', 'regularized', 'no_entropy'] | None = None  # type: ignore[assignment]
-        policy_ent_coeff: float | None = None  # type: ignore[assignment]
+        entropy_method: Literal['max', 'regularized', 'no_entropy'] = 'regularized'
         mirror: Any = withheld('A belief has no known mirror image.')
         decode_reward: bool = True
         reward_inputs: Sequence[str] = STEP
         decode_state: bool = True
         decoder_sizes: Widths = (64, 32)
         kl_weight: NonNegative = 0.01
+        task_loss_weight: NonNegative = 0.5
         replay_buffer: PathBuffer | None = None
         n_train_steps: Count = 40
         buffer_batch_size: Count = 8
         n_beliefs: Count = 8
         n_decoded: Count = 16
-        encoder_optimizer: Any = 'adam'
+        encoder_optimizer: Any = 'muon_adam'
         encoder_lr: Rate = 6e-3
 
         def resolve(self) -> None:
-            """Fit the entropy bonus to the actions, and check what is decoded."""
+            """Build the buffer, and check what is decoded."""
             super().resolve()
-            is_discrete = isinstance(self.policy.action_space, spaces.Discrete)
-            if self.entropy_method is None:
-                self.entropy_method = 'regularized' if is_discrete else 'no_entropy'
-            if self.policy_ent_coeff is None:
-                has_bonus = is_discrete and self.entropy_method != 'no_entropy'
-                self.policy_ent_coeff = _DISCRETE_ENTROPY if has_bonus else 0.0
             if self.replay_buffer is None:
                 self.replay_buffer = PathBuffer(_BUFFER_STEPS)
             checks.count(
@@ -129,7 +119,8 @@ class VariBAD(PPO):
 
         def default_policy(self) -> VariBADPolicy:
             """Return a `VariBADPolicy`."""
-            return self.build_policy(VariBADPolicy, self.env_spec)
+            shape = {'latent_dim': latent_dim_for(self.tasks, least=8), 'readout': 'product'}
+            return self.build_policy(VariBADPolicy, self.env_spec, **shape)
 
         def default_baseline(self) -> Baseline:
             """Return a baseline that sees the observation and the belief."""
@@ -143,8 +134,13 @@ class VariBAD(PPO):
                 )
 
         def optimizer_defaults(self) -> dict[str, Any]:
-            """Return the default rate, passes and minibatches."""
-            return {'learning_rate': 2e-3, 'max_optimization_epochs': 5, 'n_minibatches': 8}
+            """Return the default optimiser, rate, passes and minibatches."""
+            return {
+                'optimizer': 'muon_adam',
+                'learning_rate': 6e-3,
+                'max_optimization_epochs': 3,
+                'n_minibatches': 4,
+            }
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -154,6 +150,7 @@ class VariBAD(PPO):
             self.decode_state,
             self.decoder_sizes,
             self.kl_weight,
+            self.task_loss_weight,
             self.encoder_optimizer,
             self.encoder_lr,
         )
@@ -184,7 +181,6 @@ class VariBAD(PPO):
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
         """Update the policy on a batch of trials, and then the belief on all that are kept."""
         metrics, learner = super().train_once(itr, episodes), self.learner
-        self.replay.add(episodes, chained=False)
         rng = seeding.generator(self.seed, 'replay', self.optimizer.updates)
         shape = self.buffer_batch_size, self.n_beliefs, self.n_decoded
         learner.updates.run(
@@ -218,6 +214,14 @@ class VariBAD(PPO):
         steps = dict(zip(STEP, (seen(observations), taken, seen(next_observations)), strict=True))
         rewards = self.learner.reward_decoder(steps, np.asarray(latents, np.float32)[None])
         return rewards.numpy()[0, ..., 0] / (pipeline.rewards(1.0) or np.inf)
+
+    def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
+        """Keep the trials for the belief too, now that their tasks have been read."""
+        shared, targets = super()._shared_columns(episodes, sequences), None
+        if self.task_loss_weight:
+            targets = self._task_targets(episodes, sequences.first_episodes, shared['tasks'])
+        self.replay.add(episodes, targets, chained=False)
+        return shared
 
     def _acting(self, policy: Any) -> Any:
         return policy.inner

@@ -11,6 +11,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.replay import Updates, named
 from metarl_tf.algos.shared.trial_replay import TrialReplay
 from metarl_tf.core.specs import EnvSpec
@@ -63,7 +64,8 @@ class Decoder(keras.layers.Layer):
 class BeliefLearner:
     """Raises the evidence lower bound of each prefix of a trial. `VariBAD` has the arguments."""
 
-    saved = ('reward_decoder', 'state_decoder', 'descent')
+    saved = ('reward_decoder', 'state_decoder', 'task_predictor', 'descent')
+    task_predictor: Any = None
 
     def __init__(
         self,
@@ -72,16 +74,20 @@ class BeliefLearner:
         decode_state: bool,
         sizes: tuple[int, ...],
         kl_weight: float,
+        task_loss_weight: float,
         optimizer: Any,
         learning_rate: Any,
     ) -> None:
         self.policy = policy
         self.kl_weight = kl_weight
+        self.task_loss_weight = task_loss_weight
         observed = policy.bare_spec.observation_space.flat_dim
         self.reward_decoder = Decoder(policy, reward_inputs, sizes, 1) if reward_inputs else None
         self.state_decoder = Decoder(policy, STEP[:2], sizes, observed) if decode_state else None
-        decoders = [x for x in (self.reward_decoder, self.state_decoder) if x is not None]
-        models = [policy.body, policy.belief_layer, *decoders]
+        if task_loss_weight:
+            self.task_predictor = task_prediction.build_predictor(policy.latent_dim)
+        decoders = self.reward_decoder, self.state_decoder, self.task_predictor
+        models = [policy.body, policy.belief_layer, *(x for x in decoders if x is not None)]
         self.descent = Descent('encoder', models, optimizer, learning_rate)
         self.updates = Updates(self._update, models)
 
@@ -110,16 +116,18 @@ class BeliefLearner:
             'next_observations': self.policy.bare(trials['next_observations'][decoded]),
         }
         rows['changes'] = _divided_by_rms(rows['next_observations'] - rows['observations'])
+        if self.task_predictor is not None and 'task_targets' in trials:
+            rows['task_targets'] = trials['task_targets'][:, :1]
         return {name: x.reshape(n_updates, n_trials, *x.shape[1:]) for name, x in rows.items()}
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return the decoders' mean squared errors plus the weighted mean KL, and each term.
+        """Return the decoders' mean squared errors plus the weighted other terms, and each.
 
         Args:
             rows: The `trials` as the policy saw them, [N, T, O], and `mask`, [N, T]. The steps
                 whose beliefs are sampled, `prefixes`, [N, B], and their `noise`, [N, B, Z]. And of
                 the steps that are decoded, each [N, D, ...]: `rewards`, those of `STEP`, and the
-                observations' `changes`.
+                observations' `changes`. Any `task_targets` are [N, 1, `task_prediction.WIDTH`].
         """
         beliefs = self.policy.beliefs(rows['trials'])
         # The first belief follows the prior, whose mean and log deviation are zeros.
@@ -137,7 +145,13 @@ class BeliefLearner:
         if self.state_decoder is not None:
             changes = self.state_decoder(rows, latents)
             errors['StateError'] = tf.reduce_mean((changes - rows['changes'][:, None]) ** 2)
-        return sum(errors.values()) + self.kl_weight * scalars['KL'], scalars | errors
+        loss = sum(errors.values()) + self.kl_weight * scalars['KL']
+        if 'task_targets' in rows:
+            errors['TaskLoss'] = task_prediction.prediction_error(
+                self.task_predictor(beliefs.mean), rows['task_targets'], rows['mask']
+            )
+            loss += self.task_loss_weight * errors['TaskLoss']
+        return loss, scalars | errors
 
     def _update(self, rows: Rows) -> Scalars:
         return named('Belief', self.descent.minimize(lambda: self.loss(rows)))

@@ -21,7 +21,12 @@ from metarl_tf.core.specs import InOutSpec
 from metarl_tf.evaluation.meta_evaluator import check_meta_evaluator
 from metarl_tf.optimizers import FirstOrderOptimizer
 
-_RL2_DEFAULTS = {'normalize_args': False, 'discount': 0.99, 'gae_lambda': 0.95}
+_RL2_DEFAULTS = {
+    'normalize_args': False,
+    'discount': 0.99,
+    'gae_lambda': 0.95,
+    'steps_per_update': 'epoch',
+}
 _MAML_DEFAULTS = {'normalize_args': False, 'discount': 0.99, 'inner_lr': 0.1, 'meta_batch_size': 20}
 _PEARL_DEFAULTS = {
     'normalize_args': False,
@@ -29,7 +34,9 @@ _PEARL_DEFAULTS = {
     'use_reward_change_in_context': False,
     'scale_context': False,
     'embedding_batch_size': 32,
+    'latent_dim': 5,
     'kl_lambda': 0.1,
+    'task_loss_weight': 0.0,
     'num_steps_posterior': 0,
     'num_extra_rl_steps_posterior': 100,
     'num_steps_per_epoch': 500,

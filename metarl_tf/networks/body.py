@@ -18,12 +18,12 @@ from metarl_tf.networks.layer import (
     TENSORS,
     Layer,
     NeedsTensorFlowError,
-    Readout,
     check_forward,
     freeze,
 )
 from metarl_tf.networks.mlp import MLP, SplitMLP
 from metarl_tf.networks.pictures import PictureEncoder
+from metarl_tf.networks.products import LatentEncoder, ProductReadout
 from metarl_tf.networks.settings import fingerprint
 from metarl_tf.networks.tracing import Traced, traced, untraced
 
@@ -87,25 +87,6 @@ def activity_penalty(trunk: Any, observations: Any, mask: Any = None) -> Any:
     with keras.StatelessScope(collect_losses=True) as scope:
         trunk.call(observations if mask is None else tf.boolean_mask(observations, mask > 0))
     return sum(tf.cast(tf.reduce_sum(loss), tf.float32) for loss in scope.losses)
-
-
-class ProductReadout(Readout):
-    """Lets the memory multiply the inputs.
-
-    To undo a reversed motor, an action must be a product of the task and the state. Layers that
-    only add the two are slow to learn that.
-    """
-
-    saved = ('mixed', 'gains', 'values')
-    forward = arithmetic.product_readout
-
-    def __init__(self, memory_size: int, input_size: int, layers: dict[str, Any]) -> None:
-        super().__init__()
-        self.mixed = MLP(memory_size + input_size, [memory_size], **layers)
-        self.gains = MLP(memory_size, [memory_size])
-        self.values = MLP(input_size, [memory_size])
-        self.output_size = 2 * memory_size
-        self.built = True
 
 
 class UsersReadout(Layer):
@@ -178,7 +159,7 @@ class Body(Layer):
         self,
         input_size: int,
         trunk: Trunk | PictureEncoder | None,
-        encoder: MLP | SplitMLP,
+        encoder: MLP | SplitMLP | LatentEncoder,
         memory: Any,
         *,
         readout: ProductReadout | UsersReadout | None,
@@ -243,25 +224,28 @@ def build_body(
     skip: bool = False,
     apart: bool = False,
     use_changes: bool = False,
+    latent_dim: int = 0,
 ) -> Body:
     """Return a body whose encoder has these `sizes`, and `layers` for its other arguments.
 
     With `apart`, a quarter of each layer is for RL2's previous action, and a quarter for its reward
-    and end flag.
+    and end flag. With a `latent_dim`, the encoder is a `LatentEncoder`.
     """
     input_size, wrapped = spec.observation_space.flat_dim, build_trunk(spec, trunk)
     width = input_size if wrapped is None else wrapped.output_size
     if use_changes and wrapped is not None:
         raise ValueError('use_changes is for observations that have no trunk and no pictures.')
     times = 2 if use_changes else 1
-    encoder = (
-        _split_encoder(spec, width, times, sizes, layers)
-        if apart
-        else MLP(times * width, sizes, **layers)
-    )
+    encoder: MLP | SplitMLP | LatentEncoder
+    if apart:
+        encoder = _split_encoder(spec, width, times, sizes, layers)
+    elif latent_dim:
+        encoder = LatentEncoder(width, latent_dim, sizes, layers)
+    else:
+        encoder = MLP(times * width, sizes, **layers)
     memory = build_memory(encoder.output_size)
     if isinstance(readout, str) and readout == 'product':
-        readout = ProductReadout(memory.output_size, times * width, layers)
+        readout = ProductReadout(memory.output_size, times * width, [memory.output_size], layers)
     elif readout is not None:
         readout = UsersReadout(readout, memory.output_size, times * width)
     return Body(

@@ -19,7 +19,7 @@ _OTHERWISE = 'For any others, use PPO or RL2PPO, with MLPPolicy or RecurrentPoli
 
 @keras.saving.register_keras_serializable('metarl_tf')
 class ContinuousMLPPolicy(Policy):
-    """A deterministic policy, for TD3. Its arguments are those of `MLPPolicy`.
+    """A deterministic policy, for TD3. Its arguments are among those of `MLPPolicy`.
 
     An output in [-1, 1], as that of the default tanh is, spans the action space.
     """
@@ -78,6 +78,7 @@ class TanhGaussianMLPPolicy(Policy):
         min_std: float | None = math.exp(-20),
         max_std: float | None = MAX_SQUASHED_STD,
         trunk: keras.Layer | str | None = 'pictures',
+        latent_dim: int = 0,
         name: str | None = None,
     ) -> None:
         super().__init__(env_spec, name)
@@ -86,7 +87,7 @@ class TanhGaussianMLPPolicy(Policy):
         layers = self._layer_args(
             hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
-        hidden = self._build_feedforward(trunk, hidden_sizes, layers)
+        hidden = self._build_feedforward(trunk, hidden_sizes, layers, latent_dim)
         self.head = SquashedHead(
             space,
             hidden,

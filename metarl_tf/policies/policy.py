@@ -165,11 +165,11 @@ class Policy(Model):
         )
 
     def _build_feedforward(
-        self, trunk: Any, hidden_sizes: Sequence[int], layers: dict[str, Any]
+        self, trunk: Any, hidden_sizes: Sequence[int], layers: dict[str, Any], latent_dim: int = 0
     ) -> MLP:
         """Build a body with no memory and all the hidden layers. Return the head's empty MLP."""
         sizes = self._sizes('hidden_sizes', hidden_sizes)
-        self.body = build_body(self.env_spec, trunk, sizes, layers)
+        self.body = build_body(self.env_spec, trunk, sizes, layers, latent_dim=latent_dim)
         return MLP(self.body.output_size, ())
 
 

@@ -75,6 +75,8 @@ class MLPPolicy(_Stochastic):
         max_std: The largest deviation.
         trunk: What encodes each observation before the hidden layers: a Keras model; 'pictures',
             for a small convolutional network on each picture that there is; or None.
+        latent_dim: The observation ends with this many numbers that stand for the task. Their
+            products with the rest of it join the last hidden layer's outputs.
         name: The Keras model's name.
     """
 
@@ -96,13 +98,14 @@ class MLPPolicy(_Stochastic):
         min_std: float | None = 1e-6,
         max_std: float | None = None,
         trunk: keras.Layer | str | None = 'pictures',
+        latent_dim: int = 0,
         name: str | None = None,
     ) -> None:
         super().__init__(env_spec, name)
         layers = self._layer_args(
             hidden_nonlinearity, hidden_w_init, hidden_b_init, layer_normalization
         )
-        hidden = self._build_feedforward(trunk, hidden_sizes, layers)
+        hidden = self._build_feedforward(trunk, hidden_sizes, layers, latent_dim)
         self._build_head(
             hidden,
             output_w_init,

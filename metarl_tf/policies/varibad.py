@@ -4,7 +4,7 @@ Axes: N sequences, T time, O flat observation, Z latent.
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import keras
 import numpy as np
@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.latent import VariBADActor, mean_and_log_std
-from metarl_tf.core import pictures, spaces
+from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.memories.choosing import build_memory, describe_memory, read_memory
 from metarl_tf.networks.body import build_body
@@ -36,6 +36,7 @@ class VariBADPolicy(Policy):
         encoder_sizes: The widths of the layers before the memory.
         use_changes: As for `RecurrentPolicy`. By default true, unless there are pictures.
         hidden_sizes: The widths of `inner`'s hidden layers.
+        readout: With 'product', products of the belief and the observation join the last of those.
         init_std: Its deviation at the start, for continuous actions.
         name: The Keras model's name.
 
@@ -55,6 +56,7 @@ class VariBADPolicy(Policy):
         encoder_sizes: Sequence[int] = (64,),
         use_changes: bool | None = None,
         hidden_sizes: Sequence[int] = (64, 64),
+        readout: Literal['product'] | None = None,
         init_std: float = 0.6,
         name: str | None = None,
     ) -> None:
@@ -62,6 +64,8 @@ class VariBADPolicy(Policy):
         spec = self.env_spec
         memory = read_memory('gru' if memory is None else memory)
         self.latent_dim = check_latent_dim(latent_dim)
+        if readout is not None:
+            checks.choice('readout', readout, ['product'])
         self.bare_spec = _without_rl2_inputs(spec)
         if use_changes is None:
             use_changes = not pictures.pictures_in(spec.observation_space)
@@ -80,6 +84,7 @@ class VariBADPolicy(Policy):
             augment(self.bare_spec, 2 * latent_dim),
             hidden_sizes=self._sizes('hidden_sizes', hidden_sizes),
             init_std=init_std,
+            latent_dim=2 * latent_dim if readout else 0,
         )
 
     @property

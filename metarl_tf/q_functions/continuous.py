@@ -12,7 +12,10 @@ from metarl_tf.core.specs import as_env_spec
 from metarl_tf.networks.body import Trunk, build_trunk
 from metarl_tf.networks.mlp import MLP
 from metarl_tf.networks.model import Model
+from metarl_tf.networks.products import LatentEncoder
 from metarl_tf.saving import build
+
+_SLOPE_WIDTH = 64
 
 
 @keras.saving.register_keras_serializable('metarl_tf')
@@ -25,9 +28,13 @@ class ContinuousMLPQFunction(Model):
     Args:
         action_merge_layer: The layer whose input the action joins: 0 is the first hidden layer,
             and -1 the output layer.
+        latent_dim: The observation ends with this many numbers that stand for the task. The value
+            then has a term that is linear in the action, whose slopes come from products of those
+            numbers with the rest.
     """
 
-    saved = ('trunk', 'before', 'after', 'value_layer')
+    saved = ('trunk', 'before', 'after', 'value_layer', 'slopes')
+    slopes: list[Any] | None = None
 
     def __init__(
         self,
@@ -43,6 +50,7 @@ class ContinuousMLPQFunction(Model):
         output_w_init: Any = 'glorot_uniform',
         output_b_init: Any = 'zeros',
         trunk: keras.Layer | str | None = 'pictures',
+        latent_dim: int = 0,
         name: str | None = None,
     ) -> None:
         super().__init__(name)
@@ -69,12 +77,19 @@ class ContinuousMLPQFunction(Model):
         self.after = MLP(self.before.output_size + space.flat_dim, sizes[merge:], **layers)
         output = self._activation('output_nonlinearity', output_nonlinearity)
         self.value_layer = MLP(self.after.output_size, [1], output, output_w_init, output_b_init)
+        if latent_dim:
+            products = LatentEncoder(width, latent_dim, [_SLOPE_WIDTH], layers)
+            self.slopes = [products, MLP(products.output_size, [space.flat_dim], w_init='zeros')]
 
     def call(self, observations: tf.Tensor, actions: tf.Tensor) -> tf.Tensor:
         """Map flat observations, [..., O], and flat actions, [..., A], to values, [...]."""
-        encoded = self.before(observations if self.trunk is None else self.trunk(observations))
-        merged = tf.concat([encoded, (actions - self._center) / self._scale], -1)
-        return self.value_layer(self.after(merged))[..., 0]
+        inputs = observations if self.trunk is None else self.trunk(observations)
+        actions = (actions - self._center) / self._scale
+        values = self.value_layer(self.after(tf.concat([self.before(inputs), actions], -1)))[..., 0]
+        if self.slopes is None:
+            return values
+        products, slope_layer = self.slopes
+        return values + tf.reduce_sum(slope_layer(products(inputs)) * actions, -1)
 
     def twin(self) -> Self:
         """Return a critic that is built in the same way, with weights of its own."""

@@ -71,8 +71,7 @@ _PEARL_WITH_ENV = {
 }
 """The defaults that `PEARL(env=)` had in formats 1 and 2."""
 
-_PLAIN_RL2_PPO = {
-    'steps_per_update': 'epoch',
+_PLAIN_PPO = {
     'braking_kl': None,
     'halving_updates': None,
     'task_loss_weight': 0.0,
@@ -81,11 +80,15 @@ _PLAIN_RL2_PPO = {
     'bound_penalty': 0.0,
     'remove_luck': False,
 }
-"""What RL2-PPO did in formats 1 and 2, before it had these settings."""
+"""What RL2-PPO and VariBAD did in formats 1 and 2, before they had these settings."""
 
-_RL2_PPO_DEFAULTS: dict[str, Any] = _PLAIN_RL2_PPO | {
+_RL2_DEFAULTS = {'steps_per_update': 'epoch', 'policy_args': {'readout': None, 'head_sizes': [64]}}
+"""The defaults that RL2 had then, under PPO and TRPO alike."""
+
+_RL2_PPO_DEFAULTS: dict[str, Any] = {
+    **_PLAIN_PPO,
+    **_RL2_DEFAULTS,
     'discount': 0.97,
-    'policy_args': {'readout': None, 'head_sizes': [64]},
     'optimizer_args': {
         'optimizer': 'adam',
         'learning_rate': 3e-3,
@@ -93,7 +96,20 @@ _RL2_PPO_DEFAULTS: dict[str, Any] = _PLAIN_RL2_PPO | {
         'n_minibatches': 4,
     },
 }
-"""The defaults that it had then."""
+
+_VARIBAD_DEFAULTS = _PLAIN_PPO | {
+    'decode_state': False,
+    'encoder_optimizer': 'adam',
+    'policy_args': {'readout': None, 'latent_dim': 8},
+    'optimizer_args': {
+        'optimizer': 'adam',
+        'learning_rate': 2e-3,
+        'max_optimization_epochs': 5,
+        'n_minibatches': 8,
+    },
+}
+
+_PEARL_DEFAULTS = {'latent_dim': 5, 'task_loss_weight': 0.0, 'policy_args': {'latent_dim': 0}}
 
 _RL2_SAC_DEFAULTS = {
     'task_loss_weight': 0.0,
@@ -103,7 +119,6 @@ _RL2_SAC_DEFAULTS = {
     'policy_lr': 2e-3,
     'memory_lr': 1e-3,
 }
-"""The defaults that RL2-SAC had in format 2."""
 
 _LONGEST_WHOLE_TRIAL, _MOST_WHOLE_EPISODES = 100, 'most_whole_episodes'
 """It replayed trials of up to this many steps whole. The key holds that as a count of episodes."""
@@ -235,11 +250,12 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             arguments['normalize_args'] = False
         if 'embedding_batch_size' in arguments:
             arguments.setdefault('scale_context', False)
-        is_ppo_on_trials = {'lr_clip_range', 'episodes_per_trial'} <= arguments.keys()
-        if is_ppo_on_trials and not arguments.keys() & {'decode_reward', 'inner_lr'}:
-            arguments.update(_PLAIN_RL2_PPO)
-        if 'memory_lr' in arguments:
+        if arguments.keys() & {'embedding_batch_size', 'memory_lr'}:  # PEARL or RL2-SAC.
             arguments['task_loss_weight'] = 0.0
+        if 'center_adv' in arguments:  # RL2-PPO, RL2-TRPO or VariBAD.
+            arguments.update(_PLAIN_PPO if 'lr_clip_range' in arguments else {})
+            if 'decode_reward' not in arguments:
+                arguments['steps_per_update'] = 'epoch'
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:
@@ -262,8 +278,10 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
     has_rate = 'keras_optimizer' in state.get('optimizer', ())
     if 'context_buffers' in state:
         built = policy['arguments']
-        defaults['task_sampler'] = {'episodes_per_trial': 2}
-        defaults['env'] = _PEARL_WITH_ENV | {
+        defaults['task_sampler'] = _PEARL_DEFAULTS | {'episodes_per_trial': 2}
+        defaults['env'] = {
+            **_PEARL_DEFAULTS,
+            **_PEARL_WITH_ENV,
             'normalize_args': False,
             'use_next_obs_in_context': built.get('use_next_obs', False),
             'use_reward_change_in_context': built.get('use_reward_change', False),
@@ -280,13 +298,16 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
         if has_rate:
             with_policy['optimizer_args'] = {'learning_rate': 1e-3}
     elif _is_a(policy, 'metarl_tf.policies:VariBADPolicy'):
-        defaults['task_sampler'] = {'decode_state': False}
+        actions = policy['arguments']['env_spec']['arguments']['action_space']
+        bonus = {'policy_ent_coeff': 0.1 * _is_a(actions, 'metarl_tf.core.spaces:Discrete')}
+        defaults['task_sampler'] = _VARIBAD_DEFAULTS | bonus
+        defaults['entropy_method'] = {'policy_ent_coeff': 0.0}
     elif 'baseline' in state:  # RL2-PPO or RL2-TRPO.
         with_policy |= {'discount': 0.99, 'gae_lambda': 0.95}
         if has_rate:
             slower = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
             with_policy['optimizer_args'] = _RL2_PPO_DEFAULTS['optimizer_args'] | slower
-            defaults = {'task_sampler': _RL2_PPO_DEFAULTS} | defaults
+        defaults = {'task_sampler': _RL2_PPO_DEFAULTS if has_rate else _RL2_DEFAULTS} | defaults
     given[FORMER_DEFAULTS] = defaults
 
 
@@ -298,7 +319,7 @@ def with_former_defaults(
     for name, brought in defaults.items():
         if given.get(name) is not None:
             former |= brought
-    if given.get('policy') is not None:
+    if given.get('policy') is not None or given.get('inner_policy') is not None:
         former.pop('policy_args', None)
     most_whole = former.pop(_MOST_WHOLE_EPISODES, 0)
     arguments = former | given

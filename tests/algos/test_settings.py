@@ -9,9 +9,9 @@ import json
 import pytest
 
 from metarl_tf import TFTrainer, compat, set_seed
-from metarl_tf.algos import DIAYN, MAMLPPO, PEARL, PPO, RL2PPO, RL2SAC, SAC, VariBAD
+from metarl_tf.algos import DIAYN, MAMLPPO, PEARL, PPO, RL2PPO, RL2SAC, RL2TRPO, SAC, VariBAD
 from metarl_tf.core import checks
-from metarl_tf.envs import BanditEnv, MultiEnvWrapper, PointEnv, RL2Env
+from metarl_tf.envs import BanditEnv, GridGoalEnv, MotorsEnv, MultiEnvWrapper, PointEnv, RL2Env
 from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.policies import MLPPolicy, RecurrentPolicy
 from metarl_tf.saving import build, migrations
@@ -264,6 +264,42 @@ def test_so_does_a_subclass_of_rl2_sac(episodes, window):
 def test_a_stored_subclass_of_varibad_decodes_no_states_and_keeps_its_own_attributes():
     algo = from_format_2(Believer(SetTaskSampler(PointEnv)))
     assert (algo.decode_state, algo.settings, algo.task_size) == (False, 'mine', 7)
+
+
+@pytest.mark.parametrize(('family', 'bonus'), [(MotorsEnv, 0), (GridGoalEnv, 0.1)])
+def test_it_keeps_its_networks_and_its_entropy_bonus_too(family, bonus):
+    algo = from_format_2(Believer(SetTaskSampler(family)))
+    assert (algo.policy.latent_dim, algo.policy.inner.arguments['latent_dim']) == (8, 0)
+    assert (algo.policy_ent_coeff, algo.early_entropy) == (bonus, 0)
+    assert (algo.learner.task_predictor, algo.rare_rewards, algo.luck) == (None, None, None)
+    assert algo.optimizer.arguments['optimizer'] == algo.encoder_optimizer == 'adam'
+
+
+class Careful(RL2TRPO):
+    def __init__(self, tasks):
+        super().__init__(task_sampler=tasks)
+
+
+def test_so_does_a_subclass_of_rl2_trpo():
+    algo = from_format_2(Careful(SetTaskSampler(PointEnv)))
+    assert (algo.steps_per_update, algo.policy.body.readout) == ('epoch', None)
+
+
+class Inferrer(PEARL):
+    def __init__(self, tasks):
+        super().__init__(task_sampler=tasks, num_train_tasks=3)
+
+
+def test_so_does_a_subclass_of_pearl():
+    algo = from_format_2(Inferrer(SetTaskSampler(MotorsEnv)))
+    assert (algo.latent_dim, algo.policy.inner.arguments['latent_dim']) == (5, 0)
+    assert (algo.learner.task_predictor, algo.qf.slopes) == (None, None)
+
+
+@pytest.mark.parametrize(('n_motors', 'widths'), [(2, [8, 5]), (3, [9, 9]), (5, [16, 16])])
+def test_a_latent_has_room_for_its_tasks_numbers(n_motors, widths):
+    tasks = SetTaskSampler(lambda: MotorsEnv(n_motors=n_motors))
+    assert [cls(task_sampler=tasks).policy.latent_dim for cls in (VariBAD, PEARL)] == widths
 
 
 def test_a_class_that_was_pickled_with_another_releases_wrapper_can_be_stored_again():

@@ -13,7 +13,7 @@ from metarl_tf.policies import RecurrentPolicy, VariBADPolicy
 from tests.toys import RunningPeak, ToyEnv, counter, ragged, randomize, small_algo, train, weights
 
 ONE_STEP = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}}
-NO_DECODERS = {'decode_reward': False, 'decode_state': False}
+NO_DECODERS = {'decode_reward': False, 'decode_state': False, 'task_loss_weight': 0}
 
 
 def replayed(make, **kwargs):
@@ -71,7 +71,7 @@ def test_each_kl_is_to_the_belief_before_and_padding_is_invisible():
     'memory', [lambda: 'LSTM(4)', lambda: 'transformer', lambda: RunningPeak(4)]
 )
 def test_any_memory_gives_the_same_beliefs_in_acting_as_in_learning(memory):
-    policy = randomize(VariBADPolicy(RL2Env(PointEnv()), memory=memory()), 0.2)
+    policy = randomize(VariBADPolicy(RL2Env(PointEnv()), memory=memory(), readout='product'), 0.2)
     inputs, actor = np.random.default_rng(0).normal(size=(2, 3, 6)).astype('f'), policy.actor()
     beliefs, (parameters, _), state = policy.beliefs(inputs), policy(inputs), actor.initial_state(2)
     for t in range(3):
@@ -127,7 +127,9 @@ class Reversible(ToyEnv):
         return self.place, -abs(float(self.place[0])), False, False, {}
 
 
-@pytest.mark.parametrize('settings', [{}, {'decode_state': False}], ids=['default', 'control'])
+@pytest.mark.parametrize(
+    'settings', [{}, {'decode_state': False, 'task_loss_weight': 0}], ids=['default', 'control']
+)
 @pytest.mark.usefixtures('no_xla')
 def test_its_belief_holds_a_task_that_is_only_in_the_dynamics(settings):
     tasks = SetTaskSampler(Reversible)
@@ -173,6 +175,7 @@ def test_the_state_decoder_predicts_changes_of_unit_size(space):
         (lambda: {'decoder_sizes': ()}, 'decoder_sizes'),
         (lambda: {'n_beliefs': 10**4}, 'at most'),
         (lambda: {'kl_weight': -1}, 'kl_weight'),
+        (lambda: {'policy_args': {'readout': 'sum'}}, 'product'),
         (lambda: {'reward_inputs': ['goal']}, 'next_observations'),
         (lambda: {'mirror': 1}, 'mirror'),
     ],

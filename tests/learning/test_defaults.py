@@ -1,18 +1,18 @@
-"""RL2-PPO's defaults learn these families, and do not without one of their parts."""
+"""The defaults learn these families, and do not without one of their parts."""
 
 import pytest
 
 from metarl_tf import set_seed
-from metarl_tf.algos import RL2PPO
+from metarl_tf.algos import RL2PPO, VariBAD
 from metarl_tf.envs import MotorsEnv, WindEnv
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from tests.toys import train
 
 
-def final_return(family, steps, **settings):
+def final_return(family, steps, cls=RL2PPO, **settings):
     set_seed(1)
     tasks = SetTaskSampler(family)
-    algo = RL2PPO(task_sampler=tasks, **settings)
+    algo = cls(task_sampler=tasks, **settings)
     train(algo, None, Budget(steps=steps))
     result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=100).evaluate(algo)
     return result.test_returns.mean()
@@ -28,6 +28,18 @@ def test_it_finds_out_how_its_motors_are_wired():
     assert motors(task_loss_weight=0) < reached - 2
     assert motors(policy_args={'readout': None, 'head_sizes': (64,)}) < -24
     assert motors(steps_per_update='epoch') < -24
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures('no_xla')
+def test_so_does_varibad():
+    def motors(**settings):
+        return final_return(lambda: MotorsEnv(n_motors=3), 50_000, VariBAD, **settings)
+
+    reached = motors()
+    assert reached > -25
+    assert motors(task_loss_weight=0) < reached - 2
+    assert motors(policy_args={'readout': None}) < reached - 2
 
 
 @pytest.mark.usefixtures('no_xla')

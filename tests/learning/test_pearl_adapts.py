@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from gymnasium import spaces
 
 from metarl_tf import set_seed
 from metarl_tf.algos import PEARL
@@ -58,3 +59,26 @@ def test_what_only_the_next_observation_shows_is_learned_only_if_it_is_in_the_co
         rightness(telling, explored=(1,), use_next_obs_in_context=flag) for flag in (True, False)
     )
     assert shown > 0.8 > 0.5 > hidden
+
+
+@pytest.mark.parametrize('settings', [{}, {'task_loss_weight': 0}], ids=['default', 'control'])
+def test_the_latent_learns_a_task_that_the_critics_have_no_use_for(settings):
+    def showing():
+        return ToyEnv(
+            spaces.Box(0, 1, (6,)),
+            reward=lambda env, a: a[0],
+            observation=lambda env: np.float32([env.t * env.task, *env.np_random.random(5)]),
+            terminates=lambda env: True,
+        )
+
+    set_seed(0)
+    tasks = SetTaskSampler(showing)
+    sizes = {'num_train_tasks': 20, 'num_initial_steps': 50, 'num_steps_prior': 50}
+    sizes |= {'embedding_batch_size': 1, 'num_steps_per_epoch': 1000, 'latent_dim': 1}
+    shape = {'hidden_sizes': (8,)}
+    algo = PEARL(task_sampler=tasks, policy_args=shape, **sizes | settings)
+    train(algo, None, n_epochs=1)
+    evaluator = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=50, n_exploration_eps=1)
+    result = evaluator.evaluate(algo)
+    likeness = abs(np.corrcoef(result.tasks, result.latents[:, 0])[0, 1])
+    assert likeness < 0.5 if settings else likeness > 0.8

@@ -328,7 +328,8 @@ def twin_critics(policy: Policy, qf: Any, qf2: Any) -> tuple[Any, Any]:
     """Return two different critics for a policy: those given, or else defaults."""
     if qf is None:
         sizes = policy.arguments.get('hidden_sizes') or (256, 256)
-        qf = ContinuousMLPQFunction(policy.env_spec, hidden_sizes=sizes)
+        latent_dim = policy.arguments.get('latent_dim', 0)
+        qf = ContinuousMLPQFunction(policy.env_spec, hidden_sizes=sizes, latent_dim=latent_dim)
     for name, critic in (('qf', qf), ('qf2', qf if qf2 is None else qf2)):
         if not isinstance(critic, ContinuousMLPQFunction):
             raise TypeError(f'{name} must be a ContinuousMLPQFunction, but got {critic!r}.')

@@ -5,7 +5,7 @@ import dataclasses
 import enum
 import functools
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -16,6 +16,8 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.moments import Moments
 from metarl_tf.sampler import Sampler
 from metarl_tf.tasks.samplers import peek_task
+
+_WIDEST_LATENT = 16
 
 _NAME = str | enum.Enum | os.PathLike
 _INDEX = int | np.integer
@@ -58,26 +60,18 @@ class TaskReader(Algorithm):
 
     @functools.cached_property
     def _task_fields(self) -> list[Field]:
-        return [] if self.task_sampler is None else [*_fields(peek_task(self.task_sampler).task)]
+        return [] if self.task_sampler is None else _fields_of(self.task_sampler)
 
     def _task_numbers(self, episodes: EpisodeBatch, chosen: np.ndarray | slice) -> np.ndarray:
-        """Return [N, K] for some of a batch's episodes, standardised by all the tasks so far.
-
-        A number that has never varied is 0. So is one that a task lacks, or that is not finite.
-        """
+        """Return [N, K] for some of a batch's episodes, standardised by all the tasks so far."""
         tasks, size = episodes.episode_infos.get('given_task'), self.task_size
         if tasks is None or not size:
             return np.zeros((len(episodes.lengths[chosen]), size), np.float32)
-        fields = (field for field in self._task_fields if field.size)
-        numbers = np.hstack([_read(tasks[chosen], field) for field in fields])
         stored = self.task_moments
         moments = Moments(**stored) if stored and len(stored['mean']) == size else Moments()
-        if not (is_known := np.isfinite(numbers)).all():
-            present = np.where(is_known, numbers, 0).sum(0) / np.maximum(is_known.sum(0), 1)
-            numbers = np.where(is_known, numbers, moments.mean if moments.count else present)
-        moments.update(numbers)
+        numbers = _standardized(tasks[chosen], self._task_fields, moments)
         self.task_moments = moments.to_dict()
-        return np.where(is_known, (numbers - moments.mean) * moments.inverse_std, 0).astype('f')
+        return numbers
 
     def _task_targets(
         self, episodes: EpisodeBatch, chosen: np.ndarray | slice, numbers: np.ndarray
@@ -90,12 +84,44 @@ class TaskReader(Algorithm):
         if tasks is None or not self._task_fields:
             return None
         n_varying = np.count_nonzero(self.task_moments['variance']) if self.task_moments else 0
-        labels = [
-            [_label(task, field) for task in tasks[chosen]]
-            for field in self._task_fields
-            if field.is_label
-        ]
+        labels = _labels(tasks[chosen], self._task_fields)
         return task_prediction.targets_of(numbers, int(n_varying), labels)
+
+
+def targets_of_set(tasks: Sequence[Any]) -> np.ndarray | None:
+    """Return what is to be predicted of each of a fixed set of tasks, if there is anything."""
+    if not (fields := [*_fields(tasks[0])]):
+        return None
+    numbers = _standardized(tasks, fields, Moments())
+    return task_prediction.targets_of(numbers, int(numbers.any(0).sum()), _labels(tasks, fields))
+
+
+def latent_dim_for(task_sampler: Any, least: int) -> int:
+    """Return a latent's default width: one for each of a task's numbers, up to 16."""
+    size = sum(field.size for field in _fields_of(task_sampler))
+    return max(least, min(size, _WIDEST_LATENT))
+
+
+def _fields_of(task_sampler: Any) -> list[Field]:
+    return [*_fields(peek_task(task_sampler).task)]
+
+
+def _standardized(tasks: Collection[Any], fields: list[Field], moments: Moments) -> np.ndarray:
+    """Add some tasks' numbers to the moments, and return them standardised, [N, K].
+
+    A number that has never varied is 0. So is one that a task lacks, or that is not finite.
+    """
+    columns = (_read(tasks, field) for field in fields if field.size)
+    numbers = np.hstack([np.zeros((len(tasks), 0)), *columns])
+    if not (is_known := np.isfinite(numbers)).all():
+        present = np.where(is_known, numbers, 0).sum(0) / np.maximum(is_known.sum(0), 1)
+        numbers = np.where(is_known, numbers, moments.mean if moments.count else present)
+    moments.update(numbers)
+    return np.where(is_known, (numbers - moments.mean) * moments.inverse_std, 0).astype('f')
+
+
+def _labels(tasks: Collection[Any], fields: list[Field]) -> list[list[str]]:
+    return [[_label(task, field) for task in tasks] for field in fields if field.is_label]
 
 
 def _fields(task: Any, keys: tuple[Any, ...] = ()) -> Iterator[Field]:

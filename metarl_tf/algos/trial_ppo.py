@@ -1,0 +1,131 @@
+"""What PPO needs to learn from trials, under RL2 and under VariBAD alike."""
+
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import numpy as np
+import tensorflow as tf
+
+from metarl_tf.algorithm import Preset
+from metarl_tf.algos.ppo import PPO
+from metarl_tf.algos.shared import trials
+from metarl_tf.algos.shared.rare_rewards import RareRewards
+from metarl_tf.algos.shared.sequences import Estimates, Sequences
+from metarl_tf.algos.shared.start_luck import StartLuck
+from metarl_tf.algos.shared.waves import Trials
+from metarl_tf.baselines.baseline import Path
+from metarl_tf.core import pictures, spaces
+from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Count, NonNegative, Positive
+from metarl_tf.core.specs import EnvSpec
+from metarl_tf.ops.loops import Rows, Scalars
+from metarl_tf.ops.losses import masked_mean
+from metarl_tf.sampler import RL2Worker
+
+_DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
+"""The default `early_entropy`. The second is shared between a continuous action's entries."""
+
+PLAIN = {
+    'braking_kl': None,
+    'halving_updates': None,
+    'exploration_bonus': 0.0,
+    'early_entropy': 0.0,
+    'bound_penalty': 0.0,
+    'remove_luck': False,
+}
+"""The settings that leave out all that `TrialPPO` adds to `PPO`."""
+
+
+class TrialPPO(PPO):
+    """PPO on trials, with bonuses for exploring and a rate that falls by itself.
+
+    By default `braking_kl=0.01`, `halving_updates=100` and `bound_penalty=0.1`.
+
+    Args:
+        exploration_bonus: The weight of a bonus that acts only while rewards are rare.
+        early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
+            of continuous entries in an action. Both bonuses fade with the learning rate.
+        remove_luck: Give an episode no credit for the luck of where the next one starts.
+    """
+
+    saved: ClassVar[tuple[str, ...]] = (*PPO.saved, 'rare_rewards', 'luck')
+    worker_class = RL2Worker
+    experience = Trials()
+    preset = Preset(epochs=200, rates_fall=True)
+    rare_rewards: RareRewards | None = None
+    luck: StartLuck | None = None
+
+    @dataclass(kw_only=True)
+    class Settings(trials.TrialSettings, PPO.Settings):
+        """Its settings and their defaults."""
+
+        positional: ClassVar[tuple[str, ...]] = ()
+
+        braking_kl: Positive | None = 0.01
+        halving_updates: Count | None = 100
+        bound_penalty: NonNegative = 0.1
+        exploration_bonus: NonNegative = 1.0
+        early_entropy: NonNegative | None = None
+        remove_luck: bool = True
+
+        def resolve(self) -> None:
+            """Fit the entropy bonus to the actions."""
+            super().resolve()
+            if self.early_entropy is None:
+                size = _continuous_size(self.env_spec)
+                self.early_entropy = _CONTINUOUS_ENTROPY / size if size else _DISCRETE_ENTROPY
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        spec = self.env_spec
+        added = spec.action_space.flat_dim + 2 if self.Settings.adds_rl2_inputs else 0
+        self._own_size = spec.observation_space.flat_dim - added
+        is_vector = not pictures.pictures_in(spec.observation_space)
+        if self.exploration_bonus and is_vector:
+            self.rare_rewards = RareRewards(not _continuous_size(spec), self._own_size)
+        if self.remove_luck and is_vector and self.episodes_per_trial > 1:
+            self.luck = StartLuck()
+
+    def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
+        """Return PPO's loss, with the early entropy."""
+        loss, metrics = super().loss(rows)
+        if self.early_entropy:
+            weight = self.early_entropy * masked_mean(rows['planned_share'], rows['mask'])
+            loss -= weight * metrics['Entropy']
+        return loss, metrics
+
+    def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
+        planned_share = np.full(len(sequences.lengths), self.optimizer.planned_share)
+        return super()._shared_columns(episodes, sequences) | {'planned_share': planned_share}
+
+    def _advantages(self, episodes: EpisodeBatch, path: Path, sequences: Sequences) -> Estimates:
+        if self.luck is None:
+            return super()._advantages(episodes, path, sequences)
+        raw = spaces.network_input(episodes.raw_observation_space, episodes.raw_observations)
+        own = raw[:, : self._own_size]
+        begins_trial = path['clock'][sequences.is_step, 0] == 0
+        later_starts = np.delete(episodes.starts, sequences.first_episodes)
+        luck, rewards = self.luck.predict(own[later_starts]), sequences.rewards.copy()
+        rewards[later_starts - 1] -= luck
+        found = super()._advantages(episodes, path, replace(sequences, rewards=rewards))
+        surprises = found.advantages[later_starts - 1] + luck
+        self.luck.note(own[begins_trial], own[later_starts], surprises)
+        return found
+
+    def _estimate(
+        self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
+    ) -> tuple[Rows, dict[str, float]]:
+        estimates, metrics = super()._estimate(episodes, path, sequences, columns)
+        if self.rare_rewards is None:
+            return estimates, metrics
+        known = np.hstack([path['features'], path['clock']])[sequences.is_step]
+        weight, advantages = self.rare_rewards.advantages(episodes, sequences.lengths, known)
+        weight *= self.exploration_bonus * self.optimizer.planned_share
+        estimates['advantages'] = estimates['advantages'] + weight * advantages
+        return estimates, metrics | {'Policy/ExplorationBonus': weight}
+
+
+def _continuous_size(spec: EnvSpec) -> int:
+    """Return how many entries of an action are continuous."""
+    leaves = spaces.leaves(spec.action_space).values()
+    return sum(leaf.flat_dim for leaf in leaves if spaces.is_float_box(leaf))
