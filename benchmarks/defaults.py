@@ -70,10 +70,15 @@ FAMILIES = {
         '`Hopper-v5`†, 300 steps', reversed_motors('Hopper-v5', 300), 1_000_000, NO_REWARD, 100
     ),
     'tank': Workload('`TankEnv`†', envs.TankEnv, 1_000_000, NO_REWARD),
-}
-FAMILIES |= {
-    'key_door_lstm': FAMILIES['key_door'].but(memory='lstm'),
-    'key_door_transformer': FAMILIES['key_door'].but(memory='transformer'),
+    'key_door_lstm': Workload(
+        '`KeyDoorEnv`, 4 episodes, an LSTM', envs.KeyDoorEnv, 1_300_000, FOUR | {'memory': 'lstm'}
+    ),
+    'key_door_transformer': Workload(
+        '`KeyDoorEnv`, 4 episodes, a transformer',
+        envs.KeyDoorEnv,
+        1_300_000,
+        FOUR | {'memory': 'transformer'},
+    ),
     'bandit': Workload(
         '`BanditEnv`, 10 pulls', envs.BanditEnv, 1_500_000, {'episodes_per_trial': 10}, 100_000
     ),
@@ -126,6 +131,8 @@ ABLATIONS: dict[str, tuple[str, dict[str, Any]]] = {
         },
     ),
     'adam': ('Adam alone', {'optimizer_args': {'optimizer': 'adam'}}),
+    'no_luck': ('Credit for luck', {'remove_luck': False}),
+    'no_bounds': ('No penalty past the bounds', {'bound_penalty': 0}),
     'no_bonus': ('No exploration bonus', {'exploration_bonus': 0}),
     'no_entropy': ('No early entropy', {'early_entropy': 0}),
     'epochs': ('`n_epochs` in place of a `Budget`', {}),

@@ -35,6 +35,12 @@ def seeds(benchmark: str, workload: str, *path: str | int) -> list[Any]:
     return [found[seed] for seed in sorted(found)]
 
 
+def measured(benchmark: str, workloads: Iterable[str], suffix: str = '') -> list[str]:
+    """Return those of some workloads that have results, with a suffix to their names."""
+    stored = {key.partition(', seed ')[0] for key in results.load(benchmark)}
+    return [name for name in workloads if name + suffix in stored]
+
+
 def show(values: Any, form: str = ',.0f', between: str = ', ') -> str:
     """Format a number, or each of several."""
     values = values if isinstance(values, Iterable) else [values]
@@ -69,7 +75,7 @@ def render() -> str:
     environment.filters |= {'show': show, 'span': span, 'steps': steps, 'mean': statistics.mean}
     names = {'seeds': seeds, 'load': results.load, 'tables': tables, 'versus': comparison()}
     names['revision'] = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
-    names |= {'methods': methods, 'defaults': defaults}
+    names |= {'methods': methods, 'defaults': defaults, 'measured': measured}
     return environment.get_template('page.md.jinja').render(names)
 
 

@@ -66,6 +66,8 @@ RATES = ('policy_lr', 'qf_lr', 'vf_lr', 'context_lr')
 
 _FALLING_RATE = keras.optimizers.schedules.InverseTimeDecay(3e-3, 2000, 1.0)
 _KL_LAMBDA = 0.005
+_TASK_LOSS_WEIGHT = 100.0
+"""It competes with the critics' loss, which grows with the square of `reward_scale`."""
 
 _WITHOUT_REWARD = {
     'use_next_obs_in_context': True,
@@ -114,8 +116,9 @@ class PEARL(Algorithm):
             the transitions' encodings, with no noise to explore by.
         kl_lambda: The weight of the beliefs' KL divergences from the prior, which are summed over
             the meta-batch; 0.005 by default.
-        task_loss_weight: That of the latent's error in predicting the numbers of its task. It is
-            large, since it competes with the critics' loss, which grows with `reward_scale`.
+        task_loss_weight: That of the latent's error in predicting the numbers of its task. By
+            default 100; but 0 without `use_zero_rewards_in_context`, where the agent explores by
+            draws from the prior, and the loss would leave those unlike any task's latent.
         use_next_obs_in_context: Show the encoder the next observation. Tasks that differ in their
             dynamics need this.
         use_reward_change_in_context: Show the encoder the change in the reward since the step
@@ -199,7 +202,7 @@ class PEARL(Algorithm):
         encoder_class: type[MLPEncoder] = MLPEncoder
         use_information_bottleneck: bool = True
         kl_lambda: NonNegative | None = None
-        task_loss_weight: NonNegative = 100.0
+        task_loss_weight: NonNegative | None = None
         use_next_obs_in_context: bool = True
         use_reward_change_in_context: bool | None = None
         use_zero_rewards_in_context: bool = True
@@ -321,6 +324,8 @@ class PEARL(Algorithm):
                 raise ValueError('kl_lambda has no effect with use_information_bottleneck=False.')
             if self.kl_lambda is None:
                 self.kl_lambda = _KL_LAMBDA if self.use_information_bottleneck else 0.0
+            if self.task_loss_weight is None:
+                self.task_loss_weight = _TASK_LOSS_WEIGHT * self.use_zero_rewards_in_context
 
         def _check_sizes(self) -> None:
             for name in (

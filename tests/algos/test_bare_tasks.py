@@ -74,7 +74,8 @@ def test_it_trains_evaluates_deploys_and_resumes_on_bare_tasks(cls):
 @pytest.mark.parametrize(('cls', 'parent'), [(RL2PPO, PPO), (RL2TRPO, TRPO)])
 def test_rl2_has_one_parent_and_fits_its_policy_and_batch_to_the_family(cls, parent):
     algo = cls(task_sampler=SetTaskSampler(BanditEnv), episodes_per_trial=20)
-    assert cls.__bases__ == (parent,)
+    (base,) = cls.__bases__
+    assert issubclass(base, parent)
     assert isinstance(algo.policy, RecurrentPolicy)
     assert (algo.meta_batch_size, algo.discount) == (640, 0.97)
     TFTrainer().setup(copy.deepcopy(algo), BanditEnv())

@@ -20,7 +20,7 @@ from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
 from metarl_tf.experiment.snapshot import FORMAT_VERSION
-from metarl_tf.policies import MAMLPolicy, SkillPolicy
+from metarl_tf.policies import MAMLPolicy, SkillPolicy, TanhGaussianMLPPolicy, VariBADPolicy
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import FragmentWorker
 from tests.toys import (
@@ -52,6 +52,8 @@ def build(name):
     if name == 'pearl':
         tasks = SetTaskSampler(functools.partial(normalize, env))
         settings = {'test_env_sampler': tasks, 'num_test_tasks': 2, 'use_next_obs_in_context': True}
+        spec = algos.PEARL.augment_env_spec(env, 2)
+        settings['inner_policy'] = TanhGaussianMLPPolicy(spec, hidden_sizes=(8,))
         return small_algo(name, lambda: env, env=tasks.sample(3), **PAPERS_PEARL | settings)[0], {}
     if name in (*OFF_POLICY, 'mtsac', 'diayn'):
         sizes = {'n_envs': 2, 'replay_buffer': PathBuffer(100)}
@@ -62,6 +64,9 @@ def build(name):
         own = tasks if name == 'varibad' else SetTaskSampler(functools.partial(copy.deepcopy, env))
         # More iterations, on so few steps, make the next epoch hang on float32's rounding.
         settings = {'optimizer_args': {'cg_iters': 2}} if name == 'maml_trpo' else {}
+        if name == 'varibad':
+            sizes = {'encoder_sizes': (8,), 'hidden_sizes': (8,)}
+            settings['policy'] = VariBADPolicy(RL2Env(env), memory='GRU(8)', **sizes)
         return small_algo(name, lambda: env, task_sampler=own, **settings)[0], {}
     if name == 'rl2_sac':
         return small_algo(name, lambda: env, task_sampler=tasks, window=4, burn_in=2)[0], {}
