@@ -244,10 +244,10 @@ class _MAML(OnPolicy):
             'mask': np.ones(len(inputs)),
             'old_parameters': {k: x for k, x in episodes.agent_infos.items() if k != 'state'},
         }
-        shared = {}
+        shared: Rows = {}
         if is_last:
             columns |= self._users_columns(episodes, taken=[*columns, 'tasks', 'weights'])
-            shared['tasks'] = self._task_numbers(episodes, slice(0, None, self.episodes_per_step))
+            shared = self._read_tasks(episodes, slice(0, None, self.episodes_per_step))
         limit = self.max_episode_length and self.episodes_per_step * self.max_episode_length
         return table_by_task(columns, shared, lengths.sum(axis=1), limit, self.capacities)
 

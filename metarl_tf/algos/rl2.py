@@ -17,10 +17,8 @@ import tensorflow as tf
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos import trial_ppo
 from metarl_tf.algos.shared import task_prediction, trials, waves
-from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.trpo import TRPO
-from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.sampler import RL2Worker
@@ -132,7 +130,8 @@ class RL2PPO(TrialPPO):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if self.task_loss_weight and self.body.memory is not None:
+        self.predicts_tasks = bool(self.task_loss_weight) and self.body.memory is not None
+        if self.predicts_tasks:
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
@@ -146,13 +145,6 @@ class RL2PPO(TrialPPO):
 
     def _trained_parts(self) -> list[Any]:
         return [*super()._trained_parts(), self.task_predictor]
-
-    def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
-        shared = super()._shared_columns(episodes, sequences)
-        if self.task_predictor is None:
-            return shared
-        targets = self._task_targets(episodes, sequences.first_episodes, shared['tasks'])
-        return shared if targets is None else shared | {'task_targets': targets}
 
 
 class RL2TRPO(TRPO):

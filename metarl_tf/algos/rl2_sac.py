@@ -211,7 +211,8 @@ class RL2SAC(Tempered, TaskReader):
             self.max_episode_length, self.env_spec.max_episode_length
         )
         self.target_qf = Target(qf)
-        if self.task_loss_weight:
+        self.predicts_tasks = bool(self.task_loss_weight)
+        if self.predicts_tasks:
             sizes = (model.body.memory.output_size for model in (policy, qf))
             self.task_predictors = [task_prediction.build_predictor(size) for size in sizes]
         of_actor, of_critics = self.task_predictors or (None, None)
@@ -306,10 +307,8 @@ class RL2SAC(Tempered, TaskReader):
         """Sample a trial on each of `meta_batch_size` new tasks, and store them."""
         tasks = trials.tasks_of_batch(self, seed, number)
         episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
-        targets, firsts = None, slice(0, None, self.episodes_per_trial)
-        if self.task_loss_weight:
-            targets = self._task_targets(episodes, firsts, self._task_numbers(episodes, firsts))
-        self.replay.add(episodes, targets)
+        read = self._read_tasks(episodes, slice(0, None, self.episodes_per_trial))
+        self.replay.add(episodes, read.get('task_targets'))
         return episodes
 
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:

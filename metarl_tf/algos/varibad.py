@@ -144,6 +144,7 @@ class VariBAD(TrialPPO):
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        self.predicts_tasks = bool(self.task_loss_weight)
         self.learner = BeliefLearner(
             self.policy,
             self.reward_inputs if self.decode_reward else (),
@@ -217,10 +218,8 @@ class VariBAD(TrialPPO):
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
         """Keep the trials for the belief too, now that their tasks have been read."""
-        shared, targets = super()._shared_columns(episodes, sequences), None
-        if self.task_loss_weight:
-            targets = self._task_targets(episodes, sequences.first_episodes, shared['tasks'])
-        self.replay.add(episodes, targets, chained=False)
+        shared = super()._shared_columns(episodes, sequences)
+        self.replay.add(episodes, shared.pop('task_targets', None), chained=False)
         return shared
 
     def _acting(self, policy: Any) -> Any:

@@ -16,7 +16,7 @@ def point():
 
 
 def saved(algo):
-    randomize(algo.policy, 0.2)
+    randomize(algo.policy, 0.1)
     trainer = TFTrainer('run')
     trainer.setup(algo)
     trainer.save()
@@ -43,7 +43,7 @@ def test_the_actions_are_the_same_whatever_the_rewards(cls):
     steps = play(agent, lambda reward: None)
     assert not agent.needs_reward
     quiet = play(load_agent('run', deterministic=True), lambda reward: None)
-    assert (quiet[0, 1] != quiet[3, 1]).any()  # It does remember the first episode.
+    assert (quiet[0, 1] != quiet[3, 1]).all()  # It does remember the first episode.
     for told in (lambda reward: reward, lambda reward: np.nan):
         np.testing.assert_array_equal(play(agent, told), steps)
 

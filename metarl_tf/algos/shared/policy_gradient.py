@@ -411,7 +411,7 @@ class PolicyGradient(OnPolicy):
         """Return the [N, ...] arrays whose values all the steps of a sequence share."""
         if not self._samples_trials:
             return {}
-        return {'tasks': self._task_numbers(episodes, sequences.first_episodes)}
+        return self._read_tasks(episodes, sequences.first_episodes)
 
     def _prepare(self, episodes: EpisodeBatch) -> tuple[Table, Layout, dict[str, float]]:
         """Estimate the advantages, fit the baseline, and return all that `loss` reads."""

@@ -14,6 +14,7 @@ from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import task_prediction
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.moments import Moments
+from metarl_tf.ops.loops import Rows
 from metarl_tf.sampler import Sampler
 from metarl_tf.tasks.samplers import peek_task
 
@@ -43,10 +44,12 @@ class TaskReader(Algorithm):
 
     Attributes:
         task_moments: The mean and variance of the training tasks' numbers, once it has seen some.
+        predicts_tasks: Whether one of its losses needs `task_targets`.
     """
 
     saved: ClassVar[tuple[str, ...]] = ('task_moments',)
     task_moments: dict[str, Any] | None = None
+    predicts_tasks = False
 
     @functools.cached_property  # A subclass may set its own.
     def task_size(self) -> int:
@@ -62,30 +65,28 @@ class TaskReader(Algorithm):
     def _task_fields(self) -> list[Field]:
         return [] if self.task_sampler is None else _fields_of(self.task_sampler)
 
-    def _task_numbers(self, episodes: EpisodeBatch, chosen: np.ndarray | slice) -> np.ndarray:
-        """Return [N, K] for some of a batch's episodes, standardised by all the tasks so far."""
-        tasks, size = episodes.episode_infos.get('given_task'), self.task_size
-        if tasks is None or not size:
-            return np.zeros((len(episodes.lengths[chosen]), size), np.float32)
-        stored = self.task_moments
-        moments = Moments(**stored) if stored and len(stored['mean']) == size else Moments()
-        numbers = _standardized(tasks[chosen], self._task_fields, moments)
-        self.task_moments = moments.to_dict()
-        return numbers
+    def _read_tasks(self, episodes: EpisodeBatch, chosen: np.ndarray | slice) -> Rows:
+        """Read the tasks of N of a batch's episodes, and add them to `task_moments`.
 
-    def _task_targets(
-        self, episodes: EpisodeBatch, chosen: np.ndarray | slice, numbers: np.ndarray
-    ) -> np.ndarray | None:
-        """Return what a memory is to predict of some episodes' tasks, given their `_task_numbers`.
-
-        That is None if the tasks have neither numbers nor names.
+        Returns:
+            `tasks`, [N, K], standardised by all the tasks so far. If it `predicts_tasks`, and they
+            have numbers or names, also the `task_targets` that a memory is to predict.
         """
-        tasks = episodes.episode_infos.get('given_task')
-        if tasks is None or not self._task_fields:
-            return None
-        n_varying = np.count_nonzero(self.task_moments['variance']) if self.task_moments else 0
-        labels = _labels(tasks[chosen], self._task_fields)
-        return task_prediction.targets_of(numbers, int(n_varying), labels)
+        given, fields = episodes.episode_infos.get('given_task'), self._task_fields
+        numbers = np.zeros((len(episodes.lengths[chosen]), self.task_size), np.float32)
+        if given is None:
+            return {'tasks': numbers}
+        n_varying = 0
+        if size := self.task_size:
+            stored = self.task_moments
+            moments = Moments(**stored) if stored and len(stored['mean']) == size else Moments()
+            numbers = _standardized(given[chosen], fields, moments)
+            self.task_moments = moments.to_dict()
+            n_varying = int(np.count_nonzero(moments.variance))
+        if not (self.predicts_tasks and fields):
+            return {'tasks': numbers}
+        targets = task_prediction.targets_of(numbers, n_varying, _labels(given[chosen], fields))
+        return {'tasks': numbers, 'task_targets': targets}
 
 
 def targets_of_set(tasks: Sequence[Any]) -> np.ndarray | None:
