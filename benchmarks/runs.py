@@ -58,7 +58,7 @@ def train(
 
 
 def cost(rows: Rows) -> dict[str, Any]:
-    seconds = round(float(rows[-1]['Time/Total']))
+    seconds = round(float(rows[-1]['Time/Total']) + sum(float(x['Time/Compiling']) for x in rows))
     return {'env_steps': int(rows[-1]['TotalEnvSteps']), 'training_seconds': seconds}
 
 

@@ -5,7 +5,6 @@ import dataclasses
 import os
 import signal
 import threading
-import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -13,7 +12,7 @@ from typing import Any, Self
 
 from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
-from metarl_tf.core import checks
+from metarl_tf.core import checks, runtime
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.describing import as_json
 from metarl_tf.experiment import pacing
@@ -105,7 +104,7 @@ class TFTrainer:
 
     @property
     def training_seconds(self) -> float:
-        """The time that the completed epochs have taken."""
+        """The time that the completed epochs have taken, less that of compiling."""
         return self._run.progress.seconds
 
     @property
@@ -377,9 +376,9 @@ class TFTrainer:
         earns_score = epoch.agent is None and not run.declared.evaluates_last
         if earns_score and self._recorder is not None and self._recorder.saves:
             epoch.agent = run.agent_contents()
-        start = time.perf_counter()
+        start = runtime.training_clock()
         batch = sample()
-        epoch.add(batch, time.perf_counter() - start)
+        epoch.add(batch, runtime.training_clock() - start)
         run.progress.total_env_steps += len(batch.rewards)
         return batch
 

@@ -12,6 +12,7 @@ from metarl_tf.core import checks
 from metarl_tf.core.files import replace_synced
 from metarl_tf.deploy import load_policy
 from metarl_tf.embeddings import TrajectoryAutoencoder
+from metarl_tf.experiment.budget import Budget
 from metarl_tf.experiment.snapshot import FORMAT_VERSION, SnapshotError
 from metarl_tf.experiment.snapshotter import SnapshotConfig, StrPath, stored_snapshots
 from metarl_tf.saving import get_state, set_state
@@ -38,7 +39,7 @@ def train_novel_policies(
     make_algo: Callable[[list[TrajectoryAutoencoder]], NoveltyPPO],
     *,
     n_policies: int,
-    n_epochs: int,
+    n_epochs: int | Budget,
     batch_size: int,
     autoencoder_args: Mapping[str, Any] | None = None,
     autoencoder_steps: int = 20_000,
@@ -56,7 +57,7 @@ def train_novel_policies(
         env: What `TFTrainer.setup` takes.
         make_algo: Maps the earlier policies' autoencoders to a `NoveltyPPO` with a new policy.
         n_policies: How many there are to be.
-        n_epochs: The epochs of each.
+        n_epochs: The epochs of each, or its `Budget`.
         batch_size: The env steps of an epoch.
         autoencoder_args: Arguments of `TrajectoryAutoencoder`.
         autoencoder_steps: The env steps that each is fitted to, sampled with the policy's noise.

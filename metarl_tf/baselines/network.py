@@ -12,7 +12,7 @@ from metarl_tf.baselines.baseline import Baseline, Path, clock_of
 from metarl_tf.core import checks
 from metarl_tf.core.batches import CLOCK_SIZE
 from metarl_tf.core.moments import Moments
-from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.runtime import compile_function, read
 from metarl_tf.networks.mlp import MLP, activation_name, layer_sizes
 from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.chunks import Capacities, padded, usual_steps
@@ -50,6 +50,12 @@ class ValueModel(keras.Model):
         _, mean, std = tf.unstack(self.target_moments)
         return self.last(self.hidden(tf.concat([inputs, clock], -1)))[..., 0] * std + mean
 
+    def values(self, inputs: np.ndarray, clock: np.ndarray) -> np.ndarray:
+        """Return what `call` does, in NumPy, in a fraction of the time of an eager call."""
+        _, mean, std = read(self.target_moments)
+        joined = np.concatenate([inputs, clock], -1, dtype=np.float32)[None]
+        return self.last.to_numpy()(self.hidden.to_numpy()(joined))[0, :, 0] * std + mean
+
     def error(self, inputs: tf.Tensor, rows: Rows) -> tf.Tensor:
         """Return the mean squared error on `rows['returns']`, in standardised units."""
         errors = (self(inputs, rows['clock']) - rows['returns']) / self.target_moments[2]
@@ -57,7 +63,7 @@ class ValueModel(keras.Model):
 
     def rescale(self, returns: np.ndarray) -> None:
         """Move the standardisation toward that of a new batch."""
-        batches, old_mean, old_std = self.target_moments.numpy().tolist()
+        batches, old_mean, old_std = read(self.target_moments).tolist()
         moments = Moments(int(min(batches, self.MEMORY)) * len(returns), old_mean, old_std**2)
         moments.update(returns)
         mean = float(moments.mean)
@@ -67,8 +73,8 @@ class ValueModel(keras.Model):
         self.target_moments.assign([batches + 1, mean, std])
         if batches:
             kernel, bias = self.last.kernels[0], self.last.biases[0]
-            kernel.assign(kernel.numpy() * (old_std / std))
-            bias.assign((bias.numpy() * old_std + old_mean - mean) / std)
+            kernel.assign(read(kernel) * (old_std / std))
+            bias.assign((read(bias) * old_std + old_mean - mean) / std)
 
 
 class _NetworkBaseline(Baseline):
@@ -102,7 +108,7 @@ class _NetworkBaseline(Baseline):
     def predict(self, path: Path) -> np.ndarray:
         """Return [S] values."""
         inputs = self._inputs(path)
-        return self.model(inputs, clock_of(path, len(inputs))).numpy().astype(np.float64)
+        return self.model.values(inputs, clock_of(path, len(inputs))).astype(np.float64)
 
     def reserve(self, most_steps: int | None) -> None:
         """Make room for this many steps, so that no `fit` after the first has to compile."""

@@ -18,7 +18,12 @@ from metarl_tf.cli import terminal
 
 DEBUG = 'METARL_TF_DEBUG'
 
-_FLAGS = {'n_epochs': '--epochs', 'n_workers': '--workers', 'threads': '--threads'}
+_FLAGS = {
+    'minutes': '--minutes',
+    'n_epochs': '--epochs',
+    'n_workers': '--workers',
+    'threads': '--threads',
+}
 _COUNT = click.IntRange(min=1)
 _NUMBER = click.IntRange(0, 2**32 - 1)
 _PATH = click.Path(path_type=Path)
@@ -37,6 +42,14 @@ def _options(*decorators: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 def _set(help: str) -> Any:
     return click.option('--set', 'settings', multiple=True, metavar='KEY=VALUE', help=help)
+
+
+def _length(help: str) -> Any:
+    return _options(
+        click.option('--epochs', type=_COUNT, help=help),
+        click.option('--steps', type=_COUNT, help='Or else the env steps of training.'),
+        click.option('--minutes', type=float, help='Or else its minutes, less those of compiling.'),
+    )
 
 
 def _variations(context: click.Context, option: click.Parameter, items: Sequence[str]) -> Any:
@@ -144,7 +157,7 @@ commands.command_class = _Command
 @_VARY
 @click.option('--reveal', is_flag=True, help='Show the agent its task, which makes the oracle.')
 @_set('Change the preset: an argument of the algorithm, policy.NAME, env.NAME or normalize.NAME.')
-@click.option('--epochs', type=_COUNT, help="By default, the preset's.")
+@_length("By default, the preset's.")
 @click.option('--seed', type=_NUMBER, default=1, show_default=True)
 @click.option('--out', type=_FOLDER, help='The run folder. By default, a new one in runs/.')
 @click.option('--from', 'start', type=_OLD_RUN, help='Start from the networks of this run.')
@@ -156,13 +169,13 @@ def train(
     vary: Sequence[str],
     reveal: bool,
     settings: Sequence[str],
-    epochs: int | None,
     seed: int,
     out: Path | None,
     start: Path | None,
     threads: int | None,
     workers: int | None,
     ray: str | None,
+    **length: Any,
 ) -> None:
     """Train an agent on ENV, starting from the preset of ALGO."""
     terminal.import_tensorflow_quietly()
@@ -171,11 +184,11 @@ def train(
     parameters = {
         'algo': algo,
         'env': env,
-        'epochs': epochs,
         'reveal': reveal,
         'seed': seed,
         'set': settings,
         'vary': vary,
+        **length,
     }
     if start is not None:
         parameters = training.starting_from(start, parameters)
@@ -253,9 +266,12 @@ def compare(
 
 @commands.command()
 @_RUN
-@click.option('--epochs', type=_COUNT, help="The total to reach. By default, the run's own.")
+@_length("The total to reach. By default, the run's own.")
+@click.option('--threads', type=_COUNT, help="For the updates. By default, the run's own.")
 @_WHERE
-def resume(run: Path, epochs: int | None, workers: int | None, ray: str | None) -> None:
+def resume(
+    run: Path, threads: int | None, workers: int | None, ray: str | None, **length: Any
+) -> None:
     """Carry on with a run.
 
     This runs code from its folder, so use it only on a run that you trust.
@@ -263,7 +279,7 @@ def resume(run: Path, epochs: int | None, workers: int | None, ray: str | None) 
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import training
 
-    training.resume(run, epochs, training.sampler_settings(workers, ray))
+    training.resume(run, length, threads, training.sampler_settings(workers, ray))
 
 
 @commands.command()

@@ -13,6 +13,7 @@ from metarl_tf.cli.playing import Player, describe_result, train_parameters
 from metarl_tf.comparison.folder import check_not_compared
 from metarl_tf.core import checks
 from metarl_tf.core.files import META_TEST, read_variant
+from metarl_tf.experiment import Budget
 from metarl_tf.recipes.building import Builder
 from metarl_tf.recipes.presets import method_class, preset_of
 from metarl_tf.recipes.problem import EnvRecipe
@@ -66,13 +67,13 @@ def train(
     where = where | {'warm_start': parameters.get('from')}
     settings = merged(preset_of(name), parse_settings(parameters['set']))
     bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
-    n_epochs = parameters['epochs'] or settings['epochs']
+    length = _length_of(parameters) or settings['epochs']
     is_sequence = issubclass(method_class(name), NoveltyPPO)
     n_policies = settings.pop('n_policies', _N_NOVEL_POLICIES) if is_sequence else None
     del settings['epochs']
     configure(threads=threads)
     set_seed(parameters['seed'])
-    builder = Builder(name, bare, settings, n_epochs)
+    builder = Builder(name, bare, settings, length)
     algo = builder.algo()
     limit = algo.policy.env_spec.max_episode_length or 1
     for key in settings.keys() & _EPISODES_AT_ONCE:  # The sampler would see these only in mid-run.
@@ -87,7 +88,7 @@ def train(
         if n_policies is None:
             with TFTrainer(context) as trainer:
                 trainer.setup(algo, builder.env, **where)
-                trainer.train(n_epochs, builder.batch_size)
+                trainer.train(length, builder.batch_size)
             _finish(trainer)
             return
         for each in train_novel_policies(
@@ -95,7 +96,7 @@ def train(
             builder.env,
             lambda autoencoders: builder.algo(autoencoders=autoencoders),
             n_policies=n_policies,
-            n_epochs=n_epochs,
+            n_epochs=length,
             batch_size=builder.batch_size,
             **where,
         ):
@@ -117,17 +118,27 @@ def _run_folder(path: Path, use_existing: bool) -> Iterator[Any]:
                     folder.rmdir()
 
 
-def resume(run: Path, n_epochs: int | None, where: dict[str, Any]) -> None:
-    """Carry on with a run."""
+def resume(run: Path, options: dict[str, Any], threads: int | None, where: dict[str, Any]) -> None:
+    """Carry on with a run, up to the length in some `options`, or else its own."""
+    length = _length_of(options)
     check_not_compared(run)
     if (run / 'policy_0').is_dir():
         raise ValueError(
             f'{run} holds several policies. Repeat its train command, with --out {run}.'
         )
+    configure(threads=threads)
     with TFTrainer() as trainer:
         trainer.restore(run, **where)
-        trainer.resume(n_epochs)
+        trainer.resume(length)
     _finish(trainer)
+
+
+def _length_of(options: dict[str, Any]) -> int | Budget | None:
+    """Return what `--epochs`, `--steps` or `--minutes` asks for, if one of them was given."""
+    epochs, steps, minutes = lengths = [options[k] for k in ('epochs', 'steps', 'minutes')]
+    if lengths.count(None) < 2:
+        raise ValueError('Give only one of --epochs, --steps and --minutes.')
+    return epochs if steps is minutes is None else Budget(steps=steps, minutes=minutes)
 
 
 def sampler_settings(workers: int | None, ray: str | None) -> dict[str, Any]:

@@ -70,6 +70,11 @@ class _Terms:
     minutes: float | None
     n_tests: int
 
+    @property
+    def budget(self) -> Budget:
+        """That of each run."""
+        return Budget(steps=self.steps, minutes=self.minutes)
+
     def builder(self, options: dict[str, Any]) -> Builder:
         """Return the builder of a method, given its `train_options`."""
         settings = merged(preset_of(options['algo']), parse_settings(options['set']))
@@ -81,7 +86,7 @@ class _Terms:
         if options['algo'] in ('rl2-sac', 'sac') and self.steps and self.steps < MIN_BUFFER_SIZE:
             settings.setdefault('min_buffer_size', self.steps)
         bare = EnvRecipe.take(self.env, self.vary, options['reveal'], settings)
-        return Builder(options['algo'], bare, settings, None, self.n_tests)
+        return Builder(options['algo'], bare, settings, self.budget, self.n_tests, meta_tests=False)
 
     def outside(self, recipe: EnvRecipe) -> EnvRecipe:
         """Return an env's recipe with the ranges of `test_vary`."""
@@ -252,8 +257,7 @@ def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once:
 
 def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
     """Spend one run's budget, with a snapshot and a smaller test at each checkpoint on the way."""
-    builder = terms.builder(options)
-    budget = Budget(steps=terms.steps, minutes=terms.minutes)
+    builder, budget = terms.builder(options), terms.budget
     # With these, the commands `evaluate` and `render` can build the run's env again.
     named = {'command': 'train', 'env': terms.env} if isinstance(terms.env, str) else {}
     parameters = options | named | {'vary': terms.vary}

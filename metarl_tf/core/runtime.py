@@ -1,7 +1,9 @@
 """TensorFlow's settings for the whole process, and the compilation of updates."""
 
 import contextlib
+import dataclasses
 import os
+import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -15,6 +17,15 @@ from metarl_tf.core import compile_cache as cache
 # A GPU's TF32 products keep ten bits, which loses finite differences and a ratio of exactly 1.
 tf.config.experimental.enable_tensor_float_32_execution(False)
 cache.choose()
+
+
+@dataclasses.dataclass
+class _Process:
+    has_chosen_threads: bool = False
+    compiling_seconds: float = 0.0
+
+
+_process = _Process()
 
 
 @checks.with_flags
@@ -48,6 +59,7 @@ def configure(
                 tf.config.threading.set_intra_op_parallelism_threads(threads)
                 tf.config.threading.set_inter_op_parallelism_threads(threads)
             threadpoolctl.threadpool_limits(threads)
+            _process.has_chosen_threads = True
         if device is not None:
             tf.config.set_visible_devices(_gpus_of(device), 'GPU')
     except RuntimeError as error:
@@ -73,15 +85,56 @@ def settings() -> dict[str, Any]:
     }
 
 
+def prefer_threads(threads: int) -> None:
+    """Go over to this many threads, unless `configure` has chosen, or TensorFlow has started."""
+    if not _process.has_chosen_threads and threads != settings()['threads']:
+        with contextlib.suppress(RuntimeError):
+            configure(threads=threads)
+
+
+def compiling_seconds() -> float:
+    """Return the time that this process has spent in calls that had to trace or compile first."""
+    return _process.compiling_seconds
+
+
+def training_clock() -> float:
+    """Return a clock's seconds. It stands still for compiling, whose time depends on the cache."""
+    return time.perf_counter() - _process.compiling_seconds
+
+
+@contextlib.contextmanager
+def compiling(did_compile: Callable[[], bool] = lambda: True) -> Iterator[None]:
+    """Add the time of a block to `compiling_seconds`, if it turns out to have compiled."""
+    before, start = _process.compiling_seconds, time.perf_counter()
+    yield
+    if did_compile():  # This replaces what any blocks within it have added.
+        _process.compiling_seconds = before + time.perf_counter() - start
+
+
+class Compiled:
+    """A `tf.function` whose calls count as `compiling` when they trace it."""
+
+    def __init__(self, function: Callable[..., Any], xla: bool) -> None:
+        # AutoGraph reads the source from disk each time, so editing a file would change a live run.
+        self._function = tf.function(function, jit_compile=xla, autograph=False)
+        # TensorFlow counts traces by the source, so it takes two algorithms for one that retraces.
+        self._function._omit_frequent_tracing_warning = True
+        self.get_concrete_function = self._function.get_concrete_function
+        self.experimental_get_compiler_ir = self._function.experimental_get_compiler_ir
+        self.experimental_get_tracing_count = self._function.experimental_get_tracing_count
+
+    def __call__(self, *args: Any) -> Any:
+        """Call the function."""
+        n_traces = self.experimental_get_tracing_count()
+        with compiling(lambda: self.experimental_get_tracing_count() > n_traces):
+            return self._function(*args)
+
+
 def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
-    """Return `function` as a `tf.function`. Each new shape of its arguments compiles it again."""
+    """Return `function` as a graph. Each new shape of its arguments compiles it again."""
     if xla:
         cache.load()
-    # AutoGraph reads the source from disk each time, so editing a file would change a live run.
-    compiled = tf.function(function, jit_compile=xla, autograph=False)
-    # TensorFlow counts traces by the source, so it takes several algorithms for one that retraces.
-    compiled._omit_frequent_tracing_warning = True
-    return compiled
+    return Compiled(function, xla)
 
 
 @contextlib.contextmanager

@@ -22,6 +22,7 @@ from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.vary.variation import Shared
 from metarl_tf.envs.vary.wrapper import VaryAttributes
+from metarl_tf.envs.vector_env import FromVectorEnv
 from metarl_tf.envs.wrapper import GymEnv
 from metarl_tf.transforms import AddOnehot, DropOnehot, Normalize, NormalizeVectors, RL2Inputs
 
@@ -35,6 +36,7 @@ __all__ = [
     'DropOnehot',
     'EnvBatch',
     'FourWayMazeEnv',
+    'FromVectorEnv',
     'GridGoalEnv',
     'GymEnv',
     'HalfCheetahDirEnv',

@@ -140,8 +140,8 @@ def spec_of(env: Any) -> EnvSpec:
     """Return the spec of something that must be a Gymnasium env."""
     if isinstance(env, gymnasium.vector.VectorEnv):
         raise TypeError(
-            f'{env} is a VectorEnv, but a sampler makes its own batch. Pass one copy of the env, '
-            'or a function that builds one; to step it on arrays, give it a method batched(n).'
+            f'{env} is a VectorEnv, but a sampler chooses its own number of copies. Pass one copy '
+            'of the env; or to step it as a vector, FromVectorEnv(lambda n: its n copies).'
         )
     if not isinstance(env, gymnasium.Env):
         remedy = ''

@@ -15,7 +15,7 @@ class Budget:
 
     Attributes:
         steps: The env steps of training.
-        minutes: Or else its minutes. Such a run does not repeat itself.
+        minutes: Or else its minutes, less those of compiling. Such a run does not repeat itself.
     """
 
     steps: int | None = None

@@ -2,7 +2,6 @@
 
 import sys
 import threading
-import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from dowel import logger, tabular
 from tqdm import tqdm
 
-from metarl_tf.core import compile_cache
+from metarl_tf.core import compile_cache, runtime
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.files import RETURN, SECONDS, STEPS
 from metarl_tf.experiment.logs import scalars
@@ -25,7 +24,8 @@ from metarl_tf.outcomes import outcomes
 class Epoch:
     """What the trainer has seen of the present epoch. `agent` is the policy that sampled first."""
 
-    start: float = field(default_factory=time.perf_counter)
+    start: float = field(default_factory=runtime.training_clock)
+    compiled_before: float = field(default_factory=runtime.compiling_seconds)
     sampling_seconds: float = 0.0
     steps: int = 0
     returns: list[float] = field(default_factory=list)
@@ -40,7 +40,7 @@ class Epoch:
 
     def finish(self, progress: Progress) -> dict[str, Any]:
         """Count the epoch as done, and return its row: the common columns and `dowel.tabular`."""
-        seconds = time.perf_counter() - self.start
+        seconds = runtime.training_clock() - self.start
         row = {
             'Epoch': progress.epoch,
             STEPS: progress.total_env_steps,
@@ -49,6 +49,7 @@ class Epoch:
             SECONDS: progress.seconds + seconds,
             'Time/Epoch': seconds,
             'Time/Sampling': self.sampling_seconds,
+            'Time/Compiling': runtime.compiling_seconds() - self.compiled_before,
             'Time/StepsPerSecond': self.steps / seconds,
         }
         # For outputs that the user has added to dowel's logger.
@@ -114,7 +115,7 @@ class Screen(dowel.LogOutput):
 
     def show(self, done: int, metrics: Mapping[str, Any], spent: float | None) -> str:
         """Show that an epoch is done, and return its line. `spent` is the share of any budget."""
-        # A running mean, which starts again after the first epoch, since that one compiles.
+        # A running mean, which starts again after the first epoch, which is unlike the rest.
         seconds = metrics['Time/Epoch']
         if self._seconds is not None and done > self._first + 1:
             seconds = 0.9 * self._seconds + 0.1 * seconds
@@ -124,6 +125,7 @@ class Screen(dowel.LogOutput):
             left = metrics[SECONDS] * max(1 / spent - 1, 0) if spent else 0
         summary = (
             f'return {metrics[RETURN]:.4g}, '
+            f'{metrics[STEPS]:,} steps, '
             f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s, '
             f'{tqdm.format_interval(left)} left'
         )

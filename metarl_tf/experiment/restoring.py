@@ -230,15 +230,13 @@ def _widen_states(sampler_state: dict[str, Any], policy: Any) -> None:
 
 
 def _match_threads(threads: int) -> None:
+    runtime.prefer_threads(threads)
     if threads != (current := runtime.settings()['threads']):
-        try:
-            runtime.configure(threads=threads)
-        except RuntimeError:
-            warnings.warn(
-                f'The run used {threads} threads and this process uses {current}, so it will not '
-                f'repeat bit for bit. Call configure(threads={threads}) first.',
-                stacklevel=4,
-            )
+        warnings.warn(
+            f'The run used {threads} threads and this process uses {current}, so it will not '
+            f'repeat bit for bit. For that, call configure(threads={threads}) first.',
+            stacklevel=4,
+        )
 
 
 def differences_from(snapshot: Snapshot, run: Run, ignore_edits: bool) -> list[identity.Difference]:

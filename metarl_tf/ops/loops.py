@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.runtime import compile_function, compiling
 
 Rows = dict[str, Any]
 """Tensors, or dicts of them, with a common first axis. `mask` is 1 where they hold real steps."""
@@ -43,11 +43,13 @@ class CompiledSteps:
         packed = tf.constant(np.concatenate(flat, axis=1, dtype=np.float32))
         if tf.config.functions_run_eagerly():
             totals = self._loop(shapes, packed)
+        elif shapes in self.compiled:
+            totals = self.compiled[shapes](packed)
         else:
-            if shapes not in self.compiled:
+            with compiling():
                 function = compile_function(lambda rows: self._loop(shapes, rows), self._xla)
                 self.compiled[shapes] = _unchecked(function.get_concrete_function(packed))
-            totals = self.compiled[shapes](packed)
+                totals = self.compiled[shapes](packed)
         return dict(zip(self._names, totals.numpy().tolist(), strict=True))
 
     def _loop(self, shapes: Shapes, packed: tf.Tensor) -> tf.Tensor:

@@ -13,6 +13,7 @@ from metarl_tf.core import checks
 from metarl_tf.envs.probing import own_episode_length
 from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaEvaluator
+from metarl_tf.experiment import Budget
 from metarl_tf.memories.choosing import read_call
 from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, method_class
 from metarl_tf.recipes.problem import (
@@ -40,9 +41,10 @@ class Builder:
         name: A built-in method's, or `module:Class`.
         bare: The env.
         settings: A preset with the user's changes, less its `epochs`.
-        n_epochs: What learning rates fall to zero over, where they do. With None the run is left
-            to a `Budget`, so rates have no schedule, and there is no meta-evaluator.
+        length: The epochs that learning rates fall to zero over, where they do; or a `Budget`,
+            which needs no schedules.
         n_tests: How many test tasks are kept out of training.
+        meta_tests: Whether a meta-learner is tested on those as it trains.
 
     Attributes:
         env: What the trainer is set up with.
@@ -57,10 +59,12 @@ class Builder:
         name: str,
         bare: EnvRecipe,
         settings: dict[str, Any],
-        n_epochs: int | None,
+        length: int | Budget,
         n_tests: int = N_TEST_TASKS,
+        meta_tests: bool = True,
     ) -> None:
-        self._cls, self._n_epochs, self._settings = method_class(name), n_epochs, dict(settings)
+        self._cls, self._settings, self._meta_tests = method_class(name), dict(settings), meta_tests
+        self._n_epochs = None if isinstance(length, Budget) else length
         self._takes, self._is_meta = checks.parameters(self._cls), is_meta_learner(self._cls)
         own, preset = self._settings, self._cls.preset
         self._policy_args = self._take_policy_args(name)
@@ -151,7 +155,7 @@ class Builder:
         if not self._tasks:
             return parts | {'task_sampler': ConstructEnvsSampler([self._recipe])}
         family = SetTaskSampler(self._recipe)
-        if self._n_epochs is not None:
+        if self._meta_tests:
             parts['meta_evaluator'] = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
         return parts | {'task_sampler': family.fixed(self._tasks)}
 

@@ -285,3 +285,19 @@ def test_check_fails_on_a_fault(cli):
     assert 'No fault' in cli('check', *PENDULUM)
     assert 'Remedy' in cli('check', 'my_envs:Leaky', status=1)
     assert json.loads(cli('check', 'my_envs:Leaky', '--json', status=1))[0]['kind'] == 'set_task'
+
+
+@pytest.mark.usefixtures('eager')
+def test_a_run_may_last_for_steps_or_minutes(cli):
+    train = ['train', 'rl2-ppo', *PENDULUM, *sets(meta_batch_size=2), '--out', 'run']
+    assert '48 steps' in cli(*train, '--steps', 40)
+    cli('resume', 'run', '--steps', 80, '--threads', 1)
+    rows = [*map(dict, progress('run'))]
+    assert [int(row['TotalEnvSteps']) for row in rows] == [16, 32, 48, 64, 80]
+    rates = [float(row['Policy/LearningRate']) for row in rows]
+    assert rates[2] < rates[1] < rates[0]
+
+    cli(*train, '--minutes', 1e-9)
+    assert len(progress('run')) == 1
+    assert 'only one of' in cli(*train, '--steps', 40, '--epochs', 2, status=2)
+    assert '--minutes must be' in cli('resume', 'run', '--minutes', 0, status=2)

@@ -1,5 +1,7 @@
 """No step is spent for nothing, and limits hold however long a run is asked to be."""
 
+import time
+
 import keras
 import numpy as np
 import pytest
@@ -7,7 +9,9 @@ from gymnasium import spaces
 
 from metarl_tf import TFTrainer
 from metarl_tf.algos import PPO, RL2PPO, Algorithm, NoveltyPPO
+from metarl_tf.analysis import load_runs
 from metarl_tf.experiment import Budget, SetTaskSampler
+from metarl_tf.optimizers.descent import Descent
 from metarl_tf.replay_buffer import PathBuffer
 from tests.toys import ToyEnv, known_autoencoder, progress, small_algo, small_policy, train
 
@@ -140,3 +144,20 @@ def test_a_budget_lowers_the_rate_of_each_baseline():
     train(algo, env, Budget(steps=80))
     for baseline in (algo.baseline, algo.novelty_baseline):
         assert float(baseline.optimizer.keras_optimizer.learning_rate) == pytest.approx(5e-4)
+
+
+@pytest.mark.parametrize('name', ['ppo', 'td3'])
+@pytest.mark.usefixtures('no_xla')
+def test_compiling_is_charged_to_no_budget(name, monkeypatch):
+    def traced_for_an_hour(*args):
+        late[0] += 3600
+        return apply(*args)
+
+    late, apply, clock = [0], Descent.apply, time.perf_counter
+    monkeypatch.setattr(time, 'perf_counter', lambda: clock() + late[0])
+    monkeypatch.setattr(Descent, 'apply', traced_for_an_hour)
+    trainer = train(*small_algo(name, ToyEnv), 2, folder='run')
+    first, second = load_runs('run')['Time/Compiling']
+    assert first > 3600
+    assert second == 0
+    assert Budget(minutes=60).spent(trainer) < 1

@@ -286,3 +286,18 @@ def test_a_stored_run_resumes(folder):
         assert float(value or 0) == pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3), (
             key
         )
+
+
+@pytest.mark.slow
+def test_a_run_takes_its_own_threads_unless_others_were_chosen():
+    train(*small_algo('ppo', PointEnv), 1, folder='run')
+    code = """
+import warnings
+from metarl_tf import TFTrainer, configure
+from metarl_tf.core import runtime
+warnings.simplefilter('ignore')
+configure(threads={})
+TFTrainer().restore('run')
+print(runtime.settings()['threads'])
+"""
+    assert [python('-c', code.format(x)).stdout.strip() for x in (None, 3)] == ['1', '3']

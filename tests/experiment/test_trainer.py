@@ -150,7 +150,7 @@ def test_progress_is_plain_lines_in_a_pipe_and_a_bar_on_a_terminal(capsys, monke
     monkeypatch.setattr(sys, 'stdout', terminal)
     run(n_epochs=2, folder=None)
     last = terminal.getvalue().rpartition('\r')[2]
-    assert all(part in last for part in ('epoch 2/2 |', 'return 5', 'steps/s', 'left'))
+    assert all(part in last for part in ('epoch 2/2 |', 'return 5', '20 steps,', 'steps/s', 'left'))
 
 
 def test_a_users_own_dowel_output_gets_the_table():
