@@ -28,7 +28,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, Positive
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
-from metarl_tf.core.runtime import compile_function, explain_exhaustion
+from metarl_tf.core.runtime import compile_function, explain_exhaustion, operand
 from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.networks.settings import fingerprint, layers_in
 from metarl_tf.ops.chunks import Capacities, Table
@@ -187,7 +187,7 @@ class _MAML(OnPolicy):
         entropy = masked_mean(head.entropy(head.density(parameters)), mask)
         gain = masked_mean(self.surrogate(ratio, rows['advantages']), mask)
         metrics = {'KL': self._adaptation.divergence(rows, parameters), 'Entropy': entropy}
-        return -gain - self.policy_ent_coeff * entropy, metrics
+        return -gain - operand(self.policy_ent_coeff) * entropy, metrics
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's objective, given how much likelier its action has become."""
@@ -222,7 +222,7 @@ class _MAML(OnPolicy):
             mean_return = outcomes(episodes).returns.mean()
             tabular.record(f'Evaluation/Step{step}/AverageReturn', mean_return)
             if not is_last:
-                rate = policy.rate(step)
+                rate = tf.constant(policy.rate(step), tf.float32)
                 weights = self.compiled_step(weights, tables[-1], task_numbers, rate).numpy()
                 agent = policy.on_tasks(weights)
         self.training_sampler.worker.update_agent(policy.inner)

@@ -15,6 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors.heads import Parameters
+from metarl_tf.core.runtime import operand
 from metarl_tf.ops import chunks
 from metarl_tf.ops.chunks import Capacities, Spans, Table
 from metarl_tf.ops.linear import flatten
@@ -107,7 +108,7 @@ class Adaptation:
         start = flatten(trainable_variables(self.policy))
         weights = tf.tile(start[None], (tasks.shape[0], 1))
         for number, explored in enumerate(tables[:-1]):
-            weights = self.step(weights, explored, tasks, self.policy.rate(number))
+            weights = self.step(weights, explored, tasks, operand(self.policy.rate(number)))
         return weights
 
     def divergence(self, rows: Rows, parameters: Parameters) -> tf.Tensor:

@@ -12,6 +12,7 @@ import tensorflow as tf
 from metarl_tf.algos.sac import SAC
 from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.runtime import operand
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.policies import TanhGaussianMLPPolicy
 from metarl_tf.sampler import Sampler
@@ -81,7 +82,7 @@ class MTSAC(SAC):
         counts = tf.reduce_sum(members, 0)
         totals = tf.reduce_sum(members * entropies[:, None], 0)
         # A task with no rows counts as on target, so that nothing pulls at its temperature.
-        target = self.target_entropy or 0.0
+        target = operand(self.target_entropy or 0.0)
         by_task = {
             'Entropy': tf.where(counts > 0, totals / tf.maximum(counts, 1), target),
             'Alpha': self.alpha * tf.ones(self.num_tasks),

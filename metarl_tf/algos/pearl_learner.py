@@ -16,6 +16,7 @@ from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.off_policy import twin_critics
 from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import spaces
+from metarl_tf.core.runtime import operand
 from metarl_tf.core.specs import EnvSpec, as_env_spec
 from metarl_tf.embeddings import MLPEncoder
 from metarl_tf.networks.body import activity_penalty
@@ -128,17 +129,17 @@ class Learner:
             'Variance': tf.reduce_mean(variances),
             'MeanMagnitude': tf.reduce_mean(tf.abs(means)),
         }
-        loss = self.kl_lambda * tf.reduce_sum(divergences)
+        loss = operand(self.kl_lambda) * tf.reduce_sum(divergences)
         if 'task_targets' in rows:
             belief['TaskLoss'] = task_prediction.prediction_error(
                 self.task_predictor(latents), rows['task_targets'], tf.ones_like(divergences)
             )
-            loss += self.task_loss_weight * belief['TaskLoss']
+            loss += operand(self.task_loss_weight) * belief['TaskLoss']
         rows_per_task = rows['rewards'].shape[0] // means.shape[0]
         latents = tf.repeat(latents, rows_per_task, axis=0)
 
         next_values = self.target_vf(rows['next_observations'], tf.stop_gradient(latents))
-        rewards = self.reward_scale * rows['rewards']
+        rewards = operand(self.reward_scale) * rows['rewards']
         targets = td_targets(rewards, rows['terminals'], next_values, self.discount)
         inputs = tf.concat([rows['observations'], latents], -1)
         values = [qf(inputs, rows['actions']) for qf in (self.qf, self.qf2)]
@@ -162,7 +163,7 @@ class Learner:
             tf.reduce_mean(tf.reduce_sum(head.gaussian.sample(parameters, rows['noise']) ** 2, -1)),
         )
         loss = activity_penalty(self.policy.inner.body.trunk, inputs) - tf.reduce_mean(values)
-        loss += sum(weight * x for weight, x in zip(self.regularizers, penalties, strict=True))
+        loss += sum(operand(w) * x for w, x in zip(self.regularizers, penalties, strict=True))
         return loss, tf.stop_gradient(values), {'Loss': loss, 'Entropy': -tf.reduce_mean(log_probs)}
 
 

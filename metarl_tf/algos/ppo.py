@@ -14,6 +14,7 @@ from metarl_tf.algos.shared.policy_gradient import PolicyGradient
 from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, NonNegative, Positive
+from metarl_tf.core.runtime import operand
 from metarl_tf.ops.chunks import Table
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import clipped_surrogate, masked_mean
@@ -117,12 +118,12 @@ class PPO(PolicyGradient):
         head = self.policy.head
         if self.bound_penalty:
             overshoot = head.overshoot(head(self.step_features(rows)))
-            loss += self.bound_penalty * masked_mean(overshoot, rows['mask'])
+            loss += operand(self.bound_penalty) * masked_mean(overshoot, rows['mask'])
         if self.mirror is None:
             return loss, metrics
         answers = [head(self.step_features(_side(rows, side))) for side in _SIDES]
         error = masked_mean(self.mirror.errors(head, *answers), rows['mask'])
-        return loss + self.mirror.weight * error, metrics | {'MirrorError': error}
+        return loss + operand(self.mirror.weight) * error, metrics | {'MirrorError': error}
 
     def surrogate(self, ratio: tf.Tensor, advantages: tf.Tensor) -> tf.Tensor:
         """Return each step's clipped objective."""

@@ -20,6 +20,7 @@ from metarl_tf.algos.shared import task_prediction, trials, waves
 from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
+from metarl_tf.core.runtime import operand
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.sampler import RL2Worker
 
@@ -141,7 +142,7 @@ class RL2PPO(TrialPPO):
             return loss, metrics
         predictions = self.task_predictor(self.step_memory(rows))
         error = task_prediction.prediction_error(predictions, rows['task_targets'], rows['mask'])
-        return loss + self.task_loss_weight * error, metrics | {'TaskLoss': error}
+        return loss + operand(self.task_loss_weight) * error, metrics | {'TaskLoss': error}
 
     def _trained_parts(self) -> list[Any]:
         return [*super()._trained_parts(), self.task_predictor]

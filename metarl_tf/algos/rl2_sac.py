@@ -39,6 +39,7 @@ from metarl_tf.core.checks import (
 )
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
+from metarl_tf.core.runtime import operand
 from metarl_tf.core.specs import EnvSpec, as_env_spec, check_same_spaces, smallest_limit
 from metarl_tf.memories.choosing import another_like
 from metarl_tf.networks.body import Trunk, activity_penalty
@@ -331,7 +332,7 @@ class RL2SAC(Tempered, TaskReader):
         bonuses = self.alpha * entropies
 
         soft_values = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
-        rewards = self.reward_scale * rows['rewards']
+        rewards = operand(self.reward_scale) * rows['rewards']
         targets = trial_targets(
             rewards,
             rows['terminals'],
@@ -371,7 +372,8 @@ class RL2SAC(Tempered, TaskReader):
         if predictor is None or 'task_targets' not in rows:
             return scalars | {'Loss': loss}
         error = task_prediction.prediction_error(predictor(memory), rows['task_targets'], mask)
-        return scalars | {'Loss': loss + self.task_loss_weight * error, 'TaskLoss': error}
+        loss += operand(self.task_loss_weight) * error
+        return scalars | {'Loss': loss, 'TaskLoss': error}
 
     def _act(self, features: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         """Return the policy's actions and entropies, given what its body has made of sequences.

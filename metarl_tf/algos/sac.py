@@ -18,6 +18,7 @@ from metarl_tf.algos.shared.replay import named
 from metarl_tf.algos.shared.settings import PolicySettings
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.checks import NonNegative
+from metarl_tf.core.runtime import operand
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.optimizers.descent import Descent
@@ -87,7 +88,7 @@ class Tempered(Algorithm):
     def _tune_alpha(self, entropy: tf.Tensor) -> None:
         """Lower each temperature whose entropy is above the target, and raise the others."""
         if self.alpha_descent is not None:
-            surplus = entropy - self.target_entropy
+            surplus = entropy - operand(self.target_entropy)
             self.alpha_descent.minimize(lambda: (tf.reduce_sum(self.log_alpha * surplus), {}))
 
 

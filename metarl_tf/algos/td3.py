@@ -15,6 +15,7 @@ from metarl_tf.algos.shared.replay import named
 from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, NonNegative
+from metarl_tf.core.runtime import operand
 from metarl_tf.exploration_policies import AddGaussianNoise
 from metarl_tf.networks.body import activity_penalty
 from metarl_tf.networks.target import Target
@@ -75,8 +76,8 @@ class TD3(OffPolicy):
 
     def target_actions(self, observations: tf.Tensor, noise: tf.Tensor) -> tf.Tensor:
         """Return the target actor's actions, smoothed by standard normal noise, within bounds."""
-        clip = self.policy_noise_clip
-        smoothing = tf.clip_by_value(self.policy_noise * noise, -clip, clip) * self._scale
+        clip = operand(self.policy_noise_clip)
+        smoothing = tf.clip_by_value(operand(self.policy_noise) * noise, -clip, clip) * self._scale
         actions = self.target_policy(observations)[0]['mean'] + smoothing
         return tf.clip_by_value(actions, *self._bounds)
 

@@ -26,7 +26,7 @@ from metarl_tf.baselines import Baseline, ContinuousMLPBaseline
 from metarl_tf.core import checks, pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count
-from metarl_tf.core.runtime import compile_function
+from metarl_tf.core.runtime import compile_function, operand
 from metarl_tf.core.specs import InOutSpec, as_env_spec
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.embeddings.gaussian import latent_space
@@ -181,7 +181,7 @@ class TEPPO(PPO):
         mask = rows['mask']
         latents, embedding = self._latents(rows)
         entropy = masked_mean(head.density(embedding).entropy(), mask)
-        loss -= self.encoder_ent_coeff * entropy
+        loss -= operand(self.encoder_ent_coeff) * entropy
         if not self.stop_ce_gradient:
             penalty = self._penalty(-head.density(rows['inferred']).log_prob(latents))
             loss += masked_mean(penalty, mask)
@@ -202,7 +202,7 @@ class TEPPO(PPO):
 
     def _penalty(self, cross_entropy: tf.Tensor) -> tf.Tensor:
         softened = tf.nn.softplus(cross_entropy) if self.use_softplus_entropy else cross_entropy
-        return self.inference_ce_coeff * softened
+        return operand(self.inference_ce_coeff) * softened
 
     def _columns(self, episodes: EpisodeBatch) -> dict[str, np.ndarray]:
         infos = episodes.agent_infos

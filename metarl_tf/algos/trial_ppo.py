@@ -17,6 +17,7 @@ from metarl_tf.baselines.baseline import Path
 from metarl_tf.core import pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, NonNegative, Positive
+from metarl_tf.core.runtime import operand
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
@@ -90,7 +91,7 @@ class TrialPPO(PPO):
         """Return PPO's loss, with the early entropy."""
         loss, metrics = super().loss(rows)
         if self.early_entropy:
-            weight = self.early_entropy * masked_mean(rows['planned_share'], rows['mask'])
+            weight = operand(self.early_entropy) * masked_mean(rows['planned_share'], rows['mask'])
             loss -= weight * metrics['Entropy']
         return loss, metrics
 

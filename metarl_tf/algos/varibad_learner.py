@@ -14,6 +14,7 @@ import tensorflow as tf
 from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.replay import Updates, named
 from metarl_tf.algos.shared.trial_replay import TrialReplay
+from metarl_tf.core.runtime import operand
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.networks.body import build_body
 from metarl_tf.networks.mlp import MLP
@@ -145,12 +146,12 @@ class BeliefLearner:
         if self.state_decoder is not None:
             changes = self.state_decoder(rows, latents)
             errors['StateError'] = tf.reduce_mean((changes - rows['changes'][:, None]) ** 2)
-        loss = sum(errors.values()) + self.kl_weight * scalars['KL']
+        loss = sum(errors.values()) + operand(self.kl_weight) * scalars['KL']
         if 'task_targets' in rows:
             errors['TaskLoss'] = task_prediction.prediction_error(
                 self.task_predictor(beliefs.mean), rows['task_targets'], rows['mask']
             )
-            loss += self.task_loss_weight * errors['TaskLoss']
+            loss += operand(self.task_loss_weight) * errors['TaskLoss']
         return loss, scalars | errors
 
     def _update(self, rows: Rows) -> Scalars:

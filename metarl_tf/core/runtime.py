@@ -18,6 +18,9 @@ from metarl_tf.core import compile_cache as cache
 tf.config.experimental.enable_tensor_float_32_execution(False)
 cache.choose()
 
+_MOST_FOLDED = 128
+"""A traced function holds a tensor of up to this many numbers as a constant."""
+
 
 @dataclasses.dataclass
 class _Process:
@@ -135,6 +138,18 @@ def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     if xla:
         cache.load()
     return Compiled(function, xla)
+
+
+def operand(number: Any) -> Any:
+    """Return a setting as an input of the function that is being traced, and not as a constant.
+
+    A run that differs only in such numbers then finds its program in the cache.
+    """
+    if not tf.inside_function():
+        return number
+    with tf.init_scope():
+        copies = tf.constant(number, tf.float32, (_MOST_FOLDED + 1,))
+    return tf.gather(copies, 0)
 
 
 @contextlib.contextmanager

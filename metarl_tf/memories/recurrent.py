@@ -6,6 +6,7 @@ Over whole sequences they use the kernels of `ops`, whose gradients are derived 
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors import layers
@@ -17,6 +18,9 @@ from metarl_tf.ops.gru import gru_few_sequences, gru_sequence
 from metarl_tf.ops.lstm import lstm_few_sequences, lstm_sequence
 
 DEFAULT_UNITS = 64
+
+_LONGEST_KEEP = 60
+"""About the most steps for which a unit of a new LSTM keeps its cell."""
 
 FEW_ROWS = 16
 """Up to this many sequences, the cost of a step hardly depends on their number."""
@@ -101,9 +105,14 @@ class LSTM(_Gated):
         return 2 * self.units
 
     def build(self, inputs_shape: tuple[Any, ...]) -> None:
-        """Make the weights. The forget gate starts open (Jozefowicz et al. 2015)."""
+        """Make the weights. The units start with memories of many lengths.
+
+        A unit that keeps its cell for about T steps takes in 1/T at each (Tallec and Ollivier
+        2018). With one short length for all, a reward seldom reaches back to what led to it.
+        """
         self._add_weights(inputs_shape[-1], n_gates=4)
-        self.bias.assign_add(tf.repeat([0.0, 1.0, 0.0, 0.0], self.units))
+        keep = np.linspace(0, np.log(_LONGEST_KEEP), self.units, dtype=np.float32)
+        self.bias.assign_add(np.concatenate([-keep, keep, 0 * keep, 0 * keep]))
 
     def _sequences(self, inputs: tf.Tensor, state: Any) -> tuple[tf.Tensor, tf.Tensor]:
         state = tf.stack(tf.split(self._or_blank(state, inputs), 2, 1))

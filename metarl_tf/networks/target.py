@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
+from metarl_tf.core.runtime import operand
 from metarl_tf.saving import trainable_variables
 
 
@@ -30,8 +31,9 @@ class Target:
 
     def follow(self, tau: float) -> None:
         """Move the weights a share `tau` of the way to the model's."""
+        share = operand(tau)
         for source, copy in self._pairs():
-            copy.assign(copy + tau * (source - copy))
+            copy.assign(copy + share * (source - copy))
 
     def _pairs(self) -> list[tuple[Any, Any]]:
         """Return each trainable weight with its copy. One that was frozen till now gets a copy."""

@@ -6,6 +6,8 @@ from typing import Any
 
 import tensorflow as tf
 
+from metarl_tf.core.runtime import operand
+
 _MAX_LOG_RATIO = 20.0
 
 
@@ -31,7 +33,8 @@ def clipped_surrogate(ratio: tf.Tensor, advantages: tf.Tensor, clip_range: float
 
     min(ratio A, clip(ratio, 1 - clip_range, 1 + clip_range) A)
     """
-    clipped = tf.clip_by_value(ratio, 1 - clip_range, 1 + clip_range)
+    reach = operand(clip_range)
+    clipped = tf.clip_by_value(ratio, 1 - reach, 1 + reach)
     return tf.minimum(ratio * advantages, clipped * advantages)
 
 
@@ -49,7 +52,7 @@ def td_targets(
     rewards: tf.Tensor, terminals: tf.Tensor, next_values: tf.Tensor, discount: float
 ) -> tf.Tensor:
     """Return r + discount V(s'), with no V(s') after a termination. It has no gradient."""
-    return tf.stop_gradient(rewards + discount * (1 - terminals) * next_values)
+    return tf.stop_gradient(rewards + operand(discount) * (1 - terminals) * next_values)
 
 
 def trial_targets(
@@ -73,8 +76,9 @@ def trial_targets(
     places = tf.cast(next_start, tf.int32)
     ends_episode = tf.cast(places == tf.range(1, rewards.shape[1] + 1), tf.float32)
     # The weight of the later episodes' value, at this step and at the next.
-    worth, next_worth = (discount ** tf.maximum(steps_left - i, 1) for i in (0, 1))
+    gamma = operand(discount)
+    worth, next_worth = (gamma ** tf.maximum(steps_left - i, 1) for i in (0, 1))
     # The next step's value already holds its share of them. The rest is added to the reward.
-    paid = tf.sign(next_start) * (worth - discount * next_worth * (1 - ends_episode))
+    paid = tf.sign(next_start) * (worth - gamma * next_worth * (1 - ends_episode))
     later = paid * tf.gather(values, places, batch_dims=1)
     return td_targets(rewards + later, tf.maximum(terminals, ends_episode), values[:, 1:], discount)

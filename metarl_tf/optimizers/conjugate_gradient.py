@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from metarl_tf.core import checks
+from metarl_tf.core.runtime import operand
 from metarl_tf.ops.linear import (
     assign_flat,
     conjugate_gradients,
@@ -170,7 +171,7 @@ class ConjugateGradientOptimizer(Saveable):
             `Loss` and `GradientNorm` before the step, `LossAfter` it, the number of `Backtracks`,
             and whether the step was `Accepted`.
         """
-        start = flatten(variables)
+        start, limit = flatten(variables), operand(limit)
         loss, gradients = slope or value_and_gradients(lambda: loss_and_constraint()[0], variables)
         gradient = flatten(gradients)
         if isinstance(constraint, Constraint):

@@ -1,6 +1,7 @@
 """Single gradient steps."""
 
 import bisect
+import copy
 import functools
 import math
 import warnings
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 from metarl_tf.core import checks
 from metarl_tf.core.room import check_weights
+from metarl_tf.core.runtime import operand
 from metarl_tf.ops.linear import value_and_gradients
 from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.optimizers.muon import MuonAdam
@@ -34,8 +36,16 @@ class _Adjusted(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: Any) -> Any:
         step = tf.convert_to_tensor(step)
-        rate = self.schedule(tf.cast(tf.cast(step, tf.float64) / self.stretch, step.dtype))
+        rate = self._for_any_rate()(tf.cast(tf.cast(step, tf.float64) / self.stretch, step.dtype))
         return tf.cast(rate, tf.float32) * self.scale
+
+    def _for_any_rate(self) -> Any:
+        """Return the schedule. The command's has its first rate as an `operand`."""
+        if type(self.schedule) is not keras.optimizers.schedules.PolynomialDecay:
+            return self.schedule
+        schedule = copy.copy(self.schedule)
+        schedule.initial_learning_rate = operand(schedule.initial_learning_rate)
+        return schedule
 
 
 class Descent:

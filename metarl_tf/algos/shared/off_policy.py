@@ -25,6 +25,7 @@ from metarl_tf.core.checks import (
 )
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes, log_performance
+from metarl_tf.core.runtime import operand
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.envs.copying import CopyError
 from metarl_tf.evaluation.evaluator import Evaluator
@@ -253,7 +254,7 @@ class OffPolicy(Algorithm):
                 [B, ...], flat and normalised.
             next_values: [B], of the next observations.
         """
-        rewards = self.reward_scale * rows['rewards']
+        rewards = operand(self.reward_scale) * rows['rewards']
         targets = td_targets(rewards, rows['terminals'], next_values, self.discount)
         values = [qf(rows['observations'], rows['actions']) for qf in (self.qf, self.qf2)]
         loss = sum(tf.reduce_mean((value - targets) ** 2) for value in values)

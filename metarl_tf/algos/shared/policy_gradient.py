@@ -23,7 +23,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Fraction, TaskCount
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
-from metarl_tf.core.runtime import compile_function, explain_exhaustion
+from metarl_tf.core.runtime import compile_function, explain_exhaustion, operand
 from metarl_tf.core.specs import EnvSpec, check_same_spaces, smallest_limit
 from metarl_tf.networks.body import Body, activity_penalty
 from metarl_tf.networks.heads import Head
@@ -277,10 +277,10 @@ class PolicyGradient(OnPolicy):
         }
         loss = -masked_mean(self.surrogate(ratio, rows['advantages']), mask)
         if self._entropy_in_loss:
-            loss -= self._entropy_in_loss * masked_mean(self._entropy(distribution), mask)
+            loss -= operand(self._entropy_in_loss) * masked_mean(self._entropy(distribution), mask)
         if self._value_head is not None:
             metrics['ValueLoss'] = self._value_head.error(features, rows)
-            loss += self._value_head.value_coeff * metrics['ValueLoss']
+            loss += operand(self._value_head.value_coeff) * metrics['ValueLoss']
         return loss, metrics
 
     def step_features(self, rows: Rows) -> tf.Tensor:
@@ -477,7 +477,7 @@ class PolicyGradient(OnPolicy):
         distribution = self.policy.head.density(parameters)
         return {
             'features': features,
-            'bonus': self._entropy_in_reward * self._entropy(distribution),
+            'bonus': operand(self._entropy_in_reward) * self._entropy(distribution),
             'old_parameters': parameters,
             'old_log_probs': distribution.log_prob(rows['actions']),
         }
