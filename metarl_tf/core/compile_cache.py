@@ -14,16 +14,20 @@ import platform
 import re
 import uuid
 import warnings
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import platformdirs
 import tensorflow as tf
+from tensorflow.python.framework.ops import uid
 
 VARIABLE = 'METARL_TF_COMPILE_CACHE'
 MAX_BYTES = 2**26
 """The most that the cache holds. An algorithm takes one or two megabytes."""
 
+_ROUND_COUNT = 2**17
 _MEMORY = 'ram://metarl_tf_xla'
 _FLAGS = f'--tf_xla_persistent_cache_directory={_MEMORY} --tf_xla_persistent_cache_device_types=CPU'
 _SETTINGS = ('XLA_FLAGS', 'TF_XLA_FLAGS', 'TF_NUM_INTRAOP_THREADS', 'TF_ENABLE_ONEDNN_OPTS')
@@ -61,6 +65,21 @@ def load() -> None:
         if folder is not None:
             for path in folder.glob(f'{key}.*.pb'):
                 _offer(path)
+
+
+def named_alike(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Return a function that TensorFlow traces under the same names, whatever came before.
+
+    A program is known by the names in it, which end with a count of all the tensors and functions
+    so far. So a trace first runs that count up to a round number.
+    """
+
+    def traced(*args: Any) -> Any:
+        for _ in range(-uid() % _ROUND_COUNT):
+            uid()
+        return function(*args)
+
+    return traced
 
 
 def save() -> None:

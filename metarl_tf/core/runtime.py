@@ -137,6 +137,7 @@ def compile_function(function: Callable[..., Any], xla: bool = True) -> Any:
     """Return `function` as a graph. Each new shape of its arguments compiles it again."""
     if xla:
         cache.load()
+        function = cache.named_alike(function)
     return Compiled(function, xla)
 
 

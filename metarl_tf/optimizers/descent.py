@@ -101,6 +101,7 @@ class Descent:
             old = {(v.name, v.shape): v for v in self._built.variables} if self._built else {}
             with tf.init_scope():
                 optimizer = self._new()
+                optimizer.name = 'optimizer'  # Keras numbers it, which the compile cache would see.
                 if self._decay is not None:  # Even zero, since AdamW has a decay by default.
                     inner = getattr(optimizer, 'inner_optimizer', optimizer)
                     inner.weight_decay = self._decay or None

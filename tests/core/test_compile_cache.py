@@ -114,3 +114,19 @@ def test_programs_are_kept_apart_by_what_shapes_their_code(name, value, monkeypa
     with monkeypatch.context() as patch:
         patch.setattr(name, value)
         assert cache._key.__wrapped__() != before
+
+
+@pytest.mark.slow
+def test_a_program_is_found_whatever_came_before_it_and_whatever_its_operands(folder):
+    script = """
+import sys
+import tensorflow as tf
+from metarl_tf.core import runtime
+
+number = int(sys.argv[1])
+for _ in range(number):
+    tf.constant([1.0]) + 1
+print(runtime.compile_function(lambda x: x * runtime.operand(number))(tf.constant(2.0)).numpy())
+"""
+    assert [python('-c', script, number).stdout.strip() for number in '15'] == ['2.0', '10.0']
+    assert len([*folder.iterdir()]) == 1
