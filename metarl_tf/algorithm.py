@@ -104,6 +104,7 @@ class Preset:
         rates_fall: Whether the learning rates fall to zero at the last epoch: through
             `optimizer_args` if the method has that, and otherwise each setting that ends in `_lr`.
         updates_per_epoch: For the latter, the settings whose product is the updates of an epoch.
+        update_seconds: About what its updates cost for each env step, on one core.
     """
 
     epochs: int = 100
@@ -113,6 +114,7 @@ class Preset:
     multi_task: bool = False
     rates_fall: bool = False
     updates_per_epoch: tuple[str, ...] = ()
+    update_seconds: float = 5e-5
 
 
 class Algorithm(Saveable):

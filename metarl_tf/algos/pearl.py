@@ -177,6 +177,7 @@ class PEARL(Algorithm):
         n_train_tasks=N_TRAIN_TASKS,
         rates_fall=True,
         updates_per_epoch=('num_steps_per_epoch',),
+        update_seconds=1e-3,
     )
 
     @dataclass(kw_only=True)

@@ -115,7 +115,10 @@ class RL2SAC(Tempered, TaskReader):
     task_predictors: list[Any] | None = None
     worker_class = RL2Worker
     preset = Preset(
-        epochs=40, rates_fall=True, updates_per_epoch=('steps_per_epoch', 'n_train_steps')
+        epochs=40,
+        rates_fall=True,
+        updates_per_epoch=('steps_per_epoch', 'n_train_steps'),
+        update_seconds=2.5e-3,
     )
 
     @dataclass(kw_only=True)

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.algorithm import withheld
+from metarl_tf.algorithm import Preset, withheld
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.policy_gradient import baseline_for
@@ -68,6 +68,7 @@ class VariBAD(TrialPPO):
     saved = (*TrialPPO.saved, 'learner')
     steps_per_update = 'epoch'
     packs_pictures = False
+    preset = Preset(epochs=200, rates_fall=True, update_seconds=3e-4)
     policy: VariBADPolicy
 
     @dataclasses.dataclass(kw_only=True)

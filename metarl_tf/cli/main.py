@@ -83,7 +83,12 @@ _IGNORE_EDITS = click.option(
     '--ignore-edits', is_flag=True, help='Edits to the env or to other code have changed no result.'
 )
 _WHERE = _options(
-    click.option('--workers', type=_NUMBER, help='Sample in this many processes; 0 for none.'),
+    click.option(
+        '--workers',
+        type=_NUMBER,
+        help='Sample in this many processes; 0 for none. By default train uses every core '
+        'if the env is slow, and resume as the run did.',
+    ),
     click.option('--ray', metavar='ADDRESS', help="Sample on Ray: 'host:port', 'auto' or 'local'."),
 )
 _PLAY = _options(

@@ -15,6 +15,7 @@ from metarl_tf.core import checks
 from metarl_tf.core.files import META_TEST, read_variant
 from metarl_tf.experiment import Budget
 from metarl_tf.recipes.building import Builder
+from metarl_tf.recipes.cores import gains_from_workers
 from metarl_tf.recipes.presets import method_class, preset_of
 from metarl_tf.recipes.problem import EnvRecipe
 from metarl_tf.recipes.syntax import merged, parse_settings
@@ -64,7 +65,6 @@ def train(
     if out is not None:
         check_not_compared(out)
     name = parameters['algo']
-    where = where | {'warm_start': parameters.get('from')}
     settings = merged(preset_of(name), parse_settings(parameters['set']))
     bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
     length = _length_of(parameters) or settings['epochs']
@@ -79,6 +79,12 @@ def train(
     for key in settings.keys() & _EPISODES_AT_ONCE:  # The sampler would see these only in mid-run.
         steps = (settings[key] or 0) * limit
         checks.count(f'{key} x max_episode_length', steps, 0, checks.MAX_BATCH_STEPS)
+
+    may_probe = not (where or parameters.get('from'))  # A robot is not to get random actions.
+    if may_probe and gains_from_workers(bare, algo, length, builder.batch_size):
+        print('The env takes most of the time, so it is sampled on every core. See --workers.')
+        where = {'sampler_cls': MultiprocessingSampler}
+    where = where | {'warm_start': parameters.get('from')}
 
     label = '_'.join(re.sub(r'[^\w.-]', '-', each.rpartition(':')[2]) for each in (name, bare.name))
     if bare.reveal:

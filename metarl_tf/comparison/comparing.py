@@ -31,7 +31,7 @@ from metarl_tf.experiment.run_state import identify
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.sweeps import check_table, stored_outcome
 from metarl_tf.recipes.building import Builder
-from metarl_tf.recipes.presets import preset_of
+from metarl_tf.recipes.presets import method_class, preset_of
 from metarl_tf.recipes.problem import EnvRecipe, held_out_tasks, require_tasks
 from metarl_tf.recipes.syntax import check_commas, merged, parse_settings, varied_path
 from metarl_tf.tasks import SetTaskSampler
@@ -54,9 +54,6 @@ _LEAST_TIMEOUT = 30.0
 """The least that the default allows for such a call within a run."""
 
 _MINUTES_TO_START_AND_TEST = 0.5
-_SECONDS_A_STEP = {'rl2-sac': 2.5e-3, 'sac': 1.5e-3, 'pearl': 1e-3, 'varibad': 3e-4}
-_OTHERS_SECONDS_A_STEP = 5e-5
-"""About what each method's updates cost for an env step, on one core."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -244,7 +241,7 @@ def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once:
         start = time.monotonic()
         played = len(Prober(env, 200).play(0, deadline=start + 1).rewards)
         stepping = (time.monotonic() - start) / played
-        updating = (_SECONDS_A_STEP.get(algo, _OTHERS_SECONDS_A_STEP) for algo in algos)
+        updating = (method_class(algo).preset.update_seconds for algo in algos)
         minutes = [budget.steps * (stepping + each) / 60 for each in updating]
     total = sum(minutes) + _MINUTES_TO_START_AND_TEST * len(algos)
     wall = math.ceil(max(total / (at_once or 1), max(minutes) + _MINUTES_TO_START_AND_TEST))

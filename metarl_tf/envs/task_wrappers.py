@@ -10,6 +10,7 @@ import numpy as np
 from metarl_tf import seeding
 from metarl_tf.core import pictures, spaces
 from metarl_tf.core.specs import EnvSpec, layers
+from metarl_tf.core.trees import Tree
 from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
@@ -42,21 +43,20 @@ class RevealTask(Wrapper):
         space = pictures.appended(self.inner_space, self.width, dtype)
         super().__init__(env, EnvSpec(space, spec.action_space, spec.max_episode_length))
         present = _present_task(env, example)
-        self.code = None if present is None else self._code(present)
+        self.code = None if present is None else self.code_of(present)
 
     def set_task(self, task: Any) -> None:
         """Switch to a task, and show it."""
         find_attribute(self.env, 'set_task')(task)
         # VaryAttributes fills in what a task leaves out.
         filled = (layer.task for layer in layers(self.env) if isinstance(layer, VaryAttributes))
-        self.code = self._code(next(filled, task))
+        self.code = self.code_of(next(filled, task))
 
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         """Start an episode."""
-        if self.code is None:
-            raise RuntimeError('RevealTask does not know the task yet. Call set_task first.')
+        self.known_code()
         observation, info = self.env.reset(seed=seed, options=options)
         return self._with_code(observation), info
 
@@ -65,7 +65,20 @@ class RevealTask(Wrapper):
         observation, reward, terminated, truncated, info = self.env.step(action)
         return self._with_code(observation), float(reward), terminated, truncated, info
 
-    def _code(self, task: Any) -> np.ndarray:
+    def known_code(self) -> np.ndarray:
+        """Return the present task's numbers, or refuse to go on without them."""
+        if self.code is None:
+            raise RuntimeError('RevealTask does not know the task yet. Call set_task first.')
+        return self.code
+
+    def with_codes(self, observations: Tree, codes: np.ndarray) -> Tree:
+        """Return rows of the inner env's observations, each with its task's numbers."""
+        if self.observation_space.shape is None:
+            codes = codes.astype(np.float32)
+        return pictures.append(self.inner_space, self.observation_space, observations, codes, np)
+
+    def code_of(self, task: Any) -> np.ndarray:
+        """Return the numbers that a task is shown as."""
         code = np.ravel(self.encode(task))
         if len(code) != self.width:
             raise ValueError(f'The task {task!r:.200} has {len(code)} numbers, not {self.width}.')

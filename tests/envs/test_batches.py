@@ -26,6 +26,7 @@ from metarl_tf.envs import (
     MultiEnvWrapper,
     NavigationEnv,
     PointEnv,
+    RevealTask,
     RL2Env,
     SparsePointEnv,
     TankEnv,
@@ -377,3 +378,23 @@ def test_counted_noise_is_uniform_and_unrelated_along_both_axes():
         assert abs(np.corrcoef(first.ravel(), second.ravel())[0, 1]) < 0.02
     assert len(np.unique(draws)) == draws.size
     assert seeding.uniform(7, 3) == draws[3, 7]
+
+
+@pytest.mark.parametrize('name', ['point', 'motors', 'own', 'gaps'])
+def test_a_batch_shows_each_row_its_own_task(name, monkeypatch):
+    def gaps():
+        return VaryAttributes(near(), {'observation_bias': (-1, 1)})
+
+    make, Drift.stepped = NATIVE.get(name, gaps), 0
+    with monkeypatch.context() as patch:
+        patch.delattr(ArrayEnv, 'step')
+        native = batches(lambda: standard(RevealTask(make())))
+    assert not Drift.stepped
+    assert_equal(native, batches(lambda: standard(Stepped(RevealTask(make())))))
+
+
+def test_gaps_outside_reveal_task_reach_the_task_too():
+    def make():
+        return VaryAttributes(RevealTask(near()), {'observation_bias': (-1, 1)})
+
+    assert_equal(batches(make), batches(lambda: Stepped(make())))

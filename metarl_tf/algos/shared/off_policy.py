@@ -99,7 +99,9 @@ class OffPolicy(Algorithm):
         'n_updates',
     )
     worker_class = FragmentWorker
-    preset: ClassVar[Preset | None] = Preset(epochs=50, batch_size=DEFAULT_CYCLE)
+    preset: ClassVar[Preset | None] = Preset(
+        epochs=50, batch_size=DEFAULT_CYCLE, update_seconds=1.5e-3
+    )
 
     @dataclass(kw_only=True)
     class Settings(PolicySettings):

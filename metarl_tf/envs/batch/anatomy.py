@@ -19,11 +19,15 @@ from metarl_tf.envs.interference import (
 from metarl_tf.envs.multi_env import MultiEnvWrapper, multi_env_of, transformed_layers_by_task
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.robot_gaps import RobotGaps
+from metarl_tf.envs.task_wrappers import RevealTask
 from metarl_tf.envs.transformed import TransformedEnv
 from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.wrapper import GymEnv, Wrapper, spec_of
 from metarl_tf.saving.names import is_ours
 from metarl_tf.transforms import Pipeline
+
+_ABOVE_REVEAL = GymEnv | TransformedEnv | MultiEnvWrapper
+"""The wrappers whose work a batch does last."""
 
 
 @dataclass
@@ -58,6 +62,11 @@ class Route:
         return next((layer for layer in self.skipped if isinstance(layer, RobotGaps)), None)
 
     @functools.cached_property
+    def reveal(self) -> RevealTask | None:
+        """The skipped wrapper that shows the task, whose numbers the batch appends."""
+        return next((layer for layer in self.skipped if isinstance(layer, RevealTask)), None)
+
+    @functools.cached_property
     def base_spec(self) -> EnvSpec:
         """The spec of `base`."""
         return as_env_spec(self.base)
@@ -70,6 +79,7 @@ class Route:
             (observed.shape, observed.dtype) if isinstance(observed, spaces.Box) else observed,
             (acted.low.tolist(), acted.high.tolist()) if isinstance(acted, spaces.Box) else acted,
             self.gaps and (observed, acted),
+            self.reveal and self.reveal.width,
             str(self.lifted),
             str(Pipeline(layer.transform for layer in self.stepped)),
         )
@@ -144,6 +154,9 @@ class Anatomy:
 def _route(env: Any, task: int, transformed: list[TransformedEnv], skip_multi: bool) -> Route:
     skipped = []
     while _has_batch_form(env) and (skip_multi or not isinstance(env, MultiEnvWrapper)):
+        # A batch appends one task's numbers, after it has applied any gaps.
+        if isinstance(env, RevealTask) and not all(isinstance(x, _ABOVE_REVEAL) for x in skipped):
+            break
         skipped.append(env)
         env = env.task_envs[task] if isinstance(env, MultiEnvWrapper) else env.env
     lifted = [layer for layer in transformed if layer in skipped]
@@ -169,10 +182,12 @@ def _has_batch_form(layer: Any) -> bool:
     if isinstance(layer, RobotGaps):
         # A push needs each row's `MjData`, which only a built-in batch shows.
         return not (has_native_batch(bare) and hasattr(bare, 'data')) or is_ours(bare.batched)
-    return isinstance(layer, GymEnv | TransformedEnv | MultiEnvWrapper)
+    if isinstance(layer, RevealTask):
+        return multi_env_of(layer) is None
+    return isinstance(layer, _ABOVE_REVEAL)
 
 
 def _skips_every_wrapper(env: Any) -> bool:
-    while _has_batch_form(env) and not isinstance(env, MultiEnvWrapper):
+    while _has_batch_form(env) and not isinstance(env, MultiEnvWrapper | RevealTask):
         env = env.env
     return env is env.unwrapped

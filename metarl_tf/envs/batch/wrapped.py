@@ -15,6 +15,7 @@ from metarl_tf.envs.batch.copies import Copies
 from metarl_tf.envs.batch.gaps import Gaps
 from metarl_tf.envs.batch.mujoco import MujocoBatch
 from metarl_tf.envs.batch.native import NativeBatches, has_native_batch
+from metarl_tf.envs.task_wrappers import RevealTask
 from metarl_tf.saving.names import is_ours
 from metarl_tf.transforms import Pipeline, Transform
 
@@ -82,6 +83,8 @@ class WrappedBatch:
         self._marked_memories: dict[int, list[Tree]] = {}
 
         self._gaps = Gaps(first.base_spec, n) if first.gaps else None
+        self._reveal = first.reveal
+        self._codes = np.zeros((n, first.reveal.width if first.reveal else 0))
         self._simulations: Any = [None] * n
         if isinstance(self.base, MujocoBatch):
             self._simulations = self.base.simulations
@@ -108,6 +111,8 @@ class WrappedBatch:
             self.base.load(group, route.base)
             if self._gaps and route.gaps:
                 self._gaps.load(group, route.gaps.gaps)
+            if route.reveal:
+                self._codes[group] = [self._code(route.reveal, row) for row in group.tolist()]
             self._routes[group], self.labels[group] = route, route.labels(choice)
             self.limits[group] = route.limit or math.inf
             self._blank = trees.put(self._blank, group, route.lifted.initial_state(len(group)))
@@ -165,6 +170,10 @@ class WrappedBatch:
             raw = np.concatenate([each.raw_rewards for each in normalizers])
         return Outcome(self._see(rows, observations, state), rewards, raw, terminated, ended, info)
 
+    def _code(self, reveal: RevealTask, row: int) -> np.ndarray:
+        task = self.tasks[row] if self.tasks else None
+        return reveal.known_code() if task is None else reveal.code_of(task)
+
     def _reset_copies(self, copies: Copies, rows: np.ndarray, seeds: np.ndarray) -> Tree:
         for row in rows.tolist():
             copies.options[row] = self._routes[row].options
@@ -182,6 +191,8 @@ class WrappedBatch:
             _check_observations(self._space, rows, observations)
         if self._gaps:
             observations = self._gaps.observations(rows, observations)
+        if self._reveal:
+            observations = self._reveal.with_codes(observations, self._codes[rows])
         observations, raw = self._pipeline.observations(observations, state)
         if (normalizer := self._stepped.observation_normalizer) is not None:
             normalizers = self._in_each_row(rows, normalizer)
