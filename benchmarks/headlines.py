@@ -18,6 +18,7 @@ def last(benchmark: str, workload: str, figure: str = 'return_by_episode') -> fl
 def headlines() -> list[str]:
     recent = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
     agent, blind, told = (last('robot', f'pendulum{x}') for x in ('', '_blind', '_oracle'))
+    pulls = mean(map(sum, seeds('defaults', 'bandit', 'return_by_episode')))
     controller = mean(seeds('defaults', 'tank', 'pi_return'))
     return [
         f'With its defaults and no reward shown, RL2-PPO holds a heated tank '
@@ -27,8 +28,7 @@ def headlines() -> list[str]:
         "garage's, on `PointEnv`.",
         f'A MAML epoch is {comparison().ratio("maml", "garage_torch"):.0f} times as fast as '
         "garage's, on the same.",
-        f'On five-armed bandits, RL2 earns {mean(seeds("learning", "bandit", "trial_return")):.2f} '
-        'in ten pulls, where the optimum is 6.66.',
+        f'On five-armed bandits, RL2 earns {pulls:.2f} in ten pulls, where the optimum is 6.66.',
         f'RL2-SAC reaches {last("rl2_sac", "point", "success_by_episode"):.0%} of the goals of '
         '`PointEnv` after under 80,000 steps of training.',
         f'VariBAD gets {seeds("varibad", "cheetah", "return_by_episode", 0)[0]:.0f} in its first '

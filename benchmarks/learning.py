@@ -1,6 +1,6 @@
 """Meta-train on a task family, then measure the final policy on tasks that it has not seen.
 
-    python -m benchmarks.learning bandit point_ppo --seeds 1 2 3
+    python -m benchmarks.learning left_right point_trpo --seeds 1 2 3
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
@@ -164,6 +164,7 @@ def build(workload: Workload, tasks: SetTaskSampler, **more: Any) -> Any:
         episodes_per_trial=episodes,
         optimizer_args=({} if workload.algo is RL2TRPO else steps) | workload.optimizer_args,
         normalize_args=False,
+        steps_per_update='epoch',
         **{'discount': 0.99, 'gae_lambda': 0.95} | workload.algo_args | more,
     )
 

@@ -16,7 +16,7 @@ import gymnasium
 from benchmarks import learning, runs
 from benchmarks.cue import CueEnv
 from metarl_tf.algos import PPO
-from metarl_tf.envs import BanditEnv, GymEnv, KeyDoorEnv, RL2Env, TabularMDPEnv, normalize
+from metarl_tf.envs import BanditEnv, GymEnv, RL2Env, TabularMDPEnv, normalize
 from metarl_tf.memories.choosing import BUILT_IN, read_memory
 from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import RecurrentPolicy
@@ -47,9 +47,6 @@ FAMILIES = {
         BanditEnv, (100, 128, 450, 20_000), 3e-3, 8, discount=0.9, gae_lambda=0.5, entropy=0.08
     ),
     'mdp': long_trials(TabularMDPEnv, (10, 128, 1500, 5000), 1e-3, 4, discount=0, entropy=0.05),
-    'key_door': long_trials(
-        KeyDoorEnv, (5, 64, 350, 1000), 2e-3, 8, discount=0.97, gae_lambda=0.9, entropy=0.03
-    ),
 }
 EPISODES: dict[str, tuple[Callable[[], Any], int, int, dict[str, Any]]] = {
     'cue': (CueEnv, 64, 40, {'discount': 0.5}),
@@ -95,10 +92,6 @@ WORKLOADS = {
     for run, names in ((meta, FAMILIES), (plain, EPISODES))
     for name in names
     for memory in BUILT_IN
-} | {
-    'key_door_control': functools.partial(
-        learning.run, dataclasses.replace(FAMILIES['key_door'], forgetful=True)
-    )
 }
 
 if __name__ == '__main__':

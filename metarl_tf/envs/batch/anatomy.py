@@ -152,7 +152,7 @@ class Anatomy:
 
 
 def _route(env: Any, task: int, transformed: list[TransformedEnv], skip_multi: bool) -> Route:
-    skipped = []
+    skipped: list[Wrapper] = []
     while _has_batch_form(env) and (skip_multi or not isinstance(env, MultiEnvWrapper)):
         # A batch appends one task's numbers, after it has applied any gaps.
         if isinstance(env, RevealTask) and not all(isinstance(x, _ABOVE_REVEAL) for x in skipped):
