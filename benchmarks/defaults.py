@@ -100,8 +100,10 @@ HELD_OUT = {
         NO_REWARD,
         100,
     ),
-    'ant': Workload('`AntDirEnv`', envs.AntDirEnv, 2_000_000, n_tests=100),
-    'walker': Workload('`WalkerParamsEnv`', envs.WalkerParamsEnv, 2_000_000, n_tests=100),
+    'ant': Workload('`AntDirEnv`, 200 steps', cut(envs.AntDirEnv, 200), 2_000_000, n_tests=100),
+    'walker': Workload(
+        '`WalkerParamsEnv`, 200 steps', cut(envs.WalkerParamsEnv, 200), 2_000_000, n_tests=100
+    ),
     'maze': Workload(
         "gymnasium-robotics' `PointMaze_OpenDense-v3`†, 100 steps",
         reversed_motors('gymnasium_robotics:PointMaze_OpenDense-v3', 100),
