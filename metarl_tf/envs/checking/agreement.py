@@ -18,9 +18,6 @@ from metarl_tf.outcomes import SUCCESS_KEYS
 
 _N_ROWS = 4
 _MOST_STEPS = 200
-_SUBSET_STEPS = 20
-"""Later steps are of all the rows, since a vector env is slow to leave some out."""
-
 _STEP_FIELDS = ('observation', 'reward', 'terminated', 'truncated', 'info')
 _FIRST_ROW = np.zeros(1, np.int64)
 
@@ -61,8 +58,7 @@ def _compare(env: gymnasium.Env, tasks: Sequence[Any], limit: int) -> str | None
         records = [_Record(seeds[[i]], trees.take(starts, [i]), []) for i in range(_N_ROWS)]
         playing = np.ones(_N_ROWS, bool)
         while playing.any():
-            is_early = max(len(record.steps) for record in records) < _SUBSET_STEPS
-            rows = np.flatnonzero(playing & (rng.random(_N_ROWS) < (0.8 if is_early else 1)))
+            rows = np.flatnonzero(playing & (rng.random(_N_ROWS) < 0.8))
             if not len(rows):
                 continue
             actions = spaces.rows_of(spec.action_space, [action_space.sample() for _ in rows])
