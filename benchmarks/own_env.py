@@ -35,7 +35,7 @@ def run(arguments: list[str], seed: int, folder: Path) -> dict[str, Any]:
         pendulum, angles, returns, swung = player.env.unwrapped, [], [], []
         for number, task in enumerate(player.tasks(50)):
             trial = player.trial(number, task, None, 0, lambda _: angles.append(pendulum.state[0]))
-            returns.append(trial[0])
+            returns.append(trial)
             swung.append(np.cos(angles[-HELD_STEPS:]).min() > math.cos(UPRIGHT))
     return {
         'return_by_episode': np.mean(returns, axis=0).round(1).tolist(),

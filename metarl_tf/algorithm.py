@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, ClassVar, cast
 
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.core import checks
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.files import META_TEST
@@ -146,6 +147,7 @@ class Algorithm(Saveable):
         eval_env: An env of the user's to evaluate on.
         exploration_policy: What acts in training, if it is not the policy itself.
         discount: The discount of the returns that are logged.
+        cost_limit: The most that an episode's `info['cost']` is meant to add up to, on average.
         wrappers: After `setup`, a description of the transforms on the training env.
         preset: How the command runs it, or None if only a script can.
     """
@@ -170,6 +172,7 @@ class Algorithm(Saveable):
     eval_env: Any = None
     exploration_policy: Any = None
     discount = 1.0
+    cost_limit: Any = None
     wrappers: str | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -231,6 +234,10 @@ class Algorithm(Saveable):
         """Return the env steps of an epoch whose episodes run to their time limit, if known."""
         return None
 
+    def task_estimator(self) -> TaskEstimator | None:
+        """Return what reads the task's numbers from the policy's memory, if it has learned that."""
+        return None
+
     def train(self, trainer: TrainerServices) -> Any:
         """Do one epoch's work for each item of `trainer.step_epochs()`."""
         raise NotImplementedError
@@ -251,7 +258,7 @@ class _Plain:
 
     def __getattr__(self, name: str) -> Any:
         default = 0 if name == 'steps_before_update' else getattr(Algorithm, name, None)
-        is_hook = name in ('check_plan', 'epoch_steps')
+        is_hook = name in ('check_plan', 'epoch_steps', 'task_estimator')
         return getattr(self._algo, name, (lambda *_: None) if is_hook else default)
 
     def setup(self, sampler: Sampler) -> None:

@@ -20,6 +20,7 @@ class Outcomes:
         lengths: The numbers of steps.
         terminated: Whether the env terminated, as opposed to running out of time.
         successes: Whether any step's info told of success. None if the env never says.
+        costs: The sums of `info['cost']`. None if the env gives none.
     """
 
     index: np.ndarray
@@ -28,6 +29,7 @@ class Outcomes:
     lengths: np.ndarray
     terminated: np.ndarray
     successes: np.ndarray | None
+    costs: np.ndarray | None
 
 
 def outcomes(batch: EpisodeBatch, discount: float = 1.0) -> Outcomes:
@@ -42,6 +44,8 @@ def outcomes(batch: EpisodeBatch, discount: float = 1.0) -> Outcomes:
     discounted = np.add.reduceat(rewards * discounts, starts)
     flags = step_successes(batch)
     successes = None if flags is None else np.logical_or.reduceat(flags, starts)
+    by_step = step_costs(batch)
+    costs = None if by_step is None else np.add.reduceat(by_step, starts)
 
     fragments = batch.episode_infos
     for i, earlier in enumerate(fragments.get('earlier_rewards', ())):
@@ -51,6 +55,8 @@ def outcomes(batch: EpisodeBatch, discount: float = 1.0) -> Outcomes:
         lengths[i] += len(earlier)
     if np.any(fragments.get('earlier_success')):
         successes = fragments['earlier_success'] | (False if successes is None else successes)
+    if np.any(fragments.get('earlier_cost')):
+        costs = fragments['earlier_cost'] + (0.0 if costs is None else costs)
     index = np.flatnonzero(fragments.get('finished', np.ones(len(lengths))))
     return Outcomes(
         index,
@@ -59,6 +65,7 @@ def outcomes(batch: EpisodeBatch, discount: float = 1.0) -> Outcomes:
         lengths[index],
         batch.terminals[batch.ends][index],
         None if successes is None else successes[index],
+        None if costs is None else costs[index],
     )
 
 
@@ -70,3 +77,14 @@ def step_successes(batch: EpisodeBatch) -> np.ndarray | None:
             # A gap is NaN or None, and is no success.
             return (flags.astype(bool) & (flags == flags)).any(axis=1)
     return None
+
+
+def step_costs(batch: EpisodeBatch) -> np.ndarray | None:
+    """Return [S]: each step's `info['cost']`, or 0 where it has none. None if no step has one.
+
+    A cost that is an array counts as its sum.
+    """
+    costs = batch.env_infos.get('cost')
+    if not isinstance(costs, np.ndarray) or costs.dtype.kind not in 'biuf':
+        return None
+    return np.asarray(np.nansum(costs.reshape(len(costs), -1), axis=1, dtype=np.float64))

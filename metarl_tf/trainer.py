@@ -336,6 +336,7 @@ class TFTrainer:
             yield number
             row, self._epoch = epoch.finish(progress), None
             if isinstance(tasks := self._run.declared.task_sampler, TaskSampler):
+                row |= tasks.metrics()
                 tasks.end_epoch(scalars(row))
             spent = length.spent(self) if isinstance(length, Budget) else None
             summary = self._screen.show(progress.epoch, scalars(row), spent)

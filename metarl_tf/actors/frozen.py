@@ -7,6 +7,7 @@ import numpy as np
 
 from metarl_tf.actors import belief, heads, latent, layers, network, pictures
 from metarl_tf.actors.arrays import Frozen, is_arithmetic
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor, actor_of
 from metarl_tf.core.moments import Statistics
@@ -31,9 +32,12 @@ class FrozenPolicy:
     statistics: Statistics
 
     @classmethod
-    def of(cls, policy: Any) -> Self:
-        """Return a policy as it is now."""
-        return cls(actor_of(policy), policy.env_spec, policy.statistics)
+    def of(cls, policy: Any, estimator: TaskEstimator | None = None) -> Self:
+        """Return a policy as it is now. With an `estimator`, each step gives a `task_estimate`."""
+        actor = actor_of(policy)
+        if estimator is not None and isinstance(actor, network.NetworkActor):
+            actor = dataclasses.replace(actor, estimator=estimator)
+        return cls(actor, policy.env_spec, policy.statistics)
 
     def actor(self) -> Actor:
         """Return the acting half."""

@@ -7,6 +7,7 @@ import numpy as np
 
 from metarl_tf.actors import heads
 from metarl_tf.actors.arrays import namespace_of
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.core import spaces
 from metarl_tf.core.contracts import Actor
 from metarl_tf.core.infos import Infos
@@ -20,6 +21,7 @@ class NetworkActor(Actor):
         records_state: Whether a batch keeps the state at each step. A whole cache is too large.
         memory_start: Where the memory starts in the state. With `use_changes`, the state begins
             with the last step's inputs.
+        estimator: If given, each step's info has what it makes of the memory, as `task_estimate`.
     """
 
     body: Any
@@ -28,6 +30,7 @@ class NetworkActor(Actor):
     noise_size: int
     records_state: bool = True
     memory_start: int = 0
+    estimator: TaskEstimator | None = None
 
     def recorded(self, state: np.ndarray) -> Infos:
         """Return the state, or nothing."""
@@ -46,9 +49,11 @@ class NetworkActor(Actor):
     ) -> tuple[np.ndarray, np.ndarray, dict[str, np.ndarray]]:
         """Return actions, not clipped, with the next state and the distribution's parameters."""
         xp = namespace_of(observations)
-        features, _, state = self.body.forward(observations, state, xp)
-        parameters = self.head.forward(features, xp)
-        return heads.actions_of(self.head, parameters, noise), state, parameters
+        features, memory, state = self.body.forward(observations, state, xp)
+        parameters = info = self.head.forward(features, xp)
+        if self.estimator is not None:
+            info = parameters | {'task_estimate': self.estimator(memory, xp)}
+        return heads.actions_of(self.head, parameters, noise), state, info
 
 
 @dataclass(frozen=True)

@@ -8,17 +8,22 @@ learns to predict its task (Humplik et al. 2019), and a bonus helps to find rare
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 import tensorflow as tf
 
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos import trial_ppo
-from metarl_tf.algos.shared import task_prediction, trials, waves
+from metarl_tf.algos.shared import smoothness, task_prediction, trials, waves
+from metarl_tf.algos.shared.cost_limit import CostLimit
+from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.trpo import TRPO
+from metarl_tf.baselines.baseline import Path
+from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
 from metarl_tf.core.runtime import operand
 from metarl_tf.ops.loops import Rows, Scalars
@@ -30,7 +35,9 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 _SEARCHING_HORIZON = 100 / 3
 """The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
 
-PLAIN = trial_ppo.PLAIN | {'steps_per_update': 'epoch', 'task_loss_weight': 0.0}
+_SMOOTHNESS = 0.3
+
+PLAIN = trial_ppo.PLAIN | {'steps_per_update': 'epoch', 'task_loss_weight': 0.0, 'smoothness': 0.0}
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
 
 
@@ -96,14 +103,17 @@ class RL2PPO(TrialPPO):
         early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
             of continuous entries in an action. Both bonuses fade with the learning rate.
         remove_luck: Give an episode no credit for the luck of where the next one starts.
+        smoothness: The weight of a loss on how much continuous actions change from step to step.
+        cost_limit: The most that `info['cost']` may add up to in an episode, on average.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
         meta_evaluator: Measures adaptation to test tasks while training.
         n_epochs_per_eval: It does so after every this many epochs.
     """
 
-    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor')
+    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor', 'costs')
     task_predictor: Any = None
+    costs: CostLimit | None = None
 
     @dataclass(kw_only=True)
     class Settings(RL2Settings, TrialPPO.Settings):
@@ -111,10 +121,13 @@ class RL2PPO(TrialPPO):
 
         discount: Fraction | None = None  # type: ignore[assignment]
         task_loss_weight: NonNegative = 0.5
+        smoothness: NonNegative | None = None
+        cost_limit: NonNegative | None = None
 
         def resolve(self) -> None:
-            """Fit the discount to the time limit."""
+            """Fit the discount to the time limit, and the smoothness to the actions."""
             super().resolve()
+            self.smoothness = smoothness.resolved(self.smoothness, _SMOOTHNESS, self.policy)
             if self.discount is None:
                 shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
                 horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
@@ -134,15 +147,38 @@ class RL2PPO(TrialPPO):
         self.predicts_tasks = bool(self.task_loss_weight) and self.body.memory is not None
         if self.predicts_tasks:
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
+        if self.cost_limit is not None:
+            self.costs = CostLimit()
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return PPO's loss, with the error in predicting the task."""
+        """Return PPO's loss, with the error in predicting the task and the changes of action."""
         loss, metrics = super().loss(rows)
-        if 'task_targets' not in rows:
-            return loss, metrics
-        predictions = self.task_predictor(self.step_memory(rows))
-        error = task_prediction.prediction_error(predictions, rows['task_targets'], rows['mask'])
-        return loss + operand(self.task_loss_weight) * error, metrics | {'TaskLoss': error}
+        mask, head = rows['mask'], self.policy.head
+        if 'task_targets' in rows:
+            predictions = self.task_predictor(self.step_memory(rows))
+            error = task_prediction.prediction_error(predictions, rows['task_targets'], mask)
+            loss += operand(self.task_loss_weight) * error
+            metrics['TaskLoss'] = error
+        if self.smoothness:
+            means = tf.concat(head.continuous_means(head(self.step_features(rows))), -1)
+            change = smoothness.mean_change(means, rows['clock'], mask)
+            loss += operand(self.smoothness) * change
+            metrics['ActionChange'] = change
+        return loss, metrics
+
+    def task_estimator(self) -> TaskEstimator | None:
+        """Return what reads the task's numbers from the policy's memory, if it has learned that."""
+        return self._estimator_from(self.task_predictor)
+
+    def _estimate(
+        self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
+    ) -> tuple[Rows, dict[str, float]]:
+        if self.costs is None:
+            return super()._estimate(episodes, path, sequences, columns)
+        costs = self.costs.charge(episodes, self.cost_limit)
+        charged = replace(sequences, rewards=sequences.rewards - self.costs.price * costs)
+        estimates, metrics = super()._estimate(episodes, path, charged, columns)
+        return estimates, metrics | {'Policy/CostPrice': self.costs.price}
 
     def _trained_parts(self) -> list[Any]:
         return [*super()._trained_parts(), self.task_predictor]

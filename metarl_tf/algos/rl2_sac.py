@@ -18,9 +18,11 @@ import tensorflow as tf
 from dowel import tabular
 
 from metarl_tf import seeding
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos.sac import TemperatureSettings, Tempered
-from metarl_tf.algos.shared import task_prediction, trials
+from metarl_tf.algos.shared import smoothness, task_prediction, trials
+from metarl_tf.algos.shared.cost_limit import CostLimit
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, buffer_and_minimum, check_own_weights
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
@@ -60,6 +62,7 @@ from metarl_tf.tasks import EnvPoolSampler
 
 _WINDOW = 12
 _BURN_IN = 4
+_SMOOTHNESS = 0.0
 
 _LONG_EPISODE = 100
 """With a Box of actions, the default discount is lower for time limits up to this."""
@@ -110,9 +113,11 @@ class RL2SAC(Tempered, TaskReader):
         'log_alpha',
         'alpha_descent',
         'task_predictors',
+        'costs',
         *TaskReader.saved,
     )
     task_predictors: list[Any] | None = None
+    costs: CostLimit | None = None
     worker_class = RL2Worker
     preset = Preset(
         epochs=40,
@@ -143,6 +148,8 @@ class RL2SAC(Tempered, TaskReader):
         discount: Fraction | None = None
         reward_scale: Positive = 1.0
         task_loss_weight: NonNegative = 0.5
+        smoothness: NonNegative | None = None
+        cost_limit: NonNegative | None = None
         target_update_tau: PositiveFraction = 0.02
         policy_optimizer: Any = 'muon_adam'
         qf_optimizer: Any = 'muon_adam'
@@ -161,6 +168,7 @@ class RL2SAC(Tempered, TaskReader):
                 is_short = self.time_limit is not None and self.time_limit <= _LONG_EPISODE
                 self.discount = 0.9 if is_short and self._is_continuous else 0.95
             self.window, self.burn_in = self._window_and_burn_in()
+            self.smoothness = smoothness.resolved(self.smoothness, _SMOOTHNESS, self.policy)
             self.qf = _critics(self.policy, self.qf)
             self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
                 self.replay_buffer, self.min_buffer_size
@@ -233,6 +241,8 @@ class RL2SAC(Tempered, TaskReader):
         self.qf_descent = Descent(
             'qf', _variables_outside_memory(qf, of_critics), self.qf_optimizer, self.qf_lr
         )
+        if self.cost_limit is not None:
+            self.costs = CostLimit()
         self._start_alpha(self.initial_log_entropy)
         self.updates = Updates(self._update, [policy, qf])
 
@@ -282,6 +292,10 @@ class RL2SAC(Tempered, TaskReader):
         """The transitions that the buffer still needs, to reach `min_buffer_size`."""
         return max(self.min_buffer_size - len(self.replay_buffer), 0)
 
+    def task_estimator(self) -> TaskEstimator | None:
+        """Return what reads the task's numbers from the actor's memory, if it has learned that."""
+        return self._estimator_from(self._parts['Policy'][1])
+
     def train(self, trainer: TrainerServices) -> None:
         """Do each epoch's cycles, and then log their trials."""
         for epoch in trainer.step_epochs():
@@ -289,6 +303,8 @@ class RL2SAC(Tempered, TaskReader):
             episodes = EpisodeBatch.concatenate(*(self._cycle(trainer, i) for i in cycles))
             self.updates.log()
             tabular.record('ReplayBuffer/Size', len(self.replay_buffer))
+            if self.costs is not None:
+                tabular.record('Policy/CostPrice', self.costs.price)
             log_episodes(epoch, episodes, self.discount)
             trials.log_trials(episodes, self.episodes_per_trial)
             self.meta_test(trainer, epoch)
@@ -312,11 +328,14 @@ class RL2SAC(Tempered, TaskReader):
         tasks = trials.tasks_of_batch(self, seed, number)
         episodes = self._feed.obtain(trainer, self.meta_batch_size, env_update=tasks)
         read = self._read_tasks(episodes, slice(0, None, self.episodes_per_trial))
-        self.replay.add(episodes, read.get('task_targets'))
+        costs = None if self.costs is None else self.costs.charge(episodes, self.cost_limit)
+        self.replay.add(episodes, read.get('task_targets'), costs=costs)
         return episodes
 
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:
         rows = self.replay.sample(n_updates * self._n_sequences, rng)
+        if self.costs is not None:
+            rows['rewards'] = rows['rewards'] - np.float32(self.costs.price) * rows.pop('costs')
         shape = (*rows['clock'].shape[:2], self.env_spec.action_space.flat_dim)
         rows['noise'] = rng.standard_normal(shape, np.float32)
         return {name: x.reshape(n_updates, -1, *x.shape[1:]) for name, x in rows.items()}
@@ -331,7 +350,8 @@ class RL2SAC(Tempered, TaskReader):
         """
         observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
         features, actors_memory, _ = self.policy.body.run(observations)
-        actions, entropies = self._act(features, rows['noise'])
+        parameters = self.policy.head(features)
+        actions, entropies = self._act(parameters, rows['noise'])
         bonuses = self.alpha * entropies
 
         soft_values = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
@@ -359,6 +379,10 @@ class RL2SAC(Tempered, TaskReader):
             'Entropy': masked_mean(entropies[:, :-1], mask),
             'Alpha': self.alpha,
         }
+        if self.smoothness:
+            means = tf.tanh(parameters['mean'][:, :-1])
+            actor['ActionChange'] = smoothness.mean_change(means, clock[:, :-1], mask)
+            actor['Loss'] += operand(self.smoothness) * actor['ActionChange']
         return (
             self._with_other_terms('QFunction', critics, critics_memory, rows),
             self._with_other_terms('Policy', actor, actors_memory[:, :-1], rows),
@@ -378,14 +402,13 @@ class RL2SAC(Tempered, TaskReader):
         loss += operand(self.task_loss_weight) * error
         return scalars | {'Loss': loss, 'TaskLoss': error}
 
-    def _act(self, features: tf.Tensor, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the policy's actions and entropies, given what its body has made of sequences.
+    def _act(self, parameters: Any, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        """Return the policy's actions and entropies, given its distributions' parameters.
 
         For a Box, both come from a sample. For Discrete actions, they are the probabilities and
         the exact entropy.
         """
         head = self.policy.head
-        parameters = head(features)
         if isinstance(head, CategoricalHead):
             return tf.nn.softmax(parameters['logits']), head.density(parameters).entropy()
         return head.sample(parameters, noise), -head.log_prob(parameters, noise)

@@ -57,7 +57,7 @@ def intervals(estimates: Mapping[str, Estimate], colours: Colours) -> Figure:
     for row, (name, (mean, low, high, _)) in enumerate(estimates.items()):
         axes.hlines(row, low, high, color=colours.get(name, GREY), linewidth=2)
         axes.plot(mean, row, 'o', color=colours.get(name, GREY))
-    axes.set_yticks(range(len(estimates)), [_short(name, 24) for name in estimates])
+    axes.set_yticks(range(len(estimates)), [short(name, 24) for name in estimates])
     axes.set(xlabel='Return', ylim=(len(estimates) - 0.5, -0.5))
     return figure
 
@@ -91,8 +91,8 @@ def learning_curves(
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if end < 1000 * start else (1,)))
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.xaxis.set_major_formatter(EngFormatter(sep='') if x == STEPS else '{x:g}')
-    figure.axes[0].set_ylabel(_short(metric))
-    _legend(figure, drawn, colours)
+    figure.axes[0].set_ylabel(short(metric))
+    legend(figure, drawn, colours)
     return figure
 
 
@@ -124,7 +124,7 @@ def adaptation(groups: Groups, colours: Colours) -> Figure | None:
             )
     axes.set(xlabel='Episode on the task', ylabel='Return', xlim=(0.5, longest + 0.5))
     axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
-    _legend(figure, {name: len(tests) for name, tests in tested.items()}, colours)
+    legend(figure, {name: len(tests) for name, tests in tested.items()}, colours)
     return figure
 
 
@@ -155,12 +155,12 @@ def returns_by_number(
                 spans |= {run.ranges[name] for run in found if name in run.ranges}
         for low, high in spans:
             axes.axvspan(low, high, color='0.5', alpha=0.13, linewidth=0, zorder=0)
-        axes.set_xlabel(_short(name))
+        axes.set_xlabel(short(name))
     for axes in panels[:, 0]:
         axes.set_ylabel('Return')
     for axes in panels.flat[len(names) :]:
         axes.remove()
-    _legend(figure, dict.fromkeys(groups, 0), colours)
+    legend(figure, dict.fromkeys(groups, 0), colours)
     return figure
 
 
@@ -172,10 +172,10 @@ def successes(rates: pd.DataFrame, colours: Colours) -> Figure:
     for name, shift in zip(rates, np.linspace(-0.3, 0.3, rates.shape[1] + 2)[1:-1], strict=True):
         rows = np.arange(len(rates)) + shift
         axes.plot(rates[name], rows, 'o', color=colours.get(name, GREY), markersize=5)
-    axes.set_yticks(range(len(rates)), [_short(task) for task in rates.index])
+    axes.set_yticks(range(len(rates)), [short(task) for task in rates.index])
     axes.set(xlabel='Success rate', xlim=(-0.03, 1.03), ylim=(len(rates) - 0.5, -0.5))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, dict.fromkeys(rates, 0), colours)
+    legend(figure, dict.fromkeys(rates, 0), colours)
     return figure
 
 
@@ -189,9 +189,9 @@ def latents(by_run: Mapping[str, Latents]) -> Figure:
         keys = list(values)[:width] or [None]
         for axes, key in zip(row, keys, strict=False):
             dots = axes.scatter(*plane.T, c=None if key is None else values[key], s=18)
-            axes.set(title=_short(name), xlabel=labels[0], ylabel=labels[1])
+            axes.set(title=short(name), xlabel=labels[0], ylabel=labels[1])
             if key is not None:
-                figure.colorbar(dots, label=_short(key))
+                figure.colorbar(dots, label=short(key))
         for axes in row[len(keys) :]:
             axes.remove()
     return figure
@@ -230,11 +230,12 @@ def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
     axes.plot(means['x'], means['y'], 'o-', color=colour, markersize=3.5)
 
 
-def _legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:
+def legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:
+    """Name the groups above a figure, each with its number of runs if that is over 1."""
     pairs = []
     for name, count in seeds.items():
         if name in colours:
-            label = f'{_short(name)} ({count} runs)' if count > 1 else _short(name)
+            label = f'{short(name)} ({count} runs)' if count > 1 else short(name)
             pairs.append((colours[name], label))
     if others := len(seeds) - len(pairs):
         pairs.append((GREY, f'{others} other groups'))
@@ -245,6 +246,7 @@ def _legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:
     figure.legend(lines, [label for _, label in pairs], loc='outside upper center', ncols=columns)
 
 
-def _short(text: str, most: int = 48) -> str:
+def short(text: str, most: int = 48) -> str:
+    """Return text on one line, with its middle left out if it is too long."""
     text = ' '.join(str(text).split())
     return text if len(text) <= most else f'{text[: most // 2 - 1]}…{text[1 - most // 2 :]}'

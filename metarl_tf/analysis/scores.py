@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from metarl_tf.analysis import figures
+from metarl_tf.analysis import control, figures
+from metarl_tf.analysis.advice import advice_on
 from metarl_tf.analysis.curves import INTERVAL, Estimate, estimate
 from metarl_tf.analysis.page import PAGE, Page, outputs_of, stem_of
 from metarl_tf.analysis.runs import RunRecord, groups_of, read_runs, read_test
@@ -22,8 +23,8 @@ COLUMNS = ['method', 'seed', 'env_steps', 'seconds', 'return', 'score']
 
 _TITLE = 'Methods on'
 _TESTED = 'Return on test tasks'
-_TABLES = ('ranking.csv', 'outside.csv', SCORES)
-_FIGURES = ('ranking', 'steps', 'time', 'adaptation', 'by_task')
+_TABLES = ('ranking.csv', 'outside.csv', SCORES, *(f'{stem}.csv' for stem in control.TABLES))
+_FIGURES = ('ranking', 'steps', 'time', 'adaptation', 'by_task', *control.FIGURES)
 
 
 def check_out(folder: Path, metrics: Sequence[str]) -> None:
@@ -71,11 +72,16 @@ def scale_of(estimates: Mapping[str, Estimate]) -> tuple[tuple[float, float] | N
 
 
 def write_comparison(
-    folder: Path, family: str, runs: pd.DataFrame, facts: Sequence[str], metrics: Sequence[str]
+    folder: Path,
+    family: str,
+    runs: pd.DataFrame,
+    facts: Sequence[str],
+    metrics: Sequence[str],
+    controllers: Mapping[str, control.Test],
 ) -> pd.DataFrame:
     """Write the page and the scores, given the table of the sweep, and return the scores.
 
-    Its `attrs` have the page's `verdict` and `ranking`, and how many runs have `failed`.
+    Its `attrs` have the page's `verdict`, `remarks` and `ranking`, and how many runs have `failed`.
     """
     failed = runs[runs['status'] != 'finished']
     records = []
@@ -97,17 +103,45 @@ def write_comparison(
     groups = {name: groups[name] for name in estimates}
     ranking = _ranking(groups, estimates, scale)
     page.section('Ranking', verdict)
+    remarks = [*_remarks(groups, estimates)]
+    page.items(remarks)
     if records:
         page.table(ranking, 'ranking')
+        colours = _colours(groups)
+        # The blind learner and the oracle come last, so that the best method is the one drawn.
+        in_order = sorted(groups, key=lambda name: name in (BLIND, ORACLE))
+        learners = {name: [run.tests for run in groups[name] if run.tests] for name in in_order}
         with figures.styled():
-            _draw(page, groups, estimates, metrics)
+            _draw(page, groups, estimates, metrics, colours)
+            control.add_sections(page, learners, controllers, colours)
+        best = {in_order[0]: learners[in_order[0]]}
+        remarks += [each.describe(*names) for *names, each in control.pairs(best, controllers)]
     failures = [f'{x.method}, seed {x.seed}, failed: {x.error}' for x in failed.itertuples()]
     page.section('Runs', 'Each has a folder beside this page.')
     page.items([*failures, *facts])
     page.table(scores, SCORES.removesuffix('.csv'))
     _outputs(folder).write(page.files(PAGE))
     scores.attrs = {'verdict': verdict, 'ranking': ranking.to_dict('list'), 'failed': len(failed)}
+    scores.attrs['remarks'] = remarks
     return scores
+
+
+def _remarks(groups: figures.Groups, estimates: Mapping[str, Estimate]) -> Iterator[str]:
+    """Yield a sentence on each method that needs more than it was given, with what to try."""
+    has_scale = scale_of(estimates)[0] is not None
+    for name, own in estimates.items():
+        if has_scale and name not in (BLIND, ORACLE) and not own.low > estimates[BLIND].high:
+            yield (
+                f'{name} is not shown to be better than blind. Try a larger budget or more '
+                'episodes_per_trial, and check that what the agent observes tells the tasks apart.'
+            )
+        if advice := advice_on(name, groups[name]):
+            yield advice
+
+
+def _colours(groups: figures.Groups) -> figures.Colours:
+    learners = sorted(groups.keys() - {BLIND, ORACLE})[: figures.MOST_COLOURS]
+    return {name: f'C{i}' for i, name in enumerate(learners)} | {BLIND: '0.55', ORACLE: 'black'}
 
 
 def _estimate(runs: Sequence[RunRecord]) -> Estimate:
@@ -136,11 +170,12 @@ def _ranking(
 
 
 def _draw(
-    page: Page, groups: figures.Groups, estimates: Mapping[str, Estimate], metrics: Sequence[str]
+    page: Page,
+    groups: figures.Groups,
+    estimates: Mapping[str, Estimate],
+    metrics: Sequence[str],
+    colours: figures.Colours,
 ) -> None:
-    learners = sorted(groups.keys() - {BLIND, ORACLE})[: figures.MOST_COLOURS]
-    colours = {name: f'C{i}' for i, name in enumerate(learners)}
-    colours |= {BLIND: '0.55', ORACLE: 'black'}
     page.text(
         "The return is that of one episode with no noise, after the method's exploring episodes on "
         f'that task. Brackets hold its {INTERVAL} over the seeds, which with few is too narrow. '

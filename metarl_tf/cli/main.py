@@ -60,6 +60,28 @@ def _variations(context: click.Context, option: click.Parameter, items: Sequence
     return items
 
 
+def _controllers(context: click.Context, option: click.Parameter, items: Sequence[str]) -> Any:
+    """Return each controller's `module:Class` by its label, by default the class's name."""
+    found = {}
+    for item in items:
+        label, _, name = (part.strip() for part in item.rpartition('='))
+        label = label or name.rpartition(':')[2]
+        if not re.fullmatch(r'[\w.]+:[\w.]+', name) or name.partition(':')[0].endswith('.py'):
+            raise click.BadParameter(f'Expected LABEL=module:Class, with no .py, but got {item!r}.')
+        if label in found:
+            raise click.BadParameter(f'{label} is given twice. Give each a label of its own.')
+        found[label] = name
+    return found
+
+
+_CONTROLLER = click.option(
+    '--controller',
+    'controllers',
+    multiple=True,
+    callback=_controllers,
+    metavar='LABEL=MODULE:CLASS',
+    help='Your own controller, with act(observation), to test on the same tasks and starts.',
+)
 _OLD_RUN = click.Path(exists=True, file_okay=False, path_type=Path)
 _RUN = click.argument('run', type=_OLD_RUN)
 _SET_ENV = _set("env.NAME for an argument of the env's constructor, or max_episode_length.")
@@ -68,9 +90,10 @@ _VARY = click.option(
     multiple=True,
     callback=_variations,
     metavar='NAME=LOW:HIGH',
-    help='Make tasks by varying an attribute of the env, or action_delay, action_gain, '
-    'observation_noise, observation_bias or push_force. NAME=A,B,C gives choices, *= gives '
-    'factors, and LOW:HIGH:shared gives a whole array one draw.',
+    help='Make tasks by varying an attribute of the env, an argument of its constructor as '
+    'env.NAME, or action_delay, action_gain, observation_noise, observation_bias or push_force. '
+    'NAME=A,B,C gives choices, *= gives factors, and LOW:HIGH:shared gives a whole array one draw. '
+    'action_wiring=swapped+reversed+dead rewires the motors. METHOD() is called after each change.',
 )
 _EPOCH = click.option(
     '--epoch',
@@ -124,8 +147,9 @@ class _Command(click.Command):
 def commands(context: click.Context) -> None:
     """Train, evaluate and compare meta-reinforcement learning agents.
 
-    ENV is a Gymnasium id (Pendulum-v1), module:Class, or a built-in env (PointEnv). RUN is a run
-    folder. To see the traceback of an error, set METARL_TF_DEBUG=1.
+    ENV is a Gymnasium id (Pendulum-v1), another package's (package:Env-v0), module:Class, or a
+    built-in env (PointEnv). RUN is a run folder.
+    To see the traceback of an error, set METARL_TF_DEBUG=1.
 
     resume runs code that RUN holds, so use it only on runs that you trust. The other commands read
     RUN as data.
@@ -235,6 +259,7 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequen
 @click.option(
     '--test-vary', multiple=True, metavar='NAME=LOW:HIGH', help='Test on these tasks too.'
 )
+@_CONTROLLER
 @_METRIC
 @_IGNORE_EDITS
 @click.option(
@@ -265,7 +290,7 @@ def compare(
     found = scores.attrs
     if found['ranking']:
         print(f'\n{pd.DataFrame(found["ranking"]).to_string(index=False)}\n')
-    print(f'{found["verdict"]}\nWrote {out / "index.html"}')
+    print(found['verdict'], *found['remarks'], f'Wrote {out / "index.html"}', sep='\n')
     return int(bool(found['failed']))
 
 
@@ -293,6 +318,8 @@ def resume(
 @_PLAY
 @click.option('--json', 'as_json', is_flag=True, help='Print one JSON object.')
 @click.option('--plot', type=_FILE, help='Draw return against each varied number, as this file.')
+@_CONTROLLER
+@click.option('--out', type=_FOLDER, help='Write a page, with plots against time, to this folder.')
 def evaluate(
     run: Path,
     tasks: int,
@@ -300,6 +327,8 @@ def evaluate(
     seed: int,
     as_json: bool,
     plot: Path | None,
+    controllers: dict[str, str],
+    out: Path | None,
     **choices: Any,
 ) -> None:
     """Print a run's return by episode, on unseen tasks."""
@@ -307,13 +336,21 @@ def evaluate(
     from metarl_tf.cli import playing
 
     _check_env_of(run, choices['env'], choices['vary'], choices['settings'])
+    if controllers:
+        _allow_imports_from_here()
+    if out is not None:
+        from metarl_tf.analysis.control import evaluation_outputs
+
+        evaluation_outputs(out.expanduser())
     with contextlib.redirect_stdout(sys.stderr), playing.Player(run, **choices) as player:
         if plot is not None:
             player.check_plot(plot, tasks)
-        result = player.evaluate(tasks, episodes, seed)
+        result = player.evaluate(tasks, episodes, seed, controllers)
     print(playing.result_as_json(result) if as_json else playing.describe_result(result))
     if plot is not None:
         player.plot(result, plot)
+    if out is not None:
+        print(f'Wrote {result.report(out, run.resolve().name)}', file=sys.stderr)
 
 
 @commands.command()
@@ -346,7 +383,7 @@ def render(
 def export(
     run: Path, path: Path, task: int | None, deterministic: bool | None, epoch: int | str
 ) -> None:
-    """Write a run's agent as a SavedModel, or as LiteRT if PATH ends in .tflite."""
+    """Write a run's agent as a SavedModel, or as the .tflite or .onnx file that PATH names."""
     terminal.import_tensorflow_quietly()
     from metarl_tf import load_agent
 
@@ -386,20 +423,24 @@ def report(runs: Sequence[Path], out: Path, metric: Sequence[str], ignore_edits:
 @_SET_ENV
 @click.option('--json', 'as_json', is_flag=True, help='Print the findings as a JSON list.')
 def check(env: str, vary: Sequence[str], settings: Sequence[str], as_json: bool) -> int:
-    """Look for faults in ENV. The exit status is 1 if there are any."""
+    """Look for faults in ENV. The exit status is 1 if there are any, and not for a remark."""
     from metarl_tf import check_env
     from metarl_tf.recipes.problem import EnvRecipe, env_settings
 
     with contextlib.redirect_stdout(sys.stderr):
         built = EnvRecipe.take(env, vary, False, env_settings(settings))()
         with contextlib.closing(built):
-            findings = check_env(built)
+            findings = check_env(built, remarks=True)
+    has_faults = any(finding.is_fault for finding in findings)
     if as_json:
         print(json.dumps([dataclasses.asdict(finding) for finding in findings]))
     else:
-        lines = [f'{finding.problem}\n  Remedy: {finding.remedy}' for finding in findings]
-        print('\n'.join(lines) or f'No fault found in {env}.')
-    return int(bool(findings))
+        for finding in findings:
+            heading = '' if finding.is_fault else 'Remark: '
+            print(f'{heading}{finding.problem}\n  Remedy: {finding.remedy}')
+        if not has_faults:
+            print(f'No fault found in {env}.')
+    return int(has_faults)
 
 
 def main(arguments: Sequence[str] | None = None) -> NoReturn:

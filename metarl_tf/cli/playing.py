@@ -1,26 +1,25 @@
 """Running a saved agent on its bare env, for `evaluate` and `render`.
 
-It steps one env with the agent of `load_agent`, as a user's own loop would, and uses no sampler.
+It puts the agent of `load_agent` on a `Bench`, and uses no sampler.
 So it tests what is deployed, and needs none of the run's pickles.
 """
 
-import functools
+import dataclasses
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-import numpy as np
-
-from metarl_tf import load_agent, seeding
+from metarl_tf import load_agent
+from metarl_tf.cli.bench import Bench, Watcher
 from metarl_tf.core import checks
 from metarl_tf.core.files import VARIANT, VARIED, read_variant
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
+from metarl_tf.deploy.agent import Agent
 from metarl_tf.describing import as_json
-from metarl_tf.envs.stability import check_physics
-from metarl_tf.envs.wrapper import find_attribute, has_tasks, spec_of
+from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
-from metarl_tf.outcomes import SUCCESS_KEYS
+from metarl_tf.evaluation.controllers import checked_controllers, controller_policy, plant_of
 from metarl_tf.recipes.problem import (
     N_DEFAULT_TASKS,
     N_TEST_TASKS,
@@ -30,9 +29,6 @@ from metarl_tf.recipes.problem import (
     unseen_tasks,
 )
 from metarl_tf.recipes.syntax import merged, parse_settings, parse_variations
-
-Watcher = Callable[[int], None]
-"""Is called with an episode's number, from 0, after its reset and after each step."""
 
 _LIMITS = {'max_episode_length', 'max_episode_steps'}
 """The arguments by which a built-in env and a Gymnasium id take their own time limit."""
@@ -67,6 +63,7 @@ class Player:
         self.agent = load_agent(run, epoch=epoch)
         self._name = run.name
         self._varied = read_variant(run).get(VARIED, {})
+        self._cost_limit = read_variant(run).get('algo', {}).get('cost_limit')
         stored = train_parameters(run)
         if not (env or stored):
             raise ValueError(f'{run} was not started by `train`, so name its bare env with --env.')
@@ -100,6 +97,7 @@ class Player:
                 f'{self._limit} steps. Raise its own limit instead: --set env.max_episode_steps='
                 f'{limit} for a Gymnasium id, or --set env.max_episode_length={limit}.'
             )
+        self._bench = Bench(self.agent, self.env, self._limit)
 
         # MAML adapts after a fixed number of episodes, and learns nothing from any left over.
         explored = self.agent.n_exploration_eps
@@ -108,7 +106,9 @@ class Player:
         self._n_trained = checks.count('n_train_tasks', n_trained, maximum=checks.MAX_TASKS)
         self._is_task_embedding = stored.get('algo') == 'te-ppo'
         self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
-        self._check_not_in_tasks(given_arguments.keys() - parse_variations(recipe.vary)[1].keys())
+        self._check_not_in_tasks(
+            given_arguments.keys() - parse_variations(recipe.vary).factors.keys()
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -126,9 +126,13 @@ class Player:
         return unseen_tasks(self.env, n_tasks, self._n_trained)
 
     def evaluate(
-        self, n_tasks: int = N_TEST_TASKS, n_episodes: int | None = None, seed: int = 0
+        self,
+        n_tasks: int = N_TEST_TASKS,
+        n_episodes: int | None = None,
+        seed: int = 0,
+        controllers: Mapping[str, Any] | None = None,
     ) -> MetaTestResult:
-        """Play a trial on each of some tasks."""
+        """Play a trial on each of some tasks, and one episode there with each controller."""
         n_episodes = n_episodes or self._trial_length
         checks.count('--tasks', n_tasks, maximum=checks.MAX_TASKS)
         checks.count(
@@ -137,10 +141,20 @@ class Player:
             maximum=checks.MAX_BATCH_STEPS,
         )
         tasks = self.tasks(n_tasks)
-        trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
-        returns, flags, latents = map(np.array, zip(*trials, strict=True))
-        successes = None if np.isnan(flags).all() else flags == 1
-        return MetaTestResult(tasks, returns, successes, self.agent.n_exploration_eps, latents)
+        theirs = {}
+        for label, build in checked_controllers(controllers).items():
+            plant = plant_of(self.env)
+            agent = Agent(
+                controller_policy(label, build, spec_of(plant)),
+                (),
+                keeps_memory=False,
+                max_episode_length=self._limit,
+                deterministic=True,
+                seed=seed,
+            )
+            theirs[label] = Bench(agent, plant, self._limit).evaluate(tasks, 1, seed)
+        result = self._bench.evaluate(tasks, n_episodes, seed)
+        return dataclasses.replace(result, cost_limit=self._cost_limit, controllers=theirs)
 
     def check_plot(self, path: Path, n_tasks: int) -> None:
         """Refuse a plot that could not be drawn, before any episode is played for it."""
@@ -164,42 +178,12 @@ class Player:
             )
 
     def trial(
-        self,
-        number: int,
-        task: Any,
-        n_episodes: int | None,
-        seed: int,
-        watch: Watcher = lambda episode: None,
-    ) -> tuple[list[float], list[float], np.ndarray]:
-        """Return each episode's return and success, and the latent that the last one started with.
-
-        An agent that adapts explores in all episodes but the last. A success is NaN if the env
-        reports none.
-        """
-        agent = self.agent
-        n_episodes = n_episodes or self._trial_length
-        per_step = agent.episodes_per_step
-        if (n_episodes - 1) % per_step:
-            raise ValueError(
-                f'--episodes must be one more than a multiple of {per_step}, since this agent '
-                f'adapts after every {per_step} episodes, but got {n_episodes}.'
-            )
-        agent.n_exploration_eps = n_episodes - 1 if agent.adapts else 0
-        if task is not None:
-            find_attribute(self.env, 'set_task')(task)
-        told = number % agent.num_tasks if agent.num_tasks else None
-        agent.new_task(told, seed=seeding.derive(seed, 'evaluation noise', number))
-        returns = []
-        successes = []
-        for episode in range(n_episodes):
-            latent = agent.latent
-            # Counted from the end, so that every agent's last episode starts in the same state.
-            start = seeding.derive(seed, 'evaluation', number, n_episodes - 1 - episode)
-            with seeding.seeded_globals(start):
-                total, success = self._episode(start, functools.partial(watch, episode))
-            returns.append(total)
-            successes.append(success)
-        return returns, successes, latent
+        self, number: int, task: Any, n_episodes: int | None, seed: int, watch: Watcher
+    ) -> list[float]:
+        """Play one of the trials of `evaluate`, and return each episode's return."""
+        return self._bench.trial(
+            number, task, n_episodes or self._trial_length, seed, watch
+        ).returns
 
     def _check_not_in_tasks(self, arguments: set[str]) -> None:
         """Refuse an argument of the env's constructor that each task would then replace."""
@@ -210,31 +194,6 @@ class Player:
                 f'{replaced[0]}. Give the value to --vary instead.'
             )
 
-    def _episode(self, seed: int, watch: Callable[..., None]) -> tuple[float, float]:
-        observation, _ = self.env.reset(seed=seed)
-        watch()
-        total = 0.0
-        steps = 0
-        flags: list[bool] = []
-        done = False
-        while not done:
-            observation, reward, terminated, truncated, info = self.env.step(
-                self.agent.act(observation)
-            )
-            check_physics(self.env)
-            total += float(reward)
-            steps += 1
-            truncated = truncated or steps == self._limit
-            if not (self._limit or terminated or truncated) and steps == checks.MAX_OPEN_EPISODE:
-                raise ValueError(
-                    f'An episode has not ended in {steps:,} steps. Add --set max_episode_length=N.'
-                )
-            self.agent.observe(observation, float(reward), terminated, truncated)
-            flags += [bool(np.any(info[key])) for key in SUCCESS_KEYS if key in info]
-            done = terminated or truncated
-            watch()
-        return total, any(flags) if flags else np.nan
-
 
 def describe_result(result: MetaTestResult) -> str:
     """Return a result as text for people."""
@@ -244,17 +203,34 @@ def describe_result(result: MetaTestResult) -> str:
 
 def result_as_json(result: MetaTestResult) -> str:
     """Return a result as one JSON object. The averages are of the episodes that have no noise."""
-    told = result.test_successes
-    figures = {
+    figures = _figures(result) | {'n_exploration_eps': result.n_exploration_eps}
+    figures |= {'tasks': result.tasks, 'cost_limit': result.cost_limit}
+    figures |= {'limit_held': result.limit_held}
+    if (estimates := result.estimates) is not None:
+        figures['r_squared'] = dict(
+            zip(estimates.names.tolist(), estimates.r_squared(), strict=True)
+        )
+    figures['controllers'] = {
+        label: _figures(theirs) | result.against(label)._asdict()
+        for label, theirs in result.controllers.items()
+    }
+    return json.dumps(as_json(figures))
+
+
+def _figures(result: MetaTestResult) -> dict[str, Any]:
+    """Return what is reported of an agent and of a controller alike."""
+    told, costs, traces = result.test_successes, result.test_costs, result.traces
+    assert traces is not None
+    return {
         'average_return': result.test_returns.mean(),
         'success_rate': None if told is None else told.mean(),
+        'average_cost': None if costs is None else costs.mean(),
+        'action_changes': traces.action_changes[traces.is_continuous],
+        'shares_at_bounds': traces.shares_at_bounds[traces.is_continuous],
         'return_by_episode': result.returns.mean(axis=0),
-        'n_exploration_eps': result.n_exploration_eps,
-        'tasks': result.tasks,
         'returns': result.returns,
         'successes': result.successes,
     }
-    return json.dumps(as_json(figures))
 
 
 def train_parameters(run: Path) -> dict[str, Any]:

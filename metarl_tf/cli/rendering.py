@@ -57,7 +57,7 @@ def render(
     try:
         with player, imageio.get_writer(partial, **options) as writer:
             film = _Film(player.env, writer, stride, MAX_GIF_FRAMES if is_gif else sys.maxsize)
-            returns, _, _ = player.trial(task, player.tasks(task + 1)[task], n_episodes, seed, film)
+            returns = player.trial(task, player.tasks(task + 1)[task], n_episodes, seed, film)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -9,6 +9,8 @@ from typing import Any
 
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
 from metarl_tf.algos import RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_policies
+from metarl_tf.analysis.advice import advice_on
+from metarl_tf.analysis.runs import read_runs
 from metarl_tf.cli.playing import Player, describe_result, train_parameters
 from metarl_tf.comparison.folder import check_not_compared
 from metarl_tf.core import checks
@@ -166,4 +168,6 @@ def _finish(trainer: TFTrainer) -> None:
         print(describe_result(result))
         if player.on_test_tasks:
             result.save(run / META_TEST / f'epoch_{trainer.epochs_done:06}_agent.npz')
+    if advice := advice_on('this run', read_runs(run)):
+        print(advice)
     print(f'The run is in {run}')

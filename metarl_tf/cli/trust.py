@@ -68,7 +68,10 @@ def _text_arguments(stored: Sequence[str], given: Sequence[str]) -> list[str]:
 
 def _is_plain_variation(item: str) -> bool:
     """Return whether an item of `--vary` gives numbers to an attribute, and not to Python's own."""
-    return '__' not in item and _is_numbers(parse_variations([item]))
+    if '=' not in item:  # It calls a method.
+        return False
+    found = parse_variations([item])
+    return '__' not in item and (_is_numbers(found) or 'action_wiring' in found.attributes)
 
 
 def _is_numbers(value: Any) -> bool:

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -98,6 +98,7 @@ def compare(
     vary: Sequence[str] = (),
     settings: Sequence[str] = (),
     methods: Sequence[str] | None = None,
+    controllers: Mapping[str, Any] | None = None,
     seeds: Sequence[int] = (1, 2, 3),
     minutes: float | None = None,
     steps: int | None = None,
@@ -123,6 +124,8 @@ def compare(
             that take it, or, as in 'pearl.latent_dim=8', to one.
         methods: By default every meta-learner that fits, 'blind' and 'oracle'. One with a memory
             may name it: 'rl2-ppo:transformer', 'oracle:transformer'.
+        controllers: By a label, the class of each of your own controllers, a function that builds
+            it, or 'module:Class'. They are tested on the same tasks and starts.
         seeds: Each method's.
         minutes: The budget of each run; 2 by default.
         steps: Or else its env steps.
@@ -164,6 +167,7 @@ def compare(
         fitting = _TEST_STEPS // (spec_of(family).max_episode_length or _TEST_STEPS)
         n_tests = min(max(fitting, _FEWEST_TESTS), _MOST_TESTS)
         terms = _Terms(env, [*vary], [*test_vary], budget.steps, budget.minutes, n_tests)
+        theirs = _evaluator(bare, n_tests, n_tests).evaluate_controllers(controllers)
 
         points = grid_points({'method': chosen}, seeds)
         records = {}
@@ -204,7 +208,15 @@ def compare(
     for flag, items in (('Varied', vary), ('Set', settings), ('Varied outside', test_vary)):
         if items:
             facts.append(f'{flag}: {", ".join(items)}.')
-    return write_comparison(root, bare.label, runs, facts, metrics)
+    tests = {label: result.arrays(with_steps=True) for label, result in theirs.items()}
+    return write_comparison(root, bare.label, runs, facts, metrics, tests)
+
+
+def _evaluator(recipe: EnvRecipe, n_tests: int, n_tasks: int) -> MetaEvaluator:
+    """Return the evaluator on the first `n_tasks` of a comparison's `n_tests` tasks."""
+    with recipe() as env:
+        tasks = SetTaskSampler(recipe).fixed(held_out_tasks(env, n_tests)[:n_tasks])
+    return MetaEvaluator(test_task_sampler=tasks, seed=0)
 
 
 def _rehearse(terms: _Terms, method: str, options: dict[str, Any]) -> tuple[dict[str, Any], bool]:
@@ -263,9 +275,7 @@ def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
     passed = 0
 
     def test(recipe: EnvRecipe, n_tasks: int) -> MetaTestResult:
-        with recipe() as env:
-            tasks = SetTaskSampler(recipe).fixed(held_out_tasks(env, terms.n_tests)[:n_tasks])
-        result = MetaEvaluator(test_task_sampler=tasks, seed=0).evaluate(trainer.algo)
+        result = _evaluator(recipe, terms.n_tests, n_tasks).evaluate(trainer.algo)
         clear_table()  # Its figures would go into the next epoch's row.
         return result
 
@@ -287,6 +297,6 @@ def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
             trainer.setup(builder.algo(), builder.env)
         passed = int(_CHECKPOINTS * budget.spent(trainer))
         trainer.resume(budget, builder.batch_size, callbacks=[checkpoint])
-        test(builder.env, terms.n_tests).save(f'{place()}_agent.npz')
+        test(builder.env, terms.n_tests).save(f'{place()}_agent.npz', with_steps=True)
         if terms.test_vary:
             test(terms.outside(builder.env), terms.n_tests).save(folder / OUTSIDE)

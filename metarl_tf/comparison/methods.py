@@ -68,6 +68,8 @@ def train_options(
         algo = baselines.get(name, name)
         known = {*checks.parameters(method_class(algo)), *preset_of(algo), *_FOR_ALL}
         known.discard('epochs')
+        if is_meta_learner(method_class(algo)):
+            known.add('widen_above')
         if name == BLIND:  # It has nothing to carry from one episode to the next.
             known -= {'memory', 'episodes_per_trial'}
         if 'episodes_per_step' in known:  # MAML's trials need tens of episodes.

@@ -15,7 +15,7 @@ _MOST_LOGGED_IDS = 1000
 def log_performance(
     itr: int, batch: EpisodeBatch, discount: float, prefix: str = 'Evaluation'
 ) -> list[float]:
-    """Record a batch's returns, lengths and successes under `prefix`.
+    """Record a batch's returns, lengths, successes and costs under `prefix`.
 
     Returns:
         The undiscounted return of each finished episode.
@@ -75,6 +75,7 @@ def _record(itr: int, results: Outcomes, chosen: np.ndarray, prefix: str) -> Non
         'AverageLength': (np.mean, results.lengths),
         'TerminationRate': (np.mean, results.terminated),
         'SuccessRate': (np.mean, results.successes),
+        'AverageCost': (np.mean, results.costs),
     }
     tabular.record(f'{prefix}/Iteration', itr)
     tabular.record(f'{prefix}/NumEpisodes', int(chosen.sum()))

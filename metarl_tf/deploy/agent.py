@@ -11,8 +11,10 @@ import numpy as np
 
 from metarl_tf import seeding
 from metarl_tf.actors.adapting import AdaptingActor
+from metarl_tf.actors.estimates import TaskEstimator
+from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.core import checks, spaces, trees
-from metarl_tf.core.contracts import actor_of
+from metarl_tf.core.contracts import Actor
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
 from metarl_tf.deploy.steps import Situation, Steps
@@ -31,6 +33,8 @@ class Agent:
 
     Attributes:
         max_episode_length: The time limit that it was trained with.
+        estimator: What gives the `task_estimate`, if anything. Its `names` are those of the numbers
+            in an export's.
     """
 
     _now: Situation
@@ -51,8 +55,10 @@ class Agent:
         deterministic_exploration: bool = False,
         transforms_by_task: Sequence[Sequence[Transform]] = (),
         load_model: Callable[[], Any] | None = None,
+        estimator: TaskEstimator | None = None,
     ) -> None:
         self._policy = policy
+        self.estimator = estimator
         self._load_model = load_model
         self._deterministic = deterministic
         self._pipeline = Pipeline(transforms)
@@ -135,6 +141,19 @@ class Agent:
         return self._actor.latent(self._now.state)[0].copy()
 
     @property
+    def task_estimate(self) -> Any:
+        """What it took its task to be at its last `act`, in the task's own structure and units.
+
+        It is None before a task's first action, and for an agent that has no `estimator`.
+        """
+        numbers = self._now.task_estimate
+        return (
+            None
+            if self.estimator is None or numbers is None
+            else self.estimator.as_task(numbers[0])
+        )
+
+    @property
     def num_tasks(self) -> int:
         """How many tasks or skills `new_task` chooses from. With 0 it takes no number."""
         codes = [t.n_tasks for t in self._pipeline.transforms if isinstance(t, AddOnehot)]
@@ -162,7 +181,7 @@ class Agent:
             latent: What a task-embedding agent acts on, in place of a task's own latent.
             seed: Seeds the sampling; a `noise_seed` of an evaluation repeats that trial's noise.
         """
-        self._actor = actor_of(self._policy)
+        self._actor = self._actor_of(self._policy)
         start = self._choose(task, latent)
         self._pipeline.share(self._policy.statistics)
         seed = seeding.derive(self._seed, 'agent', self._n_tasks) if seed is None else seed
@@ -185,7 +204,9 @@ class Agent:
                 self._episode_start = self._steps.next_episode(self._now)
             # The last action stays, since `observe` may still report on it.
             self._now = self._episode_start._replace(
-                actions=self._now.actions, inputs=self._now.inputs
+                actions=self._now.actions,
+                inputs=self._now.inputs,
+                task_estimate=self._now.task_estimate,
             )
             self._n_episodes += 1
         self._elapsed = 0
@@ -252,7 +273,7 @@ class Agent:
 
         Args:
             path: The folder or file to write.
-            format: 'saved_model' or 'litert'. By default 'litert' if the path ends in `.tflite`.
+            format: 'saved_model', 'litert' or 'onnx'. By default the path's suffix decides.
         """
         from metarl_tf.deploy.export import ExportedStep, export_step  # It imports TensorFlow.
 
@@ -266,7 +287,7 @@ class Agent:
             start = np.zeros((1, 0))
             explores = False
         step = ExportedStep(
-            dataclasses.replace(self._steps, actor=actor_of(policy), start=start),
+            dataclasses.replace(self._steps, actor=self._actor_of(policy), start=start),
             takes_noise=self._deterministic is not None and not self._deterministic,
             n_exploration_eps=self.n_exploration_eps if explores else None,
             seed=None if self._deterministic_exploration else self._task_seed,
@@ -280,6 +301,9 @@ class Agent:
     @property
     def _is_test(self) -> bool:
         return self._explores_then_tests and self._n_episodes >= self.n_exploration_eps
+
+    def _actor_of(self, policy: Any) -> Actor:
+        return FrozenPolicy.of(policy, self.estimator).acting
 
     def _check_adapted(self) -> None:
         taken = self.state['n_steps']

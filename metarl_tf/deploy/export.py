@@ -1,4 +1,4 @@
-"""One step of an agent as a SavedModel or a LiteRT file. It is the agent's own code, traced."""
+"""One step of an agent as a SavedModel, LiteRT or ONNX file. It is the agent's own code, traced."""
 
 import contextlib
 import dataclasses
@@ -16,6 +16,7 @@ import tensorflow as tf
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.core.files import check_folder, replace_synced
+from metarl_tf.core.imports import require
 from metarl_tf.core.runtime import compile_function
 from metarl_tf.core.trees import Tree
 from metarl_tf.deploy.steps import Situation, Steps
@@ -24,11 +25,12 @@ from metarl_tf.networks.tracing import TRACED, Traced, UntraceableError
 NOISE_STEPS = 1021
 """The steps of noise that an export holds. It is prime, so episodes do not repeat each other's."""
 
-_FORMATS = ('saved_model', 'litert')
-_LITERT_SUFFIX = re.compile(r'\.(tflite|lite|litert)')
+_ONNX_OPSET = 17
+_FORMATS = ('saved_model', 'litert', 'onnx')
+_SUFFIXES = dict.fromkeys(('.tflite', '.lite', '.litert'), 'litert') | {'.onnx': 'onnx'}
 # Any other suffix is taken as part of a folder's name, as in `agent.v2`.
 _OTHER_SUFFIX = re.compile(
-    r'\.(ckpt|csv|engine|gguf|gz|h5|hdf5|js|json|keras|log|mlmodel|mlpackage|np[yz]|onnx|ort|pb'
+    r'\.(ckpt|csv|engine|gguf|gz|h5|hdf5|js|json|keras|log|mlmodel|mlpackage|np[yz]|ort|pb'
     r'|pickle|pkl|pt[2eh]?|safetensors|tar|torchscript|trt|xml|zip)'
 )
 
@@ -72,8 +74,8 @@ class ExportedStep:
         if takes_noise and actor.noise_size:
             self.shapes['noise'] = (actor.noise_size,)
 
-    def __call__(self, tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor]:
-        """Return the flat action, in the env's units, and the next state."""
+    def __call__(self, tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, Any]:
+        """Return the flat action, in the env's units, the next state, and any task estimate."""
         steps = self.steps
         packing = self._packing
         inputs: dict[str, Any] = {name: Traced(x) for name, x in tensors.items()}
@@ -106,7 +108,8 @@ class ExportedStep:
         space = steps.policy_spec.action_space
         now = steps.take(now, _as_transforms_take(space, spaces.clip(space, actions)))
         state = np.concatenate([packing.pack(now), *exploring_state])
-        return Traced(now.actions[-1].reshape(-1)).tensor, Traced(state).tensor
+        estimate = Traced(now.task_estimate[0]).tensor if steps.estimates else None
+        return Traced(now.actions[-1].reshape(-1)).tensor, Traced(state).tensor, estimate
 
     def _noise_at(self, place: tf.Tensor) -> tuple[Traced, Traced]:
         """Return the noise at a place in the table, and the next place."""
@@ -220,49 +223,72 @@ def export_step(
     """Write (observation, done, state, ...) -> (action, next_state, valid)."""
     path = Path(path).expanduser()
     suffix = path.suffix.lower()
-    named = 'litert' if _LITERT_SUFFIX.fullmatch(suffix) else 'saved_model'
+    named = _SUFFIXES.get(suffix, 'saved_model')
     format = named if format is None else checks.choice('format', format, _FORMATS)
-    if _OTHER_SUFFIX.fullmatch(suffix) or (named == 'litert' and format != 'litert'):
+    if _OTHER_SUFFIX.fullmatch(suffix) or (suffix in _SUFFIXES and format != named):
         raise ValueError(
-            f'{path} has the suffix of another format. Name a folder for a SavedModel, or a '
-            '.tflite file for LiteRT.'
+            f'{path} has the suffix of another format. Name a folder for a SavedModel, a '
+            '.tflite file for LiteRT, or an .onnx file.'
         )
     if format == 'saved_model':
         check_folder("A SavedModel's path", path)
-    archive = keras.export.ExportArchive()
-    if isinstance(policy, keras.Layer):  # The parts that act through TensorFlow read its variables.
-        archive.track(policy)
     signature = [tf.TensorSpec(shape, tf.float32, name) for name, shape in step.shapes.items()]
 
     def serve(*inputs: tf.Tensor) -> dict[str, tf.Tensor]:
         return _outputs(step, dict(zip(step.shapes, inputs, strict=True)))
 
-    archive.add_endpoint('serving_default', serve, signature)
     if format == 'saved_model':
-        archive.write_out(str(path), verbose=False)
+        _archive(serve, signature, policy).write_out(str(path), verbose=False)
         return
-    with tempfile.TemporaryDirectory() as folder:
-        archive.write_out(folder, verbose=False)
-        flatbuffer = tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+    contents = (
+        _as_onnx(serve, signature) if format == 'onnx' else _as_litert(serve, signature, policy)
+    )
     path.parent.mkdir(parents=True, exist_ok=True)
-    replace_synced(path, flatbuffer)
+    replace_synced(path, contents)
+
+
+def _archive(serve: Callable[..., Any], signature: list[Any], policy: Any) -> Any:
+    archive = keras.export.ExportArchive()
+    if isinstance(policy, keras.Layer):  # The parts that act through TensorFlow read its variables.
+        archive.track(policy)
+    archive.add_endpoint('serving_default', serve, signature)
+    return archive
+
+
+def _as_litert(serve: Callable[..., Any], signature: list[Any], policy: Any) -> bytes:
+    with tempfile.TemporaryDirectory() as folder:
+        _archive(serve, signature, policy).write_out(folder, verbose=False)
+        return tf.lite.TFLiteConverter.from_saved_model(folder).convert()
+
+
+def _as_onnx(serve: Callable[..., Any], signature: list[Any]) -> bytes:
+    convert = require('onnx', 'An export to ONNX', 'tf2onnx.convert')
+    model, _ = convert.from_function(
+        tf.function(serve, autograph=False), signature, opset=_ONNX_OPSET
+    )
+    return model.SerializeToString()
 
 
 def _outputs(step: ExportedStep, inputs: dict[str, tf.Tensor]) -> dict[str, tf.Tensor]:
     """Return the `action`, or one for each part such as `action_arm`, `next_state` and `valid`.
 
-    A call that is not `valid` leaves the state as it was, and its action is the nearest to zero.
+    An agent that estimates its task has `task_estimate` too. A call that is not `valid` leaves the
+    state as it was, and its action is the nearest to zero.
     """
-    action, next_state = step(inputs)
+    action, next_state, estimate = step(inputs)
     read = [x for name, x in inputs.items() if name != 'reward' or step.steps.needs_reward]
     numbers = tf.concat([tf.reshape(x, [-1]) for x in (*read, action, next_state)], 0)
     valid = tf.reduce_all(tf.abs(numbers) < np.inf)  # LiteRT has no `is_finite`.
     space = step.steps.env_spec.action_space
     idle = np.clip(np.float32(0), *_flat_bounds(space))
-    return _by_name(space, tf.where(valid, action, idle)) | {
-        'next_state': tf.where(valid, next_state, inputs['state']),
-        'valid': valid,
-    }
+    outputs = _by_name(space, _either(valid, action, idle))
+    outputs |= {'next_state': _either(valid, next_state, inputs['state']), 'valid': valid}
+    return outputs if estimate is None else outputs | {'task_estimate': estimate}
+
+
+def _either(condition: tf.Tensor, chosen: Any, otherwise: Any) -> tf.Tensor:
+    """Like `tf.where`, which tf2onnx turns into a sum that lets the other value's NaN through."""
+    return tf.gather(tf.stack([otherwise, chosen]), tf.cast(condition, tf.int32))
 
 
 def _by_name(space: spaces.Space, action: tf.Tensor) -> dict[str, tf.Tensor]:

@@ -5,6 +5,7 @@ import functools
 from collections.abc import Mapping
 from typing import Any
 
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.core import checks
 from metarl_tf.deploy.agent import Agent
@@ -70,6 +71,8 @@ def load_agent(
             'inside them, or use load_policy on an env that is wrapped as in training.'
         )
     normalizers = settings.pop('wrappers_with_statistics', ())
+    if 'estimator' in settings:
+        settings['estimator'] = TaskEstimator(**settings['estimator'])
     # The stored actor stands for the Keras model, which takes seconds to load.
     description = settings.pop('actor', None)
     frozen = None

@@ -22,6 +22,7 @@ class Situation(NamedTuple):
         inputs: The observation that the actor last acted on.
         reward: The last reward that the actor observed.
         has_reward: Whether that reward was in this episode.
+        task_estimate: The numbers that the actor last took its task to have, if it has any.
     """
 
     state: Tree
@@ -30,6 +31,7 @@ class Situation(NamedTuple):
     inputs: Any = None
     reward: Any = np.zeros(1, np.float32)
     has_reward: Any = np.zeros(1, bool)
+    task_estimate: Any = None
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,11 @@ class Steps:
         """Whether the reward that `observe` is given makes any difference."""
         return self.pipeline.shows_reward or self.actor.needs_reward
 
+    @property
+    def estimates(self) -> bool:
+        """Whether `decide` gives a `task_estimate`."""
+        return getattr(self.actor, 'estimator', None) is not None
+
     def new_task(self) -> Situation:
         """Return the situation before a task's first step."""
         return Situation(self.start, self.pipeline.initial_state(1))
@@ -74,8 +81,9 @@ class Steps:
     def decide(self, now: Situation, observations: Tree, noise: Any) -> tuple[Tree, Situation]:
         """Return the policy's actions, not clipped, and the situation to hand to `take`."""
         inputs = self._inputs(observations, now.memory)
-        actions, state, _ = self.actor.step(inputs, now.state, noise)
-        return actions, now._replace(state=state, inputs=inputs)
+        actions, state, info = self.actor.step(inputs, now.state, noise)
+        estimate = info.get('task_estimate') if self.estimates else None
+        return actions, now._replace(state=state, inputs=inputs, task_estimate=estimate)
 
     def take(self, now: Situation, actions: Tree) -> Situation:
         """Pass clipped actions down the transforms. The env's are then the last of `actions`."""

@@ -20,6 +20,7 @@ from metarl_tf.envs.rl2_env import RL2Env
 from metarl_tf.envs.robot_gaps import RobotGaps
 from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transformed import TransformedEnv
+from metarl_tf.envs.vary.arguments import VaryArguments
 from metarl_tf.envs.vary.variation import Shared
 from metarl_tf.envs.vary.wrapper import VaryAttributes
 from metarl_tf.envs.vector_env import FromVectorEnv
@@ -64,6 +65,7 @@ __all__ = [
     'TankEnv',
     'TaskOnehotWrapper',
     'TransformedEnv',
+    'VaryArguments',
     'VaryAttributes',
     'WalkerParamsEnv',
     'WindEnv',

@@ -8,7 +8,7 @@ import numpy as np
 
 from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.specs import layers
-from metarl_tf.envs.batch.gaps import MAX_DELAY, Gaps
+from metarl_tf.envs.batch.gaps import MAX_DELAY, MOST_WIRED, Gaps
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.transformed import transformed_layers
 from metarl_tf.envs.wrapper import Step, Wrapper, spec_of
@@ -51,7 +51,8 @@ class Gap:
         if not env.gaps.parameters[self.name].size:
             kind = self.name.partition('_')[0]
             space = getattr(env, f'{kind}_space')
-            raise ValueError(f'{self.name} needs continuous {kind}s, but they are {space}.')
+            most = f', at most {MOST_WIRED}' if self.name == 'action_wiring' else ''
+            raise ValueError(f'{self.name} needs continuous {kind}s{most}, but they are {space}.')
         if self.name.startswith('push'):
             env.pushed_model()
 
@@ -68,6 +69,7 @@ class RobotGaps(Wrapper):
         action_delay: The steps that an action takes to arrive, up to 100. Until an episode's first
             action arrives, the env gets zeros, or a discrete space's first choice.
         action_gain: A factor for the continuous actions, or one for each.
+        action_wiring: A matrix whose row i says how much of each continuous action drives motor i.
         observation_noise: The deviation of the Gaussian noise on the continuous observations, or on
             each. A Dict's or a Tuple's are counted in their flat order.
         observation_bias: What is added to them, or to each.
@@ -79,6 +81,7 @@ class RobotGaps(Wrapper):
 
     action_delay = Gap(0, MAX_DELAY, whole=True)
     action_gain = Gap()
+    action_wiring = Gap()
     observation_noise = Gap(0)
     observation_bias = Gap()
     push_force = Gap(0)
@@ -91,6 +94,7 @@ class RobotGaps(Wrapper):
         *,
         action_delay: int | None = None,
         action_gain: Any = None,
+        action_wiring: Any = None,
         observation_noise: Any = None,
         observation_bias: Any = None,
         push_force: float | None = None,
@@ -111,6 +115,7 @@ class RobotGaps(Wrapper):
         given = {
             'action_delay': action_delay,
             'action_gain': action_gain,
+            'action_wiring': action_wiring,
             'observation_noise': observation_noise,
             'observation_bias': observation_bias,
             'push_force': push_force,

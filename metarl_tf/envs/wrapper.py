@@ -106,7 +106,7 @@ class GymEnv(Wrapper):
         self, env: gymnasium.Env | str, *, max_episode_length: int | None = None, **make_args: Any
     ) -> None:
         if isinstance(env, str):
-            env = gymnasium.make(env, **({'disable_env_checker': True} | make_args))
+            env = make(env, **make_args)
         elif make_args:
             raise TypeError(f'GymEnv takes {", ".join(make_args)} only with an id, not an env.')
         spec = spec_of(env)
@@ -134,6 +134,16 @@ class GymEnv(Wrapper):
             bool(truncated and not terminated),
             info,
         )
+
+
+def make(env_id: str, **arguments: Any) -> gymnasium.Env:
+    """Return a registered env. If there is none of that id, say how to name another package's."""
+    try:
+        return gymnasium.make(env_id, **{'disable_env_checker': True} | arguments)
+    except (gymnasium.error.NameNotFound, gymnasium.error.NamespaceNotFound) as error:
+        if ':' not in env_id:
+            error.add_note(f"If another package registers it, name it as 'package:{env_id}'.")
+        raise
 
 
 def spec_of(env: Any) -> EnvSpec:

@@ -1,5 +1,6 @@
 """Measuring how a trained agent adapts to tasks."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Mapping
@@ -9,14 +10,26 @@ import numpy as np
 from dowel import tabular
 
 from metarl_tf import seeding
+from metarl_tf.actors.estimates import TaskEstimator
+from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.algorithm import Algorithm, as_algorithm
-from metarl_tf.core import checks, trees
+from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import actor_of, exploration_episodes
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
 from metarl_tf.core.specs import smallest_limit
+from metarl_tf.core.traces import MOST_ESTIMATED, TaskEstimates, Traces, kept_observations
+from metarl_tf.envs.batch.anatomy import Anatomy
+from metarl_tf.envs.wrapper import spec_of
+from metarl_tf.evaluation.controllers import (
+    checked_controllers,
+    controller_policy,
+    on_plant,
+    plant_of,
+)
 from metarl_tf.evaluation.meta_test_result import MetaTestResult
 from metarl_tf.outcomes import outcomes
+from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.sampler.sampler import LocalSampler, Sampler, check_sampler_cls
 from metarl_tf.sampler.workers import RL2Worker
 from metarl_tf.saving import Saveable
@@ -95,7 +108,9 @@ class MetaEvaluator(Saveable):
         """Refuse test tasks that the algorithm's policy cannot be evaluated on."""
         self._sampler(as_algorithm(algo), [peek_task(self.task_sampler)]).shutdown_worker()
 
-    def evaluate(self, algo: Any, itr: int = 0) -> MetaTestResult:
+    def evaluate(
+        self, algo: Any, itr: int = 0, *, controllers: Mapping[str, Any] | None = None
+    ) -> MetaTestResult:
         """Evaluate an algorithm's policy, and record the means in `dowel.tabular`.
 
         An agent that was trained with no memory from one episode to the next is given none.
@@ -103,38 +118,60 @@ class MetaEvaluator(Saveable):
         Args:
             algo: The algorithm.
             itr: The value of the `Iteration` column.
+            controllers: By a label, the class of each of your own controllers, or a function that
+                builds it. They meet the same tasks and starts, as in `evaluate_controllers`.
         """
         algo = as_algorithm(algo)
         if algo.meta_evaluator is not self:  # The trainer has checked a run's own.
             check_held_out(algo.task_sampler, self.task_sampler)
-        sampler = self._sampler(
-            algo, draw_tasks(self.task_sampler, self.n_test_tasks, self._test_seed)
-        )
-        try:
-            episodes = sampler.obtain_samples()
-        finally:
-            sampler.shutdown_worker()
-        found = outcomes(episodes)
-        shape = self.n_test_tasks, -1
-        explored = sampler.worker.unit.episodes
-        result = MetaTestResult(
-            tasks=[update.task for update in sampler.envs],
-            returns=found.returns.reshape(shape),
-            successes=None if found.successes is None else found.successes.reshape(shape),
-            n_exploration_eps=explored,
-            latents=_latents(algo.policy, episodes, explored),
-            episodes=episodes,
-        )
+        theirs = self.evaluate_controllers(controllers, algo.max_episode_length)
+        estimator = algo.task_estimator()
+        estimator = estimator and estimator.first(MOST_ESTIMATED)
+        result = _run(self._sampler(algo, self._tasks(), estimator), estimator)
+        result = dataclasses.replace(result, cost_limit=algo.cost_limit, controllers=theirs)
 
+        episodes: Any = result.episodes
         tests = episodes.select(episodes.episode_infos['episode'] >= result.n_exploration_eps)
         log_performance(itr, tests, algo.discount, self.prefix)
         log_by_episode(result.returns, result.successes, self.prefix)
+        _log_actions(result.traces, self.prefix)
         if 'task_name' in tests.env_infos:
             with tabular.prefix(f'{self.prefix}/'):
                 log_multitask_performance(itr, tests, algo.discount)
         return result
 
-    def _sampler(self, algo: Algorithm, tasks: list[EnvUpdate]) -> Sampler:
+    def evaluate_controllers(
+        self, controllers: Mapping[str, Any] | None, max_episode_length: int | None = None
+    ) -> dict[str, MetaTestResult]:
+        """Run some controllers in this process, from the starts of an agent's test episodes.
+
+        A controller has `act(observation)`, and perhaps `reset()`. It is built anew for each task,
+        works in the env's own units, and has no exploring episode.
+
+        Args:
+            controllers: By a label, the class of each, or a function that builds it.
+            max_episode_length: The time limit, if the evaluator has none.
+        """
+        results = {}
+        for label, build in checked_controllers(controllers).items():
+            tasks = [*map(on_plant, self._tasks())]
+            sampler = LocalSampler(
+                controller_policy(label, build, look_at(tasks[0]).spec),
+                tasks,
+                max_episode_length=self.max_episode_length or max_episode_length,
+                seed=self._test_seed,
+                worker_class=RL2Worker,
+                worker_args={'n_episodes_per_trial': 0, 'n_test_episodes': self.n_test_episodes},
+            )
+            results[label] = _run(sampler)
+        return results
+
+    def _tasks(self) -> list[EnvUpdate]:
+        return draw_tasks(self.task_sampler, self.n_test_tasks, self._test_seed)
+
+    def _sampler(
+        self, algo: Algorithm, tasks: list[EnvUpdate], estimator: TaskEstimator | None = None
+    ) -> Sampler:
         unused = (self.n_exploration_eps or 0) % algo.episodes_per_step
         if unused:
             warnings.warn(
@@ -148,7 +185,7 @@ class MetaEvaluator(Saveable):
             new_sampler = LocalSampler if training is None else training.sibling
         trial = algo.episodes_per_trial
         sampler = new_sampler(
-            algo.policy,
+            algo.policy if estimator is None else FrozenPolicy.of(algo.policy, estimator),
             algo.wrap_tasks(tasks),
             max_episode_length=self.max_episode_length or algo.max_episode_length,
             seed=self._test_seed,
@@ -172,6 +209,52 @@ class MetaEvaluator(Saveable):
         if algo.wrappers is not None:
             check_same_transforms('A test task', live.wrappers, 'the training env', algo.wrappers)
         return sampler
+
+
+def _run(sampler: Sampler, estimator: TaskEstimator | None = None) -> MetaTestResult:
+    """Sample one trial on each of a sampler's tasks, and shut it down."""
+    try:
+        episodes = sampler.obtain_samples()
+        found = outcomes(episodes)
+        tasks = [update.task for update in sampler.envs]
+        returns = found.returns.reshape(len(tasks), -1)
+        is_last = episodes.episode_infos['episode'] == returns.shape[1] - 1
+        traces = _traces(episodes.select(is_last), sampler.probe())
+    finally:
+        sampler.shutdown_worker()
+    estimates = None
+    if (values := episodes.agent_infos.get('task_estimate')) is not None and estimator is not None:
+        trials = np.split(values, episodes.ends[is_last][:-1] + 1)
+        estimates = TaskEstimates.of(estimator, tasks, trials)
+    explored = sampler.worker.unit.episodes
+    return MetaTestResult(
+        tasks=tasks,
+        returns=returns,
+        successes=None if found.successes is None else found.successes.reshape(returns.shape),
+        n_exploration_eps=explored,
+        latents=_latents(sampler.worker.agent, episodes, explored),
+        episodes=episodes,
+        costs=None if found.costs is None else found.costs.reshape(returns.shape),
+        traces=traces,
+        estimates=estimates,
+    )
+
+
+def _traces(episodes: EpisodeBatch, env: Anatomy) -> Traces:
+    """Return some episodes as the plant beneath an env's transforms saw them."""
+    plant, space = spec_of(plant_of(env.env)), episodes.env_spec.action_space
+    actions = spaces.clip(space, spaces.rows_of(space, episodes.actions, keep_floats=True))
+    observations = kept_observations(
+        plant.observation_space, episodes.raw_observation_space, episodes.raw_observations
+    )
+    return Traces.of(plant, episodes.lengths, observations, env.pipeline.actions(actions)[-1])
+
+
+def _log_actions(traces: Traces | None, prefix: str) -> None:
+    """Record how smooth the continuous entries of the actions were, as a mean over them."""
+    if traces is not None and (chosen := traces.is_continuous).any():
+        tabular.record(f'{prefix}/ActionChange', float(traces.action_changes[chosen].mean()))
+        tabular.record(f'{prefix}/ActionsAtBounds', float(traces.shares_at_bounds[chosen].mean()))
 
 
 def _check_sampler_args(arguments: Mapping[str, Any], n_workers: int | None) -> None:

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
         FixedTaskSampler,
         MetaWorldTaskSampler,
         SetTaskSampler,
+        WideningTaskSampler,
     )
 
 __all__ = [
@@ -32,6 +33,7 @@ __all__ = [
     'SnapshotConfig',
     'SnapshotError',
     'Snapshotter',
+    'WideningTaskSampler',
     'deterministic',
     'sweep',
     'task_sampler',

@@ -138,6 +138,8 @@ class Run:
             'wrappers_with_statistics': env.wrappers_with_statistics,
             'actor': FrozenPolicy.of(algo.policy).describe(),
         }
+        if (estimator := algo.task_estimator()) is not None:
+            agent['estimator'] = vars(estimator)
         return {'policy': self.algo.policy, 'agent': agent}
 
     def _sampler_entry(self) -> dict[str, Any]:

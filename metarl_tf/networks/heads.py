@@ -72,6 +72,10 @@ class Head(_Choosing):
         """Return the sum of the squares by which the mean passes its bounds, in the same units."""
         return 0.0
 
+    def continuous_means(self, parameters: Parameters) -> list[tf.Tensor]:
+        """Return the noise-free action's continuous parts, in the same units."""
+        return []
+
 
 class GaussianHead(Head):
     """A diagonal Gaussian over a Box.
@@ -143,6 +147,10 @@ class GaussianHead(Head):
         """Return the sum over the entries that have both bounds."""
         excess = tf.nn.relu(tf.abs(parameters['mean'] - self.center) / self.scale - 1)
         return tf.reduce_sum(self.is_bounded * excess**2, -1)
+
+    def continuous_means(self, parameters: Parameters) -> list[tf.Tensor]:
+        """Return the mean."""
+        return [(parameters['mean'] - self.center) / self.scale]
 
 
 class CategoricalHead(Head):
@@ -249,6 +257,12 @@ class JointHead(Head):
     def overshoot(self, parameters: Parameters) -> Any:
         """Return the sum over the parts."""
         return sum(part.overshoot(parameters[path]) for path, part in self._by_path())
+
+    def continuous_means(self, parameters: Parameters) -> list[tf.Tensor]:
+        """Return those of all the parts."""
+        return [
+            x for path, part in self._by_path() for x in part.continuous_means(parameters[path])
+        ]
 
     def _by_path(self) -> list[tuple[str, Any]]:
         return list(zip(self.paths, self.parts, strict=True))

@@ -24,7 +24,7 @@ from metarl_tf.recipes.problem import (
     training_tasks,
 )
 from metarl_tf.saving.trust import unknown_to_keras
-from metarl_tf.tasks import ConstructEnvsSampler, SetTaskSampler
+from metarl_tf.tasks import ConstructEnvsSampler, SetTaskSampler, WideningTaskSampler
 
 _OBJECTS = ('env_spec', 'task_sampler', 'sampler', 'meta_evaluator', 'autoencoders')
 """Arguments that the command makes itself."""
@@ -72,6 +72,7 @@ class Builder:
         if not (self._scaling is False and 'normalize_args' in self._takes):
             checks.keywords('normalize', self._scaling, envs.normalize)
         self.batch_size: Any = None if 'batch_size' in self._takes else own.pop('batch_size', None)
+        self._widen_above = own.pop('widen_above', None) if self._is_meta else None
         wraps_itself = 'normalize_args' in self._takes
         self._recipe = bare if wraps_itself else bare.but(normalize=self._scaling or None)
 
@@ -81,7 +82,7 @@ class Builder:
             self._spec, self._tasks, self._tests = spec_of(env), list[Any](), list[Any]()
             if self._spec.max_episode_length is None:
                 _check_episodes_end(env, bare.label)
-            if needs_tasks or 'n_train_tasks' in own:
+            if needs_tasks or 'n_train_tasks' in own or self._widen_above is not None:
                 require_tasks(env, name)
             if has_tasks(env):
                 self._draw_tasks(env, own.pop('n_train_tasks', preset.n_train_tasks), n_tests)
@@ -157,7 +158,10 @@ class Builder:
         family = SetTaskSampler(self._recipe)
         if self._meta_tests:
             parts['meta_evaluator'] = MetaEvaluator(test_task_sampler=family.fixed(self._tests))
-        return parts | {'task_sampler': family.fixed(self._tasks)}
+        tasks: Any = family.fixed(self._tasks)
+        if self._widen_above is not None:
+            tasks = WideningTaskSampler(tasks, checks.number('widen_above', self._widen_above))
+        return parts | {'task_sampler': tasks}
 
     def _schedules(self) -> dict[str, Any]:
         """Return the settings that make the learning rates fall to zero by the last epoch."""

@@ -15,7 +15,7 @@ import gymnasium
 
 from metarl_tf import envs
 from metarl_tf.core import checks, spaces
-from metarl_tf.envs.wrapper import has_tasks, sample_tasks, task_key
+from metarl_tf.envs.wrapper import has_tasks, make, sample_tasks, task_key
 from metarl_tf.recipes.syntax import parse_settings, parse_variations
 
 __all__ = ['EnvRecipe']  # Snapshots refer to it by this name.
@@ -84,12 +84,17 @@ class EnvRecipe:
 
     def __call__(self) -> gymnasium.Env:
         """Return a new env."""
-        attributes, factors = parse_variations(self.vary)
-        env = _readable(_construct(self.name, self.arguments))
+        attributes, factors, then, arguments = parse_variations(self.vary)
+        build = functools.partial(_construct, self.name)
+        env = (
+            envs.VaryArguments(build, arguments, **self.arguments)
+            if arguments
+            else build(**self.arguments)
+        )
         if self.max_episode_length is not None:
             env = envs.GymEnv(env, max_episode_length=self.max_episode_length)
-        if self.vary:
-            env = envs.VaryAttributes(env, attributes, factors=factors)
+        if attributes or factors:
+            env = envs.VaryAttributes(env, attributes, factors=factors, then=then)
         if self.reveal:
             require_tasks(env, '--reveal')
             env = envs.RevealTask(env)
@@ -164,19 +169,19 @@ def _readable(env: gymnasium.Env) -> gymnasium.Env:
     return gymnasium.wrappers.FilterObservation(env, [key for key in parts if key not in unread])
 
 
-def _construct(name: str | Callable[..., Any], arguments: dict[str, Any]) -> gymnasium.Env:
+def _construct(name: str | Callable[..., Any], /, **arguments: Any) -> gymnasium.Env:
     maker = _maker(name)
     if any(isinstance(value, str) for value in arguments.values()):
         checks.check_flags(_constructor_behind(maker), arguments)
     env = maker(**arguments)
     if not isinstance(env, gymnasium.Env):
         raise TypeError(f'{name} must build a gymnasium.Env, but gave {env!r}.')
-    return env
+    return _readable(env)
 
 
 def _constructor_behind(maker: Callable[..., Any]) -> Callable[..., Any]:
     """Return what takes the env's arguments: for a Gymnasium id, what it is registered with."""
-    if not (isinstance(maker, functools.partial) and maker.func is gymnasium.make):
+    if not (isinstance(maker, functools.partial) and maker.func is make):
         return maker
     found = getattr(gymnasium.registry.get(maker.args[0]), 'entry_point', None) or maker
     return pkgutil.resolve_name(found) if isinstance(found, str) else found
@@ -196,5 +201,5 @@ def _maker(name: str | Callable[..., Any]) -> Callable[..., Any]:
     module = module or _PACKAGES.get(attribute.partition('-')[0], '')
     home = importlib.import_module(module) if module else None
     if home is None or not attribute.isidentifier() or attribute in gymnasium.registry:
-        return functools.partial(gymnasium.make, attribute, disable_env_checker=True)
+        return functools.partial(make, attribute)
     return getattr(home, attribute)

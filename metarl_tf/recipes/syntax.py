@@ -3,7 +3,7 @@
 import ast
 import re
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 from metarl_tf.envs import Shared
 
@@ -11,6 +11,7 @@ _WORDS = {'true': True, 'false': False, 'none': None, 'null': None}
 _GROUPS = {'policy_args': 'policy', 'normalize_args': 'normalize'}
 """An algorithm's own names for two groups of settings. Either name sets the same entries."""
 
+_ARGUMENT = 'env.'
 _VARY = 'NAME=LOW:HIGH, NAME=LOW:HIGH:shared or NAME=A,B,C, with *= in place of = for factors'
 
 
@@ -62,21 +63,41 @@ def check_commas(items: Iterable[str]) -> None:
             )
 
 
-def parse_variations(items: Iterable[str]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Return the `attributes` and the `factors` of `VaryAttributes`."""
+class Variations(NamedTuple):
+    """What the items of `--vary` stand for: arguments of `VaryAttributes` and `VaryArguments`."""
+
+    attributes: dict[str, Any]
+    factors: dict[str, Any]
+    then: str | None
+    arguments: dict[str, Any]
+
+
+def parse_variations(items: Iterable[str]) -> Variations:
+    """Read the items of `--vary`."""
+    items = [item.strip() for item in items]
+    calls = [item for item in items if item.endswith('()') and '=' not in item]
     attributes: dict[str, Any] = {}
     factors: dict[str, Any] = {}
-    for item in items:
+    for item in (item for item in items if item not in calls):
         name, _, text = (part.strip() for part in item.partition('='))
         path = varied_path(item)
         if path in attributes | factors:
             raise ValueError(f'--vary has {path} twice. Give it once.')
-        source = _parse_source(text)
+        is_words = path == 'action_wiring' and text[:1].isalpha()
+        source = text if is_words else _parse_source(text)
         if not (path and text and source):
             raise ValueError(f'--vary takes {_VARY}, but got {item!r}.')
+        if name.endswith('*') and path.startswith(_ARGUMENT):
+            raise ValueError(f'An argument has no first value to multiply, so use = in {item!r}.')
         target = factors if name.endswith('*') else attributes
         target[path] = source
-    return attributes, factors
+    of_constructor = [path for path in attributes if path.startswith(_ARGUMENT)]
+    arguments = {path.removeprefix(_ARGUMENT): attributes.pop(path) for path in of_constructor}
+    if len(calls) > 1 or (calls and not (attributes or factors)):
+        raise ValueError(f'--vary calls one method, after it sets some attributes; got {items}.')
+    return Variations(
+        attributes, factors, calls[0].removesuffix('()') if calls else None, arguments
+    )
 
 
 def _parse_source(text: str) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from metarl_tf.core import infos, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch, StepType
-from metarl_tf.outcomes import step_successes
+from metarl_tf.outcomes import step_costs, step_successes
 from metarl_tf.sampler.loop import Rollout
 from metarl_tf.sampler.plan import Collected, Plan, Unfinished
 
@@ -21,11 +21,12 @@ _NOT_BEGUN: Unfinished = {
     'episode': 0,
     'rewards': np.zeros(0),
     'success': False,
+    'cost': 0.0,
     'state': None,
 }
 """The form of an `Unfinished`: the trial's actions, the place of its last episode, that episode's
-rewards and success so far, and the actor's state. One that has begun has its `observation` and
-`raw_observation` too."""
+rewards, success and cost so far, and the actor's state. One that has begun has its `observation`
+and `raw_observation` too."""
 
 
 def stand_at(rollouts: Sequence[Rollout], plan: Plan) -> bool:
@@ -67,6 +68,7 @@ def add_earlier_parts(batch: EpisodeBatch, earlier: Sequence[Unfinished] = ()) -
     known['finished'] = batch.step_types[batch.ends] >= StepType.TERMINAL
     known['earlier_rewards'] = infos.objects([each['rewards'] for each in earlier])
     known['earlier_success'] = np.array([each['success'] for each in earlier])
+    known['earlier_cost'] = np.array([each['cost'] for each in earlier])
     if 'state' not in batch.agent_infos:
         known['earlier_state'] = infos.objects([each['state'] for each in earlier])
 
@@ -126,7 +128,7 @@ def _unfinished_trials(
     known, slots = batch.episode_infos, rollout.plan.slots
     ends = batch.ends
     starts = ends + 1 - batch.lengths
-    actions, successes = _bounded_actions(batch), step_successes(batch)
+    actions, successes, costs = _bounded_actions(batch), step_successes(batch), step_costs(batch)
     observations, raw_observations = _observations(rollout)
     found: list[Unfinished | None] = [None] * len(rollout.plan)
     for row in np.flatnonzero(rollout.in_mid_trial).tolist():
@@ -149,6 +151,8 @@ def _unfinished_trials(
             succeeded = successes is not None and successes[steps].any()
             trial['rewards'] = np.concatenate([earlier[last]['rewards'], batch.raw_rewards[steps]])
             trial['success'] = bool(earlier[last]['success'] or succeeded)
+            spent = 0.0 if costs is None else float(costs[steps].sum())
+            trial['cost'] = earlier[last]['cost'] + spent
         found[row] = trial
     return found
 

@@ -217,9 +217,10 @@ def _check_tasks(actor: Actor, env: Anatomy) -> None:
 class FragmentWorker(DefaultWorker):
     """Collects an exact number of steps, from episodes that carry on from one call to the next.
 
-    The batch's `episode_infos` say which episodes `finished` in it, and give the `earlier_rewards`
-    and `earlier_success` of each, so that logged returns are those of whole episodes. If the steps
-    do not record the actor's state, `earlier_state` is that at each one's start, or None if blank.
+    The batch's `episode_infos` say which episodes `finished` in it, and give the `earlier_rewards`,
+    `earlier_success` and `earlier_cost` of each, so that what is logged is of whole episodes. If
+    the steps do not record the actor's state, `earlier_state` is that at each one's start, or None
+    if blank.
 
     Args:
         n_envs: The number of slots, if the algorithm does not set it.

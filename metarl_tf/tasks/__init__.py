@@ -9,6 +9,7 @@ from metarl_tf.tasks.samplers import (
     SetTaskSampler,
     TaskSampler,
 )
+from metarl_tf.tasks.widening import WideningTaskSampler
 
 __all__ = [
     'ConstructEnvsSampler',
@@ -19,4 +20,5 @@ __all__ = [
     'MetaWorldTaskSampler',
     'SetTaskSampler',
     'TaskSampler',
+    'WideningTaskSampler',
 ]

@@ -35,6 +35,10 @@ class TaskSampler:
         """Return the tasks that a seed stands for."""
         raise NotImplementedError(f'{type(self).__name__} must define draw or sample.')
 
+    def metrics(self) -> dict[str, float]:
+        """Return columns to log for the epoch that has just ended, before `end_epoch`."""
+        return {}
+
     def end_epoch(self, metrics: Mapping[str, Any]) -> None:
         """Take note of an epoch's metrics. Attributes that change are saved with the epoch."""
 

@@ -93,6 +93,8 @@ def test_the_syntax_of_set_and_vary():
     assert parse_variations(['g=-5:1.5', 'k=a,b', 'n=1,2', 'one=3', 'model.f[:, 0]*=0.5:2']) == (
         {'g': (-5, 1.5), 'k': ['a', 'b'], 'n': [1, 2], 'one': [3]},
         {'model.f[:, 0]': (0.5, 2)},
+        None,
+        {},
     )
     check_commas(['n=1,2', 'model.f[:, 0]*=0.5:2', 'v=[0,1]:(2,3)', 'm=[[0,1],[2,3]]:5'])
 

@@ -305,4 +305,4 @@ def test_misuse_of_an_agent_gets_a_clear_error():
     with pytest.raises(ValueError, match='no tasks or skills'):
         agent.new_task(1)
     with pytest.raises(ValueError, match='litert'):
-        agent.export('x', format='onnx')
+        agent.export('x', format='torch')

@@ -142,7 +142,12 @@ def test_an_export_is_refused_under_the_suffix_of_another_format():
     run(n_epochs=1)
     write('notes')
     agent, before = load_agent('run'), tree()
-    for arguments in (['a.onnx'], ['a.KERAS', 'litert'], ['a.tflite', 'saved_model']):
+    for arguments in (
+        ['a.pt'],
+        ['a.onnx', 'litert'],
+        ['a.KERAS', 'litert'],
+        ['a.tflite', 'saved_model'],
+    ):
         with pytest.raises(ValueError, match='suffix of another format'):
             agent.export(*arguments)
     with pytest.raises(NotADirectoryError, match='notes is a file'):

@@ -32,7 +32,7 @@ def targets_of(
 
     Up to `WIDTH` numbers are followed by zeros. More are mixed into that many, in fixed random
     proportions, which keeps the distances between tasks. Each label adds a random direction of its
-    own, so any two are about equally far apart.
+    own, so any two are about equally far apart. It leaves the first 16 numbers' columns alone.
 
     Args:
         numbers: [N, K], standardised.
@@ -40,15 +40,25 @@ def targets_of(
         labels: For each name or index that tasks have, its N values as text.
     """
     targets = numbers @ _mixing(numbers.shape[1])
+    n_kept = min(numbers.shape[1], WIDTH // 2)
     for place, values in enumerate(labels):
-        targets += [_direction(place, value) for value in values]
-    variance = n_varying + _LABEL_VARIANCE * len(labels)
-    return (targets * min(_MOST_VARIANCE / max(variance, 1), 1) ** 0.5).astype(np.float32)
+        targets += [_direction(place, value, n_kept) for value in values]
+    return (targets * _shrinking(n_varying, len(labels))).astype(np.float32)
+
+
+def unmixing(size: int, n_varying: int, n_labels: int) -> np.ndarray:
+    """Return [WIDTH, K], which maps `targets_of` back to the K numbers, as nearly as can be."""
+    return np.linalg.pinv(_mixing(size)) / _shrinking(n_varying, n_labels)
 
 
 def prediction_error(predictions: tf.Tensor, targets: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Return the sum of the squared errors, as a mean over the steps."""
     return masked_mean(tf.reduce_sum((predictions - targets) ** 2, -1), mask)
+
+
+def _shrinking(n_varying: int, n_labels: int) -> float:
+    variance = n_varying + _LABEL_VARIANCE * n_labels
+    return min(_MOST_VARIANCE / max(variance, 1), 1) ** 0.5
 
 
 @functools.lru_cache(maxsize=4)
@@ -60,6 +70,6 @@ def _mixing(size: int) -> np.ndarray:
 
 
 @functools.lru_cache(maxsize=4096)
-def _direction(place: int, label: str) -> np.ndarray:
-    signs = seeding.generator(place, label).choice([-1, 1], WIDTH)
-    return signs * (_LABEL_VARIANCE / WIDTH) ** 0.5
+def _direction(place: int, label: str, n_zeros: int) -> np.ndarray:
+    signs = seeding.generator(place, label).choice([-1, 1], WIDTH - n_zeros)
+    return np.pad(signs * (_LABEL_VARIANCE / len(signs)) ** 0.5, (n_zeros, 0))

@@ -4,12 +4,14 @@ import contextlib
 import dataclasses
 import enum
 import functools
+import math
 import os
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
+from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.algorithm import Algorithm
 from metarl_tf.algos.shared import task_prediction
 from metarl_tf.core.batches import EpisodeBatch
@@ -30,13 +32,18 @@ class Field(NamedTuple):
 
     Attributes:
         keys: Those that lead to it.
-        size: How many numbers it has.
+        shape: That of its numbers. A name has none: (0,).
         is_label: Whether it is a name, or a whole number, which may be an index.
     """
 
     keys: tuple[Any, ...]
-    size: int
+    shape: tuple[int, ...]
     is_label: bool
+
+    @property
+    def size(self) -> int:
+        """How many numbers it has."""
+        return math.prod(self.shape)
 
 
 class TaskReader(Algorithm):
@@ -64,6 +71,26 @@ class TaskReader(Algorithm):
     @functools.cached_property
     def _task_fields(self) -> list[Field]:
         return [] if self.task_sampler is None else _fields_of(self.task_sampler)
+
+    def _estimator_from(self, predictor: Any) -> TaskEstimator | None:
+        """Return a predictor of `task_targets` as one of the task's own numbers, if it has any."""
+        fields, moments = self._task_fields, Moments(**self.task_moments or {})
+        if predictor is None or moments.mean.shape != (self.task_size,):
+            return None
+        n_varying = int(np.count_nonzero(moments.variance))
+        n_labels = sum(field.is_label for field in fields)
+        unmixing = task_prediction.unmixing(self.task_size, n_varying, n_labels)
+        to_units = unmixing * np.sqrt(moments.variance)
+        layer = predictor.to_numpy()
+        return TaskEstimator(
+            kernel=np.asarray(layer.kernels[0] @ to_units, np.float32),
+            bias=np.asarray(layer.biases[0] @ to_units + moments.mean, np.float32).ravel(),
+            parts=tuple(
+                (tuple(key if type(key) is int else str(key) for key in field.keys), field.shape)
+                for field in fields
+                if field.size
+            ),
+        )
 
     def _read_tasks(self, episodes: EpisodeBatch, chosen: np.ndarray | slice) -> Rows:
         """Read the tasks of N of a batch's episodes, and add them to `task_moments`.
@@ -133,10 +160,10 @@ def _fields(task: Any, keys: tuple[Any, ...] = ()) -> Iterator[Field]:
     elif isinstance(task, Mapping):
         for key in sorted(task, key=str):
             yield from _fields(task[key], (*keys, key))
-    elif size := _count_numbers(task):
-        yield Field(keys, size, is_label=isinstance(task, _INDEX))
+    elif _count_numbers(task):
+        yield Field(keys, np.shape(task), is_label=isinstance(task, _INDEX))
     elif isinstance(task, _NAME):
-        yield Field(keys, 0, is_label=True)
+        yield Field(keys, (0,), is_label=True)
     elif isinstance(task, list | tuple):
         for i, part in enumerate(task):
             yield from _fields(part, (*keys, i))

@@ -80,7 +80,11 @@ class TrialReplay:
         self._feed.check_room(self._buffer, n_trials * self._longest, more_bytes)
 
     def add(
-        self, batch: EpisodeBatch, task_targets: np.ndarray | None = None, chained: bool = True
+        self,
+        batch: EpisodeBatch,
+        task_targets: np.ndarray | None = None,
+        chained: bool = True,
+        costs: np.ndarray | None = None,
     ) -> None:
         """Store each trial as one path.
 
@@ -88,6 +92,7 @@ class TrialReplay:
             batch: Whole trials.
             task_targets: A row for each of them. They are kept if the buffer began with such.
             chained: Whether each episode leads on to the next.
+            costs: [S], to be kept as a column of that name.
         """
         columns = transitions_of(batch, self._buffer.packs_pictures)
         columns['actions'] = spaces.network_input(batch.env_spec.action_space, columns['actions'])
@@ -105,6 +110,8 @@ class TrialReplay:
                 task_targets = np.zeros((len(trial_ends), task_prediction.WIDTH))
             units = np.rint(task_targets / _TARGET_UNIT).clip(-127, 127).astype(np.int8)
             columns['task_targets'] = np.repeat(units, np.diff(trial_ends, prepend=-1), axis=0)
+        if costs is not None:
+            columns['costs'] = costs.astype(np.float32)
         for start, stop in itertools.pairwise([0, *(trial_ends + 1)]):
             self._buffer.add_path({name: column[start:stop] for name, column in columns.items()})
 

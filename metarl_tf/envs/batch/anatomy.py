@@ -173,6 +173,8 @@ def _has_batch_form(layer: Any) -> bool:
     if isinstance(layer, VaryAttributes):
         # It may set only gaps, and parameters of a built-in batch, which no reset overwrites.
         names = {each.attribute.steps[0] for each in layer.variations.values() if not each.gap}
+        if layer.then is not None:
+            return False
         return not names or (
             isinstance(bare, ArrayEnv)
             and has_native_batch(bare)

@@ -15,6 +15,7 @@ from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
 
 MAX_DELAY = 100
+MOST_WIRED = 64
 
 # Mixed into an episode's seed, so that the noise, the pushes and the env's own draws are unrelated.
 _NOISE = np.uint64(0x6E6F697365 << 24)
@@ -36,6 +37,7 @@ class Gaps:
         self.parameters: dict[str, np.ndarray] = {
             'action_delay': np.zeros(n, np.int64),
             'action_gain': np.ones((n, *self._acted.shape)),
+            'action_wiring': self._acted.straight_wirings(n),
             'observation_noise': np.zeros((n, *self._observed.shape)),
             'observation_bias': np.zeros((n, *self._observed.shape)),
             'push_force': np.zeros(n),
@@ -51,6 +53,11 @@ class Gaps:
         self._sent = trees.apply(
             lambda rest: np.zeros((n, MAX_DELAY + 1, *rest.shape), rest.dtype), self._rest
         )
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # Stored runs may hold one that lacks it.
+        self.parameters.setdefault('action_wiring', self._acted.straight_wirings(len(self._seeds)))
 
     def load(self, rows: np.ndarray, other: 'Gaps') -> None:
         """Give some rows the parameters of a batch of one."""
@@ -77,6 +84,7 @@ class Gaps:
             self._push(rows, simulations)
         self._steps[rows] += 1
         arriving = trees.apply(delayed, self._sent, actions)
+        arriving = self._acted.rewire(arriving, self.parameters['action_wiring'][rows])
         return self._acted.combine(np.multiply, arriving, self.parameters['action_gain'][rows])
 
     def observations(self, rows: np.ndarray, observations: Tree) -> Tree:
@@ -123,6 +131,22 @@ class _Floats:
         self._leaves = list(spaces.leaves(space).values())
         self._sizes = [leaf.flat_dim if spaces.is_float_box(leaf) else 0 for leaf in self._leaves]
         self.shape = space.shape if spaces.is_float_box(space) else (sum(self._sizes),)
+
+    def straight_wirings(self, n: int) -> np.ndarray:
+        """Return n identity matrices, which are empty if there are too many entries to rewire."""
+        size = sum(self._sizes)
+        return np.tile(np.eye(size if size <= MOST_WIRED else 0), (n, 1, 1))
+
+    def rewire(self, rows: Tree, wirings: np.ndarray) -> Tree:
+        """Return rows whose continuous entries are each mixed by a matrix, as shares of a range."""
+        if (wirings == np.eye(wirings.shape[1])).all():
+            return rows
+        pairs = zip(self._leaves, spaces.leaf_rows(self._space, rows), strict=True)
+        floats = [(leaf, part) for leaf, part in pairs if spaces.is_float_box(leaf)]
+        scale = np.hstack([spaces.center_and_scale(leaf)[1] for leaf, _ in floats])
+        shares = np.hstack([part.reshape(len(part), -1) for _, part in floats]) / scale
+        mixed = scale * (wirings * shares[:, None]).sum(axis=-1)
+        return self.combine(lambda _, new: new, rows, mixed)
 
     def combine(self, operation: Callable[..., Any], rows: Tree, values: np.ndarray) -> Tree:
         """Return the rows with `operation(entry, value)` for each continuous entry.

@@ -42,33 +42,41 @@ _MOST_STEPS = 1000
 _MOST_SECONDS = 3.0
 _N_TASKS = 8
 
+_SLACK = 0.5
+"""A continuous observation is a little outside its bounds if by under this share of their range."""
+
 
 @dataclass(frozen=True)
 class Finding:
-    """One fault of an env.
+    """One fault of an env, or a remark on it.
 
     Attributes:
         kind: 'spaces', 'time_limit', 'actions', 'worker', 'error', 'not_finite', 'observation',
-            'seed', 'tasks', 'set_task', 'reset', 'copy', 'statistics' or 'batch'.
+            'seed', 'tasks', 'set_task', 'reset', 'copy', 'statistics', 'batch' or 'bounds'.
         problem: What was seen.
         remedy: What to do.
+        is_fault: False for a remark, which is on something that does no harm to training.
     """
 
     kind: str
     problem: str
     remedy: str
+    is_fault: bool = True
 
     def __str__(self) -> str:
         return f'{self.problem} {self.remedy}'
 
 
-def check_env(env: gymnasium.Env | str | Callable[[], gymnasium.Env]) -> list[Finding]:
+def check_env(
+    env: gymnasium.Env | str | Callable[[], gymnasium.Env], *, remarks: bool = False
+) -> list[Finding]:
     """Try an env with random actions, and return its faults: none, if it is sound.
 
     The env is reset, stepped and set to other tasks, so do not give it a robot that must not move.
 
     Args:
         env: An env, a Gymnasium id, or a function that builds an env.
+        remarks: Return too what is odd but does no harm.
     """
     origin = env
     with contextlib.ExitStack() as stack:
@@ -93,7 +101,7 @@ def check_env(env: gymnasium.Env | str | Callable[[], gymnasium.Env]) -> list[Fi
                 findings += _check_behaviour(env, will_be_copied)
         except Exception as error:  # Whatever the env raises is a finding.
             findings.append(_failure(error))
-    return findings
+    return [finding for finding in findings if remarks or finding.is_fault]
 
 
 def _check_spec(env: gymnasium.Env) -> Iterator[Finding]:
@@ -208,15 +216,16 @@ def _check_copies(env: gymnasium.Env, task: Any) -> Iterator[Finding]:
 
 
 def _check_values(space: spaces.Space, episode: Episode) -> Iterator[Finding]:
+    remedy = 'Make observation_space fit what reset and step return; bounds may be infinite.'
     for step, observation in enumerate(episode.observations):
         if not _is_finite(observation):
             yield _not_finite(f'The observation at step {step} is {_short(observation)}.')
-        elif outside := _outside(space, observation):
-            yield Finding(
-                'observation',
-                f'The observation at step {step} is outside its space: {outside}.',
-                'Make observation_space fit what reset and step return; bounds may be infinite.',
-            )
+        elif outside := _outside(space, observation, _SLACK):
+            problem = f'The observation at step {step} is outside its space: {outside}.'
+            yield Finding('observation', problem, remedy)
+        elif outside := _outside(space, observation, 0):
+            problem = f'The observation at step {step} is a little outside its bounds: {outside}.'
+            yield Finding('bounds', problem, f'Training does not read them. {remedy}', False)
     for step, reward in enumerate(episode.rewards, 1):
         if not np.isfinite(reward):
             yield _not_finite(f'The reward at step {step} is {reward}.')
@@ -327,12 +336,12 @@ def _is_finite(value: Any) -> bool:
     return array.dtype.kind != 'f' or bool(np.isfinite(array).all())
 
 
-def _outside(space: spaces.Space, value: Any) -> str | None:
-    """Say how a value misses a space. Its dtype does not count, since samplers convert it."""
+def _outside(space: spaces.Space, value: Any, slack: float) -> str | None:
+    """Say how a value misses a space by over some slack. Samplers convert any dtype."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
         parts = space.spaces if isinstance(space, spaces.Dict) else dict(enumerate(space.spaces))
         try:
-            faults = {key: _outside(part, value[key]) for key, part in parts.items()}
+            faults = {key: _outside(part, value[key], slack) for key, part in parts.items()}
         except (KeyError, IndexError, TypeError):
             return f'{_short(value)} lacks a part of {space}'
         return next((f'[{key!r}]: {fault}' for key, fault in faults.items() if fault), None)
@@ -344,7 +353,11 @@ def _outside(space: spaces.Space, value: Any) -> str | None:
     except spaces.MisfitError as error:
         return f'it comes {error.args[0]}'
     if isinstance(space, spaces.Box):
-        is_outside = (array < space.low) | (array > space.high)
+        low, high = space.low.astype(np.float64), space.high.astype(np.float64)
+        # With one bound, its own size stands for the range.
+        size = np.where(spaces.is_finite(space), high - low, np.minimum(abs(low), abs(high)))
+        margin = slack * np.nan_to_num(size, posinf=0) * spaces.is_float_box(space)
+        is_outside = (array < low - margin) | (array > high + margin)
         if is_outside.any():
             i = is_outside.argmax()
             bounds = f'[{space.low.flat[i]}, {space.high.flat[i]}]'

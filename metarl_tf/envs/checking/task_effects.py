@@ -13,6 +13,7 @@ import numpy as np
 from metarl_tf.core.specs import layers
 from metarl_tf.envs.probing import Prober, differ
 from metarl_tf.envs.task_wrappers import RevealTask
+from metarl_tf.envs.vary.arguments import Rebuilt
 from metarl_tf.envs.vary.attributes import Attribute
 from metarl_tf.envs.vary.variation import Variation
 from metarl_tf.envs.vary.wrapper import VaryAttributes
@@ -110,6 +111,8 @@ def _is_used(prober: Prober, tasks: list[Any], variation: Variation) -> bool:
     env, attribute = prober.env, variation.attribute
     if variation.gap:
         return False
+    if isinstance(attribute.owner(env), Rebuilt):  # Its constructor has taken it.
+        return True
     if variation.edit:
         return bool(_GOAL_FIELDS.fullmatch(variation.edit.field))
     # With the attribute itself made equal, what still differs was worked out from it by set_task.

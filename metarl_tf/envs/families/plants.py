@@ -83,7 +83,7 @@ class TankEnv(TimedArrayEnv):
         dT/dt = (gain x heat + inlet - T) / tau
 
     An episode starts at the inlet's temperature with the heater cold, and its set point is drawn
-    again at step 150. The reward is -5 |T - set point|, and `info['cost']` is 1 above 330 K.
+    again at step 150. The reward is -5 |T - set point|, and `info['cost']` is 1 where it is too hot.
 
     A task is `{'gain': ..., 'tau': ..., 'lag': ..., 'inlet': ...}`, each uniform in its range.
     Until `set_task` is called, each is in the middle of its range.
@@ -95,6 +95,7 @@ class TankEnv(TimedArrayEnv):
         inlet_range: The temperature of what flows in.
         set_point_range: Each set point is drawn uniformly from this range.
         sensor_noise: The standard deviation of a measurement.
+        too_hot: The temperature above which a step has a cost.
         max_episode_length: The time limit.
 
     Attributes:
@@ -104,7 +105,7 @@ class TankEnv(TimedArrayEnv):
 
     dt = 5.0
     max_power = 10_000.0
-    batch_parameters = ('gain', 'tau', 'lag', 'inlet', 'set_point_range', 'sensor_noise')
+    batch_parameters = ('gain', 'tau', 'lag', 'inlet', 'set_point_range', 'sensor_noise', 'too_hot')
     batch_variables = ('heat', 'temperature', 'sensed', 'set_point', '_key', '_steps')
     gain: Any
     tau: Any
@@ -120,6 +121,7 @@ class TankEnv(TimedArrayEnv):
         inlet_range: tuple[float, float] = (283, 298),
         set_point_range: tuple[float, float] = (305, 325),
         sensor_noise: float = 0.05,
+        too_hot: float = 330.0,
         max_episode_length: int | None = 300,
     ) -> None:
         super().__init__(max_episode_length)
@@ -129,6 +131,7 @@ class TankEnv(TimedArrayEnv):
         self.inlet_range = checks.interval('inlet_range', inlet_range, 0)
         self.set_point_range = checks.interval('set_point_range', set_point_range, 0)
         self.sensor_noise = checks.number('sensor_noise', sensor_noise, 0)
+        self.too_hot = checks.number('too_hot', too_hot, 0)
         self.observation_space = spaces.Box(-math.inf, math.inf, (2,))
         self.action_space = spaces.Box(0, self.max_power, (1,))
         self.set_task({name: np.mean(bounds) for name, bounds in self._task_ranges().items()})
@@ -177,7 +180,7 @@ class TankEnv(TimedArrayEnv):
         self.temperature = self._follow(self.temperature, settled, self.tau)
         self.sensed = self._follow(self.sensed, self.temperature, self.lag)
         rewards = -5 * np.abs(self.temperature - self.set_point)
-        too_hot = self.temperature > 330
+        too_hot = self.temperature > self.too_hot
 
         self._steps = self._steps + 1
         if (is_due := self._steps == 150).any():

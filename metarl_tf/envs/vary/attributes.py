@@ -46,8 +46,7 @@ class Attribute:
             names = {name for layer in stack for name in _names(layer)} | GAPS.keys()
             raise _misspelt(type(env.unwrapped).__name__, self.steps[0], names)
         self._height = owners[0]  # The owner's place among the layers, where the bare env is 0.
-        if callable(self.read(env)):
-            raise TypeError(f'{path} is a method, not a value. Name one of its attributes.')
+        self._check(self.read(env))
 
     def read(self, env: gymnasium.Env) -> Any:
         """Return a copy of the value."""
@@ -95,11 +94,27 @@ class Attribute:
         """Return the layer that has the attribute."""
         return list(layers(env))[-1 - self._height]
 
+    def _check(self, value: Any) -> None:
+        if callable(value):
+            raise TypeError(f'{self.path} is a method, not a value. Name one of its attributes.')
+
     def _parent(self, env: gymnasium.Env) -> Any:
         value = self.owner(env)
         for step in self.steps[:-1]:
             value = _enter(value, step)
         return value
+
+
+class Method(Attribute):
+    """A method of an env, or of one of its parts, that takes no arguments."""
+
+    def __call__(self, env: gymnasium.Env) -> None:
+        """Call it."""
+        self.read(env)()
+
+    def _check(self, value: Any) -> None:
+        if not callable(value):
+            raise TypeError(f'{self.path} must be a method to call, but is {value!r:.80}.')
 
 
 def _index(text: str) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from metarl_tf.envs.robot_gaps import GAPS, RobotGaps
 from metarl_tf.envs.vary import mujoco_edits
 from metarl_tf.envs.vary.attributes import Attribute, first_name
+from metarl_tf.envs.vary.wirings import Wirings
 
 _ORIGINALS = '_metarl_tf_originals'
 _MOST_READ = 1000
@@ -64,6 +65,9 @@ class Variation:
             )
         self.neutral = np.ones(np.shape(self.original))[()] if is_factor else self.original
 
+        if path == self.gap == 'action_wiring' and isinstance(source, str):
+            GAPS[path].check(owner, self.original)
+            self.source = source = Wirings(len(self.original), source)
         is_list = isinstance(source, Sequence | np.ndarray) and not isinstance(source, str)
         if isinstance(source, tuple):
             self._check_range(env)
@@ -133,7 +137,7 @@ class Variation:
 
     def _draw_once(self, rng: np.random.Generator, extreme: bool) -> Any:
         if callable(self.source):
-            return self.full(self.source(rng) if _takes_an_argument(self.source) else self.source())
+            return self.full(call_source(self.source, rng))
         if not isinstance(self.source, tuple):
             return self._choose(rng)
         low, high = self.source
@@ -189,6 +193,11 @@ def is_numeric(value: Any) -> bool:
     if isinstance(value, list | tuple):
         return bool(value) and all(map(is_numeric, value))
     return isinstance(value, numbers.Real) or getattr(value, 'dtype', np.dtype('O')).kind in 'biuf'
+
+
+def call_source(function: Any, rng: np.random.Generator) -> Any:
+    """Return a draw from a function, which is given the generator if it takes an argument."""
+    return function(rng) if _takes_an_argument(function) else function()
 
 
 def _takes_an_argument(function: Any) -> bool:

@@ -5,7 +5,7 @@ import contextlib
 import copy
 import difflib
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -16,7 +16,7 @@ from metarl_tf.core.specs import layers
 from metarl_tf.envs.robot_gaps import with_gaps
 from metarl_tf.envs.stability import check_physics
 from metarl_tf.envs.vary import mujoco_edits
-from metarl_tf.envs.vary.attributes import first_name
+from metarl_tf.envs.vary.attributes import Method, first_name
 from metarl_tf.envs.vary.variation import Variation, is_numeric
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, spec_of
 
@@ -39,6 +39,7 @@ class VaryAttributes(Wrapper):
     - A list: one of its items. Each entry of an array gets a draw of its own, unless the items are
       whole arrays.
     - A function: its result. It is given a NumPy generator if it takes an argument.
+    - For `'action_wiring'`, any of the words in `'swapped+reversed+dead'`.
 
     If the env is a task family already, each task also holds one of that family's.
 
@@ -47,12 +48,15 @@ class VaryAttributes(Wrapper):
         attributes: What each attribute's value is drawn from.
         factors: For others, what a factor is drawn from. It multiplies the value that the env had
             at first, so factors never compound.
+        then: The name of a method of the env to call after the attributes are set, for what it
+            works out from them. It may be a path, `'plant.update'`, or a function of the env.
 
     Attributes:
         task: The present values and factors. At first they leave the env as it is.
     """
 
     num_tasks = None  # Hides the count of a finite family beneath.
+    then: Any = None  # Stored runs may hold one that lacks it.
 
     def __init__(
         self,
@@ -60,6 +64,7 @@ class VaryAttributes(Wrapper):
         attributes: Mapping[str, Any] | None = None,
         *,
         factors: Mapping[str, Any] | None = None,
+        then: str | Callable[[gymnasium.Env], Any] | None = None,
     ) -> None:
         spec = spec_of(env)
         for name, given in (('attributes', attributes), ('factors', factors)):
@@ -77,6 +82,7 @@ class VaryAttributes(Wrapper):
             for path, source in (attributes | factors).items()
         }
         self.task = {path: variation.neutral for path, variation in self.variations.items()}
+        self.then = then if then is None or callable(then) else Method(env, then)
         self._values: dict[str, Any] = {}
         self._try_extremes()
 
@@ -104,8 +110,7 @@ class VaryAttributes(Wrapper):
         own = {path: task.get(path, each.neutral) for path, each in self.variations.items()}
         values = self._values_for(own)
         self._check_compiles(values)
-        if rest:
-            find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
+        self._set_inner_task(task)
         self._values = values
         self.task = rest | {path: self.variations[path].full(own[path]) for path in own}
         self._apply()
@@ -133,6 +138,11 @@ class VaryAttributes(Wrapper):
             yield
         finally:
             self._values = values
+
+    def _set_inner_task(self, task: Mapping[str, Any]) -> None:
+        """Give the family beneath its own part of a task, if there is one."""
+        if rest := {key: value for key, value in task.items() if key not in self.variations}:
+            find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
 
     def _try_extremes(self) -> None:
         """Refuse ranges and choices that lead to a MuJoCo model which could not be compiled."""
@@ -183,6 +193,8 @@ class VaryAttributes(Wrapper):
         for model, edits in edits_by_model.items():
             mujoco_edits.refresh(model, edits)
         _refresh_cartpole(self.env.unwrapped, self.variations)
+        if self.then is not None:
+            self.then(self.env)
         self._applied = self._read()
 
 

@@ -1,0 +1,155 @@
+"""Stepping one env with a deployed agent, as a user's own loop would, and noting what happens."""
+
+import copy
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from metarl_tf import seeding
+from metarl_tf.core import checks, spaces
+from metarl_tf.core.traces import MOST_ESTIMATED, TaskEstimates, Traces, kept_observations
+from metarl_tf.deploy.agent import Agent
+from metarl_tf.envs.stability import check_physics
+from metarl_tf.envs.wrapper import find_attribute, spec_of
+from metarl_tf.evaluation import MetaTestResult
+from metarl_tf.evaluation.controllers import plant_of
+from metarl_tf.outcomes import SUCCESS_KEYS
+
+Watcher = Callable[[int], None]
+"""Is called with an episode's number, from 0, after its reset and after each step."""
+
+
+@dataclass
+class Trial:
+    """What happened on one task.
+
+    Attributes:
+        returns: That of each episode.
+        successes: The same, or NaN where the env reports none.
+        costs: The same.
+        estimates: The agent's estimate of the task at each step, if it has one.
+        latent: What the last episode started with.
+        observations: Those of the last episode, as `Traces` keeps them.
+        actions: Those of the last episode.
+    """
+
+    returns: list[float] = field(default_factory=list)
+    successes: list[float] = field(default_factory=list)
+    costs: list[float] = field(default_factory=list)
+    estimates: list[np.ndarray] = field(default_factory=list)
+    latent: Any = None
+    observations: list[np.ndarray] = field(default_factory=list)
+    actions: list[Any] = field(default_factory=list)
+
+
+class Bench:
+    """An agent on its bare env, with a time limit or None."""
+
+    def __init__(self, agent: Agent, env: gymnasium.Env, limit: int | None) -> None:
+        self._agent = agent
+        self._env = env
+        self._limit = limit
+        self._plant = spec_of(plant_of(env))
+        self._estimator = agent.estimator and agent.estimator.first(MOST_ESTIMATED)
+
+    def evaluate(self, tasks: Sequence[Any], n_episodes: int, seed: int) -> MetaTestResult:
+        """Play a trial on each task."""
+        trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
+        flags = np.array([trial.successes for trial in trials])
+        costs = np.array([trial.costs for trial in trials])
+        actions = [action for trial in trials for action in trial.actions]
+        traces = Traces.of(
+            self._plant,
+            [len(trial.actions) for trial in trials],
+            np.concatenate([row for trial in trials for row in trial.observations]),
+            spaces.rows_of(self._plant.action_space, actions),
+        )
+        estimates = None
+        if self._estimator is not None:
+            by_trial = [np.array(trial.estimates) for trial in trials]
+            estimates = TaskEstimates.of(self._estimator, tasks, by_trial)
+        return MetaTestResult(
+            tasks=[*tasks],
+            returns=np.array([trial.returns for trial in trials]),
+            successes=None if np.isnan(flags).all() else flags == 1,
+            n_exploration_eps=self._agent.n_exploration_eps,
+            latents=np.array([trial.latent for trial in trials]),
+            costs=None if np.isnan(costs).all() else np.nan_to_num(costs),
+            traces=traces,
+            estimates=estimates,
+        )
+
+    def trial(
+        self,
+        number: int,
+        task: Any,
+        n_episodes: int,
+        seed: int,
+        watch: Watcher = lambda episode: None,
+    ) -> Trial:
+        """Play on one task. An agent that adapts explores in all episodes but the last."""
+        agent = self._agent
+        per_step = agent.episodes_per_step
+        if (n_episodes - 1) % per_step:
+            raise ValueError(
+                f'--episodes must be one more than a multiple of {per_step}, since this agent '
+                f'adapts after every {per_step} episodes, but got {n_episodes}.'
+            )
+        agent.n_exploration_eps = n_episodes - 1 if agent.adapts else 0
+        if task is not None:
+            find_attribute(self._env, 'set_task')(task)
+        told = number % agent.num_tasks if agent.num_tasks else None
+        agent.new_task(told, seed=seeding.derive(seed, 'evaluation noise', number))
+        trial = Trial()
+        for episode in range(n_episodes):
+            trial.latent, trial.observations, trial.actions = agent.latent, [], []
+            # Counted from the end, so that every agent's last episode starts in the same state.
+            start = seeding.derive(seed, 'evaluation', number, n_episodes - 1 - episode)
+            with seeding.seeded_globals(start):
+                self._episode(start, trial, functools.partial(watch, episode))
+        return trial
+
+    def _episode(self, seed: int, trial: Trial, watch: Callable[..., None]) -> None:
+        """Play an episode, and add it to a trial."""
+        observation, _ = self._env.reset(seed=seed)
+        watch()
+        total = 0.0
+        flags: list[bool] = []
+        costs: list[float] = []
+        done = False
+        while not done:
+            action = self._act(observation, trial)
+            observation, reward, terminated, truncated, info = self._env.step(action)
+            check_physics(self._env)
+            total += float(reward)
+            steps = len(trial.actions)
+            truncated = truncated or steps == self._limit
+            if not (self._limit or terminated or truncated) and steps == checks.MAX_OPEN_EPISODE:
+                raise ValueError(
+                    f'An episode has not ended in {steps:,} steps. Add --set max_episode_length=N.'
+                )
+            self._agent.observe(observation, float(reward), terminated, truncated)
+            flags += [bool(np.any(info[key])) for key in SUCCESS_KEYS if key in info]
+            if (cost := np.asarray(info.get('cost'))).dtype.kind in 'biuf':
+                costs.append(float(np.nansum(cost)))
+            done = terminated or truncated
+            watch()
+        trial.returns.append(total)
+        trial.successes.append(any(flags) if flags else np.nan)
+        trial.costs.append(sum(costs) if costs else np.nan)
+
+    def _act(self, observation: Any, trial: Trial) -> Any:
+        agent = self._agent
+        action = agent.act(observation)
+        space = agent.env_spec.observation_space
+        trial.observations.append(
+            kept_observations(self._plant.observation_space, space, [observation])
+        )
+        trial.actions.append(copy.deepcopy(action))  # The env may edit its own.
+        if self._estimator is not None:
+            trial.estimates.append(self._estimator.numbers_of(agent.task_estimate))
+        return action
