@@ -152,6 +152,7 @@ def ablated(family: str, part: str) -> Workload:
     return dataclasses.replace(changed, steps=SHORT, in_epochs='epochs' in part)
 
 
+LIMITED = dataclasses.replace(FAMILIES['tank'], env=tank.hot_tank).but(cost_limit=tank.COST_LIMIT)
 OFF_POLICY = {
     f'{family}_sac': dataclasses.replace(FAMILIES[family], steps=steps, algo=RL2SAC)
     for family, steps in {'motors': 10**5, 'reacher': 10**5, 'tank': 10**5, 'wind': 400_000}.items()
@@ -162,6 +163,7 @@ WORKLOADS = {
     **{f'{name}_blind': whole.blind() for name, whole in (FAMILIES | HELD_OUT).items()},
     **{f'{name}_told': whole.told() for name, whole in (FAMILIES | HELD_OUT).items()},
     **OFF_POLICY,
+    'tank_limited': LIMITED,
     **{f'{name}_short_{part}': ablated(name, part) for name in ABLATED for part in ABLATIONS},
 }
 
@@ -180,12 +182,11 @@ def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
     algo, rows = runs.train(build, seed, folder, length, callbacks=[is_spent])
     result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=workload.n_tests).evaluate(algo)
     figures = runs.cost(rows) | {'return_by_episode': result.returns.mean(0).round(3).tolist()}
+    figures['smoothness'] = algo.smoothness
     if result.successes is not None:
         figures['success_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
-    if workload.env is envs.TankEnv:
-        seeds = result.episodes.episode_infos['seed'].reshape(result.returns.shape)[:, -1]
-        best = tank.PIController(gain=600, integral_time=150)
-        figures['pi_return'] = round(tank.pi_returns(result.tasks, seeds, best).mean(), 1)
+    if workload.env in (envs.TankEnv, tank.hot_tank) and not workload.is_told:
+        figures |= tank.figures(algo, workload.n_tests)
     return figures
 
 

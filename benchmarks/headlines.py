@@ -19,7 +19,7 @@ def headlines() -> list[str]:
     recent = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
     agent, blind, told = (last('robot', f'pendulum{x}') for x in ('', '_blind', '_oracle'))
     pulls = mean(map(sum, seeds('defaults', 'bandit', 'return_by_episode')))
-    controller = mean(seeds('defaults', 'tank', 'pi_return'))
+    controller = mean(seeds('defaults', 'tank', 'pi', 'return'))
     return [
         f'With its defaults and no reward shown, RL2-PPO holds a heated tank '
         f'{1 - last("defaults", "tank") / controller:.0%} nearer to its set point than the best '

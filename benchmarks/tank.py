@@ -8,6 +8,17 @@ import numpy as np
 
 from metarl_tf.envs import TankEnv
 from metarl_tf.envs.wrapper import sample_tasks
+from metarl_tf.evaluation import MetaEvaluator, MetaTestResult
+from metarl_tf.tasks import SetTaskSampler
+
+COST_LIMIT = 15
+SETTLED = np.r_[100:150, 250:300]
+"""The last third of the steps at each set point."""
+
+
+def hot_tank() -> TankEnv:
+    """Return a tank in which a quarter of the set points are too hot."""
+    return TankEnv(too_hot=320)
 
 
 class PIController:
@@ -18,7 +29,7 @@ class PIController:
         integral_time: In seconds.
     """
 
-    def __init__(self, gain: float = 450.0, integral_time: float = 200.0) -> None:
+    def __init__(self, gain: float = 600.0, integral_time: float = 150.0) -> None:
         self.gain = gain
         self.integral_time = integral_time
         self.reset()
@@ -56,6 +67,33 @@ def pi_returns(
         observations, rewards, *_ = batch.step(rows, controller.act(observations))
         returns += rewards
     return returns
+
+
+def figures(algo: Any, n_tasks: int) -> dict[str, Any]:
+    """Return how an agent does beside the best PI. `too_hot` changes nothing but the costs."""
+    evaluator = MetaEvaluator(test_task_sampler=SetTaskSampler(hot_tank), n_test_tasks=n_tasks)
+    result = evaluator.evaluate(algo, controllers={'pi': PIController})
+    found = {'agent': _conduct(result), 'pi': _conduct(result.controllers['pi'])}
+    found['paired'] = result.against('pi')._asdict()
+    if estimates := result.estimates:
+        found['r_squared'] = dict(zip(estimates.names, estimates.r_squared(100), strict=True))
+    return {
+        part: {str(name): round(float(x), 3) for name, x in values.items()}
+        for part, values in found.items()
+    }
+
+
+def _conduct(result: MetaTestResult) -> dict[str, float]:
+    episodes, n_tasks = result.episodes, len(result.tasks)
+    errors = -episodes.raw_rewards.reshape(n_tasks, -1, 300)[:, -1, SETTLED] / 5
+    watts = result.traces.actions.reshape(n_tasks, 300)
+    return {
+        'return': result.test_returns.mean(),
+        'cost': result.test_costs.mean(),
+        'settled_watts': np.abs(watts[:, SETTLED] - watts[:, SETTLED - 1]).mean(),
+        'settled_error': errors.mean(),
+        'median_settled_error': np.median(errors.mean(axis=1)),
+    }
 
 
 def main(n_tasks: int = 2000) -> None:

@@ -83,7 +83,7 @@ class TankEnv(TimedArrayEnv):
         dT/dt = (gain x heat + inlet - T) / tau
 
     An episode starts at the inlet's temperature with the heater cold, and its set point is drawn
-    again at step 150. The reward is -5 |T - set point|, and `info['cost']` is 1 where it is too hot.
+    again at step 150. The reward is -5 |T - set point|, and `info['cost']` is 1 above `too_hot`.
 
     A task is `{'gain': ..., 'tau': ..., 'lag': ..., 'inlet': ...}`, each uniform in its range.
     Until `set_task` is called, each is in the middle of its range.
