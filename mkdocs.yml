@@ -13,6 +13,7 @@ nav:
       - choosing.md
       - own_env.md
       - robot.md
+      - logs.md
       - command.md
       - migrating.md
   - Algorithms:

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from metarl_tf.deploy import load_policy as load_policy
     from metarl_tf.envs.checking import check_env as check_env
     from metarl_tf.experiment import wrap_experiment as wrap_experiment
+    from metarl_tf.logged import load_trials as load_trials
+    from metarl_tf.logged import record_trials as record_trials
     from metarl_tf.seeding import set_seed as set_seed
     from metarl_tf.trainer import TFTrainer as TFTrainer
     from metarl_tf.trainer import Trainer as Trainer
@@ -42,8 +44,10 @@ _HOMES = {
     'configure': 'core.runtime',
     'load_agent': 'deploy',
     'load_policy': 'deploy',
+    'load_trials': 'logged',
     'log_multitask_performance': 'core.metrics',
     'log_performance': 'core.metrics',
+    'record_trials': 'logged',
     'set_seed': 'seeding',
     'wrap_experiment': 'experiment',
 }

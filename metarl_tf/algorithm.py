@@ -137,6 +137,7 @@ class Algorithm(Saveable):
         episodes_per_trial: The episodes through which the policy keeps its memory.
         episodes_per_step: It adapts only after each run of so many episodes.
         task_sampler: The training tasks of a meta-algorithm.
+        logged_trials: What `load_trials` gave it to learn from. A snapshot only names them.
         wrap_tasks: Adds the transforms that it needs to a task, or to each of a list: in training,
             in `setup` and in meta-testing. By default it adds none.
         meta_evaluator: What measures a meta-algorithm while it trains.
@@ -164,6 +165,7 @@ class Algorithm(Saveable):
     episodes_per_trial = 1
     episodes_per_step = 1
     task_sampler: Any = None
+    logged_trials: Any = None
     wrap_tasks: Callable[[Any], Any] = staticmethod(lambda tasks: tasks)
     meta_evaluator: Any = None
     n_epochs_per_eval = 1

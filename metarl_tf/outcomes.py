@@ -1,6 +1,8 @@
 """How well a batch of episodes went."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -88,3 +90,9 @@ def step_costs(batch: EpisodeBatch) -> np.ndarray | None:
     if not isinstance(costs, np.ndarray) or costs.dtype.kind not in 'biuf':
         return None
     return np.asarray(np.nansum(costs.reshape(len(costs), -1), axis=1, dtype=np.float64))
+
+
+def cost_in(info: Mapping[str, Any]) -> float | None:
+    """Return the cost in one step's info, if it has one."""
+    cost = np.asarray(info.get('cost'))
+    return float(np.nansum(cost)) if cost.dtype.kind in 'biuf' else None

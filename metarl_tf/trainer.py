@@ -259,6 +259,7 @@ class TFTrainer:
         task_sampler: Any = None,
         meta_evaluator: Any = None,
         eval_env: Any = None,
+        trials: Any = None,
         sampler_cls: type[Sampler] | None = None,
         sampler_args: Mapping[str, Any] | None = None,
         n_workers: int | None = None,
@@ -275,6 +276,7 @@ class TFTrainer:
             task_sampler: Replaces the stored task sampler in the same way.
             meta_evaluator: Replaces the stored meta-evaluator in the same way.
             eval_env: Replaces an off-policy algorithm's stored `eval_env` in the same way.
+            trials: The logged trials that the run learns from, if their file has moved.
             sampler_cls: Another sampler to carry on under, which changes no result.
             sampler_args: Replace those of its stored arguments that say where it runs.
             n_workers: Replaces the stored number of processes.
@@ -284,6 +286,7 @@ class TFTrainer:
             'task_sampler': task_sampler,
             'meta_evaluator': meta_evaluator,
             'eval_env': eval_env,
+            'trials': trials,
         }
         given = {name: value for name, value in given.items() if value is not None}
         snapshot = open_snapshot(from_dir, from_epoch, check_pickles=not given, check_chunks=True)

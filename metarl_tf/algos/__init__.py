@@ -9,6 +9,7 @@ from metarl_tf.algos.novelty_ppo import NoveltyPPO
 from metarl_tf.algos.pearl import PEARL
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.rl2 import RL2PPO, RL2TRPO
+from metarl_tf.algos.rl2_bc import RL2BC
 from metarl_tf.algos.rl2_sac import RL2SAC
 from metarl_tf.algos.sac import SAC
 from metarl_tf.algos.shared.mirror import MirrorSymmetry
@@ -26,6 +27,7 @@ __all__ = [  # noqa: RUF022
     'VariBAD',
     'MAMLPPO',
     'MAMLTRPO',
+    'RL2BC',
     'TEPPO',
     'PPO',
     'TRPO',

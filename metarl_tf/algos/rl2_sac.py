@@ -3,7 +3,8 @@
 The actor has one memory, and the twin critics share another. Both learn to predict the task too.
 Unlike in that paper, the critics see a clock, since values stop at a trial's end, and the actor
 steps beside the critics instead of after them, which saves a pass through their memory.
-Discrete actions are summed over (Christodoulou 2019).
+Discrete actions are summed over (Christodoulou 2019). On logged trials the actor is held near their
+actions (Fujimoto and Gu 2021), and if it goes on online, they fill half of each minibatch.
 
 Axes: K updates, N sequences, T steps, O flat observation, A flat action.
 """
@@ -23,13 +24,14 @@ from metarl_tf.algorithm import Preset
 from metarl_tf.algos.sac import TemperatureSettings, Tempered
 from metarl_tf.algos.shared import smoothness, task_prediction, trials
 from metarl_tf.algos.shared.cost_limit import CostLimit
+from metarl_tf.algos.shared.logs import Logs, checked_trials, no_tasks
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, buffer_and_minimum, check_own_weights
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
 from metarl_tf.algos.shared.settings import Rate
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import (
     Count,
@@ -41,8 +43,9 @@ from metarl_tf.core.checks import (
 )
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
-from metarl_tf.core.runtime import operand
+from metarl_tf.core.runtime import compile_function, operand
 from metarl_tf.core.specs import EnvSpec, as_env_spec, check_same_spaces, smallest_limit
+from metarl_tf.logged import Unsampled
 from metarl_tf.memories.choosing import another_like
 from metarl_tf.networks.body import Trunk, activity_penalty
 from metarl_tf.networks.heads import CategoricalHead, SquashedHead
@@ -70,6 +73,12 @@ _LONG_EPISODE = 100
 _MINIBATCH_STEPS_OF_TRIALS = 1024
 _MINIBATCH_STEPS_OF_WINDOWS = 512
 
+_N_HELD_OUT = 16
+"""The minibatches that measure an offline run."""
+
+_HALVING_STEPS = 2000
+"""Online, `closeness` has fallen to half after this many env steps."""
+
 _SHORT_EPISODE = 4
 """In an episode of up to this many steps, a memory tells each step from the others."""
 
@@ -85,6 +94,12 @@ class RL2SAC(Tempered, TaskReader):
 
     Args:
         env_spec: In place of `task_sampler`, an env with no tasks. Otherwise, the policy's.
+        trials: What `load_trials` or `record_trials` returns. With no `task_sampler`, it learns
+            from these alone, and needs no env. With one, it goes on from them.
+        episodes_per_trial: By default 2; or that of the shortest of the `trials`, up to 4.
+        closeness: How strongly the actor is held to the actions of the `trials`.
+        offline_updates: With `trials` and tasks, the updates before the first env step.
+        held_out: With `trials` alone, the share that only measures it, as `HeldOut/*`.
         policy: A `RecurrentPolicy`, with `squash=True` if the actions are a Box.
         qf: The twin critics. By default they have the policy's kind of memory, its sizes, and its
             product readout if it has one.
@@ -136,6 +151,11 @@ class RL2SAC(Tempered, TaskReader):
 
         task_sampler: Any = None
         env_spec: Any = None
+        trials: Any = None
+        episodes_per_trial: Count | None = None  # type: ignore[assignment]
+        closeness: NonNegative | None = None
+        offline_updates: CountOrZero | None = None
+        held_out: Fraction | None = None
         qf: Any = None
         replay_buffer: PathBuffer | None = None
         steps_per_epoch: Count = 5
@@ -160,6 +180,7 @@ class RL2SAC(Tempered, TaskReader):
 
         def resolve(self) -> None:
             """Choose the discount and what is replayed, and build the critics and the buffer."""
+            self._resolve_logs()
             if self.task_sampler is None:
                 self.task_sampler = _only_task(self.env_spec)
                 self.env_spec = None
@@ -200,6 +221,35 @@ class RL2SAC(Tempered, TaskReader):
                     f'but the actions are {self.policy.action_space}. For any others, use RL2PPO.'
                 )
 
+        def _resolve_logs(self) -> None:
+            """Choose the settings for logged trials, and refuse those that could have no effect."""
+            has_logs = self.trials is not None
+            if has_logs and self.task_sampler is None and self.env_spec is None:
+                self.task_sampler = no_tasks(checked_trials(self.trials))
+            is_offline = isinstance(self.task_sampler, Unsampled)
+            uses = {
+                'closeness': (has_logs, 1.0, 'trials'),
+                'offline_updates': (has_logs and not is_offline, 4000, 'trials and a task_sampler'),
+                'held_out': (is_offline, 0.1, 'trials and no task_sampler'),
+            }
+            for name, (applies, default, needs) in uses.items():
+                if getattr(self, name) is None:
+                    setattr(self, name, default if applies else None)
+                elif not applies:
+                    raise ValueError(f'{name} needs {needs}. Leave it out.')
+            if not has_logs:
+                self.episodes_per_trial = self.episodes_per_trial or 2
+                return
+            shortest = int(checked_trials(self.trials).episodes_by_trial.min())
+            self.episodes_per_trial = self.episodes_per_trial or min(shortest, 4)
+            checks.count(
+                'With these trials, episodes_per_trial', self.episodes_per_trial, 1, shortest
+            )
+            if self.cost_limit is not None and (is_offline or self.trials.columns.costs is None):
+                raise ValueError('With trials, cost_limit needs their costs, and a task_sampler.')
+            if self.min_buffer_size is None:
+                self.min_buffer_size = 0
+
         @property
         def _is_continuous(self) -> bool:
             return spaces.is_float_box(as_env_spec(self.env_spec).action_space)
@@ -222,6 +272,8 @@ class RL2SAC(Tempered, TaskReader):
         self.max_episode_length = smallest_limit(
             self.max_episode_length, self.env_spec.max_episode_length
         )
+        self.logged_trials = self.trials
+        self._is_offline = isinstance(self.task_sampler, Unsampled)
         self.target_qf = Target(qf)
         self.predicts_tasks = bool(self.task_loss_weight)
         if self.predicts_tasks:
@@ -262,52 +314,93 @@ class RL2SAC(Tempered, TaskReader):
         super().setup(sampler)
         self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         self._feed = Feed(sampler)
-        window = None if self.window == 'trial' else self.window
-        self.replay = TrialReplay(
-            self.replay_buffer,
-            self._feed,
-            self.episodes_per_trial,
-            self.max_episode_length,
-            window=window,
-            burn_in=self.burn_in,
-            reward_focus=self.reward_focus,
-        )
+        self.replay = self._replay_of(self.replay_buffer)
         length = self.replay.length
-        steps = _MINIBATCH_STEPS_OF_TRIALS if window is None else _MINIBATCH_STEPS_OF_WINDOWS
+        steps = (
+            _MINIBATCH_STEPS_OF_TRIALS if self.window == 'trial' else _MINIBATCH_STEPS_OF_WINDOWS
+        )
         self._n_sequences = self.buffer_batch_size or max(steps // length, 4)
         product = 'buffer_batch_size x the steps of a sequence'
         checks.count(product, self._n_sequences * length, maximum=MAX_MINIBATCH)
+        if self.trials is not None:
+            self._read_logs(Logs(self.trials, sampler.probe(), self.held_out or 0))
+
+    def _replay_of(self, buffer: PathBuffer) -> TrialReplay:
+        return TrialReplay(
+            buffer,
+            self._feed,
+            self.episodes_per_trial,
+            self.max_episode_length,
+            window=None if self.window == 'trial' else self.window,
+            burn_in=self.burn_in,
+            reward_focus=self.reward_focus,
+        )
+
+    def _read_logs(self, logs: Logs) -> None:
+        """Put the logged trials in replays of their own, which no snapshot holds."""
+        logs.measure(self.policy.statistics)
+        targets = self._read_logged_tasks(logs.columns.tasks)
+        self._logged, self._unseen = (self._replay_of(PathBuffer(2**62)) for _ in range(2))
+        self._logged.check_steps(len(logs.columns.rewards))
+        logs.fill(self._logged, logs.training, targets)
+        logs.fill(self._unseen, logs.held_out, targets)
+        self._has_unseen = bool(len(logs.held_out))
+        self._measure = compile_function(self.losses, xla=False)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse a `batch_size` that does not fit, and a run whose trials overflow memory."""
         trials.check_batch_size(self, batch_size)
-        self.replay.check_room(n_epochs * self.steps_per_epoch * self.meta_batch_size)
+        if not self._is_offline:
+            self.replay.check_room(n_epochs * self.steps_per_epoch * self.meta_batch_size)
 
     def epoch_steps(self, batch_size: int | None) -> int:
         """Return the env steps of an epoch whose episodes run to their time limit."""
-        return self.steps_per_epoch * trials.batch_steps(self)
+        return 0 if self._is_offline else self.steps_per_epoch * trials.batch_steps(self)
 
     @property
     def steps_before_update(self) -> int:
         """The transitions that the buffer still needs, to reach `min_buffer_size`."""
-        return max(self.min_buffer_size - len(self.replay_buffer), 0)
+        return 0 if self._is_offline else max(self.min_buffer_size - len(self.replay_buffer), 0)
 
     def task_estimator(self) -> TaskEstimator | None:
         """Return what reads the task's numbers from the actor's memory, if it has learned that."""
         return self._estimator_from(self._parts['Policy'][1])
 
     def train(self, trainer: TrainerServices) -> None:
-        """Do each epoch's cycles, and then log their trials."""
+        """Do each epoch's cycles, and then log how they went."""
         for epoch in trainer.step_epochs():
             cycles = range(epoch * self.steps_per_epoch, (epoch + 1) * self.steps_per_epoch)
-            episodes = EpisodeBatch.concatenate(*(self._cycle(trainer, i) for i in cycles))
+            if self._is_offline:
+                self._offline_epoch(trainer, cycles)
+            else:
+                self._online_epoch(trainer, cycles)
             self.updates.log()
-            tabular.record('ReplayBuffer/Size', len(self.replay_buffer))
-            if self.costs is not None:
-                tabular.record('Policy/CostPrice', self.costs.price)
-            log_episodes(epoch, episodes, self.discount)
-            trials.log_trials(episodes, self.episodes_per_trial)
             self.meta_test(trainer, epoch)
+
+    def _offline_epoch(self, trainer: TrainerServices, cycles: range) -> None:
+        for number in cycles:
+            self._learn(seeding.generator(trainer.seed, 'replay', number))
+        if self._has_unseen:  # The same sequences in every epoch.
+            rows = self._unseen.sample(_N_HELD_OUT * self._n_sequences, np.random.default_rng(0))
+            critics, actor = self._measure(self._completed(rows, np.random.default_rng(0), 1.0))
+            tabular.record('HeldOut/QFunctionLoss', float(critics['Loss']))
+            tabular.record('HeldOut/ActionLoss', float(actor['ActionLoss']))
+
+    def _online_epoch(self, trainer: TrainerServices, cycles: range) -> None:
+        if self.offline_updates and cycles.start == 0:
+            for done in range(0, self.offline_updates, self.n_train_steps):
+                self._learn(seeding.generator(trainer.seed, 'logs', done))
+        episodes = EpisodeBatch.concatenate(*(self._cycle(trainer, i) for i in cycles))
+        tabular.record('ReplayBuffer/Size', len(self.replay_buffer))
+        if self.costs is not None:
+            tabular.record('Policy/CostPrice', self.costs.price)
+        log_episodes(trainer.step_itr, episodes, self.discount)
+        trials.log_trials(episodes, self.episodes_per_trial)
+
+    def _learn(self, rng: np.random.Generator) -> None:
+        """Make a cycle's updates."""
+        step_bytes = self._n_sequences * self.replay.sequence_bytes
+        self.updates.run(self.n_train_steps, step_bytes, lambda n: self._minibatches(n, rng))
 
     def _cycle(self, trainer: TrainerServices, number: int) -> EpisodeBatch:
         """Sample trials, make the updates if the buffer is full enough, and return the trials."""
@@ -318,9 +411,7 @@ class RL2SAC(Tempered, TaskReader):
             seed = seeding.derive(trainer.seed, 'more trials', len(batches))
             batches.append(self._collect(trainer, seed, number))
         if not self.steps_before_update:
-            rng = seeding.generator(trainer.seed, 'replay', number)
-            step_bytes = self._n_sequences * self.replay.sequence_bytes
-            self.updates.run(self.n_train_steps, step_bytes, lambda n: self._minibatches(n, rng))
+            self._learn(seeding.generator(trainer.seed, 'replay', number))
         return EpisodeBatch.concatenate(*batches)
 
     def _collect(self, trainer: TrainerServices, seed: int, number: int) -> EpisodeBatch:
@@ -333,12 +424,33 @@ class RL2SAC(Tempered, TaskReader):
         return episodes
 
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:
-        rows = self.replay.sample(n_updates * self._n_sequences, rng)
+        """Return [K, N, ...] rows. With logs and trials of its own, each gives half of them."""
+        n_own = len(self.replay_buffer)
+        n_logged = 0 if self.trials is None else self._n_sequences // (2 if n_own else 1)
+        parts = []
+        if n_logged:
+            rows = self._logged.sample(n_updates * n_logged, rng)
+            parts.append(self._completed(rows, rng, 1 / (1 + n_own / _HALVING_STEPS)))
+        if n_logged < self._n_sequences:
+            rows = self.replay.sample(n_updates * (self._n_sequences - n_logged), rng)
+            parts.append(self._completed(rows, rng, 0.0))
+        by_update = [
+            {k: x.reshape(n_updates, -1, *x.shape[1:]) for k, x in rows.items()} for rows in parts
+        ]
+        return trees.apply(lambda *arrays: np.concatenate(arrays, axis=1), *by_update)
+
+    def _completed(self, rows: Arrays, rng: np.random.Generator, pull: float) -> Arrays:
+        """Return sampled rows with all that `losses` reads. `pull` is that of their actions."""
+        costs, mask = rows.pop('costs', np.float32(0)), rows['mask']
         if self.costs is not None:
-            rows['rewards'] = rows['rewards'] - np.float32(self.costs.price) * rows.pop('costs')
+            rows['rewards'] = rows['rewards'] - np.float32(self.costs.price) * costs
         shape = (*rows['clock'].shape[:2], self.env_spec.action_space.flat_dim)
         rows['noise'] = rng.standard_normal(shape, np.float32)
-        return {name: x.reshape(n_updates, -1, *x.shape[1:]) for name, x in rows.items()}
+        if self.trials is not None:
+            rows['pull'] = pull * mask
+            rows['knows_task'] = mask * ('task_targets' in rows)
+            rows.setdefault('task_targets', np.zeros((*mask.shape, task_prediction.WIDTH), 'f'))
+        return rows
 
     def losses(self, rows: Rows) -> tuple[Scalars, Scalars]:
         """Return the critics' scalars and the actor's, each with its `Loss`.
@@ -346,7 +458,8 @@ class RL2SAC(Tempered, TaskReader):
         Each loss is differentiated for its own model's weights alone.
 
         Args:
-            rows: What `TrialReplay.sample` returns, and `noise`, [N, T + 1, A].
+            rows: What `TrialReplay.sample` returns, and `noise`, [N, T + 1, A]. With logged trials,
+                also each step's `pull` towards its action, and whether it `knows_task`.
         """
         observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
         features, actors_memory, _ = self.policy.body.run(observations)
@@ -379,6 +492,10 @@ class RL2SAC(Tempered, TaskReader):
             'Entropy': masked_mean(entropies[:, :-1], mask),
             'Alpha': self.alpha,
         }
+        if 'pull' in rows:
+            distances = self._distances(parameters, rows['actions'])
+            actor['ActionLoss'] = masked_mean(distances, mask)
+            actor['Loss'] += operand(self.closeness) * masked_mean(rows['pull'] * distances, mask)
         if self.smoothness:
             means = tf.tanh(parameters['mean'][:, :-1])
             actor['ActionChange'] = smoothness.mean_change(means, clock[:, :-1], mask)
@@ -398,7 +515,8 @@ class RL2SAC(Tempered, TaskReader):
         loss += weight_penalty(trainable_variables(model))
         if predictor is None or 'task_targets' not in rows:
             return scalars | {'Loss': loss}
-        error = task_prediction.prediction_error(predictor(memory), rows['task_targets'], mask)
+        known = rows.get('knows_task', mask)
+        error = task_prediction.prediction_error(predictor(memory), rows['task_targets'], known)
         loss += operand(self.task_loss_weight) * error
         return scalars | {'Loss': loss, 'TaskLoss': error}
 
@@ -412,6 +530,14 @@ class RL2SAC(Tempered, TaskReader):
         if isinstance(head, CategoricalHead):
             return tf.nn.softmax(parameters['logits']), head.density(parameters).entropy()
         return head.sample(parameters, noise), -head.log_prob(parameters, noise)
+
+    def _distances(self, parameters: Any, actions: tf.Tensor) -> tf.Tensor:
+        """Return [N, T]: how far the policy is from each of some [N, T, A] actions."""
+        head = self.policy.head
+        if isinstance(head, CategoricalHead):
+            return -tf.reduce_sum(actions * tf.nn.log_softmax(parameters['logits'][:, :-1]), -1)
+        errors = tf.tanh(parameters['mean'][:, :-1]) - (actions - head.center) / head.scale
+        return tf.reduce_sum(errors**2, -1)
 
     def _target_values(
         self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor

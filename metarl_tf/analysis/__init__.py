@@ -1,7 +1,7 @@
 """Reading runs, and reporting on them. Nothing here imports TensorFlow, or unpickles."""
 
-from metarl_tf.analysis.progress import ProgressError
 from metarl_tf.analysis.report import write_report
 from metarl_tf.analysis.runs import load_runs
+from metarl_tf.analysis.tables import ProgressError
 
 __all__ = ['ProgressError', 'load_runs', 'write_report']

@@ -15,7 +15,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from metarl_tf.analysis.progress import read_progress, respelled
+from metarl_tf.analysis.progress import read_progress
+from metarl_tf.analysis.tables import respelled
 from metarl_tf.core import checks, identity
 from metarl_tf.core.files import META_TEST, PROGRESS, RECORD, VARIANT, VARIED
 

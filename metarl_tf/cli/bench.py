@@ -1,6 +1,5 @@
-"""Stepping one env with a deployed agent, as a user's own loop would, and noting what happens."""
+"""Evaluating a deployed agent on one env."""
 
-import copy
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,14 +9,14 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import spaces
 from metarl_tf.core.traces import MOST_ESTIMATED, TaskEstimates, Traces, kept_observations
 from metarl_tf.deploy.agent import Agent
-from metarl_tf.envs.stability import check_physics
+from metarl_tf.deploy.episodes import play
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.evaluation.controllers import plant_of
-from metarl_tf.outcomes import SUCCESS_KEYS
+from metarl_tf.outcomes import SUCCESS_KEYS, cost_in
 
 Watcher = Callable[[int], None]
 """Is called with an episode's number, from 0, after its reset and after each step."""
@@ -115,41 +114,21 @@ class Bench:
 
     def _episode(self, seed: int, trial: Trial, watch: Callable[..., None]) -> None:
         """Play an episode, and add it to a trial."""
-        observation, _ = self._env.reset(seed=seed)
-        watch()
+        agent, own = self._agent, self._plant.observation_space
         total = 0.0
         flags: list[bool] = []
         costs: list[float] = []
-        done = False
-        while not done:
-            action = self._act(observation, trial)
-            observation, reward, terminated, truncated, info = self._env.step(action)
-            check_physics(self._env)
-            total += float(reward)
-            steps = len(trial.actions)
-            truncated = truncated or steps == self._limit
-            if not (self._limit or terminated or truncated) and steps == checks.MAX_OPEN_EPISODE:
-                raise ValueError(
-                    f'An episode has not ended in {steps:,} steps. Add --set max_episode_length=N.'
-                )
-            self._agent.observe(observation, float(reward), terminated, truncated)
-            flags += [bool(np.any(info[key])) for key in SUCCESS_KEYS if key in info]
-            if (cost := np.asarray(info.get('cost'))).dtype.kind in 'biuf':
-                costs.append(float(np.nansum(cost)))
-            done = terminated or truncated
+        for step in play(agent, self._env, seed, self._limit, after_reset=watch):
+            total += step.reward
+            flags += [bool(np.any(step.info[key])) for key in SUCCESS_KEYS if key in step.info]
+            if (cost := cost_in(step.info)) is not None:
+                costs.append(cost)
+            seen = kept_observations(own, agent.env_spec.observation_space, [step.observation])
+            trial.observations.append(seen)
+            trial.actions.append(step.action)
+            if self._estimator is not None:
+                trial.estimates.append(self._estimator.numbers_of(agent.task_estimate))
             watch()
         trial.returns.append(total)
         trial.successes.append(any(flags) if flags else np.nan)
         trial.costs.append(sum(costs) if costs else np.nan)
-
-    def _act(self, observation: Any, trial: Trial) -> Any:
-        agent = self._agent
-        action = agent.act(observation)
-        space = agent.env_spec.observation_space
-        trial.observations.append(
-            kept_observations(self._plant.observation_space, space, [observation])
-        )
-        trial.actions.append(copy.deepcopy(action))  # The env may edit its own.
-        if self._estimator is not None:
-            trial.estimates.append(self._estimator.numbers_of(agent.task_estimate))
-        return action

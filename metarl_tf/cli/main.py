@@ -155,7 +155,7 @@ def commands(context: click.Context) -> None:
     RUN as data.
     """
     # These commands import nothing from the working folder unasked: it may be a stranger's run.
-    if context.invoked_subcommand not in ('evaluate', 'render', 'export', 'report'):
+    if context.invoked_subcommand not in ('evaluate', 'render', 'export', 'report', 'record'):
         _allow_imports_from_here()
 
 
@@ -178,11 +178,17 @@ commands.command_class = _Command
 
 
 @commands.command(
-    epilog='ALGO is rl2-ppo, rl2-trpo, rl2-sac, pearl, varibad, maml-ppo, maml-trpo, te-ppo, ppo, '
-    'trpo, novelty-ppo, td3, sac, diayn, or an algorithm of your own as module:Class.'
+    epilog='ALGO is rl2-ppo, rl2-trpo, rl2-sac, pearl, varibad, maml-ppo, maml-trpo, rl2-bc, te-ppo, '
+    'ppo, trpo, novelty-ppo, td3, sac, diayn, or your own as module:Class.'
 )
 @click.argument('algo', metavar='ALGO')
-@click.argument('env')
+@click.argument('env', required=False)
+@click.option(
+    '--trials',
+    metavar='PATH',
+    help='Learn from a Minari data set, or from a CSV file whose columns --set trials.NAME names. '
+    'rl2-bc is only tested on any ENV, and rl2-sac goes on to train there.',
+)
 @_VARY
 @click.option('--reveal', is_flag=True, help='Show the agent its task, which makes the oracle.')
 @_set('Change the preset: an argument of the algorithm, policy.NAME, env.NAME or normalize.NAME.')
@@ -194,7 +200,8 @@ commands.command_class = _Command
 @_WHERE
 def train(
     algo: str,
-    env: str,
+    env: str | None,
+    trials: str | None,
     vary: Sequence[str],
     reveal: bool,
     settings: Sequence[str],
@@ -219,6 +226,8 @@ def train(
         'vary': vary,
         **length,
     }
+    if trials is not None:
+        parameters['trials'] = trials
     if start is not None:
         parameters = training.starting_from(start, parameters)
     training.train(parameters, out, threads, training.sampler_settings(workers, ray))
@@ -298,9 +307,15 @@ def compare(
 @_RUN
 @_length("The total to reach. By default, the run's own.")
 @click.option('--threads', type=_COUNT, help="For the updates. By default, the run's own.")
+@click.option('--trials', metavar='PATH', help='Where its logged trials have moved to.')
 @_WHERE
 def resume(
-    run: Path, threads: int | None, workers: int | None, ray: str | None, **length: Any
+    run: Path,
+    trials: str | None,
+    threads: int | None,
+    workers: int | None,
+    ray: str | None,
+    **length: Any,
 ) -> None:
     """Carry on with a run.
 
@@ -309,7 +324,7 @@ def resume(
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import training
 
-    training.resume(run, length, threads, training.sampler_settings(workers, ray))
+    training.resume(run, length, threads, training.sampler_settings(workers, ray), trials)
 
 
 @commands.command()
@@ -400,6 +415,34 @@ def export(
             'It must be given the true reward at each step. Where that cannot be measured, train '
             'with --set observe_reward=false.'
         )
+
+
+@commands.command()
+@click.argument('actor')
+@click.argument('path', type=_FOLDER)
+@click.option('--env', help="In place of the run's own. A controller needs it.")
+@_VARY
+@_SET_ENV
+@click.option('--tasks', 'n_trials', type=_COUNT, default=100, help='How many trials (100).')
+@click.option('--episodes', 'episodes_per_trial', type=_COUNT, help='Those of each trial.')
+@click.option(
+    '--snapshots',
+    type=click.Choice(['last', 'mixed', 'history']),
+    default='last',
+    help="A run's kept snapshots may share the trials (mixed), or each trial (history).",
+)
+@click.option('--noise', default=0.0, help="On a controller's actions, as a share of their range.")
+@click.option('--seed', type=_NUMBER, default=0, help='Seeds the start states and the noise.')
+def record(actor: str, path: Path, **options: Any) -> None:
+    """Write the trials of ACTOR, a run or a controller's module:Class, as a Minari data set."""
+    terminal.import_tensorflow_quietly()
+    from metarl_tf.cli import logs
+
+    if Path(actor).is_dir():
+        _check_env_of(Path(actor), options['env'], options['vary'], options['settings'])
+    else:
+        _allow_imports_from_here()
+    print(f'Wrote {logs.record(actor, path, **options)} to {path}')
 
 
 @commands.command()

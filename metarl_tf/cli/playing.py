@@ -15,11 +15,11 @@ from metarl_tf.cli.bench import Bench, Watcher
 from metarl_tf.core import checks
 from metarl_tf.core.files import VARIANT, VARIED, read_variant
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
-from metarl_tf.deploy.agent import Agent
+from metarl_tf.deploy.episodes import controller_agent
 from metarl_tf.describing import as_json
 from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
-from metarl_tf.evaluation.controllers import checked_controllers, controller_policy, plant_of
+from metarl_tf.evaluation.controllers import checked_controllers, plant_of
 from metarl_tf.recipes.problem import (
     N_DEFAULT_TASKS,
     N_TEST_TASKS,
@@ -66,7 +66,9 @@ class Player:
         self._cost_limit = read_variant(run).get('algo', {}).get('cost_limit')
         stored = train_parameters(run)
         if not (env or stored):
-            raise ValueError(f'{run} was not started by `train`, so name its bare env with --env.')
+            raise ValueError(
+                f'{run} was not started by `train` on an env, so name its bare env with --env.'
+            )
         # The stored --set and --vary apply only to the env that they were given for.
         own = stored if env in (None, stored.get('env')) else {}
         given = env_settings(settings)
@@ -144,14 +146,7 @@ class Player:
         theirs = {}
         for label, build in checked_controllers(controllers).items():
             plant = plant_of(self.env)
-            agent = Agent(
-                controller_policy(label, build, spec_of(plant)),
-                (),
-                keeps_memory=False,
-                max_episode_length=self._limit,
-                deterministic=True,
-                seed=seed,
-            )
+            agent = controller_agent(label, build, spec_of(plant))
             theirs[label] = Bench(agent, plant, self._limit).evaluate(tasks, 1, seed)
         result = self._bench.evaluate(tasks, n_episodes, seed)
         return dataclasses.replace(result, cost_limit=self._cost_limit, controllers=theirs)
@@ -237,6 +232,8 @@ def train_parameters(run: Path) -> dict[str, Any]:
     """Return the options of the `train` command that started a run: none, if a script did."""
     parameters = read_variant(run).get('parameters', {})
     if not (isinstance(parameters, dict) and parameters.get('command') == 'train'):
+        return {}
+    if parameters.get('env') is None and 'trials' in parameters:  # It names no env to build.
         return {}
     lists = [parameters.get('set', []), parameters.get('vary', []), [parameters.get('env')]]
     if not all(isinstance(x, list) and all(isinstance(item, str) for item in x) for x in lists):

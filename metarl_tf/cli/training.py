@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from metarl_tf import TFTrainer, configure, set_seed, wrap_experiment
-from metarl_tf.algos import RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_policies
+from metarl_tf.algos import RL2BC, RL2PPO, RL2SAC, RL2TRPO, NoveltyPPO, train_novel_policies
 from metarl_tf.analysis.advice import advice_on
 from metarl_tf.analysis.runs import read_runs
+from metarl_tf.cli.logs import moved_trials, take_trials
 from metarl_tf.cli.playing import Player, describe_result, train_parameters
 from metarl_tf.comparison.folder import check_not_compared
 from metarl_tf.core import checks
@@ -44,7 +45,7 @@ def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     settings = parse_settings(old.get('set', ()))
     kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
     old_policy = read_variant(run).get('algo', {}).get('policy', {})
-    if issubclass(cls, RL2PPO | RL2TRPO | RL2SAC):
+    if issubclass(cls, RL2PPO | RL2TRPO | RL2SAC | RL2BC):
         shape = {name: old_policy.get(name, usual) for name, usual in _POLICY_SHAPE.items()}
         kept['policy'] = kept.get('policy', {}) | shape
     if 'memory' in kept or 'memory' in kept.get('policy', {}):
@@ -68,28 +69,29 @@ def train(
         check_not_compared(out)
     name = parameters['algo']
     settings = merged(preset_of(name), parse_settings(parameters['set']))
-    bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
+    bare, trials = _sources(parameters, settings)
     length = _length_of(parameters) or settings['epochs']
     is_sequence = issubclass(method_class(name), NoveltyPPO)
     n_policies = settings.pop('n_policies', _N_NOVEL_POLICIES) if is_sequence else None
     del settings['epochs']
     configure(threads=threads)
     set_seed(parameters['seed'])
-    builder = Builder(name, bare, settings, length)
+    builder = Builder(name, bare, settings, length, trials=trials)
     algo = builder.algo()
     limit = algo.policy.env_spec.max_episode_length or 1
     for key in settings.keys() & _EPISODES_AT_ONCE:  # The sampler would see these only in mid-run.
         steps = (settings[key] or 0) * limit
         checks.count(f'{key} x max_episode_length', steps, 0, checks.MAX_BATCH_STEPS)
 
-    may_probe = not (where or parameters.get('from'))  # A robot is not to get random actions.
-    if may_probe and gains_from_workers(bare, algo, length, builder.batch_size):
+    may_probe = not (where or parameters.get('from') or trials)  # A robot gets no random actions.
+    if may_probe and bare and gains_from_workers(bare, algo, length, builder.batch_size):
         print('The env takes most of the time, so it is sampled on every core. See --workers.')
         where = {'sampler_cls': MultiprocessingSampler}
     where = where | {'warm_start': parameters.get('from')}
 
-    label = '_'.join(re.sub(r'[^\w.-]', '-', each.rpartition(':')[2]) for each in (name, bare.name))
-    if bare.reveal:
+    source = bare.name if bare else Path(parameters['trials']).stem
+    label = '_'.join(re.sub(r'[^\w.-]', '-', each.rpartition(':')[2]) for each in (name, source))
+    if parameters['reveal']:
         label += '_oracle'
     with _run_folder(out or Path('runs', label), use_existing=out is not None) as context:
         context = dataclasses.replace(context, parameters={'command': 'train', **parameters})
@@ -111,6 +113,25 @@ def train(
             print(f'A policy is in {each.run_dir}')
 
 
+def _sources(parameters: dict[str, Any], settings: dict[str, Any]) -> tuple[EnvRecipe | None, Any]:
+    """Return the env and the logged trials, if any, and remove what they use from the settings."""
+    name, path = parameters['algo'], parameters.get('trials')
+    takes = checks.parameters(method_class(name)).get('trials')
+    if path is not None and takes is None:
+        raise ValueError(f'{name} does not learn from logs. For --trials, use rl2-bc or rl2-sac.')
+    if path is None and takes is not None and takes.default is takes.empty:
+        raise ValueError(f'{name} learns from logs, so give --trials PATH.')
+    bare = None
+    if parameters['env'] is not None:
+        bare = EnvRecipe.take(parameters['env'], parameters['vary'], parameters['reveal'], settings)
+    elif path is None or parameters['vary'] or parameters['reveal']:
+        raise ValueError('Name an ENV. It may be left out only with --trials, and no --vary.')
+    if path is None:
+        return bare, None
+    print(trials := take_trials(path, settings, bare))
+    return bare, trials
+
+
 @contextlib.contextmanager
 def _run_folder(path: Path, use_existing: bool) -> Iterator[Any]:
     """Yield the context of a run. The folders that a refused run leaves empty are removed."""
@@ -126,7 +147,13 @@ def _run_folder(path: Path, use_existing: bool) -> Iterator[Any]:
                     folder.rmdir()
 
 
-def resume(run: Path, options: dict[str, Any], threads: int | None, where: dict[str, Any]) -> None:
+def resume(
+    run: Path,
+    options: dict[str, Any],
+    threads: int | None,
+    where: dict[str, Any],
+    trials: str | None,
+) -> None:
     """Carry on with a run, up to the length in some `options`, or else its own."""
     length = _length_of(options)
     check_not_compared(run)
@@ -136,7 +163,7 @@ def resume(run: Path, options: dict[str, Any], threads: int | None, where: dict[
         )
     configure(threads=threads)
     with TFTrainer() as trainer:
-        trainer.restore(run, **where)
+        trainer.restore(run, trials=None if trials is None else moved_trials(run, trials), **where)
         trainer.resume(length)
     _finish(trainer)
 

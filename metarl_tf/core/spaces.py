@@ -252,17 +252,19 @@ def checked_rows(space: Space, rows: trees.Tree, n: int) -> trees.Tree:
         whole = rows.astype(space.dtype)
     wrong = whole != rows
     if not isinstance(space, Box):
-        low, high = _integer_range(space)
+        low, high = integer_range(space)
         wrong |= (rows < low) | (rows >= high)
     if wrong.any():
         raise MisfitError(f'with {rows[wrong][0]}, which its space, {space}, cannot hold')
     return whole
 
 
-def _integer_range(space: Space) -> tuple[Any, Any]:
+def integer_range(space: Space) -> tuple[Any, Any]:
     """Return the least value of a discrete space, and one more than the greatest."""
     if isinstance(space, MultiBinary):
         return 0, 2
+    if isinstance(space, Box):
+        return space.low, space.high + 1.0
     sizes = space.nvec if isinstance(space, MultiDiscrete) else space.n
     return space.start, space.start + sizes
 

@@ -17,7 +17,7 @@ from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import actor_of, exploration_episodes
 from metarl_tf.core.metrics import log_multitask_performance, log_performance
-from metarl_tf.core.specs import smallest_limit
+from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.core.traces import MOST_ESTIMATED, TaskEstimates, Traces, kept_observations
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.wrapper import spec_of
@@ -206,6 +206,9 @@ class MetaEvaluator(Saveable):
                 f"tasks' env ends its episodes after {limit} steps. Build that env with a longer "
                 'time limit, or leave out max_episode_length.'
             )
+        if algo.logged_trials is not None:  # Beneath normalize, the bounds could differ unseen.
+            plant = live.pipeline.transforms[-1].inner if live.pipeline.transforms else live.spec
+            check_same_spaces('the trials', algo.logged_trials.env_spec, 'a test task', plant)
         if algo.wrappers is not None:
             check_same_transforms('A test task', live.wrappers, 'the training env', algo.wrappers)
         return sampler

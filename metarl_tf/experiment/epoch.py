@@ -19,6 +19,13 @@ from metarl_tf.experiment.run_state import Progress
 from metarl_tf.experiment.snapshot import Contents
 from metarl_tf.outcomes import outcomes
 
+_FROM_LOGS = {
+    'Policy/ActionLoss': 'action loss',
+    'HeldOut/ActionLoss': 'held out',
+    'MetaTest/AverageReturn': 'test return',
+}
+"""What the screen shows of a run that learns from logged trials."""
+
 
 @dataclass
 class Epoch:
@@ -123,12 +130,16 @@ class Screen(dowel.LogOutput):
         left = seconds * (self._total - done)
         if spent is not None:
             left = metrics[SECONDS] * max(1 / spent - 1, 0) if spent else 0
-        summary = (
-            f'return {metrics[RETURN]:.4g}, '
-            f'{metrics[STEPS]:,} steps, '
-            f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s, '
-            f'{tqdm.format_interval(left)} left'
-        )
+        figures = [
+            f'return {metrics[RETURN]:.4g}',
+            f'{metrics[STEPS]:,} steps',
+            f'{metrics["Time/StepsPerSecond"]:,.0f} steps/s',
+        ]
+        if not metrics[STEPS] and _FROM_LOGS.keys() & metrics.keys():
+            figures = [
+                f'{words} {metrics[x]:.4g}' for x, words in _FROM_LOGS.items() if x in metrics
+            ]
+        summary = ', '.join([*figures, f'{tqdm.format_interval(left)} left'])
         count = f'{done}/{self._total}' if spent is None else done
         line = f'epoch {count}: {summary}'
         if not self._bar.disable:

@@ -30,6 +30,8 @@ def check_length(run: Run, length: int | Budget, batch_size: int | None) -> None
     algo, n_epochs = run.declared, _epochs_left(run, length, batch_size)
     algo.check_plan(1 if n_epochs is None else n_epochs, batch_size)
     epoch_steps = algo.epoch_steps(batch_size)
+    if epoch_steps == 0 and isinstance(length, Budget) and length.steps:
+        raise ValueError('This run takes no env steps, so give its length in epochs or minutes.')
     is_exact = not (isinstance(length, Budget) and length.minutes)
     if is_exact and n_epochs and epoch_steps and n_epochs * epoch_steps < algo.steps_before_update:
         raise ValueError(f'The run would end {_too_soon(run, n_epochs * epoch_steps)}')

@@ -47,6 +47,7 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
     for name in replacements:
         if name != 'env' and stored.get(name) is None:
             raise ValueError(f'The run has no {name} to replace.')
+    _read_trials(snapshot, entries)
     has_vectors = reads_stacks_as_vectors(stored, entries.decode)
     for name in ('policy', *REPLACEABLE, 'algo'):
         if name not in stored:
@@ -73,6 +74,19 @@ def open_run(snapshot: Snapshot, replacements: Mapping[str, Any]) -> Decoder:
             algo.replay_buffer.units = None
     _widen_states(entries['sampler']['state'], algo.policy)
     return entries
+
+
+def _read_trials(snapshot: Snapshot, entries: Decoder) -> None:
+    """Read the logged trials that a run names, if any, and refuse others than it had."""
+    digest = find_node(snapshot.manifest['entries'], 'trials', 'arguments', 'digest')
+    try:
+        if digest is not None and getattr(entries['trials'], 'digest', None) != digest:
+            raise ValueError('Those that were given are other data.')
+    except (OSError, ValueError) as error:
+        raise SnapshotError(
+            f'The trials of {snapshot.folder} cannot be restored. {error} If they have moved, pass '
+            'them again: restore(run_dir, trials=load_trials(...)), or resume --trials.'
+        ) from error
 
 
 def _keep_stacks_as_vectors(algo: Any) -> None:

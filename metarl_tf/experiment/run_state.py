@@ -79,6 +79,7 @@ class Run:
             'meta_evaluator': algo.meta_evaluator,
             'eval_env': algo.eval_env,
             'env': envs if algo.task_sampler is None else None,  # Otherwise they are drawn anew.
+            **({} if algo.logged_trials is None else {'trials': algo.logged_trials}),
             'algo': self.algo,
             'sampler': self._sampler_entry() | {'state': get_state(sampler)},
             'run': {

@@ -26,7 +26,7 @@ from metarl_tf.recipes.problem import (
 from metarl_tf.saving.trust import unknown_to_keras
 from metarl_tf.tasks import ConstructEnvsSampler, SetTaskSampler, WideningTaskSampler
 
-_OBJECTS = ('env_spec', 'task_sampler', 'sampler', 'meta_evaluator', 'autoencoders')
+_OBJECTS = ('env_spec', 'task_sampler', 'sampler', 'meta_evaluator', 'autoencoders', 'trials')
 """Arguments that the command makes itself."""
 
 
@@ -39,12 +39,13 @@ class Builder:
 
     Args:
         name: A built-in method's, or `module:Class`.
-        bare: The env.
+        bare: The env. With `trials` there may be none.
         settings: A preset with the user's changes, less its `epochs`.
         length: The epochs that learning rates fall to zero over, where they do; or a `Budget`,
             which needs no schedules.
         n_tests: How many test tasks are kept out of training.
         meta_tests: Whether a meta-learner is tested on those as it trains.
+        trials: Logged trials to learn from. A method that takes no tasks only tests on the env.
 
     Attributes:
         env: What the trainer is set up with.
@@ -57,11 +58,12 @@ class Builder:
     def __init__(
         self,
         name: str,
-        bare: EnvRecipe,
+        bare: EnvRecipe | None,
         settings: dict[str, Any],
         length: int | Budget,
         n_tests: int = N_TEST_TASKS,
         meta_tests: bool = True,
+        trials: Any = None,
     ) -> None:
         self._cls, self._settings, self._meta_tests = method_class(name), dict(settings), meta_tests
         self._n_epochs = None if isinstance(length, Budget) else length
@@ -72,20 +74,13 @@ class Builder:
         if not (self._scaling is False and 'normalize_args' in self._takes):
             checks.keywords('normalize', self._scaling, envs.normalize)
         self.batch_size: Any = None if 'batch_size' in self._takes else own.pop('batch_size', None)
-        self._widen_above = own.pop('widen_above', None) if self._is_meta else None
+        self._widen_above = own.pop('widen_above', None) if self._is_meta and bare else None
         wraps_itself = 'normalize_args' in self._takes
-        self._recipe = bare if wraps_itself else bare.but(normalize=self._scaling or None)
-
-        # A trial of one episode needs no tasks: the memory then serves as in a plain POMDP.
-        needs_tasks = preset.multi_task or (self._is_meta and own.get('episodes_per_trial') != 1)
-        with self._recipe() as env:
-            self._spec, self._tasks, self._tests = spec_of(env), list[Any](), list[Any]()
-            if self._spec.max_episode_length is None:
-                _check_episodes_end(env, bare.label)
-            if needs_tasks or 'n_train_tasks' in own or self._widen_above is not None:
-                require_tasks(env, name)
-            if has_tasks(env):
-                self._draw_tasks(env, own.pop('n_train_tasks', preset.n_train_tasks), n_tests)
+        self._trials, self._tasks, self._tests = trials, list[Any](), list[Any]()
+        self._recipe: Any = bare
+        if bare is not None:
+            self._recipe = bare if wraps_itself else bare.but(normalize=self._scaling or None)
+            self._read_env(name, n_tests)
         for key in own:
             checks.choice('Each key of --set', key, [*self._takes, 'batch_size', 'n_train_tasks'])
             if key in _OBJECTS:
@@ -93,11 +88,16 @@ class Builder:
         checks.check_flags(self._cls, own)
         is_blind = self._tasks and not (self._is_meta or preset.multi_task)
         self.env: Any = self._recipe.but(random_tasks=self._tasks) if is_blind else self._recipe
+        if trials is not None and not self._is_meta:
+            self.env = None
 
     def algo(self, **more: Any) -> Any:
         """Return a new algorithm."""
         parts = {'normalize_args': self._scaling, 'policy_args': self._policy_arguments()}
-        parts |= self._task_parts() if self._is_meta else {'env_spec': self._env_spec()}
+        if self._trials is not None:
+            parts |= {'trials': self._trials} | (self._task_parts() if self._recipe else {})
+        else:
+            parts |= self._task_parts() if self._is_meta else {'env_spec': self._env_spec()}
         if 'policy_args' not in self._takes and 'policy' in self._takes:
             given = parts['policy_args']
             cls = policies.RecurrentPolicy if 'memory' in given else policies.MLPPolicy
@@ -125,6 +125,21 @@ class Builder:
         if arguments and not self._takes.keys() & {'policy', 'policy_args'}:
             raise ValueError(f'{name} builds its own policy, so leave out --set policy.NAME.')
         return arguments
+
+    def _read_env(self, name: str, n_tests: int) -> None:
+        """Take the env's spec and draw its tasks, or refuse it."""
+        own, preset = self._settings, self._cls.preset
+        # A trial of one episode needs no tasks: the memory then serves as in a plain POMDP.
+        has_trials = self._is_meta and own.get('episodes_per_trial') != 1 and self._trials is None
+        needs_tasks = preset.multi_task or has_trials or self._widen_above is not None
+        with self._recipe() as env:
+            self._spec = spec_of(env)
+            if self._spec.max_episode_length is None:
+                _check_episodes_end(env, self._recipe.label)
+            if needs_tasks or 'n_train_tasks' in own:
+                require_tasks(env, name)
+            if has_tasks(env):
+                self._draw_tasks(env, own.pop('n_train_tasks', preset.n_train_tasks), n_tests)
 
     def _draw_tasks(self, env: gymnasium.Env, n_tasks: int, n_tests: int) -> None:
         checks.count('n_train_tasks', n_tasks, maximum=100_000)
@@ -180,6 +195,8 @@ class Builder:
         if n_epochs is None:
             return rates
         updates = math.prod(checks.count(name, in_force[name]) for name in preset.updates_per_epoch)
+        if self._trials is not None and self._recipe is not None:
+            return rates  # The updates before the first epoch would use up a schedule.
         decay = keras.optimizers.schedules.PolynomialDecay
         return {name: decay(rate, n_epochs * updates, 0.0) for name, rate in rates.items()}
 

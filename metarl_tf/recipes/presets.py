@@ -23,7 +23,7 @@ def _is_method(value: Any) -> bool:
 
 def _name_of(cls: type) -> str:
     """Return 'rl2-ppo' for `RL2PPO`."""
-    return re.sub(r'(?<=.)(ppo|trpo|sac)$', r'-\1', cls.__name__.lower())
+    return re.sub(r'(?<=.)(ppo|trpo|sac|bc)$', r'-\1', cls.__name__.lower())
 
 
 def built_in_methods() -> dict[str, Any]:
@@ -58,7 +58,7 @@ def is_meta_learner(cls: type) -> bool:
 
 def _settings_in_preset(cls: Any) -> dict[str, Any]:
     settings: dict[str, Any] = {'epochs': cls.preset.epochs}
-    if not is_meta_learner(cls):
+    if not (is_meta_learner(cls) or 'trials' in checks.parameters(cls)):
         if 'batch_size' not in checks.parameters(cls):
             settings['batch_size'] = cls.preset.batch_size
         if cls.preset.normalizes:

@@ -92,6 +92,16 @@ class TaskReader(Algorithm):
             ),
         )
 
+    def _read_logged_tasks(self, tasks: Sequence[Any] | None) -> np.ndarray | None:
+        """Return the `task_targets` of logged trials, if any. They start the `task_moments`."""
+        if not (self.predicts_tasks and tasks and (fields := self._task_fields)):
+            return None
+        moments = Moments()
+        numbers = _standardized(tasks, fields, moments)
+        self.task_moments = self.task_moments or moments.to_dict()
+        n_varying = int(np.count_nonzero(moments.variance))
+        return task_prediction.targets_of(numbers, n_varying, _labels(tasks, fields))
+
     def _read_tasks(self, episodes: EpisodeBatch, chosen: np.ndarray | slice) -> Rows:
         """Read the tasks of N of a batch's episodes, and add them to `task_moments`.
 

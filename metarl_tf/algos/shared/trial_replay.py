@@ -36,6 +36,7 @@ class TrialReplay:
         reward_focus: The share of sequences that are drawn around a reward.
 
     Attributes:
+        episodes: Those of a trial.
         length: T, the steps of a sequence.
     """
 
@@ -54,7 +55,7 @@ class TrialReplay:
             raise ValueError('Trials are replayed at one length, so give max_episode_length.')
         self._buffer = buffer
         self._feed = feed
-        self._episodes = episodes
+        self.episodes = episodes
         self._limit = limit
         self._burn_in = burn_in
         self._reward_focus = reward_focus
@@ -76,8 +77,11 @@ class TrialReplay:
 
     def check_room(self, n_trials: int) -> None:
         """Refuse to add this many more trials if they would not fit in memory."""
-        more_bytes = _CLOCK_BYTES + task_prediction.WIDTH
-        self._feed.check_room(self._buffer, n_trials * self._longest, more_bytes)
+        self.check_steps(n_trials * self._longest)
+
+    def check_steps(self, n_steps: int) -> None:
+        """Refuse to add this many more steps if they would not fit in memory."""
+        self._feed.check_room(self._buffer, n_steps, _CLOCK_BYTES + task_prediction.WIDTH)
 
     def add(
         self,
@@ -96,13 +100,13 @@ class TrialReplay:
         """
         columns = transitions_of(batch, self._buffer.packs_pictures)
         columns['actions'] = spaces.network_input(batch.env_spec.action_space, columns['actions'])
-        trial_ends = batch.ends[self._episodes - 1 :: self._episodes]
+        trial_ends = batch.ends[self.episodes - 1 :: self.episodes]
         clock = np.zeros((len(batch.rewards), CLOCK_SIZE), np.float32)
-        if chained and self._episodes > 1:
+        if chained and self.episodes > 1:
             inner_ends = np.setdiff1d(batch.ends, trial_ends)
             columns['next_observations'][inner_ends] = columns['observations'][inner_ends + 1]
             columns['terminals'] = np.isin(np.arange(len(clock)), trial_ends)
-            clock = trial_clock(batch, self._episodes, self._limit)
+            clock = trial_clock(batch, self.episodes, self._limit)
         # What follows a trial's last step has no value, so its clock does not matter.
         columns |= {'clock': clock, 'next_clock': np.roll(clock, -1, axis=0)}
         if 'task_targets' in self._buffer.names or not (len(self._buffer) or task_targets is None):
@@ -140,7 +144,7 @@ class TrialReplay:
         rows |= self._episode_ends(rows)
         for name in ('observations', 'clock'):
             rows[name] = np.concatenate([rows[name][:, :1], rows.pop(f'next_{name}')], axis=1)
-        if self._episodes == 1:
+        if self.episodes == 1:
             # A value goes on past the time limit, so RL2's end flag, the last input, stays down.
             rows['observations'][:, 1:, -1] = rows['observations'][:, :1, -1]
         return rows
@@ -149,11 +153,11 @@ class TrialReplay:
         """Return the `next_start` and the `steps_left` of each step."""
         elapsed = np.rint(rows['clock'][..., 1] * self._limit)
         starts_another = (rows['next_clock'][..., 1] == 0) & (rows['terminals'] == 0)
-        starts_another &= self._episodes > 1
+        starts_another &= self.episodes > 1
         places = np.where(starts_another, np.arange(1, self.length + 1), np.inf)
         next_start = np.minimum.accumulate(places[:, ::-1], axis=1)[:, ::-1]
         if self.length == self._longest:
-            usual = (rows['mask'] > 0).sum(axis=1).mean() / self._episodes
+            usual = (rows['mask'] > 0).sum(axis=1).mean() / self.episodes
         else:
             # A step past the usual length needs the next episode's start, which a window may lack.
             usual = elapsed.max() + 1
