@@ -310,7 +310,7 @@ def _arguments_of(value: Any) -> Mapping[str, Any]:
             f'{path}*' if each.is_factor else path: each.source
             for path, each in value.variations.items()
         }
-        return {'env': value.env, 'ranges': ranges}
+        return {'env': value.env, 'ranges': ranges} | ({'then': value.then} if value.then else {})
     cls = type(value)
     if any(base.__module__.startswith('keras.') for base in cls.__mro__):
         return _keras_arguments(value)

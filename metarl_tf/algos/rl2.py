@@ -27,6 +27,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
 from metarl_tf.core.runtime import operand
 from metarl_tf.ops.loops import Rows, Scalars
+from metarl_tf.ops.losses import masked_mean
 from metarl_tf.sampler import RL2Worker
 
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
@@ -35,7 +36,7 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 _SEARCHING_HORIZON = 100 / 3
 """The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
 
-_SMOOTHNESS = 0.3
+_SMOOTHNESS = 0.5
 
 PLAIN = trial_ppo.PLAIN | {'steps_per_update': 'epoch', 'task_loss_weight': 0.0, 'smoothness': 0.0}
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
@@ -104,6 +105,7 @@ class RL2PPO(TrialPPO):
             of continuous entries in an action. Both bonuses fade with the learning rate.
         remove_luck: Give an episode no credit for the luck of where the next one starts.
         smoothness: The weight of a loss on how much continuous actions change from step to step.
+            It rises from 0 to this, by default 0.5, as the learning rate falls.
         cost_limit: The most that `info['cost']` may add up to in an episode, on average.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
@@ -162,7 +164,9 @@ class RL2PPO(TrialPPO):
         if self.smoothness:
             means = tf.concat(head.continuous_means(head(self.step_features(rows))), -1)
             change = smoothness.mean_change(means, rows['clock'], mask)
-            loss += operand(self.smoothness) * change
+            # At full weight from the start, it would keep a body from finding its gait.
+            spent = 1 - masked_mean(rows['planned_share'], mask)
+            loss += operand(self.smoothness) * spent * change
             metrics['ActionChange'] = change
         return loss, metrics
 

@@ -178,8 +178,8 @@ commands.command_class = _Command
 
 
 @commands.command(
-    epilog='ALGO is rl2-ppo, rl2-trpo, rl2-sac, pearl, varibad, maml-ppo, maml-trpo, rl2-bc, te-ppo, '
-    'ppo, trpo, novelty-ppo, td3, sac, diayn, or your own as module:Class.'
+    epilog='ALGO is rl2-ppo, rl2-trpo, rl2-sac, pearl, varibad, maml-ppo, maml-trpo, rl2-bc, '
+    'te-ppo, ppo, trpo, novelty-ppo, td3, sac, diayn, or your own as module:Class.'
 )
 @click.argument('algo', metavar='ALGO')
 @click.argument('env', required=False)
