@@ -21,7 +21,7 @@ from metarl_tf.recipes.problem import EnvRecipe
 ENV = 'gym_electric_motor:Cont-CC-PermExDc-v0'
 VARY = ('env.motor.motor_parameter.r_a=0.008:0.032', 'env.motor.motor_parameter.l_a=2e-5:8e-5')
 SET = ('max_episode_length=100', 'env.visualization=()')
-STEPS = 300_000
+STEPS = 200_000
 
 _SPEED, _CURRENT = 0, 2
 

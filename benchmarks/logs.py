@@ -19,7 +19,7 @@ from metarl_tf.algos import RL2BC, RL2PPO, RL2SAC
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.logged import Trials
 
-EPOCHS = 20
+EPOCHS = {RL2BC: 20, RL2SAC: 10}
 HISTORY = 40
 """The episodes that the tabular learner has on each goal."""
 
@@ -49,13 +49,13 @@ def tank_returns(algo: Any, n_tasks: int, **controllers: Any) -> dict[str, float
     evaluator = MetaEvaluator(test_task_sampler=SetTaskSampler(envs.TankEnv), n_test_tasks=n_tasks)
     result = evaluator.evaluate(algo, controllers=controllers)
     found = {'return': result, **result.controllers}
-    return {name: round(each.test_returns.mean(), 1) for name, each in found.items()}
+    return {name: round(float(each.test_returns.mean()), 1) for name, each in found.items()}
 
 
 def tank_offline(cls: Any, seed: int, folder: Path) -> dict[str, Any]:
     trials = tank_log(seed, folder)
     algo, rows = runs.train(
-        lambda: (cls(trials=trials, observe_reward=False),), seed, folder, EPOCHS
+        lambda: (cls(trials=trials, observe_reward=False),), seed, folder, EPOCHS[cls]
     )
     return runs.cost(rows) | tank_returns(algo, 300, sluggish=sluggish)
 
@@ -104,7 +104,7 @@ def grid(seed: int, folder: Path) -> dict[str, Any]:
     teacher = QLearner(seed)
     trials = record_trials(teacher, training, folder / 'histories', 320, HISTORY)
     own = record_trials(teacher, tests, folder / 'tests', 50, HISTORY).returns.reshape(50, -1)
-    algo, rows = runs.train(lambda: (RL2BC(trials=trials),), seed, folder / 'run', EPOCHS)
+    algo, rows = runs.train(lambda: (RL2BC(trials=trials),), seed, folder / 'run', EPOCHS[RL2BC])
     figures = runs.cost(rows) | {'teacher_by_episode': own.mean(axis=0).round(2).tolist()}
     for name, tasks in (('return_by_episode', tests), ('on_training_goals', training)):
         result = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=240).evaluate(algo)
@@ -123,7 +123,7 @@ def mixed(family: Callable[[], Any], steps: int, seed: int, folder: Path) -> dic
     teacher = runs.by_episode(trainer.algo, tasks, 200)['return_by_episode']
     n_trials = 100_000 // trainer.algo.max_episode_length
     trials = record_trials(source, tasks, folder / 'log', n_trials, snapshots='mixed', seed=seed)
-    algo, rows = runs.train(lambda: (RL2SAC(trials=trials),), seed, folder / 'run', EPOCHS)
+    algo, rows = runs.train(lambda: (RL2SAC(trials=trials),), seed, folder / 'run', EPOCHS[RL2SAC])
     logged = trials.returns.reshape(n_trials, -1).mean(axis=0).round(2).tolist()
     return (
         runs.cost(rows) | runs.by_episode(algo, tasks, 200) | {'logged': logged, 'teacher': teacher}

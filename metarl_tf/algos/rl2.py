@@ -104,8 +104,8 @@ class RL2PPO(TrialPPO):
         early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
             of continuous entries in an action. Both bonuses fade with the learning rate.
         remove_luck: Give an episode no credit for the luck of where the next one starts.
-        smoothness: The weight of a loss on how much continuous actions change from step to step.
-            It rises from 0 to this, by default 0.5, as the learning rate falls.
+        smoothness: The weight of a loss on how much continuous actions move from step to step, and
+            on their noise. It rises from 0 to this, by default 0.5, as the learning rate falls.
         cost_limit: The most that `info['cost']` may add up to in an episode, on average.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
@@ -129,7 +129,9 @@ class RL2PPO(TrialPPO):
         def resolve(self) -> None:
             """Fit the discount to the time limit, and the smoothness to the actions."""
             super().resolve()
-            self.smoothness = smoothness.resolved(self.smoothness, _SMOOTHNESS, self.policy)
+            if self.smoothness is None:
+                self.smoothness = _SMOOTHNESS if smoothness.fits(self.policy) else 0.0
+            smoothness.check(self.smoothness, self.policy)
             if self.discount is None:
                 shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
                 horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
@@ -162,11 +164,14 @@ class RL2PPO(TrialPPO):
             loss += operand(self.task_loss_weight) * error
             metrics['TaskLoss'] = error
         if self.smoothness:
-            means = tf.concat(head.continuous_means(head(self.step_features(rows))), -1)
+            parts = head.continuous_parts(head(self.step_features(rows)))
+            means, deviations = (tf.concat(each, -1) for each in zip(*parts, strict=True))
             change = smoothness.mean_change(means, rows['clock'], mask)
+            # Noise moves an action too, and a policy that has had much of it holds no set point.
+            noise = masked_mean(tf.reduce_mean(deviations, -1), mask)
             # At full weight from the start, it would keep a body from finding its gait.
             spent = 1 - masked_mean(rows['planned_share'], mask)
-            loss += operand(self.smoothness) * spent * change
+            loss += operand(self.smoothness) * spent * (change + noise)
             metrics['ActionChange'] = change
         return loss, metrics
 

@@ -24,7 +24,8 @@ from metarl_tf.algorithm import Preset
 from metarl_tf.algos.sac import TemperatureSettings, Tempered
 from metarl_tf.algos.shared import smoothness, task_prediction, trials
 from metarl_tf.algos.shared.cost_limit import CostLimit
-from metarl_tf.algos.shared.logs import Logs, checked_trials, no_tasks
+from metarl_tf.algos.shared.log_replay import LogSettings, replay_of_logs
+from metarl_tf.algos.shared.logs import Logs
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, buffer_and_minimum, check_own_weights
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
@@ -65,7 +66,6 @@ from metarl_tf.tasks import EnvPoolSampler
 
 _WINDOW = 12
 _BURN_IN = 4
-_SMOOTHNESS = 0.0
 
 _LONG_EPISODE = 100
 """With a Box of actions, the default discount is lower for time limits up to this."""
@@ -97,9 +97,9 @@ class RL2SAC(Tempered, TaskReader):
         trials: What `load_trials` or `record_trials` returns. With no `task_sampler`, it learns
             from these alone, and needs no env. With one, it goes on from them.
         episodes_per_trial: By default 2; or that of the shortest of the `trials`, up to 4.
-        closeness: How strongly the actor is held to the actions of the `trials`.
-        offline_updates: With `trials` and tasks, the updates before the first env step.
-        held_out: With `trials` alone, the share that only measures it, as `HeldOut/*`.
+        closeness: How strongly the actor is held to the actions of the `trials`; 1 by default.
+        offline_updates: With `trials` and tasks, the updates before the first env step; 4,000.
+        held_out: With `trials` alone, the share that only measures it, as `HeldOut/*`; 0.1.
         policy: A `RecurrentPolicy`, with `squash=True` if the actions are a Box.
         qf: The twin critics. By default they have the policy's kind of memory, its sizes, and its
             product readout if it has one.
@@ -116,6 +116,7 @@ class RL2SAC(Tempered, TaskReader):
         memory_optimizer: The optimiser of both memories. `policy_optimizer` and `qf_optimizer`
             train the other layers.
         memory_lr: Its learning rate.
+        smoothness: By default 0.
         target_entropy: For Discrete actions, by default 0.2 of the most that there can be.
         initial_log_entropy: The log of alpha at the start; -2 by default.
     """
@@ -142,20 +143,14 @@ class RL2SAC(Tempered, TaskReader):
     )
 
     @dataclass(kw_only=True)
-    class Settings(trials.TrialSettings, TemperatureSettings):
+    class Settings(LogSettings, TemperatureSettings):
         """Its settings and their defaults."""
 
         batch_steps = 600
         fewest_trials = 2
         default_log_alpha = -2.0
 
-        task_sampler: Any = None
         env_spec: Any = None
-        trials: Any = None
-        episodes_per_trial: Count | None = None  # type: ignore[assignment]
-        closeness: NonNegative | None = None
-        offline_updates: CountOrZero | None = None
-        held_out: Fraction | None = None
         qf: Any = None
         replay_buffer: PathBuffer | None = None
         steps_per_epoch: Count = 5
@@ -168,7 +163,7 @@ class RL2SAC(Tempered, TaskReader):
         discount: Fraction | None = None
         reward_scale: Positive = 1.0
         task_loss_weight: NonNegative = 0.5
-        smoothness: NonNegative | None = None
+        smoothness: NonNegative = 0.0
         cost_limit: NonNegative | None = None
         target_update_tau: PositiveFraction = 0.02
         policy_optimizer: Any = 'muon_adam'
@@ -180,7 +175,9 @@ class RL2SAC(Tempered, TaskReader):
 
         def resolve(self) -> None:
             """Choose the discount and what is replayed, and build the critics and the buffer."""
-            self._resolve_logs()
+            self.resolve_logs()
+            if self.trials is not None:
+                self._check_logs()
             if self.task_sampler is None:
                 self.task_sampler = _only_task(self.env_spec)
                 self.env_spec = None
@@ -189,7 +186,7 @@ class RL2SAC(Tempered, TaskReader):
                 is_short = self.time_limit is not None and self.time_limit <= _LONG_EPISODE
                 self.discount = 0.9 if is_short and self._is_continuous else 0.95
             self.window, self.burn_in = self._window_and_burn_in()
-            self.smoothness = smoothness.resolved(self.smoothness, _SMOOTHNESS, self.policy)
+            smoothness.check(self.smoothness, self.policy)
             self.qf = _critics(self.policy, self.qf)
             self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
                 self.replay_buffer, self.min_buffer_size
@@ -221,34 +218,13 @@ class RL2SAC(Tempered, TaskReader):
                     f'but the actions are {self.policy.action_space}. For any others, use RL2PPO.'
                 )
 
-        def _resolve_logs(self) -> None:
-            """Choose the settings for logged trials, and refuse those that could have no effect."""
-            has_logs = self.trials is not None
-            if has_logs and self.task_sampler is None and self.env_spec is None:
-                self.task_sampler = no_tasks(checked_trials(self.trials))
-            is_offline = isinstance(self.task_sampler, Unsampled)
-            uses = {
-                'closeness': (has_logs, 1.0, 'trials'),
-                'offline_updates': (has_logs and not is_offline, 4000, 'trials and a task_sampler'),
-                'held_out': (is_offline, 0.1, 'trials and no task_sampler'),
-            }
-            for name, (applies, default, needs) in uses.items():
-                if getattr(self, name) is None:
-                    setattr(self, name, default if applies else None)
-                elif not applies:
-                    raise ValueError(f'{name} needs {needs}. Leave it out.')
-            if not has_logs:
-                self.episodes_per_trial = self.episodes_per_trial or 2
-                return
-            shortest = int(checked_trials(self.trials).episodes_by_trial.min())
-            self.episodes_per_trial = self.episodes_per_trial or min(shortest, 4)
-            checks.count(
-                'With these trials, episodes_per_trial', self.episodes_per_trial, 1, shortest
-            )
-            if self.cost_limit is not None and (is_offline or self.trials.columns.costs is None):
+        def _check_logs(self) -> None:
+            """Refuse a cost limit that the logs cannot serve. With logs, updates start at once."""
+            if self.cost_limit is not None and (
+                self.is_offline or self.trials.columns.costs is None
+            ):
                 raise ValueError('With trials, cost_limit needs their costs, and a task_sampler.')
-            if self.min_buffer_size is None:
-                self.min_buffer_size = 0
+            self.min_buffer_size = self.min_buffer_size or 0
 
         @property
         def _is_continuous(self) -> bool:
@@ -314,7 +290,15 @@ class RL2SAC(Tempered, TaskReader):
         super().setup(sampler)
         self.replay_buffer.serve(sampler.env_spec, sampler.probe().pipeline)
         self._feed = Feed(sampler)
-        self.replay = self._replay_of(self.replay_buffer)
+        self.replay = TrialReplay(
+            self.replay_buffer,
+            self._feed,
+            self.episodes_per_trial,
+            self.max_episode_length,
+            window=None if self.window == 'trial' else self.window,
+            burn_in=self.burn_in,
+            reward_focus=self.reward_focus,
+        )
         length = self.replay.length
         steps = (
             _MINIBATCH_STEPS_OF_TRIALS if self.window == 'trial' else _MINIBATCH_STEPS_OF_WINDOWS
@@ -325,26 +309,11 @@ class RL2SAC(Tempered, TaskReader):
         if self.trials is not None:
             self._read_logs(Logs(self.trials, sampler.probe(), self.held_out or 0))
 
-    def _replay_of(self, buffer: PathBuffer) -> TrialReplay:
-        return TrialReplay(
-            buffer,
-            self._feed,
-            self.episodes_per_trial,
-            self.max_episode_length,
-            window=None if self.window == 'trial' else self.window,
-            burn_in=self.burn_in,
-            reward_focus=self.reward_focus,
-        )
-
     def _read_logs(self, logs: Logs) -> None:
-        """Put the logged trials in replays of their own, which no snapshot holds."""
         logs.measure(self.policy.statistics)
         targets = self._read_logged_tasks(logs.columns.tasks)
-        self._logged, self._unseen = (self._replay_of(PathBuffer(2**62)) for _ in range(2))
-        self._logged.check_steps(len(logs.columns.rewards))
-        logs.fill(self._logged, logs.training, targets)
-        logs.fill(self._unseen, logs.held_out, targets)
-        self._has_unseen = bool(len(logs.held_out))
+        self._logged: Any = replay_of_logs(self.replay, logs, logs.training, targets)
+        self._unseen = replay_of_logs(self.replay, logs, logs.held_out, targets)
         self._measure = compile_function(self.losses, xla=False)
 
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
@@ -380,7 +349,7 @@ class RL2SAC(Tempered, TaskReader):
     def _offline_epoch(self, trainer: TrainerServices, cycles: range) -> None:
         for number in cycles:
             self._learn(seeding.generator(trainer.seed, 'replay', number))
-        if self._has_unseen:  # The same sequences in every epoch.
+        if self._unseen is not None:  # The same sequences in every epoch.
             rows = self._unseen.sample(_N_HELD_OUT * self._n_sequences, np.random.default_rng(0))
             critics, actor = self._measure(self._completed(rows, np.random.default_rng(0), 1.0))
             tabular.record('HeldOut/QFunctionLoss', float(critics['Loss']))
@@ -537,7 +506,7 @@ class RL2SAC(Tempered, TaskReader):
         if isinstance(head, CategoricalHead):
             return -tf.reduce_sum(actions * tf.nn.log_softmax(parameters['logits'][:, :-1]), -1)
         errors = tf.tanh(parameters['mean'][:, :-1]) - (actions - head.center) / head.scale
-        return tf.reduce_sum(errors**2, -1)
+        return tf.reduce_mean(errors**2, -1)
 
     def _target_values(
         self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor

@@ -113,7 +113,6 @@ _VARIBAD_DEFAULTS = _PLAIN_PPO | {
 _PEARL_DEFAULTS = {'latent_dim': 5, 'task_loss_weight': 0.0, 'policy_args': {'latent_dim': 0}}
 
 _RL2_SAC_DEFAULTS = {
-    'smoothness': 0.0,
     'task_loss_weight': 0.0,
     'discount': 0.95,
     'policy_args': {'readout': None, 'head_sizes': [64, 64]},
@@ -258,8 +257,7 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             arguments.update(_PLAIN_PPO if 'lr_clip_range' in arguments else {})
             if 'decode_reward' not in arguments:
                 arguments['steps_per_update'] = 'epoch'
-        is_rl2_ppo = 'lr_clip_range' in arguments and 'decode_reward' not in arguments
-        if is_rl2_ppo or 'memory_lr' in arguments:
+        if 'lr_clip_range' in arguments and 'decode_reward' not in arguments:  # RL2-PPO.
             arguments['smoothness'] = 0.0
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):

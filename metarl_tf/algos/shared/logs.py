@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.algos.shared.trial_replay import TrialReplay
 from metarl_tf.core import pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch, StepType
 from metarl_tf.core.moments import Statistics
@@ -105,19 +104,13 @@ class Logs:
         pipeline = self._env.pipeline
         if statistics['observation'].count or statistics['reward'].count:
             return
-        for _, batch in self._batches(self.training, episodes_per_trial=None):
+        for _, batch in self.batches(self.training, episodes_per_trial=None):
             if pipeline.observation_normalizer is not None:
                 statistics['observation'].update(batch.raw_observations)
             if pipeline.normalizes_reward:
                 statistics['reward'].update(batch.raw_rewards)
 
-    def fill(self, replay: TrialReplay, trials: np.ndarray, targets: np.ndarray | None) -> None:
-        """Add some trials to a replay, with their costs and their rows of [M, ...] task targets."""
-        for owners, batch in self._batches(trials, replay.episodes):
-            own = None if targets is None else targets[owners]
-            replay.add(batch, own, costs=batch.env_infos.get('cost'))
-
-    def _batches(
+    def batches(
         self, trials: np.ndarray, episodes_per_trial: int | None
     ) -> Iterator[tuple[np.ndarray, EpisodeBatch]]:
         """Yield some trials as batches, each with the numbers of its trials. Nothing is normalised.

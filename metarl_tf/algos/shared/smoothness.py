@@ -12,18 +12,19 @@ from metarl_tf.core import spaces
 from metarl_tf.ops.losses import masked_mean
 
 
-def resolved(smoothness: float | None, default: float, policy: Any) -> float:
-    """Return the weight that was given, or else the default if the policy can use one."""
+def fits(policy: Any) -> bool:
+    """Return whether a policy has continuous actions, and learns from whole sequences."""
     leaves = spaces.leaves(policy.action_space).values()
-    fits = policy.state_size and any(map(spaces.is_float_box, leaves))
-    if smoothness and not fits:
+    return bool(policy.state_size) and any(map(spaces.is_float_box, leaves))
+
+
+def check(smoothness: float, policy: Any) -> None:
+    """Refuse a weight that could have no effect."""
+    if smoothness and not fits(policy):
         raise ValueError(
             'smoothness needs continuous actions and a policy with memory, but got a '
             f'{type(policy).__name__} for {policy.action_space}. Leave it out.'
         )
-    if smoothness is None:
-        return default if fits else 0.0
-    return smoothness
 
 
 def mean_change(actions: tf.Tensor, clock: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:

@@ -3,7 +3,9 @@
 Axes: S steps, N sequences, T time, O flat observation, A flat action.
 """
 
+import copy
 import itertools
+from typing import Self
 
 import numpy as np
 
@@ -74,6 +76,12 @@ class TrialReplay:
         width = 3 * spec.observation_space.flat_dim + 2 * spec.action_space.flat_dim + 9
         width += task_prediction.WIDTH
         return 4 * width * self.length
+
+    def with_buffer(self, buffer: PathBuffer) -> Self:
+        """Return a replay of another buffer, with the same settings."""
+        other = copy.copy(self)
+        other._buffer = buffer
+        return other
 
     def check_room(self, n_trials: int) -> None:
         """Refuse to add this many more trials if they would not fit in memory."""
