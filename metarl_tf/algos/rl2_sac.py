@@ -73,8 +73,13 @@ _LONG_EPISODE = 100
 _MINIBATCH_STEPS_OF_TRIALS = 1024
 _MINIBATCH_STEPS_OF_WINDOWS = 512
 
+_LEAST_SPREAD = 0.01
+
 _N_HELD_OUT = 16
 """The minibatches that measure an offline run."""
+
+_HALVING_UPDATES = 1000
+"""Offline, a rate that has no schedule has fallen to half after this many updates."""
 
 _HALVING_STEPS = 2000
 """Online, `closeness` has fallen to half after this many env steps."""
@@ -347,7 +352,11 @@ class RL2SAC(Tempered, TaskReader):
             self.meta_test(trainer, epoch)
 
     def _offline_epoch(self, trainer: TrainerServices, cycles: range) -> None:
+        descents = self.policy_descent, self.qf_descent, self.memory_descent, self.alpha_descent
         for number in cycles:
+            # No new data can correct a late stray step, so the steps grow smaller.
+            for descent in filter(None, descents):
+                descent.scale_rate(1 / (1 + number * self.n_train_steps / _HALVING_UPDATES))
             self._learn(seeding.generator(trainer.seed, 'replay', number))
         if self._unseen is not None:  # The same sequences in every epoch.
             rows = self._unseen.sample(_N_HELD_OUT * self._n_sequences, np.random.default_rng(0))
@@ -464,7 +473,10 @@ class RL2SAC(Tempered, TaskReader):
         if 'pull' in rows:
             distances = self._distances(parameters, rows['actions'])
             actor['ActionLoss'] = masked_mean(distances, mask)
-            actor['Loss'] += operand(self.closeness) * masked_mean(rows['pull'] * distances, mask)
+            # Logs with little noise say little of other actions, so they pull harder.
+            spread = tf.stop_gradient(tf.sqrt(actor['ActionLoss']) + _LEAST_SPREAD)
+            pull = masked_mean(rows['pull'] * distances, mask) / (2 * spread)
+            actor['Loss'] += operand(self.closeness) * pull
         if self.smoothness:
             means = tf.tanh(parameters['mean'][:, :-1])
             actor['ActionChange'] = smoothness.mean_change(means, clock[:, :-1], mask)

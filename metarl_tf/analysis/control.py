@@ -1,5 +1,6 @@
 """The sections of a page that a control engineer reads: the plant's signals, limits and beliefs."""
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ import pandas as pd
 
 from metarl_tf.analysis import figures, signals
 from metarl_tf.analysis.page import PAGE, Page, outputs_of
+from metarl_tf.analysis.tasks import label_of
 from metarl_tf.core.files import Outputs
 from metarl_tf.core.paired import Paired, paired
 from metarl_tf.core.traces import TaskEstimates, Traces, how_well_known
@@ -140,7 +142,8 @@ def _add_signals(page: Page, tests: Mapping[str, Test], colours: figures.Colours
         f'The last episode, on the tasks where {agent} has its median return and its lowest. At '
         f'most {signals.MOST_ROWS} entries of each are drawn.',
     )
-    page.items([f'{title}: {tests[agent]["tasks"][i]:.300}' for title, i in tasks.items()])
+    named = {title: json.loads(tests[agent]['tasks'][i]) for title, i in tasks.items()}
+    page.items([f'{title}: {label_of(x):.300}' for title, x in named.items() if x is not None])
     figure = signals.episodes(traces, tasks, colours.get(agent, 'C0'))
     page.figure(figure, 'signals', 'Observations and actions against time')
 

@@ -30,7 +30,7 @@ body { font: 15px/1.5 system-ui, sans-serif; color: #1c2128; background: #fff;
        max-width: 62rem; margin: 2rem auto; padding: 0 1rem; }
 h2 { margin: 2.2rem 0 .4rem; font-size: 1.2rem; border-bottom: 1px solid #d8dee4; }
 p, li { color: #49525c; margin: .3rem 0; overflow-wrap: anywhere; }
-img { max-width: 100%; }
+img { max-width: 100%; margin-top: .6rem; }
 div { overflow: auto; max-height: 42rem; }
 table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabular-nums; }
 th, td { padding: .25rem .7rem; text-align: left; vertical-align: top;

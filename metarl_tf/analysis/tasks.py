@@ -92,7 +92,7 @@ def success_by_task(run: RunRecord) -> dict[str, float]:
             named[label] = last_value(run, match[0])
     if named or run.tests is None or 'test_successes' not in run.tests:
         return named
-    rates = pd.Series(run.tests['test_successes'].mean(axis=1), map(_label, _tasks(run)))
+    rates = pd.Series(run.tests['test_successes'].mean(axis=1), map(label_of, _tasks(run)))
     return rates.groupby(level=0, sort=False).mean().to_dict()
 
 
@@ -135,9 +135,10 @@ def _stem(name: str) -> str:
     return re.sub(r'(\[\d+\])+$', '', name)
 
 
-def _label(task: Any) -> str:
+def label_of(task: Any) -> str:
+    """Return a JSON task as short text."""
     if isinstance(task, dict):
-        return ', '.join(f'{key}={_label(value)}' for key, value in task.items())
+        return ', '.join(f'{key}={label_of(value)}' for key, value in task.items())
     if isinstance(task, list):
-        return f'[{", ".join(map(_label, task))}]'
+        return f'[{", ".join(map(label_of, task))}]'
     return f'{task:.3g}' if isinstance(task, float) else str(task)

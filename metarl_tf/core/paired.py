@@ -32,17 +32,19 @@ class Paired(NamedTuple):
     controllers_worst_tenth: float
 
     def describe(self, agent: str, controller: str) -> str:
-        """Return two sentences that say which is the better."""
-        verdict = f'Neither {agent} nor {controller} is shown to be the better'
+        """Return a few sentences that say which is the better."""
+        verdict = f'neither {agent} nor {controller} is shown to be the better'
         if self.low > 0:
             verdict = f'{agent} beats {controller}'
         elif self.high < 0:
             verdict = f'{controller} beats {agent}'
+        difference, low, high, _, worst, theirs = (
+            f'{x:,.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in self
+        )
         return (
-            f'{verdict}: the difference in return is {self.difference:+.4g} '
-            f'[{self.low:+.4g}, {self.high:+.4g}], and {agent} wins on {self.share_won:.0%} of the '
-            f'tasks. Its worst tenth of them averages {self.worst_tenth:.4g}, and that of '
-            f'{controller} {self.controllers_worst_tenth:.4g}.'
+            f'In return, {verdict}. The difference is {difference} [{low} to {high}], and {agent} '
+            f'wins on {self.share_won:.0%} of the tasks. Its worst tenth of them averages {worst}, '
+            f'and that of {controller} {theirs}.'
         )
 
 

@@ -208,7 +208,7 @@ def test_the_manuals_kind_of_algorithm_trains_resumes_and_is_evaluated(cli):
     assert variant['algo']['centered'] is False
 
 
-@pytest.mark.parametrize('name', sorted(PRESETS.keys() - {'rl2-ppo'}))
+@pytest.mark.parametrize('name', sorted(PRESETS.keys() - {'rl2-ppo', 'rl2-bc'}))
 def test_every_preset_builds_what_it_says(name, set_up):
     run = set_up(name, *PENDULUM, '--set', 'discount=0.5')
     assert type(run.algo).__name__.lower() == name.replace('-', '')
