@@ -55,9 +55,9 @@ OFF_POLICY = ('td3', 'sac')
 CLASSES = {
     re.sub(r'^(rl2|maml|te|novelty)', r'\1_', name.lower()): cls
     for name, cls in sorted(vars(algos).items())
-    if isinstance(cls, type) and algos.Algorithm in cls.__mro__[1:]
+    if isinstance(cls, type) and algos.Algorithm in cls.__mro__[1:] and cls is not algos.RL2BC
 }
-"""Every algorithm that the library exports, by a name such as 'rl2_ppo'."""
+"""Every algorithm that samples an env, by a name such as 'rl2_ppo'. `tests/logged` has the rest."""
 
 ALGORITHMS = tuple(CLASSES)
 MAML = tuple(name for name in ALGORITHMS if name.startswith('maml'))

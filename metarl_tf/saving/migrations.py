@@ -257,8 +257,7 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             arguments.update(_PLAIN_PPO if 'lr_clip_range' in arguments else {})
             if 'decode_reward' not in arguments:
                 arguments['steps_per_update'] = 'epoch'
-        if 'lr_clip_range' in arguments and 'decode_reward' not in arguments:  # RL2-PPO.
-            arguments['smoothness'] = 0.0
+                arguments.update({'smoothness': 0.0} if 'lr_clip_range' in arguments else {})
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:

@@ -167,6 +167,7 @@ def update_in_chunks(algo, batch, monkeypatch, length, rows):
     with monkeypatch.context() as patch:
         patch.setattr(chunks.Capacities, 'keep', chosen)
         metrics = twin.train_once(0, batch)
+    metrics.pop('Policy/ActionChange', None)  # It leaves out the changes between two chunks.
     step = flatten(twin.variables) - flatten(algo.variables)
     return np.concatenate([step, list(metrics.values())]), step.numpy()
 

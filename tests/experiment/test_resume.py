@@ -268,6 +268,7 @@ def test_a_stored_run_opens_and_acts(folder):
     np.testing.assert_allclose(actions_of(folder), np.loadtxt(folder / 'actions.txt'), atol=1e-5)
 
 
+NEW_COLUMNS = {'ActionChange', 'ActionsAtBounds'}
 A_FEW = ('format_1/rl2_ppo', 'format_1/td3', 'format_2/pearl', 'format_2/varibad')
 
 
@@ -281,11 +282,13 @@ def test_a_stored_run_resumes(folder):
     shutil.copytree(folder, 'run')
     before, expected = progress('run'), dict(progress(folder / 'continued')[-1])
     resume('run', len(before) + 1)
-    assert progress('run')[:-1] == before
-    for key, value in progress('run')[-1]:
-        assert float(value or 0) == pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3), (
-            key
-        )
+    for old, now in zip(before, map(dict, progress('run')), strict=False):
+        assert [(key, now[key]) for key, _ in old] == old
+    row = dict(progress('run')[-1])
+    assert {key.rpartition('/')[2] for key in row.keys() - expected.keys()} <= NEW_COLUMNS
+    for key in row.keys() & expected.keys():
+        wanted = pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3)
+        assert float(row[key] or 0) == wanted, key
 
 
 @pytest.mark.slow

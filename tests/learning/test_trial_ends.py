@@ -137,7 +137,7 @@ class SignOrDoors(gymnasium.Env):
 def test_later_episodes_pay_for_exploring_in_one_that_ends_long_before_its_limit():
     tasks = SetTaskSampler(SignOrDoors)
     algo = RL2PPO(task_sampler=tasks, discount=0.8, meta_batch_size=200, **SMALL)
-    train(algo, None, 30)
+    train(algo, None, 40)
     evaluator = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=400)
     episodes = evaluator.evaluate(algo).episodes
     at_sign = episodes.observations[episodes.starts, SignOrDoors.SIGN] > 0

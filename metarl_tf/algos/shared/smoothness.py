@@ -30,6 +30,8 @@ def check(smoothness: float, policy: Any) -> None:
 def mean_change(actions: tf.Tensor, clock: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
     """Return the mean size of the changes within episodes, over the steps and the entries.
 
+    Where a sequence is learned in several rows, the change from one row to the next is left out.
+
     Args:
         actions: [N, T, A], in units where the bounds are -1 and 1.
         clock: [N, T, 2]. Its last entry falls where an episode starts.
