@@ -87,6 +87,9 @@ def test_a_pages_commands_run(page, run, monkeypatch):
     lines = re.findall(r'^metarl-tf (.*)', text, re.MULTILINE)
     short = {'sac': 'steps_per_epoch=1', 'pearl': 'num_steps_per_epoch=1', 'ppo': 'batch_size=30'}
     assert lines
+    lines = [re.sub(r' --steps \d+', '', line) for line in lines]
+    if page == 'robot':
+        Path('pi.py').write_text(CODE.findall(text)[0][0], 'utf-8')
     for words in (shlex.split(line, comments=True) for line in lines):
         if words[0] == 'train':
             words += ['--epochs=1', '--set=max_episode_length=3']

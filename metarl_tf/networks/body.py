@@ -275,7 +275,7 @@ def _split_encoder(
 
 
 class _CompiledStep:
-    """The slow path: one step of a body as a TensorFlow function. It omits the memory's output.
+    """The slow path: one step of a body as a TensorFlow function.
 
     Attributes:
         key: The body's `fingerprint` when the function was traced.
@@ -283,17 +283,17 @@ class _CompiledStep:
 
     def __init__(self, body: Body, key: int) -> None:
         specs = [tf.TensorSpec((None, size)) for size in (body.input_size, body.state_size)]
-        self._function = compile_function(body.call, xla=False).get_concrete_function(*specs)
+        self._function = compile_function(body.run, xla=False).get_concrete_function(*specs)
         self._body, self.key = body, key
 
     def __reduce__(self) -> Any:
         raise TypeError('A traced function cannot be pickled. Send its model instead.')
 
-    def forward(self, observations: Any, state: Any, xp: Any = None) -> tuple[Any, None, Any]:
+    def forward(self, observations: Any, state: Any, xp: Any = None) -> tuple[Any, Any, Any]:
         if isinstance(observations, Traced):
-            features, state = traced(self._body(observations.tensor, untraced(state)))
-            return features, None, state
-        features, state = self._function(tf.constant(observations), tf.constant(state))
-        return features.numpy(), None, state.numpy()
+            features, memory, state = self._body.run(observations.tensor, untraced(state))
+            return traced(features), None if memory is None else traced(memory), traced(state)
+        features, memory, state = self._function(tf.constant(observations), tf.constant(state))
+        return features.numpy(), None if memory is None else memory.numpy(), state.numpy()
 
     __call__ = forward

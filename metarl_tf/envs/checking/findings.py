@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import spaces
+from metarl_tf.core import checks, spaces
 from metarl_tf.core.specs import layers
 from metarl_tf.envs import probing, stability
 from metarl_tf.envs.checking.agreement import disagreement
@@ -67,6 +67,7 @@ class Finding:
         return f'{self.problem} {self.remedy}'
 
 
+@checks.with_flags
 def check_env(
     env: gymnasium.Env | str | Callable[[], gymnasium.Env], *, remarks: bool = False
 ) -> list[Finding]:
