@@ -41,6 +41,7 @@ class Throttle(ToyEnv):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures('no_xla')  # Under the tests' quick XLA flags, this SAC's loss is NaN.
 @pytest.mark.parametrize('cls', SMALL)
 def test_a_limit_holds_and_is_used_up(cls):
     assert evaluated(cls, Throttle).test_costs.mean() > 3000
@@ -62,6 +63,7 @@ class Jittery(ToyEnv):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures('no_xla')  # Under the tests' quick XLA flags, this SAC's loss is NaN.
 @pytest.mark.parametrize('cls', SMALL)
 def test_smoothness_trades_against_return_and_the_default_allows_moves_that_pay(cls):
     usual, smooth = evaluated(cls, Jittery), evaluated(cls, Jittery, smoothness=10)
