@@ -124,10 +124,11 @@ class MetaEvaluator(Saveable):
         algo = as_algorithm(algo)
         if algo.meta_evaluator is not self:  # The trainer has checked a run's own.
             check_held_out(algo.task_sampler, self.task_sampler)
-        theirs = self.evaluate_controllers(controllers, algo.max_episode_length)
+        tasks = self._tasks()  # Once, since a sampler with state would draw others next time.
+        theirs = self._run_controllers(controllers, tasks, algo.max_episode_length)
         estimator = algo.task_estimator()
         estimator = estimator and estimator.first(MOST_ESTIMATED)
-        result = _run(self._sampler(algo, self._tasks(), estimator), estimator)
+        result = _run(self._sampler(algo, tasks, estimator), estimator)
         result = dataclasses.replace(result, cost_limit=algo.cost_limit, controllers=theirs)
 
         episodes: Any = result.episodes
@@ -152,13 +153,18 @@ class MetaEvaluator(Saveable):
             controllers: By a label, the class of each, or a function that builds it.
             max_episode_length: The time limit, if the evaluator has none.
         """
+        return self._run_controllers(controllers, self._tasks(), max_episode_length)
+
+    def _run_controllers(
+        self, controllers: Mapping[str, Any] | None, drawn: list[EnvUpdate], limit: int | None
+    ) -> dict[str, MetaTestResult]:
         results = {}
         for label, build in checked_controllers(controllers).items():
-            tasks = [*map(on_plant, self._tasks())]
+            tasks = [*map(on_plant, drawn)]
             sampler = LocalSampler(
                 controller_policy(label, build, look_at(tasks[0]).spec),
                 tasks,
-                max_episode_length=self.max_episode_length or max_episode_length,
+                max_episode_length=self.max_episode_length or limit,
                 seed=self._test_seed,
                 worker_class=RL2Worker,
                 worker_args={'n_episodes_per_trial': 0, 'n_test_episodes': self.n_test_episodes},

@@ -69,6 +69,19 @@ def test_a_controller_has_the_agents_tasks_and_starts_in_the_plants_own_units(fa
     assert 'pi beats the agent' in str(result)
 
 
+def test_a_sampler_with_state_gives_a_controller_the_agents_tasks_too():
+    class Moving:
+        def __init__(self):
+            self.family, self.seeds = SetTaskSampler(tank), itertools.count()
+
+        def sample(self, n):
+            return self.family.draw(n, next(self.seeds))
+
+    evaluator = MetaEvaluator(test_task_sampler=Moving(), n_test_tasks=3)
+    result = evaluator.evaluate(untrained(tank), controllers={'pi': PIController})
+    assert result.controllers['pi'].tasks == result.tasks
+
+
 def test_chatter_bounds_and_costs_are_reported():
     result = evaluate(tank, {'relay': FullOrOff}, cost_limit=0)
     relay = result.controllers['relay']
