@@ -23,6 +23,7 @@ from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.trpo import TRPO
 from metarl_tf.baselines.baseline import Path
+from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
 from metarl_tf.core.runtime import operand
@@ -106,6 +107,7 @@ class RL2PPO(TrialPPO):
         remove_luck: Give an episode no credit for the luck of where the next one starts.
         smoothness: The weight of a loss on how much continuous actions move from step to step, and
             on their noise. It rises from 0 to this, by default 0.5, as the learning rate falls.
+            If no fall is planned, it has its full weight throughout.
         cost_limit: The most that `info['cost']` may add up to in an episode, on average.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
@@ -157,20 +159,18 @@ class RL2PPO(TrialPPO):
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return PPO's loss, with the error in predicting the task and the changes of action."""
         loss, metrics = super().loss(rows)
-        mask, head = rows['mask'], self.policy.head
+        mask = rows['mask']
         if 'task_targets' in rows:
             predictions = self.task_predictor(self.step_memory(rows))
             error = task_prediction.prediction_error(predictions, rows['task_targets'], mask)
             loss += operand(self.task_loss_weight) * error
             metrics['TaskLoss'] = error
         if self.smoothness:
-            parts = head.continuous_parts(head(self.step_features(rows)))
-            means, deviations = (tf.concat(each, -1) for each in zip(*parts, strict=True))
-            change = smoothness.mean_change(means, rows['clock'], mask)
+            means, deviations = self._continuous(rows)
+            change = smoothness.mean_change(means, rows['clock'], mask, rows.get('step_before'))
             # Noise moves an action too, and a policy that has had much of it holds no set point.
             noise = masked_mean(tf.reduce_mean(deviations, -1), mask)
-            # At full weight from the start, it would keep a body from finding its gait.
-            spent = 1 - masked_mean(rows['planned_share'], mask)
+            spent = masked_mean(rows['spent_share'], mask)
             loss += operand(self.smoothness) * spent * (change + noise)
             metrics['ActionChange'] = change
         return loss, metrics
@@ -178,6 +178,27 @@ class RL2PPO(TrialPPO):
     def task_estimator(self) -> TaskEstimator | None:
         """Return what reads the task's numbers from the policy's memory, if it has learned that."""
         return self._estimator_from(self.task_predictor)
+
+    def _continuous(self, rows: Rows) -> list[tf.Tensor]:
+        """Return the means and the deviations of the actions' continuous entries."""
+        parts = self.policy.head.continuous_parts(self.policy.head(self.step_features(rows)))
+        return [tf.concat(each, -1) for each in zip(*parts, strict=True)]
+
+    def _carried(self) -> dict[str, int]:
+        width = spaces.continuous_size(self.policy.action_space) + 2
+        return {'step_before': width} if self.smoothness else {}
+
+    def _states_after(self, rows: Rows) -> Rows:
+        states = super()._states_after(rows)
+        if 'step_before' in rows:
+            states['step_before'] = smoothness.last_step(self._continuous(rows)[0], rows['clock'])
+        return states
+
+    def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
+        # At its full weight from the start, smoothness would keep a body from finding its gait.
+        spent = 1 - self.optimizer.planned_share if self.optimizer.has_plan else 1.0
+        spent_share = np.full(len(sequences.lengths), spent)
+        return super()._shared_columns(episodes, sequences) | {'spent_share': spent_share}
 
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows

@@ -18,7 +18,6 @@ from metarl_tf.core import pictures, spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, NonNegative, Positive
 from metarl_tf.core.runtime import operand
-from metarl_tf.core.specs import EnvSpec
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.sampler import RL2Worker
@@ -73,7 +72,7 @@ class TrialPPO(PPO):
             """Fit the entropy bonus to the actions."""
             super().resolve()
             if self.early_entropy is None:
-                size = _continuous_size(self.env_spec)
+                size = spaces.continuous_size(self.env_spec.action_space)
                 self.early_entropy = _CONTINUOUS_ENTROPY / size if size else _DISCRETE_ENTROPY
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -83,7 +82,8 @@ class TrialPPO(PPO):
         self._own_size = spec.observation_space.flat_dim - added
         is_vector = not pictures.pictures_in(spec.observation_space)
         if self.exploration_bonus and is_vector:
-            self.rare_rewards = RareRewards(not _continuous_size(spec), self._own_size)
+            is_discrete = not spaces.continuous_size(spec.action_space)
+            self.rare_rewards = RareRewards(is_discrete, self._own_size)
         if self.remove_luck and is_vector and self.episodes_per_trial > 1:
             self.luck = StartLuck()
 
@@ -124,9 +124,3 @@ class TrialPPO(PPO):
         weight *= self.exploration_bonus * self.optimizer.planned_share
         estimates['advantages'] = estimates['advantages'] + weight * advantages
         return estimates, metrics | {'Policy/ExplorationBonus': weight}
-
-
-def _continuous_size(spec: EnvSpec) -> int:
-    """Return how many entries of an action are continuous."""
-    leaves = spaces.leaves(spec.action_space).values()
-    return sum(leaf.flat_dim for leaf in leaves if spaces.is_float_box(leaf))

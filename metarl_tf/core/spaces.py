@@ -389,6 +389,11 @@ def flat_dtype(space: Space) -> Any:
     return np.float64 if space.dtype == np.float64 else np.float32
 
 
+def continuous_size(space: Space) -> int:
+    """Return how many of a space's entries are those of a float Box."""
+    return sum(leaf.flat_dim for leaf in leaves(space).values() if is_float_box(leaf))
+
+
 def is_float_box(space: Space) -> bool:
     """Return whether a space is one of continuous values."""
     return isinstance(space, Box) and space.dtype.kind == 'f'

@@ -45,6 +45,8 @@ class Spans(NamedTuple):
         state_names: The entries of a chunk that hold a state. All start from `states`.
         chunk_length: T.
         most_chunks: How many chunks the longest possible sequence takes.
+        carried: The name and the width of each other entry that a chunk hands to the next. These
+            start from zeros.
     """
 
     starts: Any
@@ -54,6 +56,7 @@ class Spans(NamedTuple):
     state_names: tuple[str, ...]
     chunk_length: int
     most_chunks: int
+    carried: tuple[tuple[str, int], ...] = ()
 
 
 class Table(NamedTuple):
@@ -87,7 +90,7 @@ class Table(NamedTuple):
         chunk = self._at(tf.where(is_real, places, 0))
         chunk = nest.map_structure(lambda column: _zeroed(column, is_real), chunk)
         first = tf.gather(self.spans.states, tf.maximum(rows, 0))
-        return chunk | (states or dict.fromkeys(self.spans.state_names, first))
+        return chunk | (states or self._starting_from(first))
 
     def lengths(self, rows: tf.Tensor) -> tf.Tensor:
         """Return the lengths of [B] sequences, with 0 for padding."""
@@ -107,7 +110,7 @@ class Table(NamedTuple):
             states = tf.gather(self.spans.states, tf.maximum(rows, 0))
         else:
             states = tf.zeros((rows.shape[0], self.spans.state_size))
-        return {name: tf.identity(states) for name in self.spans.state_names}
+        return self._starting_from(states)
 
     def either(self, is_alone: Any, alone: Callable[[], Any], in_turn: Callable[[], Any]) -> Any:
         """Return `in_turn()`, which passes states between chunks, or `alone()`, which takes none.
@@ -123,6 +126,11 @@ class Table(NamedTuple):
     def cuts_sequences(self) -> bool:
         """Whether a sequence could take more than one chunk."""
         return self.spans is not None and self.spans.most_chunks > 1
+
+    def _starting_from(self, states: tf.Tensor) -> Rows:
+        assert self.spans is not None
+        blanks = {name: tf.zeros((states.shape[0], width)) for name, width in self.spans.carried}
+        return blanks | {name: tf.identity(states) for name in self.spans.state_names}
 
     def _at(self, places: tf.Tensor) -> Rows:
         chunk = nest.map_structure(lambda column: tf.gather(column, places), self.columns)

@@ -122,6 +122,11 @@ class FirstOrderOptimizer(Saveable):
         return self._descent.rate
 
     @property
+    def has_plan(self) -> bool:
+        """Whether `planned_share` is to fall."""
+        return bool(self.decay_epochs or self.halving_updates) or self._budget_share is not None
+
+    @property
     def planned_share(self) -> float:
         """The share of the first rate left by `decay_epochs`, a `Budget` or `halving_updates`."""
         if self.decay_epochs:

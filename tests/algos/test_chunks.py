@@ -167,7 +167,6 @@ def update_in_chunks(algo, batch, monkeypatch, length, rows):
     with monkeypatch.context() as patch:
         patch.setattr(chunks.Capacities, 'keep', chosen)
         metrics = twin.train_once(0, batch)
-    metrics.pop('Policy/ActionChange', None)  # It leaves out the changes between two chunks.
     step = flatten(twin.variables) - flatten(algo.variables)
     return np.concatenate([step, list(metrics.values())]), step.numpy()
 
@@ -185,6 +184,9 @@ SAME = {
         )
         for memory in ('GRU(4)', 'LSTM(4)', 'Transformer(8, 1, 2, 5)')
     },
+    'smoothness at its full weight': lambda: with_memory(
+        'rl2_ppo', ragged_env, optimizer_args=ONE_PASS, halving_updates=None
+    ),
     "a user's memory": lambda: with_memory(
         'rl2_ppo', ragged_env, RunningPeak(4), optimizer_args=ONE_PASS
     ),

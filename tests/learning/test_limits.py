@@ -10,6 +10,7 @@ from metarl_tf.algos import RL2PPO, RL2SAC
 from metarl_tf.algos.shared.smoothness import mean_change
 from metarl_tf.envs import BanditEnv
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
+from metarl_tf.ops.linear import flatten
 from metarl_tf.outcomes import outcomes
 from metarl_tf.sampler import FragmentWorker, LocalSampler
 from tests.toys import ToyEnv, progress, small_policy, train
@@ -74,7 +75,20 @@ def test_smoothness_trades_against_return_and_the_default_allows_moves_that_pay(
 def test_a_change_counts_only_between_real_steps_of_one_episode():
     actions = tf.constant([[[0.0, 0], [1, 0], [9, 9], [9, 7], [50, 50]]])
     clock = tf.constant([[[0.0, 0], [0.2, 0.5], [0.5, 0], [0.7, 0.5], [0.7, 0.5]]])
-    assert mean_change(actions, clock, tf.constant([[1.0, 1, 1, 1, 0]])) == (0.5 + 1) / 2
+    assert mean_change(actions, clock, tf.constant([[1.0, 1, 1, 1, 0]])) == (0.5 + 1) / 4
+
+
+@pytest.mark.usefixtures('eager')
+@pytest.mark.parametrize(('halving_updates', 'acts_at_once'), [(None, True), (100, False)])
+def test_smoothness_waits_only_for_a_rate_that_is_to_fall(halving_updates, acts_at_once):
+    def first_update(smoothness):
+        set_seed(1)
+        settings = {'meta_batch_size': 2, 'halving_updates': halving_updates}
+        algo = RL2PPO(task_sampler=SetTaskSampler(Jittery), smoothness=smoothness, **settings)
+        train(algo, None, 1)
+        return flatten(algo.variables)
+
+    assert np.allclose(first_update(0), first_update(10), atol=1e-5) != acts_at_once
 
 
 @pytest.mark.parametrize('cls', SMALL)

@@ -75,8 +75,13 @@ class Layout:
         # The name holds `most_rows`, so that batches of another size get chunks to suit them.
         self.usual_rows = capacities.keep(f'rows of {self.most_rows}', min(usual, self.most_rows))
 
-    def table(self, columns: Rows, shared: Rows, state_names: tuple[str, ...]) -> Table:
-        """Return the observations, with `columns` by step or position and `shared` by sequence."""
+    def table(
+        self, columns: Rows, shared: Rows, state_names: tuple[str, ...], **carried: int
+    ) -> Table:
+        """Return the observations, with `columns` by step or position and `shared` by sequence.
+
+        `state_names` and the widths of what else is `carried` are as in `Spans`.
+        """
         sequences, n = self._sequences, self._most_sequences
         states, spans = chunks.padded(sequences.initial_states, n), None
         shared = {name: chunks.padded(values, n) for name, values in shared.items()}
@@ -89,6 +94,7 @@ class Layout:
                 state_names=state_names,
                 chunk_length=self._chunk_length,
                 most_chunks=math.ceil(self._most_span / self._chunk_length),
+                carried=tuple(carried.items()),
             )
         else:
             shared |= dict.fromkeys(state_names, states)

@@ -47,9 +47,11 @@ _FOUND_COLUMNS = {
     'features',
     'mask',
     'states',
+    'step_before',
     'tasks',
     'task_targets',
     'planned_share',
+    'spent_share',
     'clock',
     'advantages',
     'returns',
@@ -353,8 +355,12 @@ class PolicyGradient(OnPolicy):
         """Return the entries of the rows that carry a state from one chunk to the next."""
         return ('states',)
 
+    def _carried(self) -> dict[str, int]:
+        """Return the width of each other entry that one chunk hands to the next."""
+        return {}
+
     def _states_after(self, rows: Rows) -> Rows:
-        """Return the states that the next chunk starts from, under the names of `_state_names`."""
+        """Return what the next chunk starts from: each of `_state_names` and `_carried`."""
         return {'states': self._run(rows)[2]}
 
     def _inputs(self, rows: Rows) -> Any:
@@ -380,7 +386,7 @@ class PolicyGradient(OnPolicy):
             def starting_from(first: Rows) -> tuple[Rows, Rows]:
                 chunk = table.chunk(rows, number, first)
                 features, _, after = self._run(chunk)
-                return self._look(chunk, features), dict.fromkeys(states, after)
+                return self._look(chunk, features), {**states, 'states': after}
 
             return table.either(
                 number == 0, lambda: starting_from({}), lambda: starting_from(states)
@@ -424,7 +430,7 @@ class PolicyGradient(OnPolicy):
         }
         columns |= self._users_columns(episodes, taken=[*columns, *_FOUND_COLUMNS])
         shared = self._shared_columns(episodes, sequences)
-        table = layout.table(columns, shared, self._state_names())
+        table = layout.table(columns, shared, self._state_names(), **self._carried())
 
         width = table.columns['observations'].shape[1]
         most_steps = LOOK_BYTES // width if self.packs_pictures else math.inf

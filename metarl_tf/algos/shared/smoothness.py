@@ -14,8 +14,7 @@ from metarl_tf.ops.losses import masked_mean
 
 def fits(policy: Any) -> bool:
     """Return whether a policy has continuous actions, and learns from whole sequences."""
-    leaves = spaces.leaves(policy.action_space).values()
-    return bool(policy.state_size) and any(map(spaces.is_float_box, leaves))
+    return bool(policy.state_size and spaces.continuous_size(policy.action_space))
 
 
 def check(smoothness: float, policy: Any) -> None:
@@ -27,16 +26,31 @@ def check(smoothness: float, policy: Any) -> None:
         )
 
 
-def mean_change(actions: tf.Tensor, clock: tf.Tensor, mask: tf.Tensor) -> tf.Tensor:
-    """Return the mean size of the changes within episodes, over the steps and the entries.
-
-    Where a sequence is learned in several rows, the change from one row to the next is left out.
+def mean_change(
+    actions: tf.Tensor, clock: tf.Tensor, mask: tf.Tensor, before: tf.Tensor | None = None
+) -> tf.Tensor:
+    """Return the mean size of a step's change, over the entries. An episode's first step has none.
 
     Args:
         actions: [N, T, A], in units where the bounds are -1 and 1.
         clock: [N, T, 2]. Its last entry falls where an episode starts.
         mask: [N, T].
+        before: The `last_step` of the rows that these go on from. A row of zeros stands for none.
     """
-    sizes = tf.reduce_mean(tf.abs(actions[:, 1:] - actions[:, :-1]), -1)
-    goes_on = tf.cast(clock[:, 1:, -1] >= clock[:, :-1, -1], tf.float32)
-    return masked_mean(sizes, goes_on * mask[:, 1:])
+    steps = _steps(actions, clock)
+    before = tf.zeros_like(steps[:, 0]) if before is None else before
+    previous = tf.concat([before[:, None], steps[:, :-1]], axis=1)
+    sizes = tf.reduce_mean(tf.abs(actions - previous[..., :-2]), -1)
+    goes_on = tf.cast(clock[..., -1] >= previous[..., -2], tf.float32) * previous[..., -1]
+    return masked_mean(sizes * goes_on, mask)
+
+
+def last_step(actions: tf.Tensor, clock: tf.Tensor) -> tf.Tensor:
+    """Return [N, A + 2]: what `mean_change` needs of these rows, to go on from them."""
+    return _steps(actions, clock)[:, -1]
+
+
+def _steps(actions: tf.Tensor, clock: tf.Tensor) -> tf.Tensor:
+    """Return each step's action, its time in the episode, and a 1 that says that it took place."""
+    times = clock[..., -1:]
+    return tf.concat([actions, times, tf.ones_like(times)], -1)
