@@ -13,6 +13,7 @@ from typing import Any, Self
 from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, runtime
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.describing import as_json
 from metarl_tf.experiment import pacing
@@ -384,6 +385,7 @@ class TFTrainer:
         batch = sample()
         epoch.add(batch, runtime.training_clock() - start)
         run.progress.total_env_steps += len(batch.rewards)
+        run.progress.met_masks |= FORBIDDEN in batch.agent_infos
         return batch
 
     @property

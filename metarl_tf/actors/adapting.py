@@ -14,7 +14,7 @@ import numpy as np
 
 from metarl_tf.actors.arrays import Frozen
 from metarl_tf.actors.network import NetworkActor
-from metarl_tf.core import infos, trees
+from metarl_tf.core import action_masks, infos, trees
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.trees import Tree
@@ -59,6 +59,7 @@ class Experience(NamedTuple):
     observations: np.ndarray
     actions: np.ndarray
     rewards: np.ndarray
+    forbidden: np.ndarray
     lengths: np.ndarray
 
     @classmethod
@@ -75,7 +76,7 @@ class AdaptingActor(Actor):
 
     - `weights`, and `n_steps`, the gradient steps that have led to them;
     - `episodes`, a list of the episodes since the last gradient step;
-    - `steps`, a list of this episode's steps, and `taken`, the last action and its amount of noise;
+    - `steps`, a list of this episode's steps, and `taken`, the last action and its noise;
     - `n_idle`, a count of the episodes with no noise, from which nothing can be learned.
 
     Attributes:
@@ -90,6 +91,7 @@ class AdaptingActor(Actor):
     noise_size: int
     state_size = 0
     observes = True
+    takes_masks = True
 
     def __reduce__(self) -> Any:
         raise TypeError('Its gradient step is a traced function. Send its model instead.')
@@ -110,7 +112,7 @@ class AdaptingActor(Actor):
         """Act on each row's own weights, and note the actions before they are clipped."""
         actor = self.template(state['weights'])
         actions, _, info = actor.step(observations, noise[:, :0], noise)
-        taken = _lists(zip(actions, np.count_nonzero(noise, axis=1), strict=True))
+        taken = _lists(zip(actions, noise, strict=True))
         return actions, state | {'taken': taken}, info
 
     def observe(self, state: Tree, steps: Transitions) -> Tree:
@@ -126,11 +128,14 @@ class AdaptingActor(Actor):
             if not steps:
                 continue
             state['steps'][row] = []
-            observations, rewards, actions, noisy = map(np.array, zip(*steps, strict=True))
-            if not noisy.any():
+            observations, rewards, actions, noise = map(np.array, zip(*steps, strict=True))
+            forbidden = noise < action_masks.ABSENT / 2  # As `masked_noise` has left it.
+            if not noise[~forbidden].any():
                 state['n_idle'][row] += 1
                 continue
-            episode = Experience(observations, actions, rewards, np.array([len(rewards)]))
+            episode = Experience(
+                observations, actions, rewards, forbidden, np.array([len(rewards)])
+            )
             episodes = [*state['episodes'][row], episode]
             if len(episodes) == self.episodes_per_step:
                 state['weights'][row] = self.descend(

@@ -104,6 +104,7 @@ class VariBADActor(Actor):
     latent_dim: int
     state_size: int
     noise_size: int
+    takes_masks = True
 
     def draw_noise(self, source: Any, steps: int) -> np.ndarray:
         """Return the next [steps, noise_size] of the kind of noise that the head takes."""

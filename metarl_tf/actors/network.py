@@ -31,6 +31,7 @@ class NetworkActor(Actor):
     records_state: bool = True
     memory_start: int = 0
     estimator: TaskEstimator | None = None
+    takes_masks = True
 
     def recorded(self, state: np.ndarray) -> Infos:
         """Return the state, or nothing."""

@@ -23,7 +23,8 @@ from metarl_tf.algos.maml_learner import Adaptation, mean_over_steps, table_by_t
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.on_policy import OnPolicy
 from metarl_tf.algos.shared.settings import TaskSettings, optimizer_arguments
-from metarl_tf.core import checks, pictures, spaces
+from metarl_tf.core import action_masks, checks, pictures, spaces
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, Positive
 from metarl_tf.core.contracts import TrainerServices
@@ -184,7 +185,7 @@ class _MAML(OnPolicy):
         head = self.policy.head
         mask = rows['mask']
         ratio = self.policy.ratio(parameters, rows['old_parameters'], rows)
-        entropy = masked_mean(head.entropy(head.density(parameters)), mask)
+        entropy = masked_mean(head.entropy(head.density_in(rows, parameters)), mask)
         gain = masked_mean(self.surrogate(ratio, rows['advantages']), mask)
         metrics = {'KL': self._adaptation.divergence(rows, parameters), 'Entropy': entropy}
         return -gain - operand(self.policy_ent_coeff) * entropy, metrics
@@ -242,7 +243,10 @@ class _MAML(OnPolicy):
                 inputs, episodes.rewards, lengths, policy.discount, policy.gae_lambda
             ),
             'mask': np.ones(len(inputs)),
-            'old_parameters': {k: x for k, x in episodes.agent_infos.items() if k != 'state'},
+            'old_parameters': {
+                k: x for k, x in episodes.agent_infos.items() if k not in ('state', FORBIDDEN)
+            },
+            **action_masks.column_of(episodes.agent_infos),
         }
         shared: Rows = {}
         if is_last:

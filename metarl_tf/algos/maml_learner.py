@@ -113,8 +113,8 @@ class Adaptation:
 
     def divergence(self, rows: Rows, parameters: Parameters) -> tf.Tensor:
         """Return the mean KL divergence from the distributions that sampled a chunk to new ones."""
-        old = self.policy.head.density(rows['old_parameters'])
-        new = self.policy.head.density(parameters)
+        old = self.policy.head.density_in(rows, rows['old_parameters'])
+        new = self.policy.head.density_in(rows, parameters)
         return masked_mean(old.kl_divergence(new), rows['mask'])
 
     def constraint(self, tables: list[Table], tasks: tf.Tensor) -> Constraint:

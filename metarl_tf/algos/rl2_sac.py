@@ -9,11 +9,10 @@ actions (Fujimoto and Gu 2021), and if it goes on online, they fill half of each
 Axes: K updates, N sequences, T steps, O flat observation, A flat action.
 """
 
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar
 
-import gymnasium
 import numpy as np
 import tensorflow as tf
 from dowel import tabular
@@ -21,65 +20,44 @@ from dowel import tabular
 from metarl_tf import seeding
 from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.algorithm import Preset
-from metarl_tf.algos.sac import TemperatureSettings, Tempered
-from metarl_tf.algos.shared import smoothness, task_prediction, trials
+from metarl_tf.algos.rl2_sac_settings import RL2SACSettings
+from metarl_tf.algos.sac import Tempered
+from metarl_tf.algos.shared import closeness, smoothness, task_prediction, trials
 from metarl_tf.algos.shared.cost_limit import CostLimit
-from metarl_tf.algos.shared.log_replay import LogSettings, replay_of_logs
+from metarl_tf.algos.shared.log_replay import replay_of_logs
 from metarl_tf.algos.shared.logs import Logs
-from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH, buffer_and_minimum, check_own_weights
+from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
 from metarl_tf.algos.shared.replay import Feed, Updates, named
-from metarl_tf.algos.shared.settings import Rate
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
 from metarl_tf.core import checks, spaces, trees
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import (
-    Count,
-    CountOrZero,
-    Fraction,
-    NonNegative,
-    Positive,
-    PositiveFraction,
-)
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.core.runtime import compile_function, operand
-from metarl_tf.core.specs import EnvSpec, as_env_spec, check_same_spaces, smallest_limit
+from metarl_tf.core.specs import EnvSpec, smallest_limit
 from metarl_tf.logged import Unsampled
-from metarl_tf.memories.choosing import another_like
-from metarl_tf.networks.body import Trunk, activity_penalty
-from metarl_tf.networks.heads import CategoricalHead, SquashedHead
-from metarl_tf.networks.products import ProductReadout
+from metarl_tf.networks.body import activity_penalty
+from metarl_tf.networks.heads import CategoricalHead, SquashedHead, masked
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.linear import or_zeros
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean, trial_targets, weight_penalty
 from metarl_tf.optimizers.descent import Descent
-from metarl_tf.policies import RecurrentPolicy
-from metarl_tf.q_functions import RecurrentQFunction
-from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import RL2Worker, Sampler
 from metarl_tf.saving import trainable_variables
 from metarl_tf.saving.chunks import Arrays
-from metarl_tf.tasks import EnvPoolSampler
-
-_WINDOW = 12
-_BURN_IN = 4
-
-_LONG_EPISODE = 100
-"""With a Box of actions, the default discount is lower for time limits up to this."""
 
 _MINIBATCH_STEPS_OF_TRIALS = 1024
 _MINIBATCH_STEPS_OF_WINDOWS = 512
-
-_LEAST_SPREAD = 0.01
 
 _N_HELD_OUT = 16
 """The minibatches that measure an offline run."""
 
 _HALVING_UPDATES = 1000
-"""Offline, a rate that has no schedule has fallen to half after this many updates."""
+"""Offline, with no schedule and no `Budget`, a rate has fallen to half after this many updates."""
 
 _HALVING_STEPS = 2000
 """Online, `closeness` has fallen to half after this many env steps."""
@@ -147,105 +125,7 @@ class RL2SAC(Tempered, TaskReader):
         update_seconds=2.5e-3,
     )
 
-    @dataclass(kw_only=True)
-    class Settings(LogSettings, TemperatureSettings):
-        """Its settings and their defaults."""
-
-        batch_steps = 600
-        fewest_trials = 2
-        default_log_alpha = -2.0
-
-        env_spec: Any = None
-        qf: Any = None
-        replay_buffer: PathBuffer | None = None
-        steps_per_epoch: Count = 5
-        n_train_steps: Count = 100
-        window: Count | Literal['trial'] | None = None
-        burn_in: CountOrZero | None = None
-        reward_focus: Fraction = 0.0
-        buffer_batch_size: Count | None = None
-        min_buffer_size: CountOrZero | None = None
-        discount: Fraction | None = None
-        reward_scale: Positive = 1.0
-        task_loss_weight: NonNegative = 0.5
-        smoothness: NonNegative = 0.0
-        cost_limit: NonNegative | None = None
-        target_update_tau: PositiveFraction = 0.02
-        policy_optimizer: Any = 'muon_adam'
-        qf_optimizer: Any = 'muon_adam'
-        memory_optimizer: Any = 'muon_adam'
-        policy_lr: Rate = 3e-3
-        qf_lr: Rate = 3e-3
-        memory_lr: Rate = 3e-3
-
-        def resolve(self) -> None:
-            """Choose the discount and what is replayed, and build the critics and the buffer."""
-            self.resolve_logs()
-            if self.trials is not None:
-                self._check_logs()
-            if self.task_sampler is None:
-                self.task_sampler = _only_task(self.env_spec)
-                self.env_spec = None
-            super().resolve()
-            if self.discount is None:
-                is_short = self.time_limit is not None and self.time_limit <= _LONG_EPISODE
-                self.discount = 0.9 if is_short and self._is_continuous else 0.95
-            self.window, self.burn_in = self._window_and_burn_in()
-            smoothness.check(self.smoothness, self.policy)
-            self.qf = _critics(self.policy, self.qf)
-            self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
-                self.replay_buffer, self.min_buffer_size
-            )
-
-        def memory_steps(self) -> int:
-            """Return the steps of a replayed sequence."""
-            trial_steps = super().memory_steps()
-            window, burn_in = self._window_and_burn_in()
-            return trial_steps if window == 'trial' else min(trial_steps, burn_in + window)
-
-        def policy_defaults(self) -> dict[str, Any]:
-            """Return the default policy's arguments. Continuous actions are squashed."""
-            defaults = super().policy_defaults()
-            defaults |= {'embed_apart': True, 'readout': 'product', 'head_sizes': ()}
-            if self._is_continuous:
-                defaults |= {'squash': True, 'std_share_network': True, 'init_std': 1.0}
-            return defaults
-
-        def check_policy(self) -> None:
-            """Refuse a policy with no memory, or whose actions have no bounds."""
-            if not isinstance(self.policy, RecurrentPolicy):
-                raise TypeError(
-                    f"RL2SAC's policy must be a RecurrentPolicy, but got {self.policy!r}."
-                )
-            if not isinstance(self.policy.head, SquashedHead | CategoricalHead):
-                raise ValueError(
-                    'RL2SAC needs Discrete actions, or a float Box and a policy with squash=True, '
-                    f'but the actions are {self.policy.action_space}. For any others, use RL2PPO.'
-                )
-
-        def _check_logs(self) -> None:
-            """Refuse a cost limit that the logs cannot serve. With logs, updates start at once."""
-            if self.cost_limit is not None and (
-                self.is_offline or self.trials.columns.costs is None
-            ):
-                raise ValueError('With trials, cost_limit needs their costs, and a task_sampler.')
-            self.min_buffer_size = self.min_buffer_size or 0
-
-        @property
-        def _is_continuous(self) -> bool:
-            return spaces.is_float_box(as_env_spec(self.env_spec).action_space)
-
-        def _window_and_burn_in(self) -> tuple[int | Literal['trial'], int]:
-            window = self.window
-            if window is None:
-                # Windows give a minibatch many more tasks than whole trials do.
-                is_long = super().memory_steps() > _BURN_IN + _WINDOW
-                window = _WINDOW if self._is_continuous and is_long else 'trial'
-            if window != 'trial':
-                return window, _BURN_IN if self.burn_in is None else self.burn_in
-            if self.burn_in:
-                raise ValueError('burn_in has no effect without window: whole trials are replayed.')
-            return window, 0
+    Settings = RL2SACSettings
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -355,8 +235,9 @@ class RL2SAC(Tempered, TaskReader):
         descents = self.policy_descent, self.qf_descent, self.memory_descent, self.alpha_descent
         for number in cycles:
             # No new data can correct a late stray step, so the steps grow smaller.
+            share = 1 / (1 + number * self.n_train_steps / _HALVING_UPDATES)
             for descent in filter(None, descents):
-                descent.scale_rate(1 / (1 + number * self.n_train_steps / _HALVING_UPDATES))
+                descent.fall_unless_budgeted(share)
             self._learn(seeding.generator(trainer.seed, 'replay', number))
         if self._unseen is not None:  # The same sequences in every epoch.
             rows = self._unseen.sample(_N_HELD_OUT * self._n_sequences, np.random.default_rng(0))
@@ -441,7 +322,7 @@ class RL2SAC(Tempered, TaskReader):
         """
         observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
         features, actors_memory, _ = self.policy.body.run(observations)
-        parameters = self.policy.head(features)
+        parameters = masked(self.policy.head(features), rows)
         actions, entropies = self._act(parameters, rows['noise'])
         bonuses = self.alpha * entropies
 
@@ -464,18 +345,18 @@ class RL2SAC(Tempered, TaskReader):
             'AverageTarget': masked_mean(targets, mask),
         }
 
-        earned = tf.reduce_min(self.qf.values(situations, actions[:, :-1]), 0) + bonuses[:, :-1]
+        chosen = actions[:, :-1]
+        if 'pull' in rows and isinstance(self.policy.head, SquashedHead):
+            chosen = closeness.with_bounded_slopes(chosen, self.policy.head, rows['pull'], mask)
+        earned = tf.reduce_min(self.qf.values(situations, chosen), 0) + bonuses[:, :-1]
         actor = {
             'Loss': -masked_mean(earned, mask),
             'Entropy': masked_mean(entropies[:, :-1], mask),
             'Alpha': self.alpha,
         }
         if 'pull' in rows:
-            distances = self._distances(parameters, rows['actions'])
-            actor['ActionLoss'] = masked_mean(distances, mask)
-            # Logs with little noise say little of other actions, so they pull harder.
-            spread = tf.stop_gradient(tf.sqrt(actor['ActionLoss']) + _LEAST_SPREAD)
-            pull = masked_mean(rows['pull'] * distances, mask) / (2 * spread)
+            taken = trees.apply(lambda x: x[:, :-1], parameters)
+            pull, actor['ActionLoss'] = closeness.loss(self.policy.head, taken, rows)
             actor['Loss'] += operand(self.closeness) * pull
         if self.smoothness:
             means = tf.tanh(parameters['mean'][:, :-1])
@@ -512,14 +393,6 @@ class RL2SAC(Tempered, TaskReader):
             return tf.nn.softmax(parameters['logits']), head.density(parameters).entropy()
         return head.sample(parameters, noise), -head.log_prob(parameters, noise)
 
-    def _distances(self, parameters: Any, actions: tf.Tensor) -> tf.Tensor:
-        """Return [N, T]: how far the policy is from each of some [N, T, A] actions."""
-        head = self.policy.head
-        if isinstance(head, CategoricalHead):
-            return -tf.reduce_sum(actions * tf.nn.log_softmax(parameters['logits'][:, :-1]), -1)
-        errors = tf.tanh(parameters['mean'][:, :-1]) - (actions - head.center) / head.scale
-        return tf.reduce_mean(errors**2, -1)
-
     def _target_values(
         self, observations: tf.Tensor, clock: tf.Tensor, actions: tf.Tensor
     ) -> tf.Tensor:
@@ -540,6 +413,15 @@ class RL2SAC(Tempered, TaskReader):
         )
         return tf.concat([values[..., :-1], shorter[..., -1:]], -1)
 
+    def _masked_entropy(self, rows: Rows) -> Any:
+        """Return the part of the entropy's target that masks take away, with the options."""
+        if FORBIDDEN not in rows or self.target_entropy is None:
+            return 0.0
+        n_options = rows[FORBIDDEN].shape[-1]
+        n_allowed = tf.maximum(n_options - tf.reduce_sum(rows[FORBIDDEN][:, :-1], -1), 1)
+        lost = masked_mean(tf.math.log(n_options / n_allowed), rows['mask'])
+        return operand(self.target_entropy) * lost / math.log(max(n_options, 2))
+
     def _update(self, rows: Rows) -> Scalars:
         """Take one gradient step. This is compiled."""
         with tf.GradientTape(persistent=True) as tape:
@@ -552,36 +434,9 @@ class RL2SAC(Tempered, TaskReader):
         # The memories' optimiser has variables of both models.
         for descent in (self.qf_descent, self.policy_descent, self.memory_descent):
             descent.apply([gradients[id(variable)] for variable in descent.variables])
-        self._tune_alpha(actor['Entropy'])
+        self._tune_alpha(actor['Entropy'] + self._masked_entropy(rows))
         self.target_qf.follow(self.target_update_tau)
         return named('QFunction', critics) | named('Policy', actor)
-
-
-def _only_task(env: Any) -> EnvPoolSampler:
-    if not isinstance(env, gymnasium.Env):
-        raise TypeError(
-            'RL2SAC needs task_sampler=, or for an env with no tasks, the env itself as env_spec=; '
-            f'got {env!r}.'
-        )
-    return EnvPoolSampler([env])
-
-
-def _critics(policy: RecurrentPolicy, qf: Any) -> RecurrentQFunction:
-    """Return the critics that were given, or else some that are shaped like the policy."""
-    given = policy.arguments
-    if qf is None:
-        if isinstance(policy.body.trunk, Trunk) or given.get('cell') is not None:
-            raise ValueError('The critics cannot share a trunk or a cell with the policy: give qf.')
-        names = 'encoder_sizes', 'embed_apart', 'use_changes', 'trunk'
-        alike = {name: given[name] for name in names if name in given}
-        alike |= {'head_sizes': given['head_sizes']} if given.get('head_sizes') else {}
-        alike['readout'] = 'product' if isinstance(policy.body.readout, ProductReadout) else None
-        return RecurrentQFunction(policy.env_spec, memory=another_like(policy.body.memory), **alike)
-    if not isinstance(qf, RecurrentQFunction):
-        raise TypeError(f'qf must be a RecurrentQFunction, but got {qf!r}.')
-    check_same_spaces('qf', qf.env_spec, 'the policy', policy.env_spec)
-    check_own_weights(policy=policy, qf=qf)
-    return qf
 
 
 def _variables_outside_memory(model: Any, predictor: Any) -> Callable[[], list[Any]]:

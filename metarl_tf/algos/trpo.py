@@ -90,7 +90,8 @@ class TRPO(PolicyGradient):
         head, old = self.policy.head, rows['old_parameters']
 
         def divergence(outputs: list[tf.Tensor]) -> tf.Tensor:
-            return self._divergence(rows, head.density(tf.nest.pack_sequence_as(old, outputs)))
+            new = tf.nest.pack_sequence_as(old, outputs)
+            return self._divergence(rows, head.density_in(rows, new))
 
         def parameters() -> list[tf.Tensor]:
             return tf.nest.flatten(head(self.step_features(rows)))

@@ -3,12 +3,14 @@
 Axes: B rows, O flat observation, H state.
 """
 
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 
+from metarl_tf.core import action_masks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.trees import Tree
@@ -60,12 +62,15 @@ class Actor:
         noise_size: The width of one step's noise. Zero noise makes `step` greedy.
         observes: Whether it learns of its task from whole transitions.
         needs_task: Whether it must be told, because its blank state means nothing.
+        takes_masks: Whether it chooses the options whose logits and noise add up to the most, so
+            that `masked_noise` keeps it to an action mask.
     """
 
     state_size: int
     noise_size: int
     observes = False
     needs_task = False
+    takes_masks = False
 
     @property
     def num_tasks(self) -> int:
@@ -122,6 +127,17 @@ class Actor:
     def draw_noise(self, source: Any, steps: int) -> np.ndarray:
         """Return the next [steps, noise_size] of noise, which is standard normal by default."""
         return source.standard_normal((steps, self.noise_size), np.float32)
+
+    def masked_noise(self, noise: np.ndarray, forbidden: np.ndarray) -> np.ndarray:
+        """Return [B, noise_size] noise with which `step` chooses none of some options."""
+        if self.takes_masks:
+            return noise + action_masks.shifts(forbidden)
+        warnings.warn(
+            'The env gives an action mask, but this controller or actor takes none, so its '
+            'actions may be illegal.',
+            stacklevel=1,
+        )
+        return noise
 
     def noise(self, seed: int | None) -> Iterator[np.ndarray]:
         """Yield one row's noise for one step after another. With no seed, zeros."""

@@ -13,7 +13,7 @@ from metarl_tf import seeding
 from metarl_tf.actors.adapting import AdaptingActor
 from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.actors.frozen import FrozenPolicy
-from metarl_tf.core import checks, spaces, trees
+from metarl_tf.core import action_masks, checks, spaces, trees
 from metarl_tf.core.contracts import Actor
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
@@ -35,6 +35,8 @@ class Agent:
         max_episode_length: The time limit that it was trained with.
         estimator: What gives the `task_estimate`, if anything. Its `names` are those of the numbers
             in an export's.
+        needs_mask: Whether it was trained with action masks. If so, `act` must be given one, and
+            an export has that input. This may be set.
     """
 
     _now: Situation
@@ -56,9 +58,11 @@ class Agent:
         transforms_by_task: Sequence[Sequence[Transform]] = (),
         load_model: Callable[[], Any] | None = None,
         estimator: TaskEstimator | None = None,
+        needs_mask: bool = False,
     ) -> None:
         self._policy = policy
         self.estimator = estimator
+        self.needs_mask = needs_mask
         self._load_model = load_model
         self._deterministic = deterministic
         self._pipeline = Pipeline(transforms)
@@ -212,8 +216,13 @@ class Agent:
         self._elapsed = 0
         self._at_limit = None
 
-    def act(self, observation: Any) -> Any:
-        """Return the action for an observation, in the env's units and within its bounds."""
+    def act(self, observation: Any, action_mask: Any = None) -> Any:
+        """Return the action for an observation, in the env's units and within its bounds.
+
+        Args:
+            observation: One of the bare env's.
+            action_mask: `info['action_mask']`, unless a Dict observation has that key.
+        """
         self._check_told()
         if self._awaits_outcome and self._steps.needs_outcomes:
             raise RuntimeError(
@@ -221,10 +230,11 @@ class Agent:
                 'reward, terminated, truncated) after each act.'
             )
         rows, flat = self._read(observation)
+        forbidden = self._forbidden(observation, action_mask)
         if self._at_limit is not None and not np.array_equal(flat, self._at_limit):
             self.new_episode()  # The env has been reset at the time limit.
         noise = next(self._no_noise if self.deterministic else self._noise)
-        actions, decided = self._steps.decide(self._now, rows, noise[None])
+        actions, decided = self._steps.decide(self._now, rows, noise[None], forbidden)
         if not checks.all_finite(actions):
             raise FloatingPointError(
                 f'The policy has no finite action for the observation {observation!r}. Check that '
@@ -289,6 +299,7 @@ class Agent:
         step = ExportedStep(
             dataclasses.replace(self._steps, actor=self._actor_of(policy), start=start),
             takes_noise=self._deterministic is not None and not self._deterministic,
+            takes_mask=self.needs_mask,
             n_exploration_eps=self.n_exploration_eps if explores else None,
             seed=None if self._deterministic_exploration else self._task_seed,
         )
@@ -350,6 +361,26 @@ class Agent:
                 'This agent was trained on several tasks, and must be told which one this is. Call '
                 'new_task(i) first.'
             )
+
+    def _forbidden(self, observation: Any, mask: Any) -> np.ndarray | None:
+        """Return the options that a step's mask rules out, as one row, if it has a mask."""
+        space = self.env_spec.action_space
+        if not action_masks.fits(space):
+            if mask is not None:
+                raise ValueError(f'action_mask is for Discrete and MultiDiscrete, not {space}.')
+            return None
+        mask = action_masks.given_with(observation, None) if mask is None else mask
+        if mask is None and self.needs_mask:
+            raise ValueError(
+                'This agent was trained with action masks, and would take illegal actions without '
+                "one. Call act(observation, action_mask=info['action_mask'])."
+            )
+        if mask is None:
+            return None
+        forbidden = action_masks.forbidden(space, action_masks.allowed(space, mask)[None])
+        if action_masks.leaves_no_choice(space, forbidden).any():
+            raise ValueError(f'The action mask allows nothing, at step {self._elapsed}: {mask!r}.')
+        return forbidden
 
     def _read(self, observation: Any) -> tuple[Tree, np.ndarray]:
         """Return an observation as a batch of one row: in its own structure, and flat."""

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import gymnasium
+import numpy as np
 
-from metarl_tf.core import checks
+from metarl_tf.core import action_masks, checks
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.deploy.agent import Agent
 from metarl_tf.envs.stability import check_physics
@@ -34,10 +35,11 @@ def play(
     after_reset: Callable[[], Any] = lambda: None,
 ) -> Iterator[Step]:
     """Yield each step of one episode, once the agent has observed it."""
-    observation = copy.deepcopy(env.reset(seed=seed)[0])
+    observation, info = env.reset(seed=seed)
+    observation = copy.deepcopy(observation)
     after_reset()
     for n_steps in itertools.count(1):
-        action = agent.act(observation)
+        action = _act(agent, observation, info)
         following, reward, terminated, truncated, info = env.step(copy.deepcopy(action))
         check_physics(env)
         ends = bool(terminated), bool(truncated or n_steps == limit) and not terminated
@@ -52,6 +54,16 @@ def play(
         if any(ends):
             return
         observation = following
+
+
+def _act(agent: Any, observation: Any, info: dict[str, Any]) -> Any:
+    """Return an agent's action. One of the library's is given any action mask too."""
+    if not (isinstance(agent, Agent) and action_masks.fits(agent.env_spec.action_space)):
+        return agent.act(observation)
+    mask = action_masks.given_with(observation, info)
+    if mask is None and agent.needs_mask:
+        mask = np.ones(agent.env_spec.action_space.flat_dim)
+    return agent.act(observation, mask)
 
 
 def controller_agent(label: str, build: Callable[[], Any], spec: EnvSpec) -> Agent:

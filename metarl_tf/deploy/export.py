@@ -13,7 +13,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import action_masks, checks, spaces
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.core.files import check_folder, replace_synced
 from metarl_tf.core.imports import require
@@ -46,6 +46,7 @@ class ExportedStep:
     Args:
         steps: The agent's arithmetic.
         takes_noise: Whether noise is an input. Otherwise only exploring has any.
+        takes_mask: Whether an action mask is.
         n_exploration_eps: How many episodes explore, before tests. With None, none is a test.
         seed: Seeds the noise of exploring. With None there is none.
 
@@ -54,7 +55,13 @@ class ExportedStep:
     """
 
     def __init__(
-        self, steps: Steps, *, takes_noise: bool, n_exploration_eps: int | None, seed: int | None
+        self,
+        steps: Steps,
+        *,
+        takes_noise: bool,
+        takes_mask: bool,
+        n_exploration_eps: int | None,
+        seed: int | None,
     ) -> None:
         self.steps = dataclasses.replace(steps, xp=TRACED)
         self._packing = _Packing(steps)
@@ -73,6 +80,8 @@ class ExportedStep:
             self.shapes['next_observation'] = observed
         if takes_noise and actor.noise_size:
             self.shapes['noise'] = (actor.noise_size,)
+        if takes_mask and actor.takes_masks:
+            self.shapes[action_masks.KEY] = (steps.env_spec.action_space.flat_dim,)
 
     def __call__(self, tensors: dict[str, tf.Tensor]) -> tuple[tf.Tensor, tf.Tensor, Any]:
         """Return the flat action, in the env's units, the next state, and any task estimate."""
@@ -104,12 +113,20 @@ class ExportedStep:
         now = packing.unpack(np.where(done, next_episode, now))
 
         with _explaining(steps.actor):
-            actions, now = steps.decide(now, inputs['observation'][None], noise[None])
+            actions, now = steps.decide(
+                now, inputs['observation'][None], noise[None], self.forbidden(tensors)
+            )
         space = steps.policy_spec.action_space
         now = steps.take(now, _as_transforms_take(space, spaces.clip(space, actions)))
         state = np.concatenate([packing.pack(now), *exploring_state])
         estimate = Traced(now.task_estimate[0]).tensor if steps.estimates else None
         return Traced(now.actions[-1].reshape(-1)).tensor, Traced(state).tensor, estimate
+
+    def forbidden(self, tensors: dict[str, tf.Tensor]) -> Any:
+        """Return the options that the mask among some inputs rules out, if it takes one."""
+        if (mask := tensors.get(action_masks.KEY)) is None:
+            return None
+        return action_masks.forbidden(self.steps.env_spec.action_space, Traced(mask)[None])
 
     def _noise_at(self, place: tf.Tensor) -> tuple[Traced, Traced]:
         """Return the noise at a place in the table, and the next place."""
@@ -213,7 +230,9 @@ def _as_transforms_take(space: spaces.Space, actions: Tree) -> Any:
             columns.append(values.reshape(1, -1))
         else:
             chosen = (values - leaf.start).reshape(1, -1)
-            columns += [chosen[:, i, None] == np.arange(n) for i, n in enumerate(_options(leaf))]
+            columns += [
+                chosen[:, i, None] == np.arange(n) for i, n in enumerate(action_masks.options(leaf))
+            ]
     return np.concatenate([x.astype(np.float32) for x in columns], 1)
 
 
@@ -280,6 +299,8 @@ def _outputs(step: ExportedStep, inputs: dict[str, tf.Tensor]) -> dict[str, tf.T
     numbers = tf.concat([tf.reshape(x, [-1]) for x in (*read, action, next_state)], 0)
     valid = tf.reduce_all(tf.abs(numbers) < np.inf)  # LiteRT has no `is_finite`.
     space = step.steps.env_spec.action_space
+    if (forbidden := step.forbidden(inputs)) is not None:
+        valid &= ~action_masks.leaves_no_choice(space, forbidden)[0].tensor
     idle = np.clip(np.float32(0), *_flat_bounds(space))
     outputs = _by_name(space, _either(valid, action, idle))
     outputs |= {'next_state': _either(valid, next_state, inputs['state']), 'valid': valid}
@@ -309,13 +330,8 @@ def _value(space: spaces.Space, flat: tf.Tensor) -> tf.Tensor:
         return tf.reshape(flat, space.shape)
     if isinstance(space, spaces.MultiBinary):
         return tf.reshape(tf.cast(flat, tf.int64), space.shape)
-    choices = tf.stack([tf.argmax(code) for code in tf.split(flat, _options(space))])
+    choices = tf.stack([tf.argmax(code) for code in tf.split(flat, action_masks.options(space))])
     return tf.reshape(choices, space.shape) + np.asarray(space.start, np.int64)
-
-
-def _options(space: spaces.Space) -> list[int]:
-    """Return how many options each choice of a Discrete or a MultiDiscrete space has."""
-    return np.ravel(space.n if isinstance(space, spaces.Discrete) else space.nvec).tolist()
 
 
 def _flat_bounds(space: spaces.Space) -> list[np.ndarray]:

@@ -78,9 +78,13 @@ class Steps:
         """Return the situation before a task's first step."""
         return Situation(self.start, self.pipeline.initial_state(1))
 
-    def decide(self, now: Situation, observations: Tree, noise: Any) -> tuple[Tree, Situation]:
+    def decide(
+        self, now: Situation, observations: Tree, noise: Any, forbidden: Any = None
+    ) -> tuple[Tree, Situation]:
         """Return the policy's actions, not clipped, and the situation to hand to `take`."""
         inputs = self._inputs(observations, now.memory)
+        if forbidden is not None:
+            noise = self.actor.masked_noise(noise, forbidden)
         actions, state, info = self.actor.step(inputs, now.state, noise)
         estimate = info.get('task_estimate') if self.estimates else None
         return actions, now._replace(state=state, inputs=inputs, task_estimate=estimate)

@@ -12,7 +12,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import checks, spaces
+from metarl_tf.core import action_masks, checks, spaces
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.stability import check_physics
@@ -84,10 +84,13 @@ class Prober:
         if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], dict)):
             raise TypeError(f'reset returned {result!r:.80}, not (observation, info)')
         episode.observations.append(copy.deepcopy(result[0]))
+        mask = action_masks.given_with(*result)
         if late_task is not _NO_TASK:
             find_attribute(env, 'set_task')(late_task)
         for step in range(min(steps or self._limit, self._limit)):
-            if seed % 2 == 0 or step % _HELD_STEPS == 0:
+            if mask is not None and action_masks.fits(self.spec.action_space):
+                action = action_masks.sample(self._actions, mask)
+            elif seed % 2 == 0 or step % _HELD_STEPS == 0:
                 action = self._actions.sample()
             if midway is not None and step in (0, 2):
                 midway()
@@ -96,6 +99,7 @@ class Prober:
             if len(outcome) != 5:
                 raise TypeError(f'step returned {len(outcome)} values, not 5')
             episode.observations.append(copy.deepcopy(outcome[0]))
+            mask = action_masks.given_with(outcome[0], outcome[4])
             episode.rewards.append(float(outcome[1]))
             episode.ended = bool(outcome[2] or outcome[3])
             if episode.ended or time.monotonic() > deadline:

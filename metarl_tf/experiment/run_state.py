@@ -23,7 +23,11 @@ REPLACEABLE = ('task_sampler', 'meta_evaluator', 'eval_env', 'env')
 
 @dataclass
 class Progress:
-    """How far a run has got, and how far it is to go: `n_epochs`, or a `Budget`'s fields."""
+    """How far a run has got, and how far it is to go: `n_epochs`, or a `Budget`'s fields.
+
+    Attributes:
+        met_masks: Whether its envs have given action masks, which its agent then needs too.
+    """
 
     epoch: int = 0
     n_epochs: int = 0
@@ -32,6 +36,7 @@ class Progress:
     seconds: float = 0.0
     last_return: float = float('nan')
     budget: dict[str, Any] | None = None
+    met_masks: bool = False
 
 
 @dataclass
@@ -139,6 +144,8 @@ class Run:
             'wrappers_with_statistics': env.wrappers_with_statistics,
             'actor': FrozenPolicy.of(algo.policy).describe(),
         }
+        if self.progress.met_masks:
+            agent['needs_mask'] = True
         if (estimator := algo.task_estimator()) is not None:
             agent['estimator'] = vars(estimator)
         return {'policy': self.algo.policy, 'agent': agent}

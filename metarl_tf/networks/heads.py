@@ -15,18 +15,25 @@ import tensorflow as tf
 from metarl_tf.actors import heads
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.core import checks, spaces
+from metarl_tf.core.action_masks import ABSENT, FORBIDDEN
 from metarl_tf.core.imports import deferred
 from metarl_tf.networks.layer import TENSORS, Layer
 from metarl_tf.networks.mlp import MLP, small
 from metarl_tf.ops import densities
+from metarl_tf.ops.loops import Rows
 from metarl_tf.ops.losses import squashed_log_prob
 
 # It takes over a second to load, and only a user's own call of `distribution` needs it.
 with deferred('tensorflow_probability'):
     import tensorflow_probability as tfp
 
-_ABSENT = -1e4
-"""The logit of an option that a choice lacks. Its probability is exactly 0, and its log finite."""
+
+def masked(parameters: Parameters, rows: Rows) -> Parameters:
+    """Return a distribution's parameters without the options that the rows forbid, if any."""
+    if FORBIDDEN not in rows:
+        return parameters
+    logits = parameters['logits']
+    return {'logits': logits + ABSENT * tf.reshape(rows[FORBIDDEN], tf.shape(logits))}
 
 
 class _Choosing(Layer):
@@ -63,6 +70,10 @@ class Head(_Choosing):
 
     event_size = 1
     log_volume = 0.0
+
+    def density_in(self, rows: Rows, parameters: Parameters) -> Any:
+        """Return the `density` of the actions that a loss's rows allow."""
+        return self.density(masked(parameters, rows))
 
     def entropy(self, distribution: Any) -> tf.Tensor:
         """Return the entropy in the network's units."""
@@ -200,7 +211,7 @@ class ChoicesHead(Head):
         present = np.arange(counts.max()) < counts[:, None]
         super().__init__(space, present.size, is_normal=False)
         self.start = np.zeros(len(counts), space.dtype) if binary else space.start.ravel()
-        self.shifts = np.where(present, 0, _ABSENT).astype(np.float32)
+        self.shifts = np.where(present, 0, ABSENT).astype(np.float32)
         self.hidden = hidden
         self.event_size = len(counts)
         self.logit_layer = MLP(

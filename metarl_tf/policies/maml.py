@@ -16,7 +16,8 @@ from metarl_tf.actors.adapting import AdaptingActor, Experience, TaskWeightsActo
 from metarl_tf.actors.frozen import FrozenPolicy
 from metarl_tf.actors.heads import Parameters
 from metarl_tf.actors.network import NetworkActor
-from metarl_tf.core import checks
+from metarl_tf.core import action_masks, checks
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.runtime import compile_function, read
 from metarl_tf.core.trees import Tree
 from metarl_tf.networks.heads import Head
@@ -112,7 +113,8 @@ class MAMLPolicy(Policy):
 
     def ratio(self, parameters: Parameters, old: Parameters, rows: Rows) -> tf.Tensor:
         """Return how much likelier each of the rows' actions is than under `old`."""
-        now, before = (self.head.density(x).log_prob(rows['actions']) for x in (parameters, old))
+        densities = (self.head.density_in(rows, x) for x in (parameters, old))
+        now, before = (each.log_prob(rows['actions']) for each in densities)
         return likelihood_ratio(now, before, rows['mask'])
 
     def actor(self) -> AdaptingActor:
@@ -154,7 +156,7 @@ class MAMLPolicy(Policy):
 
     def _descend(self, weights: np.ndarray, experience: Experience, step: int) -> np.ndarray:
         """Return one task's [P] weights after its gradient step of this number."""
-        observations, actions, rewards, lengths = experience
+        observations, actions, rewards, forbidden, lengths = experience
         steps = {
             'observations': observations,
             'actions': self.head.events(actions),
@@ -163,6 +165,8 @@ class MAMLPolicy(Policy):
             ),
             'mask': np.ones(len(rewards)),
         }
+        if action_masks.fits(self.action_space):
+            steps[FORBIDDEN] = forbidden.astype(np.float32)
         # Each new size is traced again, so the steps are padded to a power of two.
         size = 1 << (len(rewards) - 1).bit_length()
         rows = tf.nest.map_structure(lambda column: padded(column, size)[None], steps)

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import checks, spaces, trees
+from metarl_tf.core import action_masks, checks, spaces, trees
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import Actor, Transitions
 from metarl_tf.envs.batch.native import NativeBatches
@@ -157,13 +158,18 @@ class Rollout:
         index = self._index(rows)
         seen, state = trees.take((self.seen, self.state), index)
         inputs = self._inputs(seen)
-        actions, next_state, info = actor.step(inputs, state, self.noise.next(actor, rows))
+        noise, masks = self.noise.next(actor, rows), {}
+        if (forbidden := self.envs.forbidden(rows)) is not None:
+            for row in rows[action_masks.leaves_no_choice(self._spec.action_space, forbidden)]:
+                raise ValueError(self._describe('gave an action mask that allows nothing', row))
+            noise, masks = actor.masked_noise(noise, forbidden), {FORBIDDEN: forbidden}
+        actions, next_state, info = actor.step(inputs, state, noise)
         if not checks.all_finite(actions):
             what = 'was about to get an action that is not finite from the policy'
             raise FloatingPointError(self._describe(what, rows[0]))
         bounded = spaces.clip(self._spec.action_space, actions)
         outcome = self._step_envs(rows, bounded)
-        storage.add_steps(rows, seen, actions, actor.recorded(state) | info, outcome)
+        storage.add_steps(rows, seen, actions, actor.recorded(state) | info | masks, outcome)
         if actor.observes:
             steps = self._transitions(rows, inputs, bounded, outcome)
             next_state = actor.observe(next_state, steps)
@@ -237,6 +243,8 @@ class Rollout:
         }
         if self.envs.envs[0].multi:
             episode_infos['task'] = self._tasks[rows]
+        if (forbidden := self.envs.forbidden(rows)) is not None:
+            episode_infos[FORBIDDEN] = forbidden
         storage.add_episodes(
             rows,
             trees.take(outcome.seen, closed),

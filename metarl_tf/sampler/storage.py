@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from metarl_tf.core import infos, pictures, spaces, trees
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch, StepType
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.specs import EnvSpec
@@ -59,6 +60,8 @@ class Storage:
 
     def batch(self, spec: EnvSpec, raw_space: spaces.Space | None) -> EpisodeBatch:
         """Return the episodes in the order of their rows."""
+        _fill_first_masks(self._steps)
+        _fill_first_masks(self._episodes)
         order, (seen, actions, rewards, raw_rewards, agent_infos) = _by_row(self._steps)
         _, (last, lengths, whole, terminated, ended, labels, episode_infos) = _by_row(
             self._episodes
@@ -124,6 +127,13 @@ def step_bytes(env: Anatomy) -> int:
         raw = spaces.leaves(normalizer.inner.observation_space).values()
         leaves += [leaf for leaf in raw if not pictures.is_picture(leaf)]  # Those are kept once.
     return 2 * sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in leaves)
+
+
+def _fill_first_masks(records: list[tuple[Any, ...]]) -> None:
+    """Have the records from before the envs' first action mask forbid nothing."""
+    if (last := records[-1][-1].get(FORBIDDEN)) is not None:
+        for rows, *_, known in records:
+            known.setdefault(FORBIDDEN, np.zeros((len(rows), last.shape[1]), bool))
 
 
 def _are_pictures(array: np.ndarray) -> bool:

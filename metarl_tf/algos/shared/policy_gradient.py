@@ -19,6 +19,7 @@ from metarl_tf.algos.shared.sequences import Estimates, Sequences, estimate_adva
 from metarl_tf.algos.shared.settings import MemorySettings
 from metarl_tf.baselines import Baseline, ContinuousMLPBaseline, RecurrentBaseline
 from metarl_tf.baselines.baseline import Path, clock_of
+from metarl_tf.core import action_masks
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Fraction, TaskCount
 from metarl_tf.core.contracts import TrainerServices
@@ -46,6 +47,7 @@ _FOUND_COLUMNS = {
     'observations',
     'features',
     'mask',
+    'forbidden',
     'states',
     'step_before',
     'tasks',
@@ -427,6 +429,7 @@ class PolicyGradient(OnPolicy):
         columns |= {
             'actions': self.policy.head.events(episodes.actions),
             'rewards': episodes.rewards,
+            **action_masks.column_of(episodes.agent_infos),
         }
         columns |= self._users_columns(episodes, taken=[*columns, *_FOUND_COLUMNS])
         shared = self._shared_columns(episodes, sequences)
@@ -473,14 +476,14 @@ class PolicyGradient(OnPolicy):
 
     def _ratio(self, rows: Rows, features: tf.Tensor) -> tuple[tf.Tensor, Any]:
         """Return how much likelier each action has become, and the present distribution."""
-        distribution = self.policy.head.density(self.policy.head(features))
+        distribution = self.policy.head.density_in(rows, self.policy.head(features))
         log_probs = distribution.log_prob(rows['actions'])
         return likelihood_ratio(log_probs, rows['old_log_probs'], rows['mask']), distribution
 
     def _look(self, rows: Rows, features: tf.Tensor) -> Rows:
         """Return columns from the policy as it sampled, and a `bonus` that joins each reward."""
         parameters = self.policy.head(features)
-        distribution = self.policy.head.density(parameters)
+        distribution = self.policy.head.density_in(rows, parameters)
         return {
             'features': features,
             'bonus': operand(self._entropy_in_reward) * self._entropy(distribution),
@@ -489,7 +492,7 @@ class PolicyGradient(OnPolicy):
         }
 
     def _divergence(self, rows: Rows, distribution: Any) -> tf.Tensor:
-        old = self.policy.head.density(rows['old_parameters'])
+        old = self.policy.head.density_in(rows, rows['old_parameters'])
         return masked_mean(old.kl_divergence(distribution), rows['mask'])
 
     def _entropy(self, distribution: Any) -> tf.Tensor:

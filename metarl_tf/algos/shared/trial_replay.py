@@ -13,6 +13,7 @@ from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import trial_clock
 from metarl_tf.core import spaces
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import CLOCK_SIZE, EpisodeBatch
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.replay_buffer import PathBuffer
@@ -122,6 +123,9 @@ class TrialReplay:
                 task_targets = np.zeros((len(trial_ends), task_prediction.WIDTH))
             units = np.rint(task_targets / _TARGET_UNIT).clip(-127, 127).astype(np.int8)
             columns['task_targets'] = np.repeat(units, np.diff(trial_ends, prepend=-1), axis=0)
+        is_discrete = isinstance(batch.env_spec.action_space, spaces.Discrete)
+        if FORBIDDEN in self._buffer.names or (chained and is_discrete and not len(self._buffer)):
+            columns |= _masks(batch, trial_ends)
         if costs is not None:
             columns['costs'] = costs.astype(np.float32)
         for start, stop in itertools.pairwise([0, *(trial_ends + 1)]):
@@ -147,11 +151,13 @@ class TrialReplay:
             `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
             `rewards`, `terminals`, `mask`, `next_start` and `steps_left`, [N, T]. The last two
             are as `ops.losses.trial_targets` takes them. Any `task_targets` are [N, T, `WIDTH`].
+            For Discrete actions, `forbidden` is [N, T + 1, A].
         """
         rows = self.steps(n, rng)
         rows |= self._episode_ends(rows)
-        for name in ('observations', 'clock'):
-            rows[name] = np.concatenate([rows[name][:, :1], rows.pop(f'next_{name}')], axis=1)
+        for name in rows.keys() & {'observations', 'clock', FORBIDDEN}:
+            both = [rows[name][:, :1], rows.pop(f'next_{name}')]
+            rows[name] = np.concatenate(both, axis=1, dtype=np.float32)
         if self.episodes == 1:
             # A value goes on past the time limit, so RL2's end flag, the last input, stays down.
             rows['observations'][:, 1:, -1] = rows['observations'][:, :1, -1]
@@ -173,6 +179,16 @@ class TrialReplay:
             'next_start': np.where(next_start < np.inf, next_start, 0).astype(np.float32),
             'steps_left': (usual - elapsed).astype(np.float32),
         }
+
+
+def _masks(batch: EpisodeBatch, trial_ends: np.ndarray) -> Arrays:
+    """Return the options that are forbidden at each step, and at the next one of its trial."""
+    blank = np.zeros((len(batch.rewards), batch.env_spec.action_space.flat_dim), bool)
+    now = batch.agent_infos.get(FORBIDDEN, blank)
+    following = np.roll(now, -1, axis=0)
+    lasts = batch.episode_infos.get(FORBIDDEN, blank[batch.ends])
+    following[trial_ends] = lasts[np.isin(batch.ends, trial_ends)]
+    return {FORBIDDEN: now, f'next_{FORBIDDEN}': following}
 
 
 def check_inputs_last(env: Anatomy, when: str) -> None:

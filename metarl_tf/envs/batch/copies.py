@@ -21,6 +21,7 @@ class Copies:
     Attributes:
         options: What each row's `reset` is given as its options, if anything.
         before_call: If set, it is called with a row's number before each call of that row's env.
+        reset_infos: The infos that the last `reset` brought, one for each of its rows.
         row: The row whose env was called last, and so the one that raised if any did.
     """
 
@@ -30,6 +31,7 @@ class Copies:
         self._action_space = spec.action_space
         self.options: list[dict[str, Any] | None] = [None] * len(envs)
         self.before_call: Callable[[int], None] | None = None
+        self.reset_infos: list[dict[str, Any]] = []
         self.row = 0
         self._simulations: list[list[Any]] = [[] for _ in envs]
         # An env may return the same arrays each time, and may share them with its copies.
@@ -50,15 +52,16 @@ class Copies:
 
     def reset(self, rows: np.ndarray, seeds: np.ndarray) -> Tree:
         """Start an episode in each row."""
-        observations = []
+        observations, self.reset_infos = [], []
         for row, seed in zip(rows.tolist(), seeds.tolist(), strict=True):
             self.row = row
             if self.before_call is not None:
                 self.before_call(row)
             if options := self.options[row]:
-                observation, _ = self.envs[row].reset(seed=seed, options=options)
+                observation, info = self.envs[row].reset(seed=seed, options=options)
             else:
-                observation, _ = self.envs[row].reset(seed=seed)
+                observation, info = self.envs[row].reset(seed=seed)
+            self.reset_infos.append(infos.freeze(info))
             self._simulations[row] = simulations_of(self.envs[row])
             observations.append(self._copy(observation))
         return self._stacked(rows, observations)

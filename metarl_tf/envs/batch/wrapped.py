@@ -6,13 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metarl_tf.core import checks, infos, spaces, trees
+from metarl_tf.core import action_masks, checks, infos, spaces, trees
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy, Route
 from metarl_tf.envs.batch.arrays import ArrayBatch, ArrayEnv
 from metarl_tf.envs.batch.copies import Copies
 from metarl_tf.envs.batch.gaps import Gaps
+from metarl_tf.envs.batch.masks import Masks
 from metarl_tf.envs.batch.mujoco import MujocoBatch
 from metarl_tf.envs.batch.native import NativeBatches, has_native_batch
 from metarl_tf.envs.task_wrappers import RevealTask
@@ -83,6 +84,8 @@ class WrappedBatch:
         self._marked_memories: dict[int, list[Tree]] = {}
 
         self._gaps = Gaps(first.base_spec, n) if first.gaps else None
+        actions = first.base_spec.action_space
+        self._masks = Masks(actions, n) if action_masks.fits(actions) else None
         self._reveal = first.reveal
         self._codes = np.zeros((n, first.reveal.width if first.reveal else 0))
         self._simulations: Any = [None] * n
@@ -94,6 +97,11 @@ class WrappedBatch:
         """Whether the envs still fit the batch that was made of them."""
         bases = (route.base for env in dict.fromkeys(self.envs) for route in env.routes)
         return not isinstance(self.base, ArrayBatch) or all(map(self.base.fits, bases))
+
+    def forbidden(self, rows: np.ndarray) -> np.ndarray | None:
+        """Return the options that some rows may not take next, if the envs have given masks."""
+        known = self._masks and self._masks.forbidden
+        return None if known is None else known[rows]
 
     def close(self) -> None:
         """Close the batches that a user's envs have supplied."""
@@ -149,6 +157,8 @@ class WrappedBatch:
             observations = self._reset_copies(self.copies, rows, seeds)
         else:
             observations = self.base.reset(rows, seeds)
+        if self._masks:
+            self._masks.note(rows, observations, self.copies.reset_infos if self.copies else ())
         if self._gaps:
             self._gaps.start(rows, seeds)
         return self._see(rows, observations, trees.take(self._state, self._index(rows)))
@@ -162,6 +172,8 @@ class WrappedBatch:
             sent = self._gaps.actions(rows, sent, self._simulations)
         observations, raw, terminated, truncated, info = self._step(rows, sent)
         _check_finite('reward', rows, raw)
+        if self._masks:
+            self._masks.note(rows, observations, info)
         ended = terminated | truncated | last
         state, rewards = self._pipeline.outcome(trees.take(self._state, index), levels, raw, ended)
         self._state = trees.put(self._state, index, state)
