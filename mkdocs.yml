@@ -9,14 +9,18 @@ extra_css: [tables.css]
 nav:
   - index.md
   - Start:
+      - tutorial.md
       - concepts.md
-      - choosing.md
-      - own_env.md
-      - robot.md
-      - logs.md
       - command.md
       - migrating.md
-  - Algorithms:
+  - Bring your problem:
+      - own_env.md
+      - envs.md
+      - logs.md
+      - batches.md
+      - metaworld.md
+  - Choose a method:
+      - choosing.md
       - rl2.md
       - rl2_sac.md
       - varibad.md
@@ -25,19 +29,20 @@ nav:
       - task_embedding.md
       - novelty.md
       - ppo_trpo.md
-      - memory.md
       - td3_sac.md
-  - Running:
-      - envs.md
-      - batches.md
-      - metaworld.md
+      - memory.md
+  - Run and resume:
       - snapshots.md
       - scaling.md
       - reports.md
+  - Deploy:
+      - robot.md
       - deployment.md
+  - Do research:
       - extending.md
-      - limits.md
+      - paper.md
       - benchmarks.md
+  - limits.md
   - API reference:
       - api/running.md
       - api/algorithms.md

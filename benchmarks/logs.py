@@ -23,7 +23,7 @@ EPOCHS = {RL2BC: 20, RL2SAC: 10}
 HISTORY = 40
 """The episodes that the tabular learner has on each goal."""
 
-CHEETAH = defaults.cut(envs.HalfCheetahVelEnv, 100)
+CHEETAH = defaults.Workload('', defaults.cut(envs.HalfCheetahVelEnv, 100), 1_000_000, n_tests=200)
 
 
 def sluggish() -> tank.PIController:
@@ -137,7 +137,9 @@ WORKLOADS = {
     'tank_no_logs': functools.partial(tank_online, False),
     'grid': grid,
     'motors': functools.partial(mixed, envs.MotorsEnv, 400_000),
-    'cheetah': functools.partial(mixed, CHEETAH, 1_000_000),
+    'cheetah': functools.partial(mixed, CHEETAH.env, CHEETAH.steps),
+    'cheetah_blind': functools.partial(defaults.run, CHEETAH.blind()),
+    'cheetah_told': functools.partial(defaults.run, CHEETAH.told()),
 }
 
 if __name__ == '__main__':

@@ -16,7 +16,7 @@ import numpy as np
 import metarl_tf
 from benchmarks import results
 from metarl_tf.analysis.curves import estimate
-from metarl_tf.analysis.scores import BLIND, ORACLE, ranks, scale_of
+from metarl_tf.analysis.scores import BLIND, ORACLE, places_of, scale_of
 
 
 class Family(NamedTuple):
@@ -76,15 +76,15 @@ def _cells(runs: dict[str, list[dict]]) -> list[str]:
     returns = {method: np.array([run['return'] for run in runs[method]]) for method in runs}
     estimates = {method: estimate(list(values)) for method, values in returns.items()}
     scale, _ = scale_of(estimates)
-    places = ranks({method: estimates[method] for method in METHODS if method in estimates})
+    ranked = {method: estimates[method] for method in METHODS if method in estimates}
 
     def cell(method: str) -> str:
-        if method not in places:
+        if method not in ranked:
             return ''
         values, form = returns[method], '.3g'
         if scale is not None:
             values, form = 100 * (values - scale[0]) / (scale[1] - scale[0]), 'z.0f'
-        mark = '**' * (places[method].split()[0] == '1') + '_' * (scale is None)
+        mark = '**' * (places_of(ranked[method], ranked.values())[0] == 1) + '_' * (scale is None)
         mean, low, high = (format(x, form) for x in (values.mean(), values.min(), values.max()))
         elsewhere = '†' * (runs[method][0]['machine'] != runs[BLIND][0]['machine'])
         return f'{mark}{mean}{mark[::-1]} ({low} to {high}){elsewhere}'

@@ -32,7 +32,7 @@ def rl2_ppo_metaworld(
 if __name__ == '__main__':
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        '--benchmark', choices=['ML1', 'ML10', 'ML45'], type=str.upper, default='ML1'
+        '--benchmark', choices=['ML1', 'ML10', 'ML25', 'ML45'], type=str.upper, default='ML1'
     )
     parser.add_argument('--task', help='for ML1; reach-v3 by default')
     parser.add_argument('--seed', type=int, default=1)

@@ -29,6 +29,7 @@ if 'PYTEST_XDIST_WORKER' not in os.environ:
 # Ray's defaults reach a usage server, a public DNS address and the clouds' metadata addresses.
 os.environ.update(benchmarks.loopback.RAY_VARIABLES)
 os.environ['ORT_DISABLE_TELEMETRY'] = '1'  # ONNX Runtime reports to its makers by default.
+os.environ['MLFLOW_DISABLE_TELEMETRY'] = 'true'  # So does MLflow.
 
 import dowel
 import filelock

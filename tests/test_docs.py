@@ -8,6 +8,7 @@ import warnings
 from pathlib import Path
 
 import keras
+import optuna
 import pytest
 import tensorflow as tf
 
@@ -50,14 +51,22 @@ def tier_of(page):
 @pytest.mark.parametrize('page', [pytest.param(x, id=x.name, marks=tier_of(x)) for x in PAGES])
 def test_a_pages_snippets_run(page, run):
     def shorten(code):
-        if page.stem in ('novelty', 'task_embedding', 'rl2_sac', 'maml', 'varibad', 'robot'):
+        if page.stem in (
+            'novelty',
+            'task_embedding',
+            'rl2_sac',
+            'maml',
+            'varibad',
+            'robot',
+            'tutorial',
+        ):
             code = re.sub(r'n_epochs=\d\d?\b', 'n_epochs=1', code)
         code = code.replace('MAMLPPO(', 'MAMLPPO(meta_batch_size=1, max_episode_length=3, ')
         code = code.replace('VariBAD(', 'VariBAD(n_train_steps=1, ')
         return code.replace('RL2SAC(', 'RL2SAC(n_train_steps=1, ')
 
     run(script_of(page, shorten))
-    assert page.stem in ('metaworld', 'own_env') or list(Path().rglob('progress.csv'))
+    assert page.stem in ('metaworld', 'own_env', 'paper') or list(Path().rglob('progress.csv'))
 
 
 def test_the_readmes_snippet_runs(run):
@@ -71,9 +80,19 @@ def test_an_example_trains_and_reports(example, run):
     benchmark = 'MT1' if example.name.startswith('te_') else 'ML1'
     short = ['--benchmark', benchmark, '--steps', '4'] if 'metaworld' in example.name else []
     short += ['--n_policies', '2'] if example.stem == 'novel_policies' else []
+    short += ['--n_trials', '1'] if 'optuna' in example.name else []
     output = run(example, '--n_epochs', '1', *short)
     assert 'return' in output.partition('epoch 1/1')[2].partition('\n')[2].lower()
     assert example.stem != 'quickstart' or list(Path().rglob('adaptation.png'))
+
+
+@pytest.mark.slow
+@pytest.mark.usefixtures('no_xla')
+def test_optuna_stops_a_run_at_its_first_poor_test():
+    objective = runpy.run_path(str(ROOT / 'examples/search_with_optuna.py'))['objective']
+    study = optuna.create_study(pruner=optuna.pruners.ThresholdPruner(lower=0))
+    study.optimize(lambda trial: objective(trial, n_epochs=3), n_trials=1)
+    assert (study.trials[0].state.name, [*study.trials[0].intermediate_values]) == ('PRUNED', [1])
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis import figures, signals
-from metarl_tf.analysis.page import PAGE, Page, outputs_of
+from metarl_tf.analysis.page import PAGE, Page, outputs_of, picture_files
 from metarl_tf.analysis.tasks import label_of
 from metarl_tf.core.files import Outputs
 from metarl_tf.core.paired import Paired, paired
@@ -28,7 +28,7 @@ FIGURES = ('signals', 'beliefs')
 def evaluation_outputs(folder: Path) -> Outputs:
     """Return the writer of an evaluation's page, and refuse a folder where it would do harm."""
     outputs = outputs_of(folder / PAGE, 'evaluation', 'Evaluation of')
-    pictures = [f'{stem}.{suffix}' for stem in FIGURES for suffix in ('png', 'pdf')]
+    pictures = picture_files(FIGURES)
     outputs.check([PAGE, *pictures, *(f'{stem}.csv' for stem in ('returns', *TABLES))])
     return outputs
 

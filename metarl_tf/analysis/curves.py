@@ -1,5 +1,6 @@
 """Learning curves, and their means over seeds. Nothing is carried past the end of a run."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,8 +12,7 @@ MOST_POINTS = 200
 """A longer curve is drawn as this many points, each the mean of successive epochs."""
 
 CONFIDENCE = 0.95
-INTERVAL = f'{CONFIDENCE:.0%} bootstrap interval'
-_RESAMPLES = 2000
+INTERVAL = f"{CONFIDENCE:.0%} interval, by Student's t"
 
 
 class Curve(NamedTuple):
@@ -32,12 +32,27 @@ class Band(NamedTuple):
 
 
 class Estimate(NamedTuple):
-    """A mean with its interval, which is over seeds or, if there is only one, over its tasks."""
+    """A mean with its interval, which is over seeds or, if there is only one, over its tasks.
+
+    Attributes:
+        n: How many of those it is the mean of.
+    """
 
     mean: float
     low: float
     high: float
     over_tasks: bool = False
+    n: float = math.inf
+
+    def is_above(self, other: 'Estimate', confidence: float = (1 + CONFIDENCE) / 2) -> bool:
+        """Return whether Welch's test finds this mean the higher, with a one-sided confidence."""
+        both = self, other
+        variances = np.array([((x.high - x.mean) / reach(x.n - 1)) ** 2 for x in both])
+        least = 0.0
+        if variances.any():
+            freedom = joint_freedom(variances, np.array([x.n for x in both]))
+            least = scipy.stats.t.ppf(confidence, freedom) * np.sqrt(variances.sum())
+        return bool(self.mean - other.mean > least)
 
     def __str__(self) -> str:
         mean, low, high = (f'{x:.0f}' if abs(x) >= 1000 else f'{x:.4g}' for x in self[:3])
@@ -52,7 +67,7 @@ def estimate(runs: Sequence[np.ndarray]) -> Estimate:
     over_tasks = len(runs) == 1 and np.ndim(runs[0]) > 0
     samples = np.array([np.mean(x) for x in (runs[0] if over_tasks else runs)])
     mean, low, high = map(float, mean_and_interval(samples))
-    return Estimate(mean, low, high, over_tasks)
+    return Estimate(mean, low, high, over_tasks, len(samples))
 
 
 def curve_of(progress: pd.DataFrame, x: str, y: str) -> Curve | None:
@@ -76,18 +91,36 @@ def band_of(curves: Sequence[Curve]) -> Band:
     return Band(x, *mean_and_interval(np.array([np.interp(x, *curve) for curve in curves])))
 
 
+def band_in_time(curves: Sequence[Curve], clocks: Sequence[Curve]) -> Band:
+    """Return the mean of curves against env steps, at the mean time that those steps took.
+
+    Runs of equal steps end at different times, so a mean at equal times would stop early, or be
+    nowhere. `clocks` has each run's seconds against its steps.
+    """
+    band = band_of(curves)
+    return band._replace(x=np.mean([np.interp(band.x, *clock) for clock in clocks], axis=0))
+
+
 def mean_and_interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Return the mean of [N, ...] samples, and the bounds of its percentile bootstrap interval."""
-    mean = samples.mean(axis=0)
-    if len(samples) < 2 or not mean.size:
+    """Return the mean of [N, ...] samples, and the bounds of its interval by Student's t."""
+    mean, n = samples.mean(axis=0), len(samples)
+    if n < 2:
         return mean, mean * np.nan, mean * np.nan
-    interval = scipy.stats.bootstrap(
-        (samples,),
-        np.mean,
-        n_resamples=_RESAMPLES,
-        batch=max(2**22 // samples.size, 1),
-        confidence_level=CONFIDENCE,
-        method='percentile',
-        rng=0,
-    ).confidence_interval
-    return mean, interval.low, interval.high
+    half = reach(n - 1) * samples.std(axis=0, ddof=1) / math.sqrt(n)
+    return mean, mean - half, mean + half
+
+
+def reach(freedom: float) -> float:
+    """Return how many standard errors an interval reaches to each side."""
+    return float(scipy.stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
+
+
+def joint_freedom(variances: np.ndarray, sizes: np.ndarray) -> float:
+    """Return the degrees of freedom of a sum of variances from samples (Satterthwaite 1946)."""
+    spread = np.sum(variances**2 / (sizes - 1))
+    return float(variances.sum() ** 2 / spread) if spread else math.inf
+
+
+def chance_of_beating(own: np.ndarray, others: np.ndarray) -> float:
+    """Return the share of pairs of runs in which the first is the higher. A tie counts half."""
+    return float(np.mean(1 + np.sign(own[:, None] - others)) / 2)

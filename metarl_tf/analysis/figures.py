@@ -1,6 +1,7 @@
 """The figures of reports and comparisons. Build and save them within `styled`."""
 
 import contextlib
+import textwrap
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -13,7 +14,15 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter, LogLocator, MaxNLocator, NullFormatter, PercentFormatter
 
-from metarl_tf.analysis.curves import Estimate, band_of, curve_of, mean_and_interval
+from metarl_tf.analysis.curves import (
+    Band,
+    Estimate,
+    band_in_time,
+    band_of,
+    curve_of,
+    mean_and_interval,
+)
+from metarl_tf.analysis.page import counted
 from metarl_tf.analysis.runs import RunRecord
 from metarl_tf.analysis.tasks import Latents, TaskReturns
 from metarl_tf.core.files import SECONDS, STEPS
@@ -22,12 +31,16 @@ STYLE: Any = {
     'text.parse_math': False,  # Names stay text, dollar signs and all.
     'text.usetex': False,
     'pdf.fonttype': 42,  # Journals refuse Type 3 fonts.
+    'svg.hashsalt': 'metarl_tf',  # So that the same figure is the same file.
     'font.size': 9,
     'axes.spines.top': False,
     'axes.spines.right': False,
     'axes.grid': True,
     'grid.alpha': 0.25,
     'legend.frameon': False,
+    'legend.fontsize': 8,
+    'legend.handlelength': 1.2,
+    'legend.columnspacing': 1.2,
     'figure.constrained_layout.hspace': 0.06,
     'figure.constrained_layout.use': True,
 }
@@ -50,15 +63,17 @@ def styled() -> Iterator[None]:
         yield
 
 
-def intervals(estimates: Mapping[str, Estimate], colours: Colours) -> Figure:
-    """Draw each return with its interval, in a row of its own."""
-    figure = Figure((4.6, 0.7 + 0.27 * len(estimates)))
+def intervals(estimates: Mapping[str, Estimate], colours: Colours, of: str = 'Return') -> Figure:
+    """Draw each estimate with its interval, in a row of its own."""
+    labels = [wrapped(name, 28) for name in estimates]
+    n_lines = max(label.count('\n') for label in labels) + 1
+    figure = Figure((4.6, 0.7 + (0.12 + 0.15 * n_lines) * len(estimates)))
     axes = figure.subplots()
-    for row, (name, (mean, low, high, _)) in enumerate(estimates.items()):
+    for row, (name, (mean, low, high, *_)) in enumerate(estimates.items()):
         axes.hlines(row, low, high, color=colours.get(name, GREY), linewidth=2)
         axes.plot(mean, row, 'o', color=colours.get(name, GREY))
-    axes.set_yticks(range(len(estimates)), [short(name, 24) for name in estimates])
-    axes.set(xlabel='Return', ylim=(len(estimates) - 0.5, -0.5))
+    axes.set_yticks(range(len(estimates)), labels)
+    axes.set(xlabel=of, ylim=(len(estimates) - 0.5, -0.5))
     return figure
 
 
@@ -82,7 +97,8 @@ def learning_curves(
             curves = [found for run in members if (found := curve_of(run.progress, x, metric))]
             if curves:
                 drawn.setdefault(name, len(curves))
-                _draw_curves(axes, curves, colours.get(name, GREY))
+                band = _band(members, curves, x, metric)
+                _draw_curves(axes, curves, band, colours.get(name, GREY))
         axes.set_xlabel(labels.get(x, x))
         ends = [line.get_xdata()[-1] for line in axes.lines if line.get_xdata().size]
         if min(ends) > 0 and max(ends) > 8 * min(ends) and len(drawn) > 1:
@@ -91,7 +107,8 @@ def learning_curves(
             axes.xaxis.set_major_locator(LogLocator(subs=(1, 3) if end < 1000 * start else (1,)))
             axes.xaxis.set_minor_formatter(NullFormatter())
         axes.xaxis.set_major_formatter(EngFormatter(sep='') if x == STEPS else '{x:g}')
-    figure.axes[0].set_ylabel(short(metric))
+    _fit_to_lines(panels)
+    figure.axes[0].set_ylabel(wrapped(metric, 48))
     legend(figure, drawn, colours)
     return figure
 
@@ -197,6 +214,18 @@ def latents(by_run: Mapping[str, Latents]) -> Figure:
     return figure
 
 
+def profiles(shares: pd.DataFrame, colours: Colours) -> Figure:
+    """Draw a table with a row for each score, and for each method the share of runs above it."""
+    figure = Figure((4.6, 3.4))
+    axes = figure.subplots()
+    for name in shares:
+        axes.step(shares.index, shares[name], where='post', color=colours.get(name, GREY))
+    axes.set(xlabel='Score', ylabel='Runs above it', ylim=(-0.03, 1.03))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    legend(figure, dict.fromkeys(shares, 0), colours)
+    return figure
+
+
 def _plane(points: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Return [M, 2] points: as they are if they fit, or else their first principal components."""
     if points.shape[1] <= 2:
@@ -207,13 +236,31 @@ def _plane(points: np.ndarray) -> tuple[np.ndarray, list[str]]:
     return plane, [f'Component {i + 1} ({shares[i]:.0%} of variance)' for i in range(2)]
 
 
-def _draw_curves(axes: Axes, curves: Sequence[Any], colour: str) -> None:
+def _band(runs: Sequence[RunRecord], curves: Sequence[Any], x: str, metric: str) -> Band:
+    """Return the mean of some runs' curves. One against time is taken at equal env steps."""
+    pairs: list[Any] = [
+        [curve_of(run.progress, STEPS, y) for y in (metric, SECONDS)] for run in runs
+    ]
+    timed = [pair for pair in pairs if all(pair) and pair[0].x[-1] > 0]
+    if x == SECONDS and len(timed) == len(curves) > 1:
+        return band_in_time(*zip(*timed, strict=True))
+    return band_of(curves)
+
+
+def _fit_to_lines(panels: Sequence[Axes]) -> None:
+    """Show the range of the lines. The band of a few seeds may be many times as wide."""
+    values = np.concatenate([line.get_ydata() for axes in panels for line in axes.lines])
+    if margin := 0.08 * np.ptp(values):
+        panels[0].set_ylim(values.min() - margin, values.max() + margin)
+
+
+def _draw_curves(axes: Axes, curves: Sequence[Any], band: Band, colour: str) -> None:
     order = 1 if colour == GREY else 2
     if len(curves) > 1:
         for curve in curves:
             marker = '.' if len(curve.x) == 1 else ''
             axes.plot(*curve, color=colour, marker=marker, linewidth=0.6, alpha=0.35, zorder=order)
-    x, mean, low, high = band_of(curves)
+    x, mean, low, high = band
     marker = 'o' if len(x) == 1 else ''
     axes.plot(x, mean, color=colour, marker=marker, linewidth=1.5, zorder=order + 0.5)
     axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=order)
@@ -231,19 +278,27 @@ def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:
 
 
 def legend(figure: Figure, seeds: Mapping[str, int], colours: Colours) -> None:
-    """Name the groups above a figure, each with its number of runs if that is over 1."""
+    """Name the groups above a figure, each with its number of runs if those differ."""
     pairs = []
+    counts_differ = len(set(seeds.values())) > 1
     for name, count in seeds.items():
         if name in colours:
-            label = f'{short(name)} ({count} runs)' if count > 1 else short(name)
-            pairs.append((colours[name], label))
+            runs = f' ({counted(count, "run")})' if counts_differ else ''
+            pairs.append((colours[name], wrapped(name, 60) + runs))
     if others := len(seeds) - len(pairs):
         pairs.append((GREY, f'{others} other groups'))
     lines = [Line2D([], [], color=colour, linewidth=2.5) for colour, _ in pairs]
-    columns = int(figure.get_figwidth() / (0.6 + 0.07 * max(len(label) for _, label in pairs)))
+    labels = [label for _, label in pairs]
+    rows = [row for label in labels for row in label.split('\n')]
+    columns = int(figure.get_figwidth() / (0.4 + 0.062 * max(map(len, rows))))
     columns = max(min(columns, len(pairs)), 1)
-    figure.set_figheight(figure.get_figheight() + 0.2 * ((len(pairs) - 1) // columns))
-    figure.legend(lines, [label for _, label in pairs], loc='outside upper center', ncols=columns)
+    figure.set_figheight(figure.get_figheight() + 0.18 * ((len(rows) - 1) // columns))
+    figure.legend(lines, labels, loc='outside upper center', ncols=columns)
+
+
+def wrapped(label: str, width: int) -> str:
+    """Return a label in lines. Only one of over 150 characters is shortened."""
+    return textwrap.fill(short(label, 150), width, break_on_hyphens=False)
 
 
 def short(text: str, most: int = 48) -> str:

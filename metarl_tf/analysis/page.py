@@ -5,7 +5,7 @@ import html
 import io
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +17,14 @@ from metarl_tf.core.files import Outputs, csv_bytes
 PAGE = 'index.html'
 DPI = 170
 
+Restyle = Callable[[str, Figure], object]
+"""Is given the name of each figure's files, and the figure, before those are written."""
+
+_PICTURES: dict[str, dict[str, Any]] = {
+    'png': {'dpi': DPI},
+    'pdf': {'metadata': {'CreationDate': None}},
+    'svg': {'metadata': {'Date': None}},
+}
 _LONGEST_CELL = 200
 _MOST_CELLS = 20_000
 _HEAD = """<!doctype html>
@@ -36,6 +44,7 @@ table { border-collapse: collapse; font-size: 13px; font-variant-numeric: tabula
 th, td { padding: .25rem .7rem; text-align: left; vertical-align: top;
          border-bottom: 1px solid #e6eaee; max-width: 17rem; overflow-wrap: break-word; }
 td.short { white-space: nowrap; }
+.number { text-align: right; }
 th { position: sticky; top: 0; background: #f3f5f7; }
 </style>
 """
@@ -44,7 +53,8 @@ th { position: sticky; top: 0; background: #f3f5f7; }
 class Page:
     """A page, built from top to bottom. Its tables and figures are also written beside it."""
 
-    def __init__(self, title: str) -> None:
+    def __init__(self, title: str, restyle: Restyle | None = None) -> None:
+        self._restyle = restyle
         self._parts = [_HEAD, _element('title', title), _element('h1', title)]
         self._files: dict[str, bytes] = {}
 
@@ -61,18 +71,18 @@ class Page:
         self._parts.append(_element('p', text))
 
     def figure(self, figure: Figure | None, name: str, description: str) -> None:
-        """Add a figure, if there is one, with its PNG and PDF files."""
+        """Add a figure, if there is one, with its PNG, PDF and SVG files."""
         if figure is None:
             return
         stem = stem_of(name)
         while f'{stem}.png' in self._files:
             stem += '_'
-        png = io.BytesIO()
-        pdf = io.BytesIO()
-        figure.savefig(png, format='png', dpi=DPI)
-        figure.savefig(pdf, format='pdf', metadata={'CreationDate': None})
-        self._files |= {f'{stem}.png': png.getvalue(), f'{stem}.pdf': pdf.getvalue()}
-        source = f'data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}'
+        if self._restyle is not None:
+            self._restyle(stem, figure)
+        for suffix, options in _PICTURES.items():
+            figure.savefig(file := io.BytesIO(), format=suffix, **options)
+            self._files[f'{stem}.{suffix}'] = file.getvalue()
+        source = f'data:image/png;base64,{base64.b64encode(self._files[f"{stem}.png"]).decode()}'
         width = round(100 * figure.get_figwidth())
         self._parts.append(f'<img alt="{html.escape(description)}" width="{width}" src="{source}">')
 
@@ -81,11 +91,20 @@ class Page:
         file = f'{stem}.csv'
         self._files[file] = csv_bytes(table if exact is None else exact)
         shown = table.iloc[: max(_MOST_CELLS // table.shape[1], 1)]
-        rows = [''.join(_element('th', _cell(name)) for name in table.columns)]
-        rows += [''.join(_data(_cell(x)) for x in row) for row in shown.to_numpy(object)]
+        kinds = [' number' if dtype.kind in 'iuf' else '' for dtype in table.dtypes]
+        rows = [''.join(map(_heading, table.columns, kinds))]
+        rows += [''.join(map(_data, row, kinds)) for row in shown.to_numpy(object)]
         self._parts += ['<div><table>', *(f'<tr>{row}</tr>' for row in rows), '</table></div>']
         if len(shown) < len(table):
             self.text(f'{len(table) - len(shown):,} more rows are in {file}.')
+
+    def latex(self, table: pd.DataFrame, stem: str) -> None:
+        """Write a table beside the page as LaTeX, for the package booktabs."""
+        cells = table.map(_cell).rename(columns=str).style.hide()
+        # The braces keep a row that starts with a bracket from being read as an option.
+        cells = cells.format('{{{}}}', escape='latex').format_index(escape='latex', axis=1)
+        sides = ''.join('l' if name in ('Method', 'Group') else 'r' for name in table)
+        self._files[f'{stem}.tex'] = cells.to_latex(hrules=True, column_format=sides).encode()
 
     def files(self, name: str) -> dict[str, bytes]:
         """Return the contents of each file by its name: the page's own, and those beside it."""
@@ -96,6 +115,11 @@ class Page:
 def counted(number: int, noun: str) -> str:
     """Return such words as '1 run' and '1,200 runs'."""
     return f'{number:,} {noun}s' if number > 1 else f'{number} {noun}'
+
+
+def picture_files(stems: Iterable[str]) -> list[str]:
+    """Return the names of some figures' files."""
+    return [f'{stem}.{suffix}' for stem in stems for suffix in _PICTURES]
 
 
 def stem_of(name: str) -> str:
@@ -115,10 +139,14 @@ def _element(tag: str, text: str) -> str:
     return f'<{tag}>{html.escape(text)}</{tag}>'
 
 
-def _data(text: str) -> str:
+def _heading(name: Any, kind: str) -> str:
+    return f'<th class="{kind.strip()}">{html.escape(_cell(name))}</th>'
+
+
+def _data(value: Any, kind: str) -> str:
     """Return a cell. A short one stays on one line, and a narrow screen scrolls the table."""
-    if len(text) <= 40:
-        return f'<td class="short">{html.escape(text)}</td>'
+    if len(text := _cell(value)) <= 40:
+        return f'<td class="short{kind}">{html.escape(text)}</td>'
     return _element('td', text)
 
 

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import INTERVAL, MOST_POINTS, estimate
-from metarl_tf.analysis.page import PAGE, Page, counted, outputs_of
+from metarl_tf.analysis.page import PAGE, Page, Restyle, counted, outputs_of
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
 from metarl_tf.core import checks
@@ -35,14 +35,17 @@ def write_report(
     *,
     metrics: Sequence[str] | None = None,
     ignore_edits: bool = False,
+    restyle: Restyle | None = None,
 ) -> Path:
-    """Write `index.html`, its figures as PDF and PNG, and its tables as CSV. Return the first.
+    """Write `index.html`, its figures as PDF, SVG and PNG, and its tables. Return the first.
 
     Args:
         runs: What `load_runs` takes.
         out: The folder to write to. A path that ends in `.html` names the page too.
         metrics: More columns to draw learning curves of, beside the returns and success rates.
         ignore_edits: As for `load_runs`.
+        restyle: Is called with the name of each figure and its Matplotlib `Figure`, before that is
+            saved. It may change the figure, or keep it.
     """
     found = read_runs(runs, ignore_edits=ignore_edits)
     records = [run.with_spellings(metrics or ()) for run in found]
@@ -57,7 +60,7 @@ def write_report(
     outputs = outputs_of(path, 'report', _TITLE)
     shown = dict.fromkeys([*(name for name in METRICS if name in columns), *(metrics or ())])
     with figures.styled():
-        outputs.write(_Report(records, [*shown]).page.files(path.name))
+        outputs.write(_Report(records, [*shown], restyle).page.files(path.name))
     return path
 
 
@@ -72,9 +75,11 @@ def _check_out(page: Path, runs: Sequence[RunRecord]) -> None:
 class _Report:
     """Builds `page`, one section after another."""
 
-    def __init__(self, runs: list[RunRecord], metrics: Sequence[str]) -> None:
+    def __init__(
+        self, runs: list[RunRecord], metrics: Sequence[str], restyle: Restyle | None
+    ) -> None:
         self._groups = groups_of(runs)
-        self.page = Page(f'{_TITLE} {counted(len(runs), "run")}')
+        self.page = Page(f'{_TITLE} {counted(len(runs), "run")}', restyle)
         table = pd.DataFrame([_row(run, metrics) for run in runs]).dropna(axis=1, how='all')
         scores = table.groupby('Group', sort=False)[[m for m in metrics[:1] if m in table]].mean()
         best = scores.sum(axis=1, min_count=1).sort_values(ascending=False, kind='stable').index
@@ -101,13 +106,14 @@ class _Report:
         self.page.section(
             'Summary',
             'A group is the runs that differ only by their seed. Figures are the mean of their '
-            f'last values, with its {INTERVAL}, which with few runs is too narrow. "Last test" is '
+            f'last values, with its {INTERVAL}. "Last test" is '
             'the return of the latest evaluation on test tasks, with no noise. For one run its '
             'interval is over those tasks, and says nothing of other seeds. Where intervals '
             'overlap, neither group is shown to be the better.',
         )
         order = ['Group', 'Runs', *table.columns.drop(['Run', 'Group', 'Seed'], errors='ignore')]
         self.page.table(pd.DataFrame(shown).filter(order), 'summary', pd.DataFrame(exact))
+        self.page.latex(pd.DataFrame(shown).filter(order), 'summary')
         notes = [note for members in self._groups.values() for note in _notes(members, metrics)]
         if len(notes) > _MOST_NOTES:
             notes[_MOST_NOTES:] = [f'And {len(notes) - _MOST_NOTES:,} more.']
@@ -144,9 +150,9 @@ class _Report:
             figures.learning_curves(self._groups, self._colours, metric),
             metric,
             METRICS.get(metric, metric),
-            f'Thin lines are single runs. The mean and its {INTERVAL} cover only the stretch that '
-            f'every run of the group has reached. Past {MOST_POINTS} epochs, a point is the mean '
-            'of several.',
+            f'Thin lines are single runs. The mean and its {INTERVAL}, cover only the steps that '
+            'every run of the group has reached, and are drawn at the mean time that those took. '
+            f'Past {MOST_POINTS} epochs, a point is the mean of several.',
         )
 
     def _adaptation(self) -> None:
@@ -156,7 +162,7 @@ class _Report:
             'Return by episode on test tasks',
             "From each run's latest evaluation. Hollow points explore, with the policy's noise; "
             'filled ones have none. Dashed levels are agents that keep nothing between episodes. '
-            f'Bars and bands are the {INTERVAL} over the runs.',
+            f'Bars and bands are the {INTERVAL}, over the runs.',
         )
 
     def _returns_by_number(self) -> None:

@@ -2,16 +2,17 @@
 
 import dataclasses
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis import control, figures
 from metarl_tf.analysis.advice import advice_on
-from metarl_tf.analysis.curves import INTERVAL, Estimate, estimate
-from metarl_tf.analysis.page import PAGE, Page, outputs_of, stem_of
+from metarl_tf.analysis.curves import INTERVAL, Estimate, chance_of_beating, estimate
+from metarl_tf.analysis.page import PAGE, Page, Restyle, outputs_of, picture_files, stem_of
 from metarl_tf.analysis.runs import RunRecord, groups_of, read_runs, read_test
 from metarl_tf.analysis.tasks import TaskReturns, last_value, returns_of
 from metarl_tf.core.files import META_TEST, SECONDS, STEPS, Outputs
@@ -21,32 +22,50 @@ SCORES = 'scores.csv'
 OUTSIDE = 'outside.npz'
 COLUMNS = ['method', 'seed', 'env_steps', 'seconds', 'return', 'score']
 
+_SCALE_CONFIDENCE = 0.9
+"""Scores are given once the oracle is ahead of the blind learner with this confidence."""
+
 _TITLE = 'Methods on'
 _TESTED = 'Return on test tasks'
-_TABLES = ('ranking.csv', 'outside.csv', SCORES, *(f'{stem}.csv' for stem in control.TABLES))
+_TABLES = ('ranking', 'chances', 'outside', 'scores', *control.TABLES)
 _FIGURES = ('ranking', 'steps', 'time', 'adaptation', 'by_task', *control.FIGURES)
 
 
 def check_out(folder: Path, metrics: Sequence[str]) -> None:
     """Refuse a folder in which the page would replace a user's files, before any run is made."""
-    stems = (*_FIGURES, *map(stem_of, metrics))
-    pictures = [f'{stem}.{suffix}' for stem in stems for suffix in ('png', 'pdf')]
-    _outputs(folder).check([PAGE, *_TABLES, *pictures])
+    pictures = picture_files([*_FIGURES, *map(stem_of, metrics)])
+    _outputs(folder).check([PAGE, 'ranking.tex', *(f'{stem}.csv' for stem in _TABLES), *pictures])
 
 
 def _outputs(folder: Path) -> Outputs:
     return outputs_of(folder / PAGE, 'comparison', _TITLE)
 
 
-def ranks(estimates: Mapping[str, Estimate]) -> dict[str, str]:
-    """Return the places that each could have, such as '1 to 3', since intervals may overlap."""
+def places_of(own: Estimate, everyone: Iterable[Estimate]) -> tuple[int, int]:
+    """Return the best and the worst place that a method could have, among some that include it."""
+    everyone = [*everyone]
+    n_above = sum(other.is_above(own) for other in everyone)
+    return 1 + n_above, len(everyone) - sum(map(own.is_above, everyone))
 
-    def places(own: Estimate) -> str:
-        best = 1 + sum(other.low > own.high for other in estimates.values())
-        worst = len(estimates) - sum(other.high < own.low for other in estimates.values())
-        return str(best) if best == worst else f'{best} to {worst}'
 
-    return {name: places(own) for name, own in estimates.items()}
+def add_chances(page: Page, results: Mapping[str, Sequence[np.ndarray]]) -> None:
+    """Add the chance that each method beats each other, given its runs on each of some families."""
+    if len(results) < 2:
+        return
+    page.section(
+        'Chance of beating',
+        'The chance that a run of the method on the left ends above a run of the one on top: the '
+        'share of the pairs of seeds in which it does. With few seeds, it is rough.',
+    )
+    rows = [
+        [name]
+        + [
+            np.nan if other == name else np.mean([*map(chance_of_beating, own, theirs)]).round(2)
+            for other, theirs in results.items()
+        ]
+        for name, own in results.items()
+    ]
+    page.table(pd.DataFrame(rows, columns=['Method', *results]), 'chances')
 
 
 def scale_of(estimates: Mapping[str, Estimate]) -> tuple[tuple[float, float] | None, str]:
@@ -54,16 +73,16 @@ def scale_of(estimates: Mapping[str, Estimate]) -> tuple[tuple[float, float] | N
     if not {BLIND, ORACLE} <= estimates.keys():
         return None, f'There are no scores, since those need runs of both {BLIND} and {ORACLE}.'
     blind, oracle = estimates[BLIND], estimates[ORACLE]
-    if not oracle.low > blind.high:
-        if better := [name for name, own in estimates.items() if own.low > blind.high]:
+    if not oracle.is_above(blind, _SCALE_CONFIDENCE):
+        if better := [name for name, own in estimates.items() if own.is_above(blind)]:
             return None, (
                 'The oracle is no better than the blind learner, so there are no scores. Either '
                 'this family needs no adaptation, or the oracle has not learned to use what it is '
                 f'told, since {", ".join(better)} did better. Try a larger budget.'
             )
         return None, (
-            'The oracle is no better than the blind learner, so this family needs no adaptation, '
-            'and there are no scores. If their curves still rise, try a larger budget.'
+            'The oracle is not shown to be better than the blind learner, so there are no scores. '
+            'Either this family needs no adaptation, or it takes more seeds or a larger budget.'
         )
     return (blind.mean, oracle.mean), (
         f'Knowing the task is worth {oracle.mean - blind.mean:.4g} of return. A learner that is '
@@ -78,6 +97,7 @@ def write_comparison(
     facts: Sequence[str],
     metrics: Sequence[str],
     controllers: Mapping[str, control.Test],
+    restyle: Restyle | None = None,
 ) -> pd.DataFrame:
     """Write the page and the scores, given the table of the sweep, and return the scores.
 
@@ -99,15 +119,16 @@ def write_comparison(
     scores = pd.DataFrame(rows, columns=COLUMNS[:-1])
     scores['score'] = 100 * (scores['return'] - zero) / (hundred - zero)
 
-    page = Page(f'{_TITLE} {family}')
+    page = Page(f'{_TITLE} {family}', restyle)
     groups = {name: groups[name] for name in estimates}
-    ranking = _ranking(groups, estimates, scale)
+    ranking, exact = _ranking(groups, estimates, scale)
     page.section('Ranking', verdict)
     remarks = [*_remarks(groups, estimates)]
     page.items(remarks)
     if records:
-        page.table(ranking, 'ranking')
-        colours = _colours(groups)
+        page.table(ranking, 'ranking', exact)
+        page.latex(ranking, 'ranking')
+        colours = colours_of(groups)
         # The blind learner and the oracle come last, so that the best method is the one drawn.
         in_order = sorted(groups, key=lambda name: name in (BLIND, ORACLE))
         learners = {name: [run.tests for run in groups[name] if run.tests] for name in in_order}
@@ -130,7 +151,7 @@ def _remarks(groups: figures.Groups, estimates: Mapping[str, Estimate]) -> Itera
     """Yield a sentence on each method that needs more than it was given, with what to try."""
     has_scale = scale_of(estimates)[0] is not None
     for name, own in estimates.items():
-        if has_scale and name not in (BLIND, ORACLE) and not own.low > estimates[BLIND].high:
+        if has_scale and name not in (BLIND, ORACLE) and not own.is_above(estimates[BLIND]):
             yield (
                 f'{name} is not shown to be better than blind. Try a larger budget or more '
                 'episodes_per_trial, and check that what the agent observes tells the tasks apart.'
@@ -139,8 +160,9 @@ def _remarks(groups: figures.Groups, estimates: Mapping[str, Estimate]) -> Itera
             yield advice
 
 
-def _colours(groups: figures.Groups) -> figures.Colours:
-    learners = sorted(groups.keys() - {BLIND, ORACLE})[: figures.MOST_COLOURS]
+def colours_of(methods: Iterable[str]) -> figures.Colours:
+    """Return the colour of each method, which does not depend on its rank."""
+    learners = sorted({*methods} - {BLIND, ORACLE})[: figures.MOST_COLOURS]
     return {name: f'C{i}' for i, name in enumerate(learners)} | {BLIND: '0.55', ORACLE: 'black'}
 
 
@@ -155,18 +177,28 @@ def _best_first(groups: figures.Groups) -> dict[str, Estimate]:
 
 def _ranking(
     groups: figures.Groups, estimates: Mapping[str, Estimate], scale: tuple[float, float] | None
-) -> pd.DataFrame:
-    places = ranks(estimates)
-    rows = []
+) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Return the ranking twice: in words for the page, and in numbers for the CSV file."""
+    in_words, in_numbers = [], []
     for name, own in estimates.items():
-        row = {'Place': places[name], 'Method': name}
+        best, worst = places_of(own, estimates.values())
+        words: dict[str, Any] = {'Place': f'{best} to {worst}' if best < worst else str(best)}
+        words['Method'] = name
+        numbers = {'Method': name, 'Best place': best, 'Worst place': worst}
         if scale is not None:
-            score = (100 * (x - scale[0]) / (scale[1] - scale[0]) for x in own[:3])
-            row['Score'] = '{} [{}, {}]'.format(*map(round, score))
+            score = [100 * (x - scale[0]) / (scale[1] - scale[0]) for x in own[:3]]
+            words['Score'] = '{} [{}, {}]'.format(*map(round, score))
+            numbers |= with_bounds('Score', score)
         tests = groups[name][0].tests or {}
-        explored = tests['exploration_returns'].shape[1]
-        rows.append(row | {'Episodes explored': str(explored), 'Return': str(own)})
-    return pd.DataFrame(rows)
+        explored = {'Episodes explored': tests['exploration_returns'].shape[1]}
+        in_words.append(words | explored | {'Return': str(own)})
+        in_numbers.append(numbers | explored | with_bounds('Return', own[:3]))
+    return pd.DataFrame(in_words), pd.DataFrame(in_numbers)
+
+
+def with_bounds(column: str, values: Sequence[float]) -> dict[str, float]:
+    """Return a figure and the two ends of its interval as three columns."""
+    return dict(zip((column, f'{column} low', f'{column} high'), values, strict=True))
 
 
 def _draw(
@@ -178,11 +210,13 @@ def _draw(
 ) -> None:
     page.text(
         "The return is that of one episode with no noise, after the method's exploring episodes on "
-        f'that task. Brackets hold its {INTERVAL} over the seeds, which with few is too narrow. '
-        'That of a single seed is over its tasks, and says nothing of other seeds. Methods whose '
-        'intervals overlap are not ranked against each other.'
+        f'that task. Brackets hold its {INTERVAL}, over the seeds. That of a single seed is over '
+        'its tasks, and says nothing of other seeds. Two methods are ranked against each other '
+        "only if Welch's test tells them apart."
     )
     page.figure(figures.intervals(estimates, colours), 'ranking', 'Returns, with their intervals')
+    returns = {name: np.array([_estimate([x]).mean for x in runs]) for name, runs in groups.items()}
+    add_chances(page, {name: [each] for name, each in returns.items()})
     page.section(
         'Learning',
         'The same test on a quarter of the tasks, during training. Thin lines are single seeds.',
@@ -215,10 +249,8 @@ def _draw_outside(page: Page, groups: figures.Groups, colours: figures.Colours) 
         'Outside the training range',
         'The same test on other tasks. In the figure, the ranges of training are shaded.',
     )
-    estimates = _best_first(outside)
-    places = ranks(estimates)
-    rows = [(places[name], name, str(own)) for name, own in estimates.items()]
-    page.table(pd.DataFrame(rows, columns=['Place', 'Method', 'Return']), 'outside')
+    shown, exact = _ranking(outside, _best_first(outside), scale=None)
+    page.table(shown, 'outside', exact)
     both = {
         name: [*_trained_on(groups[name]), *filter(None, map(returns_of, runs))]
         for name, runs in outside.items()

@@ -24,6 +24,7 @@ _FLAGS = {
     'n_workers': '--workers',
     'threads': '--threads',
 }
+_READERS = ('evaluate', 'render', 'export', 'report', 'record', 'aggregate')
 _COUNT = click.IntRange(min=1)
 _NUMBER = click.IntRange(0, 2**32 - 1)
 _PATH = click.Path(path_type=Path)
@@ -155,7 +156,7 @@ def commands(context: click.Context) -> None:
     RUN as data.
     """
     # These commands import nothing from the working folder unasked: it may be a stranger's run.
-    if context.invoked_subcommand not in ('evaluate', 'render', 'export', 'report', 'record'):
+    if context.invoked_subcommand not in _READERS:
         _allow_imports_from_here()
 
 
@@ -179,7 +180,8 @@ commands.command_class = _Command
 
 @commands.command(
     epilog='ALGO is rl2-ppo, rl2-trpo, rl2-sac, pearl, varibad, maml-ppo, maml-trpo, rl2-bc, '
-    'te-ppo, ppo, trpo, novelty-ppo, td3, sac, diayn, or your own as module:Class.'
+    'te-ppo, ppo, trpo, novelty-ppo, td3, sac, diayn, or your own as module:Class. It may have a '
+    "label and settings: 'short=rl2-ppo(discount=0.9)'."
 )
 @click.argument('algo', metavar='ALGO')
 @click.argument('env', required=False)
@@ -226,6 +228,7 @@ def train(
         'vary': vary,
         **length,
     }
+    parameters = training.with_method_read(parameters)
     if trials is not None:
         parameters['trials'] = trials
     if start is not None:
@@ -235,9 +238,9 @@ def train(
 
 def _words(context: click.Context, option: click.Parameter, texts: Sequence[str]) -> list[str]:
     """Return the items of an option that may be repeated, and may list them with commas."""
-    return [
-        word.strip() for text in texts for word in re.split(r',(?![^(]*\))', text) if word.strip()
-    ]
+    from metarl_tf.recipes.syntax import split_commas
+
+    return [word for text in texts for word in split_commas(text)]
 
 
 def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequence[int]:
@@ -255,7 +258,8 @@ def _seeds(context: click.Context, option: click.Parameter, text: str) -> Sequen
     multiple=True,
     callback=_words,
     metavar='A,B,C',
-    help='By default every meta-learner that fits, blind and oracle. rl2-ppo:lstm names a memory.',
+    help='By default every meta-learner that fits, blind and oracle. Each may have a label and '
+    "settings, as in 'short=rl2-ppo(discount=0.9)', or be yours, as module:Class.",
 )
 @click.option(
     '--seeds', callback=_seeds, default='3', metavar='N|A,B,C', help='How many (3), or which.'
@@ -451,13 +455,27 @@ def record(actor: str, path: Path, **options: Any) -> None:
 @_METRIC
 @_IGNORE_EDITS
 def report(runs: Sequence[Path], out: Path, metric: Sequence[str], ignore_edits: bool) -> None:
-    """Compare RUNS in one HTML page, with its figures as PDF and PNG.
+    """Compare RUNS in one HTML page, with its figures as PDF, SVG and PNG.
 
     Each is a run folder, a folder with runs beneath it, or a progress.csv.
     """
     from metarl_tf.analysis import write_report
 
     print(f'Wrote {write_report(runs, out, metrics=metric or None, ignore_edits=ignore_edits)}')
+
+
+@commands.command()
+@click.argument('comparisons', nargs=-1, required=True, type=_OLD_RUN)
+@click.option(
+    '--out', type=_FOLDER, default='aggregate', show_default=True, help='The folder to write.'
+)
+def aggregate(comparisons: Sequence[Path], out: Path) -> None:
+    """Sum up the scores in COMPARISONS, the folders that compare wrote for several families."""
+    from metarl_tf import analysis
+
+    table = analysis.aggregate(comparisons, out).filter(regex='^(Method|IQM)')
+    print(table.to_string(index=False, float_format='{:.0f}'.format))
+    print(f'Wrote {out / "index.html"}')
 
 
 @commands.command()

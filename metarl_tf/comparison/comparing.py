@@ -12,10 +12,10 @@ import pandas as pd
 
 from metarl_tf import TFTrainer, seeding
 from metarl_tf.algos.shared.off_policy import MIN_BUFFER_SIZE
-from metarl_tf.analysis.page import counted
+from metarl_tf.analysis.page import Restyle, counted
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
 from metarl_tf.comparison.folder import check_as_scored, claim
-from metarl_tf.comparison.methods import choose_methods, shared_settings, train_options
+from metarl_tf.comparison.methods import fitting, read_methods, shared_settings, train_options
 from metarl_tf.core import checks
 from metarl_tf.core.engines import LocalEngine
 from metarl_tf.core.files import META_TEST, check_folder
@@ -31,7 +31,7 @@ from metarl_tf.experiment.run_state import identify
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.sweeps import check_table, stored_outcome
 from metarl_tf.recipes.building import Builder
-from metarl_tf.recipes.presets import method_class, preset_of
+from metarl_tf.recipes.presets import method_class, name_of, preset_of
 from metarl_tf.recipes.problem import EnvRecipe, held_out_tasks, require_tasks
 from metarl_tf.recipes.syntax import check_commas, merged, parse_settings, varied_path
 from metarl_tf.tasks import SetTaskSampler
@@ -97,7 +97,7 @@ def compare(
     *,
     vary: Sequence[str] = (),
     settings: Sequence[str] = (),
-    methods: Sequence[str] | None = None,
+    methods: Sequence[str] | Mapping[str, Any] | None = None,
     controllers: Mapping[str, Any] | None = None,
     seeds: Sequence[int] = (1, 2, 3),
     minutes: float | None = None,
@@ -109,6 +109,7 @@ def compare(
     address: str | None = None,
     timeout: float | None = None,
     ignore_edits: bool = False,
+    restyle: Restyle | None = None,
     show_progress: bool = True,
 ) -> pd.DataFrame:
     """Train and test several methods on a family of tasks, and write `index.html` and `scores.csv`.
@@ -122,8 +123,9 @@ def compare(
         vary: Items such as 'g=5:15', as for the command's `--vary`.
         settings: Items such as 'episodes_per_trial=4', as for `--set`. Each goes to the methods
             that take it, or, as in 'pearl.latent_dim=8', to one.
-        methods: By default every meta-learner that fits, 'blind' and 'oracle'. One with a memory
-            may name it: 'rl2-ppo:transformer', 'oracle:transformer'.
+        methods: By default every meta-learner that fits, 'blind' and 'oracle'. A list has items
+            such as 'rl2-ppo:transformer', 'short=rl2-ppo(discount=0.9)' and 'module:Class'. A dict
+            maps labels to such text, to classes, or to functions of `task_sampler`.
         controllers: By a label, the class of each of your own controllers, a function that builds
             it, or 'module:Class'. They are tested on the same tasks and starts.
         seeds: Each method's.
@@ -139,15 +141,17 @@ def compare(
             call in a first try of the env, whichever is most.
         ignore_edits: Keep and resume the runs although the env or its code has changed, since the
             change makes no difference.
+        restyle: As for `write_report`.
         show_progress: Say how long it will take, and print a line as each run ends.
 
     Returns:
         What `scores.csv` holds, with a row for each run that finished.
     """
     lists = {'vary': vary, 'settings': settings, 'test_vary': test_vary, 'metrics': metrics}
-    for name, items in (lists | {'methods': methods or ()}).items():
+    for name, items in lists.items():
         if isinstance(items, str | dict) or not all(isinstance(item, str) for item in items):
             raise TypeError(f"{name} must be a list of text, such as ['g=5:15']; got {items!r}.")
+    asked = read_methods(methods)
     check_commas([*vary, *test_vary])
     if steps is None and minutes is None:
         minutes = MINUTES
@@ -157,15 +161,16 @@ def compare(
     check_out(root, metrics)
     check_table(root)
 
-    bare = EnvRecipe.take(env, vary, False, parse_settings(shared_settings(settings)))
+    bare = EnvRecipe.take(env, vary, False, parse_settings(shared_settings(settings, asked)))
     with interrupting_hangs(first_timeout) as watch, bare() as family:
         require_tasks(family, 'compare')
         find_attribute(family, 'set_task')(held_out_tasks(family, 1)[0])
         Prober(family, 5).play(0)  # An env that hangs or fails does so here, and not in each run.
-        chosen, notes = choose_methods(methods, family, settings)
-        options = train_options(chosen, family, settings, budget.steps)
-        fitting = _TEST_STEPS // (spec_of(family).max_episode_length or _TEST_STEPS)
-        n_tests = min(max(fitting, _FEWEST_TESTS), _MOST_TESTS)
+        kept, notes = fitting(asked, family, settings, are_asked_for=methods is not None)
+        options = train_options(kept, family, settings, budget.steps)
+        chosen = [*options]
+        filling = _TEST_STEPS // (spec_of(family).max_episode_length or _TEST_STEPS)
+        n_tests = min(max(filling, _FEWEST_TESTS), _MOST_TESTS)
         terms = _Terms(env, [*vary], [*test_vary], budget.steps, budget.minutes, n_tests)
         theirs = _evaluator(bare, n_tests, n_tests).evaluate_controllers(controllers)
 
@@ -209,7 +214,7 @@ def compare(
         if items:
             facts.append(f'{flag}: {", ".join(items)}.')
     tests = {label: result.arrays(with_steps=True) for label, result in theirs.items()}
-    return write_comparison(root, bare.label, runs, facts, metrics, tests)
+    return write_comparison(root, bare.label, runs, facts, metrics, tests, restyle)
 
 
 def _evaluator(recipe: EnvRecipe, n_tests: int, n_tasks: int) -> MetaEvaluator:
@@ -244,7 +249,7 @@ def _rehearse(terms: _Terms, method: str, options: dict[str, Any]) -> tuple[dict
     return record, builder.tests_are_unseen
 
 
-def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[str], at_once: int | None) -> str:
+def _forecast(env: gymnasium.Env, budget: Budget, algos: Sequence[Any], at_once: int | None) -> str:
     """Say how long some runs will take, `at_once` at a time."""
     if not algos:
         return 'Every run has finished already.'
@@ -269,7 +274,7 @@ def _run(ctxt: Any, terms: _Terms, options: dict[str, Any]) -> None:
     builder, budget = terms.builder(options), terms.budget
     # With these, the commands `evaluate` and `render` can build the run's env again.
     named = {'command': 'train', 'env': terms.env} if isinstance(terms.env, str) else {}
-    parameters = options | named | {'vary': terms.vary}
+    parameters = options | named | {'algo': name_of(options['algo']), 'vary': terms.vary}
     ctxt = dataclasses.replace(ctxt, snapshot_mode='none', parameters=parameters)
     folder = Path(ctxt.snapshot_dir)
     passed = 0

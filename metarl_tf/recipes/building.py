@@ -15,7 +15,7 @@ from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaEvaluator
 from metarl_tf.experiment import Budget
 from metarl_tf.memories.choosing import read_call
-from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, method_class
+from metarl_tf.recipes.presets import built_in_methods, is_meta_learner, method_class, name_of
 from metarl_tf.recipes.problem import (
     N_TEST_TASKS,
     EnvRecipe,
@@ -38,7 +38,7 @@ class Builder:
     `MLPPolicy`, or a `RecurrentPolicy` if a memory is named.
 
     Args:
-        name: A built-in method's, or `module:Class`.
+        algo: That of a `Method`.
         bare: The env. With `trials` there may be none.
         settings: A preset with the user's changes, less its `epochs`.
         length: The epochs that learning rates fall to zero over, where they do; or a `Budget`,
@@ -57,7 +57,7 @@ class Builder:
 
     def __init__(
         self,
-        name: str,
+        algo: Any,
         bare: EnvRecipe | None,
         settings: dict[str, Any],
         length: int | Budget,
@@ -65,7 +65,8 @@ class Builder:
         meta_tests: bool = True,
         trials: Any = None,
     ) -> None:
-        self._cls, self._settings, self._meta_tests = method_class(name), dict(settings), meta_tests
+        self._cls, self._settings, self._meta_tests = method_class(algo), dict(settings), meta_tests
+        name = name_of(algo)
         self._n_epochs = None if isinstance(length, Budget) else length
         self._takes, self._is_meta = checks.parameters(self._cls), is_meta_learner(self._cls)
         own, preset = self._settings, self._cls.preset

@@ -8,11 +8,13 @@ arguments of that wrapper; `n_train_tasks` is how many tasks of a family are tra
 
 import pkgutil
 import re
-from typing import Any
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 from metarl_tf import algos
-from metarl_tf.algorithm import Algorithm
+from metarl_tf.algorithm import Algorithm, Preset
 from metarl_tf.core import checks
+from metarl_tf.recipes.syntax import split_commas
 from metarl_tf.tasks.wrapping import SCALED
 
 
@@ -21,7 +23,7 @@ def _is_method(value: Any) -> bool:
     return is_algorithm and value is not Algorithm and value.preset is not None
 
 
-def _name_of(cls: type) -> str:
+def _built_in_name(cls: type) -> str:
     """Return 'rl2-ppo' for `RL2PPO`."""
     return re.sub(r'(?<=.)(ppo|trpo|sac|bc)$', r'-\1', cls.__name__.lower())
 
@@ -29,26 +31,87 @@ def _name_of(cls: type) -> str:
 def built_in_methods() -> dict[str, Any]:
     """Return the library's methods by their names, in the order of `metarl_tf.algos.__all__`."""
     exported = (getattr(algos, name) for name in algos.__all__)
-    return {_name_of(cls): cls for cls in exported if _is_method(cls)}
+    return {_built_in_name(cls): cls for cls in exported if _is_method(cls)}
 
 
-def method_class(name: str) -> Any:
-    """Return the class that a built-in method's name or `module:Class` stands for."""
-    if ':' not in name:
+class Method(NamedTuple):
+    """An algorithm with some settings, under a label.
+
+    Attributes:
+        algo: A built-in name, `module:Class`, a class, or a function of `task_sampler`.
+        items: Its own settings, as for `--set`.
+    """
+
+    label: str
+    algo: Any
+    items: tuple[str, ...] = ()
+
+
+def read_method(text: str, other_names: Collection[str] = ()) -> Method:
+    """Read `LABEL=NAME(KEY=VALUE, ...)`, of which only the name is needed.
+
+    The name is `module:Class`, built in or one of `other_names`. The last two may be followed by a
+    colon and a memory, in place of the brackets.
+    """
+    label, call = '', text.strip()
+    if '=' in call.partition('(')[0]:
+        label, _, call = (part.strip() for part in call.partition('='))
+    name, _, memory = call.partition(':')
+    if memory and name in (*PRESETS, *other_names):
+        return Method(label or call, name, (f'memory={memory}',))
+    if not (found := re.fullmatch(r'([\w.:-]+)\s*(?:\((.*)\))?', call)):
+        raise ValueError(
+            "A method is written like rl2-ppo, 'short=rl2-ppo(discount=0.9)' or module:Class, with "
+            f'no path, but got {text!r}.'
+        )
+    items = split_commas(found[2] or '')
+    if not all('=' in item for item in items):
+        raise ValueError(f'Write each setting of a method as KEY=VALUE, but got {text!r}.')
+    return Method(label or call, found[1], tuple(items))
+
+
+class _Function:
+    """A user's function from a task sampler to an algorithm, which stands in for a class."""
+
+    preset = Preset()
+    misfit = Algorithm.misfit
+
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._function = function
+
+    def __call__(self, task_sampler: Any) -> Any:
+        if 'task_sampler' in checks.parameters(self._function):
+            return self._function(task_sampler=task_sampler)
+        return self._function(task_sampler)
+
+
+def method_class(algo: Any) -> Any:
+    """Return the class that a `Method`'s `algo` stands for."""
+    if isinstance(algo, str) and ':' not in algo:
         methods = built_in_methods()
-        if name not in methods:
+        if algo not in methods:
             raise ValueError(
                 f'ALGO must be module:Class, or one of {", ".join(map(repr, methods))}, but got '
-                f'{name!r}.{checks.suggestion(name, methods)}'
+                f'{algo!r}.{checks.suggestion(algo, methods)}'
             )
-        return methods[name]
-    cls = pkgutil.resolve_name(name)
-    if not _is_method(cls):
+        return methods[algo]
+    found = pkgutil.resolve_name(algo) if isinstance(algo, str) else algo
+    if callable(found) and not isinstance(found, type):
+        return _Function(found)
+    if not _is_method(found):
         raise TypeError(
-            f'{name} must be a subclass of metarl_tf.algos.Algorithm that has a preset, but is '
-            f'{cls!r}.'
+            f'{name_of(algo)} must be a subclass of metarl_tf.algos.Algorithm that has a preset, '
+            f'or a function of task_sampler, but is {found!r}.'
         )
-    return cls
+    return found
+
+
+def name_of(algo: Any) -> str:
+    """Return a `Method`'s `algo` as text."""
+    if isinstance(algo, str):
+        return algo
+    named = algo if hasattr(algo, '__qualname__') else type(algo)
+    return f'{named.__module__}:{named.__qualname__}'
 
 
 def is_meta_learner(cls: type) -> bool:
@@ -71,6 +134,6 @@ def _settings_in_preset(cls: Any) -> dict[str, Any]:
 PRESETS = {name: _settings_in_preset(cls) for name, cls in built_in_methods().items()}
 
 
-def preset_of(name: str) -> dict[str, Any]:
+def preset_of(algo: Any) -> dict[str, Any]:
     """Return the settings that a run of a method starts from, before `--set`."""
-    return dict(PRESETS.get(name) or _settings_in_preset(method_class(name)))
+    return dict(PRESETS.get(name_of(algo)) or _settings_in_preset(method_class(algo)))

@@ -1,4 +1,4 @@
-"""The text of `--set` and `--vary`."""
+"""The text of `--set`, `--vary` and `--methods`."""
 
 import ast
 import re
@@ -45,6 +45,18 @@ def merged(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any]:
     """Return nested dicts as one, in which the second's values win."""
     both = (k for k in first if isinstance(first[k], dict) and isinstance(second.get(k), dict))
     return first | second | {key: merged(first[key], second[key]) for key in both}
+
+
+def split_commas(text: str) -> list[str]:
+    """Return the parts of a list that are between commas outside all brackets."""
+    parts, depth = [''], 0
+    for character in text:
+        depth += (character in '([{') - (character in ')]}')
+        if character == ',' and depth == 0:
+            parts.append('')
+        else:
+            parts[-1] += character
+    return [part.strip() for part in parts if part.strip()]
 
 
 def varied_path(item: str) -> str:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 from pathlib import Path
 
@@ -5,14 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from gymnasium import spaces
-from hypothesis import given
-from hypothesis import strategies as st
 
+from benchmarks.loopback import ray_cluster
 from metarl_tf import TFTrainer, compare, envs
-from metarl_tf.analysis.curves import Estimate, estimate
-from metarl_tf.analysis.scores import ranks, scale_of
+from metarl_tf.algos import RL2PPO
+from metarl_tf.analysis.curves import Estimate
+from metarl_tf.analysis.scores import scale_of
 from metarl_tf.comparison import comparing
-from metarl_tf.comparison.methods import choose_methods, train_options
+from metarl_tf.comparison.methods import fitting, read_methods, train_options
 from metarl_tf.envs import BanditEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator, sweeps
 from tests.cli.test_cli import cli  # noqa: F401
@@ -98,7 +99,7 @@ def test_a_family_that_needs_no_adaptation_gets_no_scores_and_a_test_outside_its
     assert scores['score'].isna().all()
     assert 'needs no adaptation' in scores.attrs['verdict']
     assert scores.attrs['ranking']['Place'] == ['1 to 2'] * 2
-    assert all(x.startswith('5.') for x in pd.read_csv('comparison/outside.csv')['Return'])
+    assert pd.read_csv('comparison/outside.csv')['Return'].between(5, 6).all()
     assert json.loads(Path('comparison/comparison.json').read_text())['test_vary'] == ['size=5:6']
 
 
@@ -126,13 +127,84 @@ def test_only_runs_that_have_begun_hold_a_folder_to_their_defaults_and_code(monk
         scores(ignore_edits=True)
 
 
+class Mine(RL2PPO):
+    pass
+
+
+def short_sighted(tasks):
+    return RL2PPO(task_sampler=tasks, discount=0.25, meta_batch_size=4)
+
+
+def settings_of(label):
+    return json.loads(Path(f'comparison/method={label}/seed=1/variant.json').read_text())['algo']
+
+
+@pytest.mark.usefixtures('in_process', 'eager')
+def test_an_ablation_is_one_command_and_train_takes_the_same_forms(cli):  # noqa: F811
+    small = 'short=rl2-ppo(discount=0.5, policy.encoder_sizes=(3,4), memory=GRU(5))'
+    command = ['compare', 'BanditEnv', '--steps', 8, '--seeds', 1, '--set', 'meta_batch_size=4']
+    command += ['--methods', f'ours={__name__}:Mine,{small},rl2-ppo', '--set', 'ours.discount=0.75']
+    cli(*command)
+    discounts = [settings_of(label)['discount'] for label in ('ours', 'short', 'rl2-ppo')]
+    assert discounts == [0.75, 0.5, 0.95]
+    assert settings_of('short')['policy']['encoder_sizes'] == [3, 4]
+    assert 'other runs of short' in cli(*(str(x).replace('0.5', '0.6') for x in command), status=2)
+
+    cli('train', small, 'BanditEnv', '--epochs', 1, '--set', 'meta_batch_size=4')
+    assert (
+        json.loads(Path('runs/short_BanditEnv/variant.json').read_text())['algo']['discount'] == 0.5
+    )
+    assert 'Mean of 50' in cli('train', f'{__name__}:short_sighted', 'BanditEnv', '--epochs', 1)
+
+
+@pytest.mark.usefixtures('in_process', 'eager')
+def test_classes_and_functions_get_whole_labels_in_files_that_are_fit_for_a_paper():
+    label, kept = '[50% of R&D] with a label_that goes on for $many$ more words than most', {}
+
+    def restyle(name, figure):
+        kept[name] = figure
+        figure.suptitle('Restyled')
+
+    terms = {'seeds': [1, 2], 'steps': 8, 'settings': ['meta_batch_size=4'], 'restyle': restyle}
+    compare('BanditEnv', methods={label: Mine, 'made': short_sighted}, **terms)
+    assert settings_of('made')['discount'] == 0.25
+    assert 'Restyled' in Path('comparison/time.svg').read_text()
+    legend = [text.get_text().replace('\n', ' ') for text in kept['steps'].legends[0].texts]
+    assert label in legend
+    assert r'{[50\% of R\&D] with a label\_that' in Path('comparison/ranking.tex').read_text()
+    ranking = pd.read_csv('comparison/ranking.csv')
+    assert [*ranking.select_dtypes(exclude='number')] == ['Method']
+    chances = pd.read_csv('comparison/chances.csv', index_col='Method')
+    assert chances.loc[label, 'made'] + chances.loc['made', label] == 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('on_ray', [False, True])
+def test_a_class_and_a_function_that_only_this_process_has_run_in_others(on_ray):
+    class Local(RL2PPO):
+        pass
+
+    methods = {
+        'class': Local,
+        'function': lambda tasks: Local(task_sampler=tasks, meta_batch_size=4),
+    }
+    terms = {'seeds': [1], 'steps': 8, 'settings': ['meta_batch_size=4'], 'n_workers': 1}
+    with ray_cluster(1) if on_ray else contextlib.nullcontext() as cluster:
+        scores = compare('BanditEnv', methods=methods, address=cluster and cluster.address, **terms)
+    assert scores['method'].tolist() == ['class', 'function']
+
+
 def test_methods_and_settings_go_where_they_fit():
-    methods, notes = choose_methods(None, BanditEnv(), ['observe_reward=false'])
-    assert methods == ['rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'blind', 'oracle']
+    blind = ['observe_reward=false']
+    methods, notes = fitting(read_methods(None), BanditEnv(), blind, are_asked_for=False)
+    expected = ['rl2-ppo', 'rl2-trpo', 'rl2-sac', 'varibad', 'blind', 'oracle']
+    assert [method.label for method in methods] == expected
     assert [note.split()[0] for note in notes] == ['pearl', 'maml-ppo', 'maml-trpo']
-    assert choose_methods(['maml-ppo'], PointEnv(), ['pearl.observe_reward=false'])[0]
+    maml = read_methods(['maml-ppo'])
+    assert fitting(maml, PointEnv(), ['pearl.observe_reward=false'], are_asked_for=True)[0]
     items = ['episodes_per_trial=4', 'pearl.latent_dim=2', 'env.never_done=true']
-    options = train_options(['pearl', 'maml-ppo', 'varibad:lstm', 'oracle'], PointEnv(), items, 999)
+    methods = read_methods(['pearl', 'maml-ppo', 'varibad:lstm', 'oracle'])
+    options = train_options(methods, PointEnv(), items, 999)
     assert [each['set'] for each in options.values()] == [
         [items[0], 'latent_dim=2', items[2]],
         [items[2]],
@@ -147,7 +219,7 @@ def test_the_baselines_are_rl2_ppo_when_told_its_task_and_when_it_cannot_find_it
     methods, items = ['rl2-ppo:lstm', 'oracle:lstm', 'blind'], ['episodes_per_trial=3']
     terms = comparing._Terms(env, [], [], 10**6, None, 50)
     bare = getattr(envs, env)()
-    options = train_options(methods, bare, items, terms.steps)
+    options = train_options(read_methods(methods), bare, items, terms.steps)
     learner, oracle, blind = (terms.builder(each).algo() for each in options.values())
     for other in (oracle, blind):
         for name in ('optimizer_args', 'steps_per_update', 'gae_lambda', 'early_entropy'):
@@ -164,6 +236,15 @@ def test_the_baselines_are_rl2_ppo_when_told_its_task_and_when_it_cannot_find_it
         ('Pendulum-v1', {}, 'needs a family'),
         ('BanditEnv', {'methods': ['pearl']}, 'float Box'),
         ('BanditEnv', {'methods': ['blind:gru']}, 'no memory'),
+        ('BanditEnv', {'methods': ['a=rl2-ppo', 'a=varibad']}, 'Two methods have the label a'),
+        ('BanditEnv', {'methods': {'oracle': 'rl2-ppo'}}, 'choose another label'),
+        ('BanditEnv', {'methods': ['steps=rl2-ppo']}, 'choose another label'),
+        ('BanditEnv', {'methods': ['rl2-ppo(0.9)']}, 'KEY=VALUE'),
+        ('BanditEnv', {'methods': ['rl2-ppo(discount=0.9']}, 'A method is written like'),
+        ('BanditEnv', {'methods': ['rl2-ppo(env.n_arms=3)']}, 'the same env'),
+        ('BanditEnv', {'methods': ['rl2-ppo(discuont=1)']}, 'discount'),
+        ('BanditEnv', {'methods': {'mine': dict}}, 'subclass of'),
+        ('BanditEnv', {'methods': [RL2PPO]}, 'a dict from labels'),
         ('BanditEnv', {'settings': ['discuont=1']}, 'takes --set discuont'),
         ('BanditEnv', {'settings': ['discount=2']}, 'That is for rl2-ppo'),
         ('BanditEnv', {'methods': ['rl2-sac'], 'settings': ['buffer_batch_size=99999999']}, 'most'),
@@ -191,31 +272,12 @@ def test_a_users_file_is_refused_before_anything_is_written(name):
     assert {path.name: path.read_text() for path in Path().iterdir()} == {name: '{"mine": 1}'}
 
 
-@given(st.lists(st.tuples(st.integers(0, 9), st.integers(0, 3)), min_size=2, max_size=6))
-def test_a_place_is_certain_only_where_no_intervals_overlap(pairs):
-    found = {i: Estimate(x, x - width, x + width) for i, (x, width) in enumerate(pairs)}
-    for i, places in ranks(found).items():
-        overlaps = sum(abs(x - pairs[i][0]) <= width + pairs[i][1] for x, width in pairs)
-        best, *_, worst = (places.split(' to ') * 2)[:2]
-        assert int(worst) - int(best) + 1 == overlaps
-    scale, _ = scale_of({'blind': found[0], 'oracle': found[1]})
-    assert (scale is not None) == (pairs[1][0] - pairs[0][0] > pairs[0][1] + pairs[1][1])
-
-
 def test_an_oracle_that_failed_is_not_taken_for_a_family_that_needs_no_adaptation():
     level = dict.fromkeys(('blind', 'oracle', 'pearl'), Estimate(10, 9, 11))
     assert 'did better' not in scale_of(level)[1]
     scale, verdict = scale_of(level | {'maml-ppo': Estimate(15, 14, 16)})
     assert scale is None
     assert 'since maml-ppo did better' in verdict
-
-
-def test_an_interval_is_over_seeds_or_else_over_tasks():
-    returns = np.random.default_rng(0).normal(3, 1, (400, 1))
-    alone, both = estimate([returns]), estimate([returns, returns + 1])
-    assert alone.high - alone.low == pytest.approx(2 * 1.96 / 20, rel=0.1)
-    assert (str(alone).endswith('over tasks'), both.over_tasks) == (True, False)
-    assert (both.low, both.high) == pytest.approx((alone.mean, alone.mean + 1))
 
 
 def test_a_test_episode_starts_alike_however_many_came_before():

@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+import tensorflow as tf
+from ai_edge_litert.interpreter import Interpreter
 from gymnasium import spaces
 
 from benchmarks.tank import PIController
 from metarl_tf import TFTrainer, load_agent, load_trials, record_trials, set_seed
 from metarl_tf.algos import RL2BC, RL2PPO, RL2SAC
+from metarl_tf.algos.shared.closeness import with_bounded_slopes
 from metarl_tf.envs import TankEnv
 from metarl_tf.experiment import (
     Budget,
@@ -20,7 +23,7 @@ from metarl_tf.experiment import (
     SnapshotError,
 )
 from tests.cli.test_cli import cli  # noqa: F401
-from tests.toys import ToyEnv, progress, train, weights
+from tests.toys import ToyEnv, progress, small_policy, train, weights
 
 SMALL = {
     RL2BC: {'n_train_steps': 2, 'buffer_batch_size': 2},
@@ -148,6 +151,41 @@ def test_offline_sac_improves_on_its_logs_unless_it_is_held_to_them():
     trials = record_trials(Timid, tasks, 'logs', 100, noise=0.15)
     assert 0.25 < action() < 0.65
     assert abs(action(closeness=100)) < 0.1
+
+
+def test_the_critics_draw_each_logged_step_with_a_bounded_force_and_others_freely():
+    head = small_policy(Dial(), 'GRU(2)', squash=True).head
+    actions, slopes = tf.zeros((1, 4, 1)), tf.constant([0.5, -30, 30, 30])[None, :, None]
+    with tf.GradientTape() as tape:
+        tape.watch(actions)
+        pull = tf.constant([[1, 1, 0.5, 0]])
+        value = tf.reduce_mean(slopes * with_bounded_slopes(actions, head, pull, tf.ones((1, 4))))
+    np.testing.assert_allclose(4 * np.ravel(tape.gradient(value, actions)), [0.5, -1, 2, 30])
+
+
+@pytest.mark.usefixtures('eager')
+def test_offline_rates_fall_by_themselves_unless_a_budget_sets_them(trials, monkeypatch):
+    def last_share(length):
+        algo = RL2SAC(trials=trials, **SMALL[RL2SAC] | {'steps_per_epoch': 2})
+        train(algo, None, length, callbacks=[lambda *_: True])
+        return algo.policy_descent.rate / algo.policy_lr
+
+    monkeypatch.setattr('metarl_tf.algos.rl2_sac._HALVING_UPDATES', 1)
+    assert (last_share(5), last_share(Budget(minutes=9))) == pytest.approx((0.5, 1))
+
+
+@pytest.mark.usefixtures('eager')
+def test_a_clone_acts_alike_in_its_export(trials):
+    train(RL2BC(trials=trials, observe_reward=False, **SMALL[RL2BC]), None, 1, folder='run')
+    agent = load_agent('run', deterministic=True)
+    agent.export('agent.tflite')
+    step = Interpreter('agent.tflite').get_signature_runner()
+    state, done = np.zeros(step.get_input_details()['state']['shape'], 'f'), np.zeros((), 'f')
+    for observation in trials.columns.observations[:3]:
+        outputs = step(observation=observation, done=done, state=state)
+        np.testing.assert_allclose(outputs['action'], agent.act(observation), rtol=1e-4)
+        agent.observe(None, None, False, False)
+        state = outputs['next_state']
 
 
 @pytest.mark.usefixtures('eager')

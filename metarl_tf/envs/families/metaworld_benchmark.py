@@ -12,7 +12,7 @@ from metarl_tf.envs.families.metaworld_env import MetaWorldEnv
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.wrapper import Wrapper, find_attribute, spec_of
 
-BENCHMARKS = ('ML1', 'ML10', 'ML45', 'MT1', 'MT10', 'MT50')
+BENCHMARKS = ('ML1', 'ML10', 'ML25', 'ML45', 'MT1', 'MT10', 'MT25', 'MT50')
 
 
 class MetaWorldSetTaskEnv(Wrapper):
