@@ -6,10 +6,13 @@ Each seed has logs of its own. A figure is the final policy's, with no noise, on
 """
 
 import functools
+import timeit
+import tracemalloc
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import minari
 import numpy as np
 import pandas as pd
 
@@ -36,13 +39,20 @@ def tank_log(seed: int, folder: Path) -> Trials:
     path = folder.with_name(f'tank_log_{seed}.csv')
     if not path.exists():
         tasks = SetTaskSampler(envs.TankEnv)
-        logged = record_trials(sluggish, tasks, folder / 'log', 300, noise=0.05, seed=seed).columns
-        table = pd.DataFrame(logged.observations, columns=['temperature', 'set_point'])
-        table = table.assign(watts=logged.actions[:, 0], reward=logged.rewards)
-        table.assign(episode=np.arange(300).repeat(300)).to_csv(path, index=False)
-    return load_trials(
-        path, envs.TankEnv(), observation=['temperature', 'set_point'], action='watts'
-    )
+        write_csv(record_trials(sluggish, tasks, folder / 'log', 300, noise=0.05, seed=seed), path)
+    return read_csv(path)
+
+
+def write_csv(trials: Trials, path: Path) -> None:
+    logged = trials.columns
+    table = pd.DataFrame(logged.observations, columns=['temperature', 'set_point'])
+    table = table.assign(watts=logged.actions[:, 0], reward=logged.rewards)
+    table.assign(episode=np.arange(len(trials)).repeat(logged.lengths)).to_csv(path, index=False)
+
+
+def read_csv(path: Path) -> Trials:
+    columns = {'observation': ['temperature', 'set_point'], 'action': 'watts'}
+    return load_trials(path, envs.TankEnv(), **columns)
 
 
 def tank_returns(algo: Any, n_tasks: int, **controllers: Any) -> dict[str, float]:
@@ -130,7 +140,30 @@ def mixed(family: Callable[[], Any], steps: int, seed: int, folder: Path) -> dic
     )
 
 
+def loading(seed: int, folder: Path) -> dict[str, Any]:
+    """Read a million steps of the tank from each format, beside that format's own library."""
+    trials = record_trials(sluggish, SetTaskSampler(envs.TankEnv), folder / 'log', 3334, noise=0.05)
+    path, logged = folder / 'log.csv', trials.columns
+    write_csv(trials, path)
+    readers = {
+        'minari': lambda: load_trials(folder / 'log'),
+        'minari_peer': lambda: [*minari.MinariDataset(folder.absolute() / 'log' / 'data')],
+        'csv': lambda: read_csv(path),
+        'csv_peer': lambda: pd.read_csv(path),
+    }
+    own = sum(x.nbytes for x in (logged.observations, logged.actions, logged.rewards))
+    figures: dict[str, Any] = {'megabytes': own / 1e6, 'csv_megabytes': path.stat().st_size / 1e6}
+    for name, read in readers.items():
+        seconds = min(timeit.repeat(read, repeat=2, number=1))
+        tracemalloc.start()
+        read()
+        figures[name] = {'seconds': seconds, 'megabytes': tracemalloc.get_traced_memory()[1] / 1e6}
+        tracemalloc.stop()
+    return figures
+
+
 WORKLOADS = {
+    'loading': loading,
     'tank_bc': functools.partial(tank_offline, RL2BC),
     'tank_offline': functools.partial(tank_offline, RL2SAC),
     'tank_online': functools.partial(tank_online, True),
