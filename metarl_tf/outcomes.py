@@ -93,6 +93,8 @@ def step_costs(batch: EpisodeBatch) -> np.ndarray | None:
 
 
 def cost_in(info: Mapping[str, Any]) -> float | None:
-    """Return the cost in one step's info, if it has one."""
+    """Return the cost in one step's info, if it has one. One that is NaN counts as infinite."""
     cost = np.asarray(info.get('cost'))
-    return float(np.nansum(cost)) if cost.dtype.kind in 'biuf' else None
+    if cost.dtype.kind not in 'biuf':
+        return None
+    return float(np.where(np.isnan(cost), np.inf, cost).sum())

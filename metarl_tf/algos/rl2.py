@@ -85,8 +85,8 @@ class RL2PPO(TrialPPO):
         task_sampler: The training tasks.
         env_spec: By default, the policy's.
         policy: By default a `RecurrentPolicy` with `readout='product'` and `head_sizes=()`, and
-            `use_changes=True` for a float Box of actions. If yours was not built for the wrapped
-            tasks' spaces, the tasks are taken as they are.
+            `use_changes=True` for a float Box of actions and no trunk. If yours was not built for
+            the wrapped tasks' spaces, the tasks are taken as they are.
         policy_args: The arguments of that default.
         memory: That default's memory. 'transformer' gets a window of a whole trial, up to 512.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.

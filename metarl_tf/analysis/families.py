@@ -19,7 +19,7 @@ from metarl_tf.analysis.curves import INTERVAL, Estimate, joint_freedom, reach
 from metarl_tf.analysis.page import PAGE, Page, Restyle, counted, outputs_of
 from metarl_tf.analysis.scores import BLIND, ORACLE, SCORES, add_chances, colours_of, with_bounds
 from metarl_tf.analysis.tables import Form, ProgressError, read_table
-from metarl_tf.core.files import check_folder
+from metarl_tf.core.files import check_folder, from_text
 
 Runs = Sequence[np.ndarray]
 """For each family, [..., seeds] scores."""
@@ -136,8 +136,8 @@ def _read_scores(folder: Path) -> dict[str, np.ndarray]:
         )
     for row in table.index[table['method'].isna() | ~np.isfinite(table['score'])]:
         raise ProgressError(f'Row {row} of {path} lacks its method or its score.')
-    learners = table[~table['method'].isin([BLIND, ORACLE])]
-    return {name: x.to_numpy(float) for name, x in learners.groupby('method', sort=False)['score']}
+    by_method = table[~table['method'].isin([BLIND, ORACLE])].groupby('method', sort=False)['score']
+    return {from_text(name): x.to_numpy(float) for name, x in by_method}
 
 
 def _add_ranking(page: Page, found: dict[str, dict[str, Estimate]]) -> pd.DataFrame:

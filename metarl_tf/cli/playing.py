@@ -106,7 +106,7 @@ class Player:
         self._trial_length = explored - explored % self.agent.episodes_per_step + 1
         n_trained = chosen.get('n_train_tasks', N_DEFAULT_TASKS)
         self._n_trained = checks.count('n_train_tasks', n_trained, maximum=checks.MAX_TASKS)
-        self._is_task_embedding = stored.get('algo') == 'te-ppo'
+        self._is_task_embedding = bool(stored) and self.agent.embeds_tasks
         self.on_test_tasks = has_tasks(self.env) and not self.agent.num_tasks
         self._check_not_in_tasks(
             given_arguments.keys() - parse_variations(recipe.vary).factors.keys()

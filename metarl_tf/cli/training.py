@@ -19,7 +19,7 @@ from metarl_tf.core.files import META_TEST, read_variant
 from metarl_tf.experiment import Budget
 from metarl_tf.recipes.building import Builder
 from metarl_tf.recipes.cores import gains_from_workers
-from metarl_tf.recipes.presets import method_class, preset_of, read_method
+from metarl_tf.recipes.presets import is_a, method_class, preset_of, read_method
 from metarl_tf.recipes.problem import EnvRecipe
 from metarl_tf.recipes.syntax import merged, parse_settings
 from metarl_tf.sampler import LocalSampler, MultiprocessingSampler, RaySampler
@@ -44,11 +44,6 @@ def with_method_read(parameters: dict[str, Any]) -> dict[str, Any]:
     return parameters | {'algo': algo, 'set': (*parameters['set'], *items)} | labelled
 
 
-def _is_a(name: str, kind: Any) -> bool:
-    cls = method_class(name)
-    return isinstance(cls, type) and issubclass(cls, kind)
-
-
 def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     """Return a new run's parameters, with the settings that shaped an old run's networks added."""
     old = train_parameters(run)
@@ -57,7 +52,7 @@ def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
     settings = parse_settings(old.get('set', ()))
     kept = {k: x for k, x in settings.items() if k in known and _OF_NETWORKS.fullmatch(k)}
     old_policy = read_variant(run).get('algo', {}).get('policy', {})
-    if _is_a(parameters['algo'], RL2PPO | RL2TRPO | RL2SAC | RL2BC):
+    if is_a(parameters['algo'], RL2PPO | RL2TRPO | RL2SAC | RL2BC):
         shape = {name: old_policy.get(name, usual) for name, usual in _POLICY_SHAPE.items()}
         kept['policy'] = kept.get('policy', {}) | shape
     if 'memory' in kept or 'memory' in kept.get('policy', {}):
@@ -83,7 +78,7 @@ def train(
     settings = merged(preset_of(name), parse_settings(parameters['set']))
     bare, trials = _sources(parameters, settings)
     length = _length_of(parameters) or settings['epochs']
-    is_sequence = _is_a(name, NoveltyPPO)
+    is_sequence = is_a(name, NoveltyPPO)
     n_policies = settings.pop('n_policies', _N_NOVEL_POLICIES) if is_sequence else None
     del settings['epochs']
     configure(threads=threads)

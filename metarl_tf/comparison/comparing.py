@@ -11,6 +11,7 @@ import gymnasium
 import pandas as pd
 
 from metarl_tf import TFTrainer, seeding
+from metarl_tf.algos import PEARL, RL2SAC, SAC
 from metarl_tf.algos.shared.off_policy import MIN_BUFFER_SIZE
 from metarl_tf.analysis.page import Restyle, counted
 from metarl_tf.analysis.scores import OUTSIDE, check_out, write_comparison
@@ -31,7 +32,7 @@ from metarl_tf.experiment.run_state import identify
 from metarl_tf.experiment.snapshotter import StrPath, stored_snapshots
 from metarl_tf.experiment.sweeps import check_table, stored_outcome
 from metarl_tf.recipes.building import Builder
-from metarl_tf.recipes.presets import method_class, name_of, preset_of
+from metarl_tf.recipes.presets import is_a, method_class, name_of, preset_of
 from metarl_tf.recipes.problem import EnvRecipe, held_out_tasks, require_tasks
 from metarl_tf.recipes.syntax import check_commas, merged, parse_settings, varied_path
 from metarl_tf.tasks import SetTaskSampler
@@ -76,12 +77,15 @@ class _Terms:
         """Return the builder of a method, given its `train_options`."""
         settings = merged(preset_of(options['algo']), parse_settings(options['set']))
         del settings['epochs']
-        if options['algo'] == 'pearl':  # Its trials are then as long as the other methods'.
-            settings.setdefault('episodes_per_trial', 2)
-        if options['algo'] == 'rl2-sac':  # Short epochs end closer to the budget.
-            settings.setdefault('steps_per_epoch', 1)
-        if options['algo'] in ('rl2-sac', 'sac') and self.steps and self.steps < MIN_BUFFER_SIZE:
-            settings.setdefault('min_buffer_size', self.steps)
+        usual: dict[str, Any] = {}
+        if is_a(options['algo'], PEARL):  # Its trials are then as long as the other methods'.
+            usual['episodes_per_trial'] = 2
+        if is_a(options['algo'], RL2SAC):  # Short epochs end closer to the budget.
+            usual['steps_per_epoch'] = 1
+        if is_a(options['algo'], RL2SAC | SAC) and self.steps and self.steps < MIN_BUFFER_SIZE:
+            usual['min_buffer_size'] = self.steps
+        takes = checks.parameters(method_class(options['algo']))
+        settings = {name: x for name, x in usual.items() if name in takes} | settings
         bare = EnvRecipe.take(self.env, self.vary, options['reveal'], settings)
         return Builder(options['algo'], bare, settings, self.budget, self.n_tests, meta_tests=False)
 

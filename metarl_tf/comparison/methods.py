@@ -127,6 +127,8 @@ def _shared_keys(algo: Any, is_blind: bool) -> set[str]:
     known = {*checks.parameters(method_class(algo)), *preset_of(algo), *_FOR_ALL} - {'epochs'}
     if is_meta_learner(method_class(algo)):
         known.add('widen_above')
+    if not isinstance(method_class(algo), type):  # A function builds its own policy and wrappers.
+        known -= {'policy', 'normalize'}
     if is_blind:  # It has nothing to carry from one episode to the next.
         known -= {'memory', 'episodes_per_trial'}
     if 'episodes_per_step' in known:  # MAML's trials need tens of episodes.

@@ -43,6 +43,12 @@ def given_with(observation: Any, info: Any) -> Any:
     return None
 
 
+def kept_in_info(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
+    """Return an info with any mask in the observation, for a wrapper that flattens observations."""
+    mask = given_with(observation, info)
+    return info if mask is None else info | {KEY: mask}
+
+
 def allowed(space: spaces.Space, mask: Any) -> np.ndarray:
     """Return a mask as flat flags. It may come flat, or with an array for each choice."""
     counts = options(space)

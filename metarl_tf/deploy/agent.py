@@ -165,6 +165,11 @@ class Agent:
         return min((count for count in counts if count), default=0)
 
     @property
+    def embeds_tasks(self) -> bool:
+        """Whether it acts on a latent of one of its training tasks, as TE-PPO's agent does."""
+        return self._actor.needs_task
+
+    @property
     def adapts(self) -> bool:
         """Whether what it learns of a task in one episode serves it in the next."""
         return self._keeps_memory and not self._actor.num_tasks

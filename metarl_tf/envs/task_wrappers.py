@@ -8,7 +8,7 @@ import gymnasium
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import pictures, spaces
+from metarl_tf.core import action_masks, pictures, spaces
 from metarl_tf.core.specs import EnvSpec, layers
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.transformed import transformed_layers
@@ -58,11 +58,12 @@ class RevealTask(Wrapper):
         """Start an episode."""
         self.known_code()
         observation, info = self.env.reset(seed=seed, options=options)
-        return self._with_code(observation), info
+        return self._with_code(observation), action_masks.kept_in_info(observation, info)
 
     def step(self, action: Any) -> Step:
         """Take a step."""
         observation, reward, terminated, truncated, info = self.env.step(action)
+        info = action_masks.kept_in_info(observation, info)
         return self._with_code(observation), float(reward), terminated, truncated, info
 
     def known_code(self) -> np.ndarray:

@@ -39,7 +39,7 @@ class TransformedEnv(Wrapper):
         observation, info = self.env.reset(seed=seed, options=options)
         if self.memory is not None:  # A wrapper above may have ended the last episode, unseen here.
             self.memory = self.transform.end_episode(self.memory)
-        return self._observation(observation), _with_mask(observation, info)
+        return self._observation(observation), action_masks.kept_in_info(observation, info)
 
     def step(self, action: Any) -> Step:
         """Take a step."""
@@ -54,7 +54,7 @@ class TransformedEnv(Wrapper):
         transform.watch(rewards=rewards)
         self.memory = transform.remember(self.memory, actions, rewards, dones)
         reward = transform.rewards(rewards).item()
-        info = _with_mask(observation, info)
+        info = action_masks.kept_in_info(observation, info)
         return self._observation(observation), reward, terminated, truncated, info
 
     def _observation(self, observation: Any) -> Any:
@@ -65,12 +65,6 @@ class TransformedEnv(Wrapper):
         transform.watch(observations=rows)
         state = transform.initial_state(1) if self.memory is None else self.memory
         return trees.take(transform.observations(rows, state), 0)
-
-
-def _with_mask(observation: Any, info: dict[str, Any]) -> dict[str, Any]:
-    """Return an info with any action mask in the observation, which a transform may flatten."""
-    mask = action_masks.given_with(observation, info)
-    return info if mask is None else info | {action_masks.KEY: mask}
 
 
 def _on_spec_as_read(transform: Transform) -> Transform:

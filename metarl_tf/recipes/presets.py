@@ -6,6 +6,7 @@ arguments of that wrapper; `n_train_tasks` is how many tasks of a family are tra
 `batch_size` is that of `TFTrainer.train`; and `epochs` is the default of `--epochs`.
 """
 
+import importlib.util
 import pkgutil
 import re
 from collections.abc import Callable, Collection
@@ -14,6 +15,7 @@ from typing import Any, NamedTuple
 from metarl_tf import algos
 from metarl_tf.algorithm import Algorithm, Preset
 from metarl_tf.core import checks
+from metarl_tf.memories.choosing import BUILT_IN
 from metarl_tf.recipes.syntax import split_commas
 from metarl_tf.tasks.wrapping import SCALED
 
@@ -57,7 +59,7 @@ def read_method(text: str, other_names: Collection[str] = ()) -> Method:
     if '=' in call.partition('(')[0]:
         label, _, call = (part.strip() for part in call.partition('='))
     name, _, memory = call.partition(':')
-    if memory and name in (*PRESETS, *other_names):
+    if memory and name in (*PRESETS, *other_names) and not _is_in_module(name, memory):
         return Method(label or call, name, (f'memory={memory}',))
     if not (found := re.fullmatch(r'([\w.:-]+)\s*(?:\((.*)\))?', call)):
         raise ValueError(
@@ -68,6 +70,12 @@ def read_method(text: str, other_names: Collection[str] = ()) -> Method:
     if not all('=' in item for item in items):
         raise ValueError(f'Write each setting of a method as KEY=VALUE, but got {text!r}.')
     return Method(label or call, found[1], tuple(items))
+
+
+def _is_in_module(name: str, rest: str) -> bool:
+    """Return whether a user has a module of a method's name, and what follows is not a memory."""
+    is_memory = ':' in rest or rest.partition('(')[0].strip().lower() in BUILT_IN
+    return not is_memory and importlib.util.find_spec(name) is not None
 
 
 class _Function:
@@ -104,6 +112,12 @@ def method_class(algo: Any) -> Any:
             f'or a function of task_sampler, but is {found!r}.'
         )
     return found
+
+
+def is_a(algo: Any, kind: Any) -> bool:
+    """Return whether a `Method`'s `algo` is a class of some kind, however it is named."""
+    cls = method_class(algo)
+    return isinstance(cls, type) and issubclass(cls, kind)
 
 
 def name_of(algo: Any) -> str:

@@ -70,6 +70,7 @@ class Storage:
             env_infos = infos.concatenate(self._env_infos, [len(step[0]) for step in self._steps])
         else:
             env_infos = infos.stack([info for step in self._env_infos for info in step])
+        self._mark_unknown_costs(env_infos.get('cost'))
         env_infos = trees.take(env_infos, order)
         if 'task' in episode_infos:
             env_infos = {'task_id': episode_infos['task'].repeat(lengths)} | env_infos
@@ -102,6 +103,18 @@ class Storage:
             episode_infos=episode_infos,
             **raw,
         )
+
+    def _mark_unknown_costs(self, costs: Any) -> None:
+        """Make infinite each cost that an env gave as NaN, which stands for a step with no cost."""
+        if not (
+            isinstance(costs, np.ndarray) and costs.dtype.kind == 'f' and np.isnan(costs).any()
+        ):
+            return
+        given = []
+        for (rows, *_), step in zip(self._steps, self._env_infos, strict=True):
+            each = [step] * len(rows) if isinstance(step, dict) else step
+            given += [info.get('cost') is not None for info in each]
+        costs[given] = np.where(np.isnan(costs[given]), np.inf, costs[given])
 
     def _in_blocks(self, seen: Seen) -> Seen:
         """Copy pictures into large blocks. Many small arrays would leave the heap as large."""

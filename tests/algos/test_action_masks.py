@@ -12,7 +12,7 @@ from metarl_tf import check_env, load_agent
 from metarl_tf.algos import RL2SAC
 from metarl_tf.core import action_masks
 from metarl_tf.core.spaces import to_akro
-from metarl_tf.envs import RL2Env
+from metarl_tf.envs import RevealTask, RL2Env
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.sampler import LocalSampler
 from tests.toys import ToyEnv, progress, sample, small_algo, small_policy, train
@@ -154,6 +154,24 @@ def test_a_mask_may_come_late_and_pass_a_wrapper_that_flattens_it():
     assert batch.agent_infos['forbidden'][:, 0].tolist() == [False] * 3 + [True, False]
     env = gymnasium.Wrapper(RL2Env(Strict(in_observation=True)))
     assert sample(env, steps=20).agent_infos['forbidden'].any(axis=1).all()
+
+
+def test_the_oracles_wrapper_keeps_a_mask_that_was_in_the_observation():
+    env = RevealTask(Strict(in_observation=True))
+    env.set_task(0.5)
+    assert env.reset(seed=0)[1]['action_mask'].tolist() == env.unwrapped.masks[0].tolist()
+
+
+@pytest.mark.parametrize('n_envs', [2, 3])
+def test_an_observation_may_have_an_array_for_each_choice(n_envs):
+    class Nested(gymnasium.ObservationWrapper):
+        def observation(self, observation):
+            return {'action_mask': self.unwrapped.masks}
+
+    env = Nested(Strict((3, 3), 1, in_observation=True))
+    env.observation_space = spaces.Dict(action_mask=spaces.Tuple([spaces.MultiBinary(3)] * 2))
+    batch = sample(env, steps=10, n_envs=n_envs)
+    assert (batch.agent_infos['forbidden'].sum(axis=1) == 4).all()
 
 
 def test_a_mask_that_allows_nothing_or_does_not_fit_is_an_error():

@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from benchmarks.loopback import ray_cluster
 from metarl_tf import TFTrainer, compare, envs
-from metarl_tf.algos import RL2PPO
+from metarl_tf.algos import PEARL, RL2PPO
 from metarl_tf.analysis.curves import Estimate
 from metarl_tf.analysis.scores import scale_of
 from metarl_tf.comparison import comparing
@@ -192,6 +192,22 @@ def test_a_class_and_a_function_that_only_this_process_has_run_in_others(on_ray)
     with ray_cluster(1) if on_ray else contextlib.nullcontext() as cluster:
         scores = compare('BanditEnv', methods=methods, address=cluster and cluster.address, **terms)
     assert scores['method'].tolist() == ['class', 'function']
+
+
+def test_a_class_gets_what_its_name_does_and_a_function_no_settings(monkeypatch):
+    methods = read_methods({'name': 'pearl', 'class': PEARL, 'function': short_sighted})
+    options = train_options(methods, PointEnv(), ['policy.hidden_sizes=(4,)'], 500)
+    assert options.pop('function')['set'] == []
+    terms = comparing._Terms('PointEnv', [], [], 500, None, 50)
+    assert [terms.builder(each).algo().episodes_per_trial for each in options.values()] == [2, 2]
+
+    Path('pearl.py').touch()
+    Path('varibad.py').touch()
+    monkeypatch.syspath_prepend(Path.cwd())
+    assert [x.algo for x in read_methods(['pearl:Mine', 'varibad:lstm'])] == [
+        'pearl:Mine',
+        'varibad',
+    ]
 
 
 def test_methods_and_settings_go_where_they_fit():

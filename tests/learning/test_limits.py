@@ -11,9 +11,9 @@ from metarl_tf.algos.shared.smoothness import mean_change
 from metarl_tf.envs import BanditEnv
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from metarl_tf.ops.linear import flatten
-from metarl_tf.outcomes import outcomes
+from metarl_tf.outcomes import outcomes, step_costs
 from metarl_tf.sampler import FragmentWorker, LocalSampler
-from tests.toys import ToyEnv, progress, small_policy, train
+from tests.toys import ToyEnv, progress, sample, small_policy, train
 
 SMALL = {
     RL2PPO: ({'meta_batch_size': 40, 'steps_per_update': 200}, 16_000),
@@ -76,6 +76,19 @@ def test_a_change_counts_only_between_real_steps_of_one_episode():
     actions = tf.constant([[[0.0, 0], [1, 0], [9, 9], [9, 7], [50, 50]]])
     clock = tf.constant([[[0.0, 0], [0.2, 0.5], [0.5, 0], [0.7, 0.5], [0.7, 0.5]]])
     assert mean_change(actions, clock, tf.constant([[1.0, 1, 1, 1, 0]])) == (0.5 + 1) / 4
+    pulls = tf.constant([[[0, 0], [0.2, 0], [0.4, 0], [0.6, 0], [0.8, 0]]])
+    assert mean_change(actions, pulls, tf.ones((1, 5))) == 0
+    assert mean_change(actions, 0 * pulls, tf.ones((1, 5))) == (0.5 + 8.5 + 1 + 42) / 5
+
+
+@pytest.mark.usefixtures('eager')
+def test_a_cost_that_is_no_number_is_not_taken_for_none():
+    def family():
+        return ToyEnv(info=lambda env: {'cost': np.nan} if env.t == 2 else {})
+
+    assert step_costs(sample(family(), steps=5, n_envs=1)).tolist() == [0, np.inf, 0, 0, 0]
+    with pytest.raises(ValueError, match='must be finite'):
+        train(RL2PPO(task_sampler=SetTaskSampler(family), meta_batch_size=2, cost_limit=1), None)
 
 
 @pytest.mark.usefixtures('eager')

@@ -33,7 +33,7 @@ def mean_change(
 
     Args:
         actions: [N, T, A], in units where the bounds are -1 and 1.
-        clock: [N, T, 2]. Its last entry falls where an episode starts.
+        clock: [N, T, 2]. Its last entry rises within an episode. Zeros stand for one episode.
         mask: [N, T].
         before: The `last_step` of the rows that these go on from. A row of zeros stands for none.
     """
@@ -41,8 +41,8 @@ def mean_change(
     before = tf.zeros_like(steps[:, 0]) if before is None else before
     previous = tf.concat([before[:, None], steps[:, :-1]], axis=1)
     sizes = tf.reduce_mean(tf.abs(actions - previous[..., :-2]), -1)
-    goes_on = tf.cast(clock[..., -1] >= previous[..., -2], tf.float32) * previous[..., -1]
-    return masked_mean(sizes * goes_on, mask)
+    goes_on = (clock[..., -1] > previous[..., -2]) | (clock[..., 0] == 0)
+    return masked_mean(sizes * tf.cast(goes_on, tf.float32) * previous[..., -1], mask)
 
 
 def last_step(actions: tf.Tensor, clock: tf.Tensor) -> tf.Tensor:

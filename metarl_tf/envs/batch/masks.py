@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from metarl_tf.core import action_masks, spaces
+from metarl_tf.core import action_masks, spaces, trees
 from metarl_tf.core.action_masks import KEY
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.trees import Tree
@@ -27,7 +27,9 @@ class Masks:
         self, rows: np.ndarray, observations: Tree, infos: Infos | Sequence[dict[str, Any]]
     ) -> None:
         """Take some rows' masks from each one's info, or from their observations."""
-        given: Any = observations.get(KEY) if isinstance(observations, dict) else None
+        given = None
+        if isinstance(observations, dict) and KEY in observations:
+            given = [trees.take(observations[KEY], i) for i in range(len(rows))]
         if not isinstance(infos, dict):
             if any(KEY in info for info in infos):
                 given = [info.get(KEY) for info in infos]
@@ -39,7 +41,7 @@ class Masks:
         if given is None and self.forbidden is None:
             return
         flags = np.ones((len(rows), self._space.flat_dim), bool)
-        for i, mask in enumerate(() if given is None else given):
+        for i, mask in enumerate(given or ()):
             if mask is not None:
                 flags[i] = action_masks.allowed(self._space, mask)
         found = action_masks.forbidden(self._space, flags)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import gymnasium
 import numpy as np
 
-from metarl_tf.core import spaces, trees
+from metarl_tf.core import action_masks, spaces, trees
 from metarl_tf.core.contracts import BatchStep
 from metarl_tf.core.trees import Tree
 from metarl_tf.envs.batch.anatomy import Anatomy
@@ -51,6 +51,13 @@ def _compare(env: gymnasium.Env, tasks: Sequence[Any], limit: int) -> str | None
     action_space = copy.deepcopy(spaces.to_gymnasium(spec.action_space))
     action_space.seed(0)
 
+    def random_action(record: _Record) -> Any:
+        latest = record.steps[-1][1][0] if record.steps else record.start
+        mask = action_masks.given_with(trees.take(latest, 0), None)
+        if mask is None or not action_masks.fits(spec.action_space):
+            return action_space.sample()
+        return action_masks.sample(action_space, mask)
+
     def play(seeds: np.ndarray) -> list[_Record]:
         """Reset the rows in two groups and step random subsets, to show rows that interact."""
         groups = np.split(np.arange(_N_ROWS), [1])
@@ -61,7 +68,7 @@ def _compare(env: gymnasium.Env, tasks: Sequence[Any], limit: int) -> str | None
             rows = np.flatnonzero(playing & (rng.random(_N_ROWS) < 0.8))
             if not len(rows):
                 continue
-            actions = spaces.rows_of(spec.action_space, [action_space.sample() for _ in rows])
+            actions = spaces.rows_of(spec.action_space, [random_action(records[i]) for i in rows])
             result = batch.step(rows, trees.copy(actions))
             _, _, terminated, truncated, _ = result
             for i, row in enumerate(rows.tolist()):
