@@ -263,7 +263,8 @@ def _draw_curves(axes: Axes, curves: Sequence[Any], band: Band, colour: str) -> 
     x, mean, low, high = band
     marker = 'o' if len(x) == 1 else ''
     axes.plot(x, mean, color=colour, marker=marker, linewidth=1.5, zorder=order + 0.5)
-    axes.fill_between(x, low, high, color=colour, alpha=0.18, linewidth=0, zorder=order)
+    if len(curves) > 2:  # That of two would cover the whole figure.
+        axes.fill_between(x, low, high, color=colour, alpha=0.14, linewidth=0, zorder=order)
 
 
 def _draw_trend(axes: Axes, x: np.ndarray, y: np.ndarray, colour: str) -> None:

@@ -191,7 +191,7 @@ def _ranking(
             numbers |= with_bounds('Score', score)
         tests = groups[name][0].tests or {}
         explored = {'Episodes explored': tests['exploration_returns'].shape[1]}
-        in_words.append(words | explored | {'Return': str(own)})
+        in_words.append(words | {'Return': str(own)} | explored)
         in_numbers.append(numbers | explored | with_bounds('Return', own[:3]))
     return pd.DataFrame(in_words), pd.DataFrame(in_numbers)
 
@@ -219,7 +219,8 @@ def _draw(
     add_chances(page, {name: [each] for name, each in returns.items()})
     page.section(
         'Learning',
-        'The same test on a quarter of the tasks, during training. Thin lines are single seeds.',
+        'The same test on a quarter of the tasks, during training. Thin lines are single seeds. '
+        'With three or more, a band has the interval of their mean.',
     )
     tested = {name: [*map(_with_tests, runs)] for name, runs in groups.items()}
     for x, stem in ((STEPS, 'steps'), (SECONDS, 'time')):
