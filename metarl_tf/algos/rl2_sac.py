@@ -56,8 +56,8 @@ _MINIBATCH_STEPS_OF_WINDOWS = 512
 _N_HELD_OUT = 16
 """The minibatches that measure an offline run."""
 
-_HALVING_UPDATES = 1000
-"""Offline, with no schedule and no `Budget`, a rate has fallen to half after this many updates."""
+_HALVING_UPDATES, _LEAST_ONLINE_SHARE = 1000, 1 / 3
+"""With logs, a rate that has no schedule halves in so many updates. Online, it stops at a third."""
 
 _HALVING_STEPS = 2000
 """Online, `closeness` has fallen to half after this many env steps."""
@@ -232,13 +232,10 @@ class RL2SAC(Tempered, TaskReader):
             self.meta_test(trainer, epoch)
 
     def _offline_epoch(self, trainer: TrainerServices, cycles: range) -> None:
-        descents = self.policy_descent, self.qf_descent, self.memory_descent, self.alpha_descent
         for number in cycles:
-            # No new data can correct a late stray step, so the steps grow smaller.
-            share = 1 / (1 + number * self.n_train_steps / _HALVING_UPDATES)
-            for descent in filter(None, descents):
-                descent.fall_unless_budgeted(share)
-            self._learn(seeding.generator(trainer.seed, 'replay', number))
+            self._learn(
+                seeding.generator(trainer.seed, 'replay', number), number * self.n_train_steps
+            )
         if self._unseen is not None:  # The same sequences in every epoch.
             rows = self._unseen.sample(_N_HELD_OUT * self._n_sequences, np.random.default_rng(0))
             critics, actor = self._measure(self._completed(rows, np.random.default_rng(0), 1.0))
@@ -248,7 +245,7 @@ class RL2SAC(Tempered, TaskReader):
     def _online_epoch(self, trainer: TrainerServices, cycles: range) -> None:
         if self.offline_updates and cycles.start == 0:
             for done in range(0, self.offline_updates, self.n_train_steps):
-                self._learn(seeding.generator(trainer.seed, 'logs', done))
+                self._learn(seeding.generator(trainer.seed, 'logs', done), done)
         episodes = EpisodeBatch.concatenate(*(self._cycle(trainer, i) for i in cycles))
         tabular.record('ReplayBuffer/Size', len(self.replay_buffer))
         if self.costs is not None:
@@ -256,10 +253,21 @@ class RL2SAC(Tempered, TaskReader):
         log_episodes(trainer.step_itr, episodes, self.discount)
         trials.log_trials(episodes, self.episodes_per_trial)
 
-    def _learn(self, rng: np.random.Generator) -> None:
-        """Make a cycle's updates."""
+    def _learn(self, rng: np.random.Generator, n_done: int) -> None:
+        """Make a cycle's updates, after `n_done` others."""
+        if self.trials is not None:
+            self._lower_rates(n_done)
         step_bytes = self._n_sequences * self.replay.sequence_bytes
         self.updates.run(self.n_train_steps, step_bytes, lambda n: self._minibatches(n, rng))
+
+    def _lower_rates(self, n_updates: int) -> None:
+        """Take smaller steps as it goes. With few new data, a stray step can ruin the agent."""
+        share = 1 / (1 + n_updates / _HALVING_UPDATES)
+        if len(self.replay_buffer):
+            share = max(share, _LEAST_ONLINE_SHARE)
+        descents = self.policy_descent, self.qf_descent, self.memory_descent, self.alpha_descent
+        for descent in filter(None, descents):
+            descent.slow_down(share)
 
     def _cycle(self, trainer: TrainerServices, number: int) -> EpisodeBatch:
         """Sample trials, make the updates if the buffer is full enough, and return the trials."""
@@ -270,7 +278,8 @@ class RL2SAC(Tempered, TaskReader):
             seed = seeding.derive(trainer.seed, 'more trials', len(batches))
             batches.append(self._collect(trainer, seed, number))
         if not self.steps_before_update:
-            self._learn(seeding.generator(trainer.seed, 'replay', number))
+            n_done = (self.offline_updates or 0) + number * self.n_train_steps
+            self._learn(seeding.generator(trainer.seed, 'replay', number), n_done)
         return EpisodeBatch.concatenate(*batches)
 
     def _collect(self, trainer: TrainerServices, seed: int, number: int) -> EpisodeBatch:

@@ -84,7 +84,7 @@ class Descent:
             checks.number(f'{prefix}_weight_decay', weight_decay, low=0)
             if not (weight_decay or isinstance(optimizer, str | type)):
                 self._decay = None
-        self._has_budget = False
+        self._budget_share = 1.0
         self._built: Any = None
         self._built_for: list[int] | None = None
 
@@ -146,13 +146,12 @@ class Descent:
 
     def follow_budget(self, share: float | None) -> None:
         """Go on at this share of the first rate, or with None at all of it."""
-        self._has_budget = share is not None
-        self.scale_rate(1.0 if share is None else share)
+        self._budget_share = 1.0 if share is None else share
+        self.scale_rate(self._budget_share)
 
-    def fall_unless_budgeted(self, factor: float) -> None:
-        """Go on at `factor` times the first rate, unless a budget or a schedule sets it."""
-        if not self._has_budget:
-            self.scale_rate(factor)
+    def slow_down(self, factor: float) -> None:
+        """Go on at `factor` times the rate that any budget leaves. A schedule is left as it is."""
+        self.scale_rate(self._budget_share * factor)
 
     def scale_rate(self, factor: float, brake: float = 1.0) -> None:
         """Go on at `factor` times the first rate, or else by the schedule; and times `brake`."""

@@ -164,14 +164,19 @@ def test_the_critics_draw_each_logged_step_with_a_bounded_force_and_others_freel
 
 
 @pytest.mark.usefixtures('eager')
-def test_offline_rates_fall_by_themselves_unless_a_budget_sets_them(trials, monkeypatch):
-    def last_share(length):
-        algo = RL2SAC(trials=trials, **SMALL[RL2SAC] | {'steps_per_epoch': 2})
-        train(algo, None, length, callbacks=[lambda *_: True])
+def test_with_logs_rates_fall_by_themselves_and_with_a_budget_but_online_only_so_far(
+    trials, monkeypatch
+):
+    def last_share(length, **settings):
+        algo = RL2SAC(trials=trials, **SMALL[RL2SAC] | settings)
+        train(algo, None, length)
         return algo.policy_descent.rate / algo.policy_lr
 
     monkeypatch.setattr('metarl_tf.algos.rl2_sac._HALVING_UPDATES', 1)
-    assert (last_share(5), last_share(Budget(minutes=9))) == pytest.approx((0.5, 1))
+    assert last_share(4) == pytest.approx(1 / 4)
+    online = {'task_sampler': tanks(), 'offline_updates': 3, 'meta_batch_size': 1}
+    assert last_share(2, **online) == pytest.approx(1 / 3)
+    assert last_share(Budget(steps=16), **online) == pytest.approx(1 / 3 / 2)
 
 
 @pytest.mark.usefixtures('eager')
