@@ -19,8 +19,11 @@ import pandas as pd
 from benchmarks import defaults, runs, tank
 from metarl_tf import TFTrainer, envs, load_trials, record_trials, set_seed
 from metarl_tf.algos import RL2BC, RL2PPO, RL2SAC
+from metarl_tf.deploy.episodes import controller_agent, play
+from metarl_tf.envs.wrapper import spec_of
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.logged import Trials
+from metarl_tf.logged.datasets import Episode, write_dataset
 
 EPOCHS = {RL2BC: 20, RL2SAC: 10}
 HISTORY = 40
@@ -142,7 +145,11 @@ def mixed(family: Callable[[], Any], steps: int, seed: int, folder: Path) -> dic
 
 def loading(seed: int, folder: Path) -> dict[str, Any]:
     """Read a million steps of the tank from each format, beside that format's own library."""
-    trials = record_trials(sluggish, SetTaskSampler(envs.TankEnv), folder / 'log', 3334, noise=0.05)
+    env = envs.TankEnv()
+    spec = spec_of(env)
+    steps = [*play(controller_agent('pi', sluggish, spec), env, seed, 300)]
+    write_dataset(folder / 'log', spec, (Episode(i, None, seed, steps) for i in range(3334)))
+    trials = load_trials(folder / 'log')
     path, logged = folder / 'log.csv', trials.columns
     write_csv(trials, path)
     readers = {

@@ -100,7 +100,7 @@ class WrappedBatch:
 
     def forbidden(self, rows: np.ndarray) -> np.ndarray | None:
         """Return the options that some rows may not take next, if the envs have given masks."""
-        known = self._masks and self._masks.forbidden
+        known = self._masks.forbidden if self._masks else None
         return None if known is None else known[rows]
 
     def close(self) -> None:
