@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import scipy.stats
 
+from metarl_tf.core.student import CONFIDENCE, joint_freedom, reach
+
 MOST_POINTS = 200
 """A longer curve is drawn as this many points, each the mean of successive epochs."""
 
-CONFIDENCE = 0.95
 INTERVAL = f"{CONFIDENCE:.0%} interval, by Student's t"
 
 
@@ -70,6 +71,11 @@ def estimate(runs: Sequence[np.ndarray]) -> Estimate:
     return Estimate(mean, low, high, over_tasks, len(samples))
 
 
+def with_bounds(column: str, values: Sequence[float]) -> dict[str, float]:
+    """Return a figure and the two ends of its interval as three columns."""
+    return dict(zip((column, f'{column} low', f'{column} high'), values, strict=True))
+
+
 def curve_of(progress: pd.DataFrame, x: str, y: str) -> Curve | None:
     """Return the rows that have both columns, or None if there are none."""
     if not all(name in progress and progress[name].dtype.kind in 'biuf' for name in (x, y)):
@@ -108,17 +114,6 @@ def mean_and_interval(samples: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.n
         return mean, mean * np.nan, mean * np.nan
     half = reach(n - 1) * samples.std(axis=0, ddof=1) / math.sqrt(n)
     return mean, mean - half, mean + half
-
-
-def reach(freedom: float) -> float:
-    """Return how many standard errors an interval reaches to each side."""
-    return float(scipy.stats.t.ppf((1 + CONFIDENCE) / 2, freedom))
-
-
-def joint_freedom(variances: np.ndarray, sizes: np.ndarray) -> float:
-    """Return the degrees of freedom of a sum of variances from samples (Satterthwaite 1946)."""
-    spread = np.sum(variances**2 / (sizes - 1))
-    return float(variances.sum() ** 2 / spread) if spread else math.inf
 
 
 def chance_of_beating(own: np.ndarray, others: np.ndarray) -> float:

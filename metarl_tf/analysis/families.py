@@ -15,11 +15,12 @@ import pandas as pd
 import scipy.stats
 
 from metarl_tf.analysis import figures
-from metarl_tf.analysis.curves import INTERVAL, Estimate, joint_freedom, reach
+from metarl_tf.analysis.curves import INTERVAL, Estimate, with_bounds
 from metarl_tf.analysis.page import PAGE, Page, Restyle, counted, outputs_of
-from metarl_tf.analysis.scores import BLIND, ORACLE, SCORES, add_chances, colours_of, with_bounds
+from metarl_tf.analysis.scores import BLIND, ORACLE, SCORES, add_chances, colours_of
 from metarl_tf.analysis.tables import Form, ProgressError, read_table
 from metarl_tf.core.files import check_folder, from_text
+from metarl_tf.core.student import joint_freedom, reach
 
 Runs = Sequence[np.ndarray]
 """For each family, [..., seeds] scores."""

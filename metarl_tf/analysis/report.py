@@ -10,7 +10,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from metarl_tf.analysis import figures
-from metarl_tf.analysis.curves import INTERVAL, MOST_POINTS, estimate
+from metarl_tf.analysis.curves import INTERVAL, MOST_POINTS, estimate, with_bounds
 from metarl_tf.analysis.page import PAGE, Page, Restyle, counted, outputs_of
 from metarl_tf.analysis.runs import Paths, RunRecord, groups_of, read_runs
 from metarl_tf.analysis.tasks import last_value, latents_of, returns_of, success_by_task
@@ -138,11 +138,7 @@ class _Report:
             words[column] = str(found)
             if len(values) < len(runs):
                 words[column] += f' ({len(values)} of the runs)'
-            numbers |= {
-                column: found.mean,
-                f'{column} low': found.low,
-                f'{column} high': found.high,
-            }
+            numbers |= with_bounds(column, found[:3])
         return words, numbers
 
     def _curves(self, metric: str) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from metarl_tf.analysis import control, figures
 from metarl_tf.analysis.advice import advice_on
-from metarl_tf.analysis.curves import INTERVAL, Estimate, chance_of_beating, estimate
+from metarl_tf.analysis.curves import INTERVAL, Estimate, chance_of_beating, estimate, with_bounds
 from metarl_tf.analysis.page import PAGE, Page, Restyle, outputs_of, picture_files, stem_of
 from metarl_tf.analysis.runs import RunRecord, groups_of, read_runs, read_test
 from metarl_tf.analysis.tasks import TaskReturns, last_value, returns_of
@@ -194,11 +194,6 @@ def _ranking(
         in_words.append(words | {'Return': str(own)} | explored)
         in_numbers.append(numbers | explored | with_bounds('Return', own[:3]))
     return pd.DataFrame(in_words), pd.DataFrame(in_numbers)
-
-
-def with_bounds(column: str, values: Sequence[float]) -> dict[str, float]:
-    """Return a figure and the two ends of its interval as three columns."""
-    return dict(zip((column, f'{column} low', f'{column} high'), values, strict=True))
 
 
 def _draw(

@@ -7,9 +7,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-import scipy  # It loads `special` at first use.
 
-CONFIDENCE = 0.95
+from metarl_tf.core.student import joint_freedom, reach
 
 
 class Paired(NamedTuple):
@@ -57,15 +56,15 @@ def paired(returns: np.ndarray, controllers_returns: np.ndarray) -> Paired:
     gains = returns - controllers_returns
     means = [x for x in (gains.mean(axis=0), gains.mean(axis=1)) if len(x) > 1]
     variances = np.array([x.var(ddof=1) / len(x) for x in means])
-    reach = 0.0 if means else math.nan
+    half = 0.0 if means else math.nan
     if variances.any():
-        freedom = variances.sum() ** 2 / np.sum(variances**2 / [len(x) - 1 for x in means])
-        reach = scipy.special.stdtrit(freedom, (1 + CONFIDENCE) / 2) * variances.sum() ** 0.5
+        freedom = joint_freedom(variances, np.array([len(x) for x in means]))
+        half = reach(freedom) * math.sqrt(variances.sum())
     mean = float(gains.mean())
     return Paired(
         difference=mean,
-        low=mean - float(reach),
-        high=mean + float(reach),
+        low=mean - half,
+        high=mean + half,
         share_won=float(np.mean(gains > 0)),
         worst_tenth=_worst_tenth(returns),
         controllers_worst_tenth=_worst_tenth(controllers_returns),
