@@ -31,16 +31,16 @@ nav:
       - ppo_trpo.md
       - td3_sac.md
       - memory.md
-  - Run and resume:
+  - Run and measure:
       - snapshots.md
       - scaling.md
+      - evaluation.md
       - reports.md
   - Deploy:
       - robot.md
       - deployment.md
   - Do research:
       - extending.md
-      - paper.md
       - benchmarks.md
   - limits.md
   - API reference:

@@ -66,7 +66,7 @@ def test_a_pages_snippets_run(page, run):
         return code.replace('RL2SAC(', 'RL2SAC(n_train_steps=1, ')
 
     run(script_of(page, shorten))
-    assert page.stem in ('metaworld', 'own_env', 'paper') or list(Path().rglob('progress.csv'))
+    assert page.stem in ('metaworld', 'own_env') or list(Path().rglob('progress.csv'))
 
 
 def test_the_readmes_snippet_runs(run):
