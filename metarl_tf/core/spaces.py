@@ -375,6 +375,17 @@ def clip(space: Space, actions: trees.Tree) -> trees.Tree:
     return actions.astype(space.dtype)
 
 
+def at_rest(space: Space) -> trees.Tree:
+    """Return the action that does least: the nearest to zero, or each first choice."""
+    parts = (
+        np.clip(0, leaf.low, leaf.high).astype(leaf.dtype)
+        if isinstance(leaf, Box)
+        else np.full(leaf.shape, getattr(leaf, 'start', 0), leaf.dtype)
+        for leaf in leaves(space).values()
+    )
+    return from_leaves(space, map(np.asarray, parts))
+
+
 def center_and_scale(space: Box) -> tuple[np.ndarray, np.ndarray]:
     """Return the flat affine map from [-1, 1] to a Box: the identity where it has no such range."""
     low, high = space.low.ravel().astype(np.float64), space.high.ravel().astype(np.float64)

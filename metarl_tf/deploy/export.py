@@ -119,7 +119,7 @@ class ExportedStep:
         space = steps.policy_spec.action_space
         now = steps.take(now, _as_transforms_take(space, spaces.clip(space, actions)))
         state = np.concatenate([packing.pack(now), *exploring_state])
-        estimate = Traced(now.task_estimate[0]).tensor if steps.estimates else None
+        estimate = None if now.task_estimate is None else Traced(now.task_estimate[0]).tensor
         return Traced(now.actions[-1].reshape(-1)).tensor, Traced(state).tensor, estimate
 
     def forbidden(self, tensors: dict[str, tf.Tensor]) -> Any:
@@ -292,16 +292,18 @@ def _outputs(step: ExportedStep, inputs: dict[str, tf.Tensor]) -> dict[str, tf.T
     """Return the `action`, or one for each part such as `action_arm`, `next_state` and `valid`.
 
     An agent that estimates its task has `task_estimate` too. A call that is not `valid` leaves the
-    state as it was, and its action is the nearest to zero.
+    state as it was, and its action is the nearest to zero, or the first that any mask allows.
     """
     action, next_state, estimate = step(inputs)
     read = [x for name, x in inputs.items() if name != 'reward' or step.steps.needs_reward]
     numbers = tf.concat([tf.reshape(x, [-1]) for x in (*read, action, next_state)], 0)
     valid = tf.reduce_all(tf.abs(numbers) < np.inf)  # LiteRT has no `is_finite`.
     space = step.steps.env_spec.action_space
+    (idle,) = spaces.network_input(space, [spaces.at_rest(space)])
     if (forbidden := step.forbidden(inputs)) is not None:
         valid &= ~action_masks.leaves_no_choice(space, forbidden)[0].tensor
-    idle = np.clip(np.float32(0), *_flat_bounds(space))
+        # `_value` takes the first of the largest entries, which is then the first that is allowed.
+        idle = tf.cast(inputs[action_masks.KEY] >= 0.5, tf.float32)
     outputs = _by_name(space, _either(valid, action, idle))
     outputs |= {'next_state': _either(valid, next_state, inputs['state']), 'valid': valid}
     return outputs if estimate is None else outputs | {'task_estimate': estimate}
@@ -332,14 +334,3 @@ def _value(space: spaces.Space, flat: tf.Tensor) -> tf.Tensor:
         return tf.reshape(tf.cast(flat, tf.int64), space.shape)
     choices = tf.stack([tf.argmax(code) for code in tf.split(flat, action_masks.options(space))])
     return tf.reshape(choices, space.shape) + np.asarray(space.start, np.int64)
-
-
-def _flat_bounds(space: spaces.Space) -> list[np.ndarray]:
-    """Return the least and the most of each entry of a flat value."""
-    bounds = [
-        (x.low.ravel(), x.high.ravel())
-        if isinstance(x, spaces.Box)
-        else (np.zeros(x.flat_dim), np.ones(x.flat_dim))
-        for x in spaces.leaves(space).values()
-    ]
-    return [np.concatenate(side, dtype=np.float32) for side in zip(*bounds, strict=True)]

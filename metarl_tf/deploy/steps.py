@@ -69,11 +69,6 @@ class Steps:
         """Whether the reward that `observe` is given makes any difference."""
         return self.pipeline.shows_reward or self.actor.needs_reward
 
-    @property
-    def estimates(self) -> bool:
-        """Whether `decide` gives a `task_estimate`."""
-        return getattr(self.actor, 'estimator', None) is not None
-
     def new_task(self) -> Situation:
         """Return the situation before a task's first step."""
         return Situation(self.start, self.pipeline.initial_state(1))
@@ -86,7 +81,7 @@ class Steps:
         if forbidden is not None:
             noise = self.actor.masked_noise(noise, forbidden)
         actions, state, info = self.actor.step(inputs, now.state, noise)
-        estimate = info.get('task_estimate') if self.estimates else None
+        estimate = info.get('task_estimate') if getattr(self.actor, 'estimator', None) else None
         return actions, now._replace(state=state, inputs=inputs, task_estimate=estimate)
 
     def take(self, now: Situation, actions: Tree) -> Situation:

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
+from gymnasium import spaces
 
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.algos import MAMLPPO, MAMLTRPO, PEARL, RL2PPO, RL2SAC, RL2TRPO, VariBAD
@@ -14,7 +15,7 @@ from metarl_tf.comparison.methods import meta_learners
 from metarl_tf.envs import BanditEnv, PointEnv
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.sampler import MultiprocessingSampler
-from tests.toys import randomize, small_algo
+from tests.toys import ToyEnv, randomize, small_algo
 
 pytestmark = pytest.mark.usefixtures('no_xla')
 
@@ -73,6 +74,13 @@ class Exported:
         if path.endswith('.tflite'):
             self.step = Interpreter(path).get_signature_runner()
             self.shapes = {name: x['shape'] for name, x in self.step.get_input_details().items()}
+        elif path.endswith('.onnx'):
+            import onnxruntime
+
+            session = onnxruntime.InferenceSession(path)
+            names = [output.name for output in session.get_outputs()]
+            self.step = lambda **inputs: dict(zip(names, session.run(names, inputs), strict=True))
+            self.shapes = {each.name: each.shape for each in session.get_inputs()}
         else:
             self.model = tf.saved_model.load(path)
             self.step = self.model.signatures['serving_default']
@@ -228,6 +236,29 @@ def test_a_plain_export_minds_its_observation_but_not_the_reward():
     assert exported.call(reward=np.nan)['valid']
     outputs = exported.call(observation=np.full(exported.shapes['observation'], np.nan))
     assert (outputs['valid'], outputs['action']) == (False, 0)
+
+
+@pytest.mark.parametrize('path', ['agent', 'agent.tflite', 'agent.onnx'])
+def test_the_action_of_an_invalid_call_is_the_first_that_the_mask_allows(path):
+    actions = spaces.MultiDiscrete([2, 4], start=[0, 10])
+    save(*small_algo('ppo', lambda: ToyEnv(action_space=actions)))
+    agent = load_agent('run')
+    agent.needs_mask = True
+    agent.export(path)
+    exported = Exported(path)
+    outputs = exported.call(observation=[np.nan, 0], action_mask=[0, 1, 0, 0, 1, 1])
+    assert (outputs['valid'], outputs['action'].tolist()) == (False, [1, 12])
+    outputs = exported.call(action_mask=[0, 0, 0, 1, np.nan, 1])
+    assert (outputs['valid'], outputs['action'].tolist()) == (False, [0, 11])
+
+
+def test_without_a_mask_each_part_of_an_invalid_calls_action_is_at_rest():
+    parts = {'arm': spaces.Box(np.float32([1, -1]), 2), 'gear': spaces.Discrete(3, start=-1)}
+    actions = spaces.Dict(parts, lamps=spaces.MultiBinary(2))
+    save(*small_algo('ppo', lambda: ToyEnv(action_space=actions)))
+    load_agent('run').export('agent')
+    outputs = Exported('agent').call(observation=[np.nan, 0])
+    assert [outputs[f'action_{name}'].tolist() for name in actions] == [[1, 0], -1, [0, 0]]
 
 
 @pytest.mark.filterwarnings('ignore::RuntimeWarning')

@@ -48,7 +48,7 @@ class Gaps:
         self._seeds = np.zeros(n, np.uint64)
         self._steps = np.zeros(n, np.int64)
         self._pushed = np.zeros(n, np.int64)  # The body that a force is on, or 0, the world.
-        self._rest = _at_rest(spec.action_space)
+        self._rest = spaces.at_rest(spec.action_space)  # It stands in for actions not yet sent.
         # A ring buffer of the actions that each row has sent.
         self._sent = trees.apply(
             lambda rest: np.zeros((n, MAX_DELAY + 1, *rest.shape), rest.dtype), self._rest
@@ -166,14 +166,3 @@ class _Floats:
                 part = np.minimum(np.maximum(changed, low), high).astype(leaf.dtype)
             parts.append(part)
         return spaces.from_leaves(self._space, iter(parts))
-
-
-def _at_rest(space: spaces.Space) -> Tree:
-    """Return the action that stands in for those not yet sent: zeros, or a first choice."""
-    parts = (
-        np.clip(0, leaf.low, leaf.high).astype(leaf.dtype)
-        if isinstance(leaf, spaces.Box)
-        else np.full(leaf.shape, getattr(leaf, 'start', 0), leaf.dtype)
-        for leaf in spaces.leaves(space).values()
-    )
-    return spaces.from_leaves(space, map(np.asarray, parts))
