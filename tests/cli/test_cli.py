@@ -13,6 +13,8 @@ from metarl_tf.analysis.runs import read_runs
 from metarl_tf.analysis.tasks import returns_of
 from metarl_tf.cli.main import main
 from metarl_tf.cli.presets import PRESETS
+from metarl_tf.envs import PointEnv
+from metarl_tf.recipes.problem import training_tasks
 from metarl_tf.recipes.syntax import check_commas, parse_settings, parse_variations
 from tests.toys import progress, python
 
@@ -35,7 +37,7 @@ class Flagged(PointEnv):
         super().__init__()
 
 from metarl_tf import log_performance
-from metarl_tf.algos import RL2PPO, Algorithm, Preset
+from metarl_tf.algos import RL2PPO, TEPPO, Algorithm, Preset
 
 class Reinforce(Algorithm):
     def __init__(self, policy, centered=True):
@@ -50,6 +52,9 @@ class Weighted(RL2PPO):
 
     class Settings(RL2PPO.Settings):
         weight: float = 1.0
+
+class Embedded(TEPPO):
+    pass
 """
 
 
@@ -206,6 +211,17 @@ def test_the_manuals_kind_of_algorithm_trains_resumes_and_is_evaluated(cli):
     assert len(progress('runs/Reinforce_PointEnv')) == 2
     variant = json.loads(Path('runs/Reinforce_PointEnv/variant.json').read_text())
     assert variant['algo']['centered'] is False
+
+
+@pytest.mark.usefixtures('eager')
+def test_a_subclass_of_te_ppo_is_evaluated_on_the_tasks_that_it_embeds(cli):
+    small = sets(max_episode_length=2, batch_size=4, n_train_tasks=2)
+    small += sets(optimizer_args={'max_optimization_epochs': 1})
+    small += sets(inference_optimizer_args={'max_optimization_epochs': 1})
+    cli('train', 'my_envs:Embedded', 'PointEnv', *small, '--epochs', 1, '--out', 'run')
+    tasks = json.loads(cli('evaluate', 'run', '--tasks', 4, '--json'))['tasks']
+    trained, _ = training_tasks(PointEnv(), 2)
+    assert [task['goal'] for task in tasks] == [task['goal'].tolist() for task in trained] * 2
 
 
 @pytest.mark.parametrize('name', sorted(PRESETS.keys() - {'rl2-ppo', 'rl2-bc'}))

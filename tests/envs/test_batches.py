@@ -312,6 +312,47 @@ def test_check_env_finds_a_batch_that_disagrees_with_its_env(env, said):
     assert (finding.kind, said in finding.problem) == ('batch', True)
 
 
+class Turns(gymnasium.Env):
+    """Allows one of three actions, the next one at each step, and fails on the others."""
+
+    max_episode_length = 6
+    observation_space = spaces.Dict(action_mask=spaces.MultiBinary(3))
+    action_space = spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.turn = seed % 3
+        return {'action_mask': np.eye(3, dtype=np.int8)[self.turn]}, {}
+
+    def step(self, action):
+        assert action == self.turn
+        return self.reset(seed=self.turn + 1)[0], 1.0, False, False, {}
+
+    def batched(self, n):
+        return TurnsBatch(n)
+
+
+class TurnsBatch:
+    reward = 1.0
+
+    def __init__(self, n):
+        self.turns = np.zeros(n, int)
+
+    def reset(self, rows, seeds):
+        self.turns[rows] = seeds % 3
+        return {'action_mask': np.eye(3, dtype=np.int8)[self.turns[rows]]}
+
+    def step(self, rows, actions):
+        assert (actions == self.turns[rows]).all()
+        ended = np.zeros(len(rows), bool)
+        return self.reset(rows, actions + 1), np.full(len(rows), self.reward), ended, ended, {}
+
+
+def test_check_env_keeps_to_the_action_masks_while_it_compares_a_batch(monkeypatch):
+    assert check_env(Turns) == []
+    monkeypatch.setattr(TurnsBatch, 'reward', 2.0)
+    assert [finding.kind for finding in check_env(Turns)] == ['batch']
+
+
 def test_a_batch_of_the_wrong_shape_is_refused():
     with pytest.raises(ValueError, match=r'Broken.step must have an entry for each of 2 rows'):
         sample(changed(1, lambda rewards: rewards[:, None])(), n_envs=2)
