@@ -1,6 +1,6 @@
 """Descriptions of what goes into and comes out of an env or a network."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -97,6 +97,12 @@ def smallest_limit(*limits: Any) -> int | None:
     """Return the smallest of some time limits. None and infinity mean no limit."""
     given = [limit for limit in limits if limit is not None and limit != float('inf')]
     return min((checks.count('max_episode_length', limit) for limit in given), default=None)
+
+
+def longest_limit(specs: Iterable[EnvSpec]) -> int | None:
+    """Return the longest of some specs' time limits, or None if one of them has no limit."""
+    limits = [spec.max_episode_length or 0 for spec in specs]
+    return max(limits) if all(limits) else None
 
 
 def layers(env: Any) -> Iterator[Any]:

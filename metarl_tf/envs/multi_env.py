@@ -11,7 +11,7 @@ import numpy as np
 
 from metarl_tf import seeding
 from metarl_tf.core import checks, spaces
-from metarl_tf.core.specs import EnvSpec, layers
+from metarl_tf.core.specs import EnvSpec, layers, longest_limit
 from metarl_tf.envs.onehot import TaskOnehotWrapper
 from metarl_tf.envs.transformed import TransformedEnv, pipeline_of, transformed_layers
 from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, spec_of, suspend
@@ -239,6 +239,5 @@ def _joint_spec(specs: list[EnvSpec]) -> EnvSpec:
         low = np.min([spec.observation_space.low for spec in specs], axis=0)
         high = np.max([spec.observation_space.high for spec in specs], axis=0)
         space = spaces.Box(low, high, dtype=low.dtype.type)
-    limits = [spec.max_episode_length or 0 for spec in specs]
-    limit = max(limits) if all(limits) else None
+    limit = longest_limit(specs)
     return dataclasses.replace(specs[0], observation_space=space, max_episode_length=limit)

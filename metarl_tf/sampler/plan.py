@@ -9,6 +9,7 @@ import numpy as np
 
 from metarl_tf.core import trees
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.specs import longest_limit
 from metarl_tf.tasks import EnvUpdate
 
 Unfinished = dict[str, Any]
@@ -123,7 +124,6 @@ def join_batches(batches: Sequence[EpisodeBatch]) -> EpisodeBatch:
     """Return batches as one, whose time limit is the longest of theirs."""
     if len(batches) == 1:
         return batches[0]
-    limits = [batch.env_spec.max_episode_length or 0 for batch in batches]
-    longest = max(limits) if all(limits) else None
+    longest = longest_limit(batch.env_spec for batch in batches)
     spec = dataclasses.replace(batches[0].env_spec, max_episode_length=longest)
     return dataclasses.replace(EpisodeBatch.concatenate(*batches), env_spec=spec)

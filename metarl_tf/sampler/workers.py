@@ -128,8 +128,7 @@ class DefaultWorker:
             env.checked_for = self.agent.env_spec
         for pipeline in env.pipelines:
             pipeline.share(self.agent.statistics)
-        limits = self.max_episode_length, time_limit(env.env)
-        return min(filter(None, limits), default=None)
+        return smallest_limit(self.max_episode_length, time_limit(env.env))
 
     def _collect(self, plan: Plan, actor: Actor) -> Collected:
         stopped, self._stopped = self._stopped, []  # After a failure, none could be trusted.

@@ -7,7 +7,7 @@ from typing import Any
 import gymnasium
 
 from metarl_tf.core import spaces
-from metarl_tf.core.specs import EnvSpec, as_env_spec, time_limit
+from metarl_tf.core.specs import EnvSpec, as_env_spec, smallest_limit, time_limit
 from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.envs.batch.native import has_native_batch
 from metarl_tf.envs.interference import (
@@ -54,7 +54,7 @@ class Route:
     def limit(self) -> int | None:
         """The smallest time limit of any layer."""
         limits = (layer.env_spec.max_episode_length for layer in self.skipped)
-        return min(filter(None, (time_limit(self.base), *limits)), default=None)
+        return smallest_limit(time_limit(self.base), *limits)
 
     @functools.cached_property
     def gaps(self) -> RobotGaps | None:
