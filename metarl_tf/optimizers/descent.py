@@ -36,16 +36,13 @@ class _Adjusted(keras.optimizers.schedules.LearningRateSchedule):
 
     def __call__(self, step: Any) -> Any:
         step = tf.convert_to_tensor(step)
-        rate = self._for_any_rate()(tf.cast(tf.cast(step, tf.float64) / self.stretch, step.dtype))
+        schedule = self.schedule
+        if type(schedule) is keras.optimizers.schedules.PolynomialDecay:
+            # The command makes these. Runs that differ only in the first rate then compile alike.
+            schedule = copy.copy(schedule)
+            schedule.initial_learning_rate = operand(schedule.initial_learning_rate)
+        rate = schedule(tf.cast(tf.cast(step, tf.float64) / self.stretch, step.dtype))
         return tf.cast(rate, tf.float32) * self.scale
-
-    def _for_any_rate(self) -> Any:
-        """Return the schedule. The command's has its first rate as an `operand`."""
-        if type(self.schedule) is not keras.optimizers.schedules.PolynomialDecay:
-            return self.schedule
-        schedule = copy.copy(self.schedule)
-        schedule.initial_learning_rate = operand(schedule.initial_learning_rate)
-        return schedule
 
 
 class Descent:
@@ -176,12 +173,17 @@ def penalized_gradients(
     loss: Callable[[], tuple[Any, ...]], variables: Sequence[Any]
 ) -> tuple[Any, list[tf.Tensor]]:
     """Like `value_and_gradients`, with the variables' regularisers added to the loss."""
+    return value_and_gradients(penalized(loss, variables), variables)
 
-    def penalized() -> tuple[Any, ...]:
-        value, *rest = loss()
+
+def penalized(loss: Callable[..., tuple[Any, ...]], variables: Sequence[Any]) -> Callable[..., Any]:
+    """Return a loss that adds the variables' regularisers to the first of its results."""
+
+    def with_penalty(*inputs: Any) -> tuple[Any, ...]:
+        value, *rest = loss(*inputs)
         return value + weight_penalty(variables), *rest
 
-    return value_and_gradients(penalized, variables)
+    return with_penalty
 
 
 def check_rate(name: str, rate: Any) -> Any:

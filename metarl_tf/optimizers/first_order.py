@@ -18,8 +18,7 @@ from metarl_tf.ops.chunks import (
     padded,
 )
 from metarl_tf.ops.loops import Rows, Scalars, summed_steps
-from metarl_tf.ops.losses import weight_penalty
-from metarl_tf.optimizers.descent import Descent, check_rate
+from metarl_tf.optimizers.descent import Descent, check_rate, penalized
 from metarl_tf.saving import Saveable
 
 _SIZES = ('batch_size', 'minibatch_steps', 'n_minibatches')
@@ -230,12 +229,8 @@ class FirstOrderOptimizer(Saveable):
             The mean over the steps of `Loss`, `GradientNorm` and the loss's own metrics, with
             `LearningRate` and the number of `GradientSteps` taken.
         """
-
-        def penalized(chunk: Rows) -> tuple[Any, ...]:
-            value, *rest = loss(chunk)
-            return value + weight_penalty(self.variables), *rest
-
-        return self.follow(lambda batch: batch.gradients(penalized, self.variables), rows, plan)
+        objective = penalized(loss, self.variables)
+        return self.follow(lambda batch: batch.gradients(objective, self.variables), rows, plan)
 
     def follow(
         self, direction: Callable[[Minibatch], Any], rows: Table | Rows, plan: Plan
