@@ -6,9 +6,9 @@ Axes: B rows, M tasks, P the trainable weights of one policy, laid end to end.
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -61,11 +61,6 @@ class Experience(NamedTuple):
     rewards: np.ndarray
     forbidden: np.ndarray
     lengths: np.ndarray
-
-    @classmethod
-    def join(cls, parts: Sequence[Self]) -> Self:
-        """Return several as one."""
-        return trees.concatenate(list(parts))
 
 
 @dataclass(frozen=True)
@@ -139,7 +134,7 @@ class AdaptingActor(Actor):
             episodes = [*state['episodes'][row], episode]
             if len(episodes) == self.episodes_per_step:
                 state['weights'][row] = self.descend(
-                    state['weights'][row], Experience.join(episodes), state['n_steps'][row]
+                    state['weights'][row], trees.concatenate(episodes), state['n_steps'][row]
                 )
                 state['n_steps'][row] += 1
                 episodes = []

@@ -135,8 +135,9 @@ def _read_scores(folder: Path) -> dict[str, np.ndarray]:
             f'{folder} has no scores, since it shows no oracle that beats a blind learner. Leave '
             'it out, or give it more seeds or a larger budget.'
         )
-    for row in table.index[table['method'].isna() | ~np.isfinite(table['score'])]:
-        raise ProgressError(f'Row {row} of {path} lacks its method or its score.')
+    lacking = table.index[table['method'].isna() | ~np.isfinite(table['score'])]
+    if len(lacking):
+        raise ProgressError(f'Row {lacking[0]} of {path} lacks its method or its score.')
     by_method = table[~table['method'].isin([BLIND, ORACLE])].groupby('method', sort=False)['score']
     return {from_text(name): x.to_numpy(float) for name, x in by_method}
 

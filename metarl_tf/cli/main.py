@@ -166,10 +166,11 @@ def _allow_imports_from_here() -> None:
         sys.path.append(str(Path.cwd()))
 
 
-def _check_env_of(run: Path, env: str | None, vary: Sequence[str], settings: Sequence[str]) -> None:
+def _check_env_of(run: Path, options: dict[str, Any]) -> None:
     """Refuse a stored env that could run code. If the user names an env, let it be imported."""
     from metarl_tf.cli import playing, trust
 
+    env, vary, settings = options['env'], options['vary'], options['settings']
     trust.check_stored_env(run, playing.train_parameters(run), env, vary, settings)
     if env is not None:
         _allow_imports_from_here()
@@ -354,7 +355,7 @@ def evaluate(
     terminal.import_tensorflow_quietly()
     from metarl_tf.cli import playing
 
-    _check_env_of(run, choices['env'], choices['vary'], choices['settings'])
+    _check_env_of(run, choices)
     if controllers:
         _allow_imports_from_here()
     if out is not None:
@@ -385,7 +386,7 @@ def render(
 
     rendering.use_no_screen()
     terminal.import_tensorflow_quietly()
-    _check_env_of(run, choices['env'], choices['vary'], choices['settings'])
+    _check_env_of(run, choices)
     rendering.render(run, file, task, episodes, seed, **choices)
 
 
@@ -443,7 +444,7 @@ def record(actor: str, path: Path, **options: Any) -> None:
     from metarl_tf.cli import logs
 
     if Path(actor).is_dir():
-        _check_env_of(Path(actor), options['env'], options['vary'], options['settings'])
+        _check_env_of(Path(actor), options)
     else:
         _allow_imports_from_here()
     print(f'Wrote {logs.record(actor, path, **options)} to {path}')

@@ -62,8 +62,9 @@ class Player:
     ) -> None:
         self.agent = load_agent(run, epoch=epoch)
         self._name = run.name
-        self._varied = read_variant(run).get(VARIED, {})
-        self._cost_limit = read_variant(run).get('algo', {}).get('cost_limit')
+        variant = read_variant(run)
+        self._varied = variant.get(VARIED, {})
+        self._cost_limit = variant.get('algo', {}).get('cost_limit')
         stored = train_parameters(run)
         if not (env or stored):
             raise ValueError(

@@ -71,9 +71,9 @@ def between(pictures: list[Picture], width: int) -> list[slice]:
     return [slice(a, b) for a, b in zip(edges[::2], edges[1::2], strict=True) if a < b]
 
 
-def columns(flat: Any, runs: list[slice], xp: Any = np) -> Any:
+def columns(flat: np.ndarray, runs: list[slice]) -> np.ndarray:
     """Return some runs of the last axis, side by side."""
-    return xp.concatenate([flat[..., run] for run in runs or [slice(0)]], -1)
+    return np.concatenate([flat[..., run] for run in runs or [slice(0)]], -1)
 
 
 def pack(pictures: list[Picture], flat: np.ndarray) -> np.ndarray:

@@ -80,12 +80,12 @@ class FromVectorEnv(gymnasium.Env):
         """Start an episode."""
         super().reset(seed=seed)
         seeds = self.np_random.integers(2**32, size=1) if seed is None else np.array([seed])
-        return _first(self._single.reset(_FIRST_ROW, seeds)), {}
+        return trees.take(self._single.reset(_FIRST_ROW, seeds), 0), {}
 
     def step(self, action: Any) -> Step:
         """Take a step."""
         actions = spaces.rows_of(spaces.to_akro(self.action_space), [action])
-        observation, reward, *ends, info = _first(self._single.step(_FIRST_ROW, actions))
+        observation, reward, *ends, info = trees.take(self._single.step(_FIRST_ROW, actions), 0)
         return observation, float(reward), bool(ends[0]), bool(ends[1]), info
 
     def batched(self, n: int) -> VectorBatch:
@@ -122,7 +122,3 @@ class FromVectorEnv(gymnasium.Env):
         if not (isinstance(vector, VectorEnv) and vector.num_envs == n):
             raise TypeError(f'make({n}) must return a VectorEnv of {n} copies, but gave {vector}.')
         return VectorBatch(vector, self._set_tasks)
-
-
-def _first(rows: trees.Tree) -> Any:
-    return trees.apply(lambda array: array[0], rows)

@@ -126,8 +126,7 @@ def _unfinished_trials(
 ) -> list[Unfinished | None]:
     """Return the trial that each row has stopped in, given what each episode had before."""
     known, slots = batch.episode_infos, rollout.plan.slots
-    ends = batch.ends
-    starts = ends + 1 - batch.lengths
+    starts, ends = batch.starts, batch.ends
     actions, successes, costs = _bounded_actions(batch), step_successes(batch), step_costs(batch)
     observations, raw_observations = _observations(rollout)
     found: list[Unfinished | None] = [None] * len(rollout.plan)

@@ -160,8 +160,10 @@ class Rollout:
         inputs = self._inputs(seen)
         noise, masks = self.noise.next(actor, rows), {}
         if (forbidden := self.envs.forbidden(rows)) is not None:
-            for row in rows[action_masks.leaves_no_choice(self._spec.action_space, forbidden)]:
-                raise ValueError(self._describe('gave an action mask that allows nothing', row))
+            stuck = rows[action_masks.leaves_no_choice(self._spec.action_space, forbidden)]
+            if len(stuck):
+                what = 'gave an action mask that allows nothing'
+                raise ValueError(self._describe(what, stuck[0]))
             noise, masks = actor.masked_noise(noise, forbidden), {FORBIDDEN: forbidden}
         actions, next_state, info = actor.step(inputs, state, noise)
         if not checks.all_finite(actions):
@@ -346,22 +348,23 @@ class Noise:
         """Return one step's noise for some rows."""
         if self._shared is not None and len(rows) == len(self._used):
             if self._shared == self._steps:
-                self._shared = self._draw(actor, rows)
+                self._draw(actor, rows)
+                self._shared = 0
             self._shared += 1
             return self._drawn[:, self._shared - 1].copy()
         self._part()
         used = self._used[rows]
         if np.count_nonzero(spent := used == self._steps):
-            used[spent] = self._draw(actor, rows[spent])
+            self._draw(actor, rows[spent])
+            used[spent] = 0
         self._used[rows] = used + 1
         return self._drawn[rows, used]
 
-    def _draw(self, actor: Actor, rows: np.ndarray) -> int:
-        """Draw the next steps of some rows, and return how many of those are used."""
+    def _draw(self, actor: Actor, rows: np.ndarray) -> None:
+        """Draw the next steps of some rows."""
         for row in rows.tolist():
             if (source := self._sources[row]) is not None:
                 self._drawn[row] = actor.draw_noise(source, self._steps)
-        return 0
 
     def _part(self) -> None:
         """Count for each row by itself from now on."""

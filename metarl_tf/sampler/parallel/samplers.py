@@ -191,7 +191,8 @@ def _recipe(agent: Any) -> bytes:
 
     encoder = Encoder(with_state=False)
     nodes = encoder.entries({'policy': agent})
-    for path, reason in encoder.failures.items():
+    if encoder.failures:
+        path, reason = next(iter(encoder.failures.items()))
         raise TypeError(
             f'{path} cannot be sent to a worker ({reason}). Give your Keras parts a get_config '
             'method, or use LocalSampler.'
