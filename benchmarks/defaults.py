@@ -153,6 +153,7 @@ def ablated(family: str, part: str) -> Workload:
 
 
 LIMITED = dataclasses.replace(FAMILIES['tank'], env=tank.hot_tank).but(cost_limit=tank.COST_LIMIT)
+PENDULUM = Workload('`Pendulum-v1`†', reversed_motors('Pendulum-v1', 200), 400_000, NO_REWARD, 300)
 OFF_POLICY = {
     f'{family}_sac': dataclasses.replace(FAMILIES[family], steps=steps, algo=RL2SAC)
     for family, steps in {'motors': 10**5, 'reacher': 10**5, 'tank': 10**5, 'wind': 400_000}.items()
@@ -164,6 +165,9 @@ WORKLOADS = {
     **{f'{name}_told': whole.told() for name, whole in (FAMILIES | HELD_OUT).items()},
     **OFF_POLICY,
     'tank_limited': LIMITED,
+    'tank_rough': FAMILIES['tank'].but(smoothness=0),
+    'pendulum': PENDULUM,
+    'pendulum_rough': PENDULUM.but(smoothness=0),
     **{f'{name}_short_{part}': ablated(name, part) for name in ABLATED for part in ABLATIONS},
 }
 

@@ -73,9 +73,14 @@ def outcomes(batch: EpisodeBatch, discount: float = 1.0) -> Outcomes:
 
 def step_successes(batch: EpisodeBatch) -> np.ndarray | None:
     """Return [S]: which steps' infos tell of success. None if none of them has such a key."""
+    return successes_in(batch.env_infos, len(batch.rewards))
+
+
+def successes_in(infos: Mapping[str, Any], n_steps: int) -> np.ndarray | None:
+    """Return the same, from the stacked infos of some steps, or from the info of one."""
     for key in SUCCESS_KEYS:
-        if key in batch.env_infos:
-            flags = np.asarray(batch.env_infos[key]).reshape(len(batch.rewards), -1)
+        if key in infos:
+            flags = np.asarray(infos[key]).reshape(n_steps, -1)
             # A gap is NaN or None, and is no success.
             return (flags.astype(bool) & (flags == flags)).any(axis=1)
     return None

@@ -55,6 +55,11 @@ def get_seed() -> int:
     return root.seed
 
 
+def or_run_seed(seed: int | None) -> int:
+    """Return a `seed` argument, checked, or the run seed if it is None."""
+    return root.seed if seed is None else checks.count('seed', seed, minimum=0)
+
+
 def sequence(seed: int, purpose: str, *counters: int) -> np.random.SeedSequence:
     """Return the seed sequence of one draw."""
     return np.random.SeedSequence(seed, spawn_key=(zlib.crc32(purpose.encode()), *counters))

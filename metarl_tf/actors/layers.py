@@ -68,7 +68,7 @@ def body(w: Any, observations: Any, state: Any, xp: Any) -> tuple[Any, Any, Any]
             last = xp.zeros((xp.shape(inputs)[0], size), 'float32')
         else:
             last, state = state[:, :size], state[:, size:]
-        inputs, last = with_changes(inputs, last, xp)
+        inputs, last = with_changes(inputs, last, w.effects, xp)
     encoded = w.encoder.forward(inputs, xp)
     if w.memory is None:
         return encoded, None, state
@@ -93,12 +93,14 @@ def latent_encoder(w: Any, inputs: Any, xp: Any) -> Any:
     return w.products.forward(inputs[..., -w.latent_dim :], inputs[..., : -w.latent_dim], xp)
 
 
-def with_changes(inputs: Any, last: Any, xp: Any) -> tuple[Any, Any]:
+def with_changes(inputs: Any, last: Any, effects: Any, xp: Any) -> tuple[Any, Any]:
     """Put after each input its change since the step before, on a scale that shows small ones.
 
     Args:
         inputs: One step, [B, O], or sequences, [N, T, O].
         last: [N, O + 1]: the step before the first and then a 1, or zeros if there was none.
+        effects: None, to show all changes. Or [O], with a 1 for each of RL2's inputs that an action
+            brings about. Only those are shown, and none where the end flag tells of a reset.
         xp: The array namespace.
 
     Returns:
@@ -108,6 +110,9 @@ def with_changes(inputs: Any, last: Any, xp: Any) -> tuple[Any, Any]:
     marked = xp.concatenate([inputs, xp.ones_like(inputs[..., :1])], -1)
     before = last if is_step else xp.concatenate([last[:, None], marked[:, :-1]], 1)
     changes = (inputs - before[..., :-1]) * before[..., -1:]
+    if effects is not None:
+        is_reset = xp.maximum(xp.sign(inputs[..., -1:]), 0.0)  # The flag may be standardised.
+        changes = changes * (1 - is_reset) * effects
     changes = xp.sign(changes) * xp.log(1 + xp.abs(changes) / _SMALL_CHANGE) / 2
     shape = (-1, *xp.shape(inputs)[1:-1], 2 * inputs.shape[-1])
     pairs = xp.reshape(xp.stack([inputs, changes], -1), shape)

@@ -37,7 +37,7 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 _SEARCHING_HORIZON = 100 / 3
 """The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
 
-_SMOOTHNESS = 0.5
+_SMOOTHNESS = 0.3
 
 PLAIN = trial_ppo.PLAIN | {'steps_per_update': 'epoch', 'task_loss_weight': 0.0, 'smoothness': 0.0}
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
@@ -85,8 +85,9 @@ class RL2PPO(TrialPPO):
         task_sampler: The training tasks.
         env_spec: By default, the policy's.
         policy: By default a `RecurrentPolicy` with `readout='product'` and `head_sizes=()`, and
-            `use_changes=True` for a float Box of actions and no trunk. If yours was not built for
-            the wrapped tasks' spaces, the tasks are taken as they are.
+            `use_changes` for a float Box of actions and no trunk: 'effects' if the time limit is
+            over 100. If yours was not built for the wrapped tasks' spaces, the tasks are taken as
+            they are.
         policy_args: The arguments of that default.
         memory: That default's memory. 'transformer' gets a window of a whole trial, up to 512.
         normalize_args: Those of `normalize`. By default it scales observations and rewards.
@@ -105,9 +106,9 @@ class RL2PPO(TrialPPO):
         early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
             of continuous entries in an action. Both bonuses fade with the learning rate.
         remove_luck: Give an episode no credit for the luck of where the next one starts.
-        smoothness: The weight of a loss on how much continuous actions move from step to step, and
-            on their noise. It rises from 0 to this, by default 0.5, as the learning rate falls.
-            If no fall is planned, it has its full weight throughout.
+        smoothness: The weight of a loss on how much continuous actions move from step to step; by
+            default 0.3 if the time limit is over 100, and else 0. It rises from 0 to this as the
+            learning rate falls. If no fall is planned, it has its full weight throughout.
         cost_limit: The most that `info['cost']` may add up to in an episode, on average.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
@@ -129,11 +130,10 @@ class RL2PPO(TrialPPO):
         cost_limit: NonNegative | None = None
 
         def resolve(self) -> None:
-            """Fit the discount to the time limit, and the smoothness to the actions."""
+            """Fit the discount and the smoothness to the time limit."""
             super().resolve()
-            if self.smoothness is None:
-                self.smoothness = _SMOOTHNESS if smoothness.fits(self.policy) else 0.0
-            smoothness.check(self.smoothness, self.policy)
+            usual = _SMOOTHNESS if self.can_settle else 0.0
+            self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
             if self.discount is None:
                 shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
                 horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
@@ -166,12 +166,10 @@ class RL2PPO(TrialPPO):
             loss += operand(self.task_loss_weight) * error
             metrics['TaskLoss'] = error
         if self.smoothness:
-            means, deviations = self._continuous(rows)
+            means = self._means(rows)
             change = smoothness.mean_change(means, rows['clock'], mask, rows.get('step_before'))
-            # Noise moves an action too, and a policy that has had much of it holds no set point.
-            noise = masked_mean(tf.reduce_mean(deviations, -1), mask)
             spent = masked_mean(rows['spent_share'], mask)
-            loss += operand(self.smoothness) * spent * (change + noise)
+            loss += operand(self.smoothness) * spent * change
             metrics['ActionChange'] = change
         return loss, metrics
 
@@ -179,10 +177,10 @@ class RL2PPO(TrialPPO):
         """Return what reads the task's numbers from the policy's memory, if it has learned that."""
         return self._estimator_from(self.task_predictor)
 
-    def _continuous(self, rows: Rows) -> list[tf.Tensor]:
-        """Return the means and the deviations of the actions' continuous entries."""
-        parts = self.policy.head.continuous_parts(self.policy.head(self.step_features(rows)))
-        return [tf.concat(each, -1) for each in zip(*parts, strict=True)]
+    def _means(self, rows: Rows) -> tf.Tensor:
+        """Return the means of the actions' continuous entries."""
+        head = self.policy.head
+        return tf.concat(head.continuous_means(head(self.step_features(rows))), -1)
 
     def _carried(self) -> dict[str, int]:
         width = spaces.continuous_size(self.policy.action_space) + 2
@@ -191,7 +189,7 @@ class RL2PPO(TrialPPO):
     def _states_after(self, rows: Rows) -> Rows:
         states = super()._states_after(rows)
         if 'step_before' in rows:
-            states['step_before'] = smoothness.last_step(self._continuous(rows)[0], rows['clock'])
+            states['step_before'] = smoothness.last_step(self._means(rows), rows['clock'])
         return states
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:

@@ -24,7 +24,7 @@ from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.logs import Logs, checked_trials, no_tasks
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
-from metarl_tf.algos.shared.replay import Updates, named
+from metarl_tf.algos.shared.replay import Updates, by_update, named
 from metarl_tf.algos.shared.settings import Rate
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trials import TrialSettings
@@ -220,8 +220,7 @@ class RL2BC(TaskReader):
 
     def _draw(self, rng: np.random.Generator, n_updates: int) -> Arrays:
         trials = rng.choice(self._logs.training, n_updates * self.buffer_batch_size)
-        rows = self.sequences(trials, rng)
-        return {name: x.reshape(n_updates, -1, *x.shape[1:]) for name, x in rows.items()}
+        return by_update(self.sequences(trials, rng), n_updates)
 
     def _events(self, actions: np.ndarray) -> np.ndarray:
         head = self.policy.head

@@ -28,7 +28,7 @@ from metarl_tf.algos.shared.log_replay import replay_of_logs
 from metarl_tf.algos.shared.logs import Logs
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
-from metarl_tf.algos.shared.replay import Feed, Updates, named
+from metarl_tf.algos.shared.replay import Feed, Updates, by_update, named
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
 from metarl_tf.core import checks, spaces, trees
@@ -99,7 +99,7 @@ class RL2SAC(Tempered, TaskReader):
         memory_optimizer: The optimiser of both memories. `policy_optimizer` and `qf_optimizer`
             train the other layers.
         memory_lr: Its learning rate.
-        smoothness: By default 0.
+        smoothness: By default 0.2 if the time limit is over 100, and else 0. It does not rise.
         target_entropy: For Discrete actions, by default 0.2 of the most that there can be.
         initial_log_entropy: The log of alpha at the start; -2 by default.
     """
@@ -302,10 +302,8 @@ class RL2SAC(Tempered, TaskReader):
         if n_logged < self._n_sequences:
             rows = self.replay.sample(n_updates * (self._n_sequences - n_logged), rng)
             parts.append(self._completed(rows, rng, 0.0))
-        by_update = [
-            {k: x.reshape(n_updates, -1, *x.shape[1:]) for k, x in rows.items()} for rows in parts
-        ]
-        return trees.apply(lambda *arrays: np.concatenate(arrays, axis=1), *by_update)
+        parts = [by_update(rows, n_updates) for rows in parts]
+        return trees.apply(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
 
     def _completed(self, rows: Arrays, rng: np.random.Generator, pull: float) -> Arrays:
         """Return sampled rows with all that `losses` reads. `pull` is that of their actions."""

@@ -31,9 +31,7 @@ from metarl_tf.tasks import EnvPoolSampler
 
 _WINDOW = 12
 _BURN_IN = 4
-
-_LONG_EPISODE = 100
-"""With a Box of actions, the default discount is lower for time limits up to this."""
+_SMOOTHNESS = 0.2
 
 
 @dataclass(kw_only=True)
@@ -57,7 +55,7 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
     discount: Fraction | None = None
     reward_scale: Positive = 1.0
     task_loss_weight: NonNegative = 0.5
-    smoothness: NonNegative = 0.0
+    smoothness: NonNegative | None = None
     cost_limit: NonNegative | None = None
     target_update_tau: PositiveFraction = 0.02
     policy_optimizer: Any = 'muon_adam'
@@ -77,10 +75,10 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
             self.env_spec = None
         super().resolve()
         if self.discount is None:
-            is_short = self.time_limit is not None and self.time_limit <= _LONG_EPISODE
-            self.discount = 0.9 if is_short and self._is_continuous else 0.95
+            self.discount = 0.9 if self._is_continuous and not self.can_settle else 0.95
         self.window, self.burn_in = self._window_and_burn_in()
-        smoothness.check(self.smoothness, self.policy)
+        usual = _SMOOTHNESS if self.can_settle else 0.0
+        self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
         self.qf = _critics(self.policy, self.qf)
         self.replay_buffer, self.min_buffer_size = buffer_and_minimum(
             self.replay_buffer, self.min_buffer_size

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from metarl_tf.algos.shared import task_prediction
-from metarl_tf.algos.shared.replay import Updates, named
+from metarl_tf.algos.shared.replay import Updates, by_update, named
 from metarl_tf.algos.shared.trial_replay import TrialReplay
 from metarl_tf.core.runtime import operand
 from metarl_tf.core.specs import EnvSpec
@@ -119,7 +119,7 @@ class BeliefLearner:
         rows['changes'] = _divided_by_rms(rows['next_observations'] - rows['observations'])
         if self.task_predictor is not None and 'task_targets' in trials:
             rows['task_targets'] = trials['task_targets'][:, :1]
-        return {name: x.reshape(n_updates, n_trials, *x.shape[1:]) for name, x in rows.items()}
+        return by_update(rows, n_updates)
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return the decoders' mean squared errors plus the weighted other terms, and each.

@@ -16,7 +16,7 @@ from metarl_tf.deploy.episodes import play
 from metarl_tf.envs.wrapper import find_attribute, spec_of
 from metarl_tf.evaluation import MetaTestResult
 from metarl_tf.evaluation.controllers import plant_of
-from metarl_tf.outcomes import SUCCESS_KEYS, cost_in
+from metarl_tf.outcomes import cost_in, successes_in
 
 Watcher = Callable[[int], None]
 """Is called with an episode's number, from 0, after its reset and after each step."""
@@ -77,7 +77,7 @@ class Bench:
             successes=None if np.isnan(flags).all() else flags == 1,
             n_exploration_eps=self._agent.n_exploration_eps,
             latents=np.array([trial.latent for trial in trials]),
-            costs=None if np.isnan(costs).all() else np.nan_to_num(costs),
+            costs=None if np.isnan(costs).all() else np.where(np.isnan(costs), 0, costs),
             traces=traces,
             estimates=estimates,
         )
@@ -120,7 +120,8 @@ class Bench:
         costs: list[float] = []
         for step in play(agent, self._env, seed, self._limit, after_reset=watch):
             total += step.reward
-            flags += [bool(np.any(step.info[key])) for key in SUCCESS_KEYS if key in step.info]
+            if (success := successes_in(step.info, 1)) is not None:
+                flags.append(success.item())
             if (cost := cost_in(step.info)) is not None:
                 costs.append(cost)
             seen = kept_observations(own, agent.env_spec.observation_space, [step.observation])

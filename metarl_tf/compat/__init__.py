@@ -1,6 +1,7 @@
 """garage's and metarl's names and keywords. Import from here, and leave a script's body as it is.
 
-Every public name of the library is here too. `docs/migrating.md` lists what differs.
+The library's algorithms, models, envs and trainer are here too.
+`docs/migrating.md` lists what differs.
 """
 
 import importlib
@@ -29,7 +30,7 @@ _NEAREST = {
     'DDPG': 'TD3, which is DDPG with twin critics and delayed updates',
     'VPG NPO TNPG ERWR REPS CEM CMAES': 'PPO or TRPO',
     'DQN': 'PPO with a CategoricalMLPPolicy',
-    'BC': 'load_policy, which gives a Keras model to fit',
+    'BC': 'metarl_tf.algos.RL2BC, which clones logged trials',
     'MAML MAMLVPG': 'MAMLPPO or MAMLTRPO',
     'TENPO NPOTaskEmbedding': 'TEPPO',
     'CategoricalCNNPolicy DiscreteCNNPolicy': 'CategoricalMLPPolicy with a Keras CNN as its trunk=',

@@ -69,7 +69,7 @@ class Agent:
         self._by_task = [Pipeline(each) for each in transforms_by_task]
         self._keeps_memory = keeps_memory
         self.max_episode_length = max_episode_length
-        self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
+        self._seed = seeding.or_run_seed(seed)
         self._n_exploration_eps = n_exploration_eps
         self._deterministic_exploration = deterministic_exploration
         self._n_tasks = 0

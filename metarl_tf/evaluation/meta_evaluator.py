@@ -89,7 +89,7 @@ class MetaEvaluator(Saveable):
         self.deterministic_exploration = deterministic_exploration
         self.prefix = prefix
         self.max_episode_length = smallest_limit(max_episode_length)
-        self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
+        self.seed = seeding.or_run_seed(seed)
         self.record(seed=self.seed)
         self._test_seed = seeding.derive(self.seed, 'meta-test')
         self._new_sampler: Any = None

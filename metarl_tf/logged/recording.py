@@ -52,7 +52,7 @@ def record_trials(
     """
     checks.count('n_trials', n_trials, maximum=checks.MAX_TASKS)
     checks.choice('snapshots', snapshots, SNAPSHOTS)
-    seed = seeding.get_seed() if seed is None else checks.count('seed', seed, minimum=0)
+    seed = seeding.or_run_seed(seed)
     check_task_sampler('task_sampler', task_sampler)
     tasks = draw_tasks(task_sampler, n_trials, seeding.derive(seed, 'logged tasks'))
     env = tasks[0]()

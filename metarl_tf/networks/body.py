@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from metarl_tf.actors import layers as arithmetic
@@ -146,6 +147,7 @@ class Body(Layer):
             memory's output alone.
         use_changes: Give the encoder each input's last change too. The state then starts with the
             inputs of the step before.
+        effects: Which of those changes to give, as `with_changes` takes it.
 
     Attributes:
         is_builtin: Whether the library computes all of its gradients, with no Keras layer of a
@@ -165,9 +167,11 @@ class Body(Layer):
         readout: ProductReadout | UsersReadout | None,
         skip: bool,
         use_changes: bool,
+        effects: np.ndarray | None,
     ) -> None:
         super().__init__()
         self.input_size, self.skip, self.use_changes = input_size, skip, use_changes
+        self.effects = effects
         self.trunk, self.encoder, self.memory, self.readout = trunk, encoder, memory, readout
         last_size = input_size + 1 if use_changes else 0
         self.state_size = 0 if memory is None else last_size + memory.state_size
@@ -223,7 +227,7 @@ def build_body(
     readout: Any = None,
     skip: bool = False,
     apart: bool = False,
-    use_changes: bool = False,
+    use_changes: bool | str = False,
     latent_dim: int = 0,
 ) -> Body:
     """Return a body whose encoder has these `sizes`, and `layers` for its other arguments.
@@ -233,6 +237,8 @@ def build_body(
     """
     input_size, wrapped = spec.observation_space.flat_dim, build_trunk(spec, trunk)
     width = input_size if wrapped is None else wrapped.output_size
+    if use_changes not in (False, True, 'effects'):
+        raise ValueError(f"use_changes must be True, False or 'effects', but got {use_changes!r}.")
     if use_changes and wrapped is not None:
         raise ValueError('use_changes is for observations that have no trunk and no pictures.')
     times = 2 if use_changes else 1
@@ -256,7 +262,21 @@ def build_body(
         readout=readout,
         skip=skip,
         use_changes=bool(use_changes),
+        effects=_effects(spec) if use_changes == 'effects' else None,
     )
+
+
+def _effects(spec: EnvSpec) -> np.ndarray:
+    """Return a 1 for each of RL2's inputs that is of the observation or the reward, and else 0.
+
+    In training, the action's change is mostly noise. A network that is shown it acts with a bias
+    once the noise is off.
+    """
+    acted = spec.action_space.flat_dim
+    observed = spec.observation_space.flat_dim - acted - 2
+    if observed < 1:
+        raise ValueError("use_changes='effects' needs an env that is wrapped in RL2Env.")
+    return np.repeat(np.float32([1, 0, 1, 0]), [observed, acted, 1, 1])
 
 
 def _split_encoder(

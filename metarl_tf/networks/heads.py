@@ -83,8 +83,8 @@ class Head(_Choosing):
         """Return the sum of the squares by which the mean passes its bounds, in the same units."""
         return 0.0
 
-    def continuous_parts(self, parameters: Parameters) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        """Return the mean and the deviation of each continuous part, in the same units."""
+    def continuous_means(self, parameters: Parameters) -> list[tf.Tensor]:
+        """Return the mean of each continuous part, in the same units."""
         return []
 
 
@@ -159,10 +159,9 @@ class GaussianHead(Head):
         excess = tf.nn.relu(tf.abs(parameters['mean'] - self.center) / self.scale - 1)
         return tf.reduce_sum(self.is_bounded * excess**2, -1)
 
-    def continuous_parts(self, parameters: Parameters) -> list[tuple[tf.Tensor, tf.Tensor]]:
-        """Return its one part."""
-        deviation = tf.exp(parameters['log_std'] - self.log_scale)
-        return [((parameters['mean'] - self.center) / self.scale, deviation)]
+    def continuous_means(self, parameters: Parameters) -> list[tf.Tensor]:
+        """Return that of its one part."""
+        return [(parameters['mean'] - self.center) / self.scale]
 
 
 class CategoricalHead(Head):
@@ -270,10 +269,10 @@ class JointHead(Head):
         """Return the sum over the parts."""
         return sum(part.overshoot(parameters[path]) for path, part in self._by_path())
 
-    def continuous_parts(self, parameters: Parameters) -> list[tuple[tf.Tensor, tf.Tensor]]:
+    def continuous_means(self, parameters: Parameters) -> list[tf.Tensor]:
         """Return those of all the parts."""
         return [
-            x for path, part in self._by_path() for x in part.continuous_parts(parameters[path])
+            x for path, part in self._by_path() for x in part.continuous_means(parameters[path])
         ]
 
     def _by_path(self) -> list[tuple[str, Any]]:

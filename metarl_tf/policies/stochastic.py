@@ -137,7 +137,8 @@ class RecurrentPolicy(_Stochastic):
         embed_apart: Under `RL2Env`, give half of each of those to the observation alone, a quarter
             to the previous action, and a quarter to the reward and the end flag.
         use_changes: Show the encoder how much each input has changed since the step before. A
-            memory is slow to learn that from its inputs, where the changes are small.
+            memory is slow to learn that from its inputs, where the changes are small. Under
+            `RL2Env`, 'effects' shows only those of the observation and the reward in an episode.
         readout: 'product', which lets the memory multiply the inputs; or a Keras layer,
             `call(memory, inputs) -> features`, such as a `Readout`. It gets the memory's output
             and what the encoder got, with a row for each step. With none, the hidden layers read
@@ -159,7 +160,7 @@ class RecurrentPolicy(_Stochastic):
         hidden_dim: int | None = None,
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = False,
-        use_changes: bool = False,
+        use_changes: bool | str = False,
         readout: keras.Layer | str | None = None,
         head_sizes: Sequence[int] = (64,),
         squash: bool = False,

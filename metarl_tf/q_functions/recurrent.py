@@ -41,7 +41,7 @@ class RecurrentQFunction(Model):
         memory: Any = 'gru',
         encoder_sizes: Sequence[int] = (64,),
         embed_apart: bool = True,
-        use_changes: bool = False,
+        use_changes: bool | str = False,
         readout: keras.Layer | str | None = None,
         head_sizes: Sequence[int] = (64, 64),
         hidden_nonlinearity: Any = 'relu',

@@ -70,7 +70,7 @@ class Sampler(Saveable):
             raise TypeError(f'agents must be one policy, but got {agents!r}.')
         self.n_workers = checks.optional_count('n_workers', n_workers, MAX_WORKERS)
         self.envs, self.updates = envs, as_updates(envs)
-        self.seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
+        self.seed = seeding.or_run_seed(seed)
         self.record(seed=self.seed)
         self.n_envs = checks.optional_count('n_envs', n_envs, checks.MAX_TASKS)
         self.total_env_steps = 0

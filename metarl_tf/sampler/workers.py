@@ -63,7 +63,7 @@ class DefaultWorker:
         self.max_episode_length = smallest_limit(max_episode_length)
         self.agent: Any = None
         self.pool = EnvPool()
-        self._seed = seeding.get_seed() if seed is None else checks.count('seed', seed, 0)
+        self._seed = seeding.or_run_seed(seed)
         self._number = checks.count('worker_number', worker_number, 0)
         self._plan: Plan | None = None
         self._stopped: list[Rollout] = []

@@ -113,6 +113,7 @@ _VARIBAD_DEFAULTS = _PLAIN_PPO | {
 _PEARL_DEFAULTS = {'latent_dim': 5, 'task_loss_weight': 0.0, 'policy_args': {'latent_dim': 0}}
 
 _RL2_SAC_DEFAULTS = {
+    'smoothness': 0.0,
     'task_loss_weight': 0.0,
     'discount': 0.95,
     'policy_args': {'readout': None, 'head_sizes': [64, 64]},
@@ -253,6 +254,8 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             arguments.setdefault('scale_context', False)
         if arguments.keys() & {'embedding_batch_size', 'memory_lr'}:  # PEARL or RL2-SAC.
             arguments['task_loss_weight'] = 0.0
+        if 'memory_lr' in arguments:  # RL2-SAC.
+            arguments['smoothness'] = 0.0
         if 'center_adv' in arguments:  # RL2-PPO, RL2-TRPO or VariBAD.
             arguments.update(_PLAIN_PPO if 'lr_clip_range' in arguments else {})
             if 'decode_reward' not in arguments:
@@ -291,7 +294,8 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
         }
     elif 'memory_descent' in state:
         limit = entries.get('agent', {}).get('max_episode_length') or math.inf
-        brought = _RL2_SAC_DEFAULTS | {_MOST_WHOLE_EPISODES: _LONGEST_WHOLE_TRIAL // limit}
+        brought = _with_changes_of(policy, _RL2_SAC_DEFAULTS)
+        brought[_MOST_WHOLE_EPISODES] = _LONGEST_WHOLE_TRIAL // limit
         defaults |= {'task_sampler': brought, 'env_spec': brought}
     elif not entries.get('task_sampler'):
         return
@@ -309,8 +313,15 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
         if has_rate:
             slower = {'learning_rate': 1.5e-3, 'n_minibatches': 2}
             with_policy['optimizer_args'] = _RL2_PPO_DEFAULTS['optimizer_args'] | slower
-        defaults = {'task_sampler': _RL2_PPO_DEFAULTS if has_rate else _RL2_DEFAULTS} | defaults
+        brought = _with_changes_of(policy, _RL2_PPO_DEFAULTS if has_rate else _RL2_DEFAULTS)
+        defaults = {'task_sampler': brought} | defaults
     given[FORMER_DEFAULTS] = defaults
+
+
+def _with_changes_of(policy: Node, defaults: dict[str, Any]) -> dict[str, Any]:
+    """Return RL2's former defaults with a stored policy's `use_changes`, which hung on its env."""
+    use_changes = policy.get('arguments', {}).get('use_changes', False)
+    return defaults | {'policy_args': defaults['policy_args'] | {'use_changes': use_changes}}
 
 
 def with_former_defaults(

@@ -213,7 +213,7 @@ def test_each_input_has_its_own_share_of_the_encoder():
 
 @pytest.mark.parametrize('memory', ['GRU(4)', 'Transformer(4, 1, 1)'])
 def test_changes_are_from_the_step_before_whether_steps_come_singly_or_together(memory):
-    policy = randomize(RecurrentPolicy(wrapped(), memory=memory, use_changes=True))
+    policy = randomize(RecurrentPolicy(wrapped(), memory=memory, use_changes='effects'))
     inputs = np.random.default_rng(0).normal(size=(3, 5, 6)).astype('f')
     whole, last = policy(inputs)
     actor = policy.actor()
@@ -222,8 +222,25 @@ def test_changes_are_from_the_step_before_whether_steps_come_singly_or_together(
         _, state, info = actor.step(inputs[:, t], state, np.zeros((3, 2), 'f'))
         np.testing.assert_allclose(info['mean'], whole['mean'][:, t], atol=1e-4)
     np.testing.assert_allclose(policy(inputs[:, 2:], policy(inputs[:, :2])[1])[1], last, atol=1e-4)
-    pairs, _ = with_changes(np.array([[[5.0], [4.97], [4.97]]]), np.zeros((1, 2)), np)
+    pairs, _ = with_changes(np.array([[[5.0], [4.97], [4.97]]]), np.zeros((1, 2)), None, np)
     np.testing.assert_allclose(pairs[0], [[5, 0], [4.97, -np.log(2) / 2], [4.97, 0]])
+
+
+@pytest.mark.parametrize(('down', 'up'), [(0, 1), (-0.1, 10), (-3, 0.3)])
+def test_neither_an_action_nor_a_reset_is_an_effect_whatever_the_scale_of_the_end_flag(down, up):
+    steps = np.arange(24.0).reshape(1, 4, 6)
+    steps[..., -1] = [down, down, up, down]
+
+    def shown(use_changes):
+        effects = RecurrentPolicy(wrapped(), use_changes=use_changes).body.effects
+        return (with_changes(steps, np.zeros((1, 7)), effects, np)[0][0, 1:, 1::2] != 0).tolist()
+
+    assert shown('effects') == [[1, 1, 0, 0, 1, 0], [0] * 6, [1, 1, 0, 0, 1, 0]]
+    assert shown(True) == [[1, 1, 1, 1, 1, 0], [1] * 6, [1] * 6]
+    with pytest.raises(ValueError, match="True, False or 'effects'"):
+        shown('effect')
+    with pytest.raises(ValueError, match='RL2Env'):
+        RecurrentPolicy(PointEnv(), use_changes='effects')
 
 
 def wrapped():

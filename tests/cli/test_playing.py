@@ -3,6 +3,7 @@
 import json
 import shlex
 import sys
+import types
 from pathlib import Path
 
 import gymnasium
@@ -10,11 +11,14 @@ import numpy as np
 import pytest
 
 from metarl_tf import TFTrainer
+from metarl_tf.cli.bench import Bench
 from metarl_tf.cli.trust import check_stored_env
+from metarl_tf.deploy.episodes import controller_agent
 from metarl_tf.envs import PointEnv
+from metarl_tf.envs.wrapper import spec_of
 from tests.cli.test_cli import cli  # noqa: F401
 from tests.deploy.test_as_evaluated import Exported
-from tests.toys import small_algo
+from tests.toys import ToyEnv, small_algo
 
 pytestmark = pytest.mark.usefixtures('no_xla')
 
@@ -104,6 +108,14 @@ def test_fine_tuning_builds_no_keras_object_that_the_old_run_names(run):
     command = run(set=[f'policy.hidden_w_init={config}'])
     refusal = command('train', 'ppo', 'PointEnv', '--from', 'run', status=2)
     assert 'name to_categorical, which the command does not build' in refusal
+
+
+def test_a_success_or_a_cost_that_is_no_number_is_read_as_the_evaluator_reads_it():
+    env = ToyEnv(info=lambda env: {'success': np.nan, 'is_success': True, 'cost': np.nan})
+    still = types.SimpleNamespace(act=lambda observation: np.zeros(env.action_space.shape))
+    agent = controller_agent('still', lambda: still, spec_of(env))
+    result = Bench(agent, env, 5).evaluate([None], 1, seed=0)
+    assert (result.successes.tolist(), result.costs.tolist()) == ([[False]], [[np.inf]])
 
 
 def test_a_time_limit_holds_or_is_refused(run):

@@ -48,7 +48,9 @@ def standardize(env):
 
 
 def squashed():
-    return dict.fromkeys(('squash', 'std_share_network', 'embed_apart', 'use_changes'), True)
+    return dict.fromkeys(('squash', 'std_share_network', 'embed_apart'), True) | {
+        'use_changes': 'effects'
+    }
 
 
 def own_parts():

@@ -8,7 +8,7 @@ from gymnasium import spaces
 from metarl_tf import set_seed
 from metarl_tf.algos import RL2PPO, RL2SAC
 from metarl_tf.algos.shared.smoothness import mean_change
-from metarl_tf.envs import BanditEnv
+from metarl_tf.envs import BanditEnv, TankEnv
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from metarl_tf.ops.linear import flatten
 from metarl_tf.outcomes import outcomes, step_costs
@@ -70,6 +70,14 @@ def test_smoothness_trades_against_return_and_the_default_allows_moves_that_pay(
     usual, smooth = evaluated(cls, Jittery), evaluated(cls, Jittery, smoothness=10)
     assert usual.test_returns.mean() > -1 > -2 > smooth.test_returns.mean()
     assert usual.traces.action_changes[0] > 0.4 > 0.1 > smooth.traces.action_changes[0]
+
+
+@pytest.mark.parametrize('cls', SMALL)
+@pytest.mark.parametrize(('limit', 'use_changes'), [(100, True), (101, 'effects')])
+def test_the_defaults_for_holding_steady_are_for_long_episodes(cls, limit, use_changes):
+    algo = cls(task_sampler=SetTaskSampler(TankEnv), max_episode_length=limit)
+    assert algo.policy.arguments['use_changes'] == use_changes
+    assert bool(algo.smoothness) == (limit > 100)
 
 
 def test_a_change_counts_only_between_real_steps_of_one_episode():

@@ -92,6 +92,11 @@ class Updates:
         return int(self._totals[f'{name.partition("/")[0]}/{_STEPS}'])
 
 
+def by_update(rows: Arrays, n_updates: int) -> Arrays:
+    """Return [K x N, ...] rows as the minibatches of K updates: [K, N, ...]."""
+    return {name: x.reshape(n_updates, -1, *x.shape[1:]) for name, x in rows.items()}
+
+
 def named(part: str, scalars: Scalars) -> Scalars:
     """Return the scalars of one part's gradient step as 'Part/Name', with a count of 1 step."""
     return {f'{part}/{name}': value for name, value in (scalars | {_STEPS: 1.0}).items()}

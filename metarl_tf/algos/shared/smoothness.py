@@ -12,18 +12,17 @@ from metarl_tf.core import spaces
 from metarl_tf.ops.losses import masked_mean
 
 
-def fits(policy: Any) -> bool:
-    """Return whether a policy has continuous actions, and learns from whole sequences."""
-    return bool(policy.state_size and spaces.continuous_size(policy.action_space))
-
-
-def check(smoothness: float, policy: Any) -> None:
-    """Refuse a weight that could have no effect."""
-    if smoothness and not fits(policy):
+def resolved(smoothness: float | None, usual: float, policy: Any) -> float:
+    """Return the weight that was given, or else the usual one if that can have an effect."""
+    fits = policy.state_size and spaces.continuous_size(policy.action_space)
+    if smoothness is None:
+        return usual if fits else 0.0
+    if smoothness and not fits:
         raise ValueError(
             'smoothness needs continuous actions and a policy with memory, but got a '
             f'{type(policy).__name__} for {policy.action_space}. Leave it out.'
         )
+    return smoothness
 
 
 def mean_change(

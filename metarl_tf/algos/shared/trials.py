@@ -24,6 +24,7 @@ from metarl_tf.tasks.samplers import draw_tasks, peek_task
 from metarl_tf.transforms.pipeline import check_same_transforms
 
 _MOST_DEFAULT_TRIALS = 1000
+_LONGEST_DASH = 100
 _PRODUCT = 'meta_batch_size x episodes_per_trial x max_episode_length'
 
 
@@ -49,6 +50,14 @@ class TrialSettings(TaskSettings, MemorySettings):
     def trial_steps(self) -> int:
         """The steps of a trial whose episodes run to their time limit, or a guess at them."""
         return self.episodes_per_trial * (self.time_limit or self.batch_steps)
+
+    @property
+    def can_settle(self) -> bool:
+        """Whether an episode is long enough for an agent to spend most of it holding steady.
+
+        The defaults that make it calm and precise there would slow it in a short dash to a goal.
+        """
+        return self.time_limit is None or self.time_limit > _LONGEST_DASH
 
     def resolve(self) -> None:
         """Fit the number of trials to the time limit."""
@@ -79,7 +88,8 @@ class TrialSettings(TaskSettings, MemorySettings):
         """Return its arguments. With continuous actions it sees how its inputs change."""
         has_trunk = (self.policy_args or {}).get('trunk') not in (None, 'pictures')
         is_vector = not (has_trunk or pictures.pictures_in(self.env_spec.observation_space))
-        return {'use_changes': is_vector and spaces.is_float_box(self.env_spec.action_space)}
+        has_changes = is_vector and spaces.is_float_box(self.env_spec.action_space)
+        return {'use_changes': has_changes and ('effects' if self.can_settle else True)}
 
 
 def first_task(algo: Algorithm) -> Anatomy:
