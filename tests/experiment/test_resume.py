@@ -14,7 +14,7 @@ from metarl_tf import TFTrainer, load_policy, set_seed
 from metarl_tf.algos import RL2PPO, Algorithm
 from metarl_tf.envs import PointEnv, RL2Env
 from metarl_tf.experiment import SnapshotError
-from tests.stored_runs.make import actions_of
+from tests.stored_runs.make import FROM_LOGS, LOG, actions_of
 from tests.toys import (
     ALGORITHMS,
     Robot,
@@ -256,7 +256,7 @@ STORED = sorted((Path(__file__).parents[1] / 'stored_runs').glob('format_*/*'))
 
 
 def test_every_algorithm_has_a_stored_run():
-    assert {folder.name for folder in STORED} == set(ALGORITHMS)
+    assert {folder.name for folder in STORED} == {*ALGORITHMS, *FROM_LOGS}
 
 
 def name_of(folder):
@@ -280,6 +280,7 @@ A_FEW = ('format_1/rl2_ppo', 'format_1/td3', 'format_2/pearl', 'format_2/varibad
 @pytest.mark.usefixtures('no_xla')
 def test_a_stored_run_resumes(folder):
     shutil.copytree(folder, 'run')
+    shutil.copy(LOG, '.')
     before, expected = progress('run'), dict(progress(folder / 'continued')[-1])
     resume('run', len(before) + 1)
     for old, now in zip(before, map(dict, progress('run')), strict=False):
@@ -287,7 +288,7 @@ def test_a_stored_run_resumes(folder):
     row = dict(progress('run')[-1])
     assert {key.rpartition('/')[2] for key in row.keys() - expected.keys()} <= NEW_COLUMNS
     for key in row.keys() & expected.keys():
-        wanted = pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3)
+        wanted = pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3, nan_ok=True)
         assert float(row[key] or 0) == wanted, key
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from metarl_tf import TFTrainer, algos, configure, load_agent, set_seed
+from metarl_tf import TFTrainer, algos, configure, load_agent, load_trials, set_seed
 from metarl_tf.algos.novel_policies import save_autoencoder
 from metarl_tf.baselines import LinearFeatureBaseline
 from metarl_tf.envs import GymEnv, PointEnv, RL2Env, normalize
@@ -33,6 +33,17 @@ from tests.toys import (
     small_policy,
 )
 
+FROM_LOGS = ('rl2_bc', 'offline_rl2_sac')
+LOG = Path(__file__).with_name('point_log.csv')
+"""Six trials of random actions on `PointEnv`. A run looks for it in the working folder."""
+
+
+def logged_trials():
+    columns = {'observation': ['x', 'y'], 'action': ['dx', 'dy'], 'task': ['goal_x', 'goal_y']}
+    trials = load_trials(LOG, GymEnv(PointEnv(), max_episode_length=7), trial='trial', **columns)
+    trials.record(path=LOG.name)
+    return trials
+
 
 def wrapped(env):
     return normalize(GymEnv(env, max_episode_length=7), normalize_obs=True, normalize_reward=True)
@@ -41,6 +52,11 @@ def wrapped(env):
 def build(name):
     """Return an algorithm, and the arguments of its setup."""
     env = wrapped(PointEnv())
+    if name in FROM_LOGS:
+        cls = algos.RL2BC if name == 'rl2_bc' else algos.RL2SAC
+        sizes = {'memory': 'GRU(8)', 'n_train_steps': 2, 'buffer_batch_size': 2}
+        sizes['policy_args'] = {'encoder_sizes': (8,), 'readout': None, 'head_sizes': (8,)}
+        return cls(trials=logged_trials(), **sizes), {}
     if name == 'ppo':
         algo = algos.PPO(env, small_policy(env), n_envs=2, optimizer_args={'decay_epochs': 9})
         return algo, {'env': env, 'worker_class': FragmentWorker}
@@ -115,7 +131,7 @@ def store(name, target):
 
 if __name__ == '__main__':
     configure(threads=1)
-    for algorithm in ALGORITHMS:
+    for algorithm in (*ALGORITHMS, *FROM_LOGS):
         folder = Path(__file__).parent / f'format_{FORMAT_VERSION}' / algorithm
         if not folder.exists():
             store(algorithm, folder)
