@@ -95,7 +95,8 @@ class RL2SAC(Tempered, TaskReader):
             for very rare rewards, and makes the critics optimistic where those come by chance.
         buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps, or
             512 with windows; at least 4.
-        discount: By default 0.9 for a Box of actions and time limits up to 100, and else 0.95.
+        discount: By default 0.95. For a Box of actions it is 0.9 with a time limit of up to 100,
+            and 0.98 with logs alone.
         memory_optimizer: The optimiser of both memories. `policy_optimizer` and `qf_optimizer`
             train the other layers.
         memory_lr: Its learning rate.

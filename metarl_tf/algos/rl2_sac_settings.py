@@ -75,7 +75,7 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
             self.env_spec = None
         super().resolve()
         if self.discount is None:
-            self.discount = 0.9 if self._is_continuous and not self.can_settle else 0.95
+            self.discount = self._default_discount()
         self.window, self.burn_in = self._window_and_burn_in()
         usual = _SMOOTHNESS if self.can_settle else 0.0
         self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
@@ -117,6 +117,14 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
     @property
     def _is_continuous(self) -> bool:
         return spaces.is_float_box(as_env_spec(self.env_spec).action_space)
+
+    def _default_discount(self) -> float:
+        """A short horizon is learned in fewer env steps. Offline, there are none to save."""
+        if not self._is_continuous:
+            return 0.95
+        if self.is_offline:
+            return 0.98
+        return 0.95 if self.can_settle else 0.9
 
     def _window_and_burn_in(self) -> tuple[int | Literal['trial'], int]:
         window = self.window

@@ -56,8 +56,7 @@ class Steps:
     @property
     def env_spec(self) -> EnvSpec:
         """The spaces beneath the transforms."""
-        transforms = self.pipeline.transforms
-        return transforms[-1].inner if transforms else self.policy_spec
+        return self.pipeline.beneath(self.policy_spec)
 
     @property
     def needs_outcomes(self) -> bool:

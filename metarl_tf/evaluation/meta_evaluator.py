@@ -213,7 +213,7 @@ class MetaEvaluator(Saveable):
                 'time limit, or leave out max_episode_length.'
             )
         if algo.logged_trials is not None:  # Beneath normalize, the bounds could differ unseen.
-            plant = live.pipeline.transforms[-1].inner if live.pipeline.transforms else live.spec
+            plant = live.pipeline.beneath(live.spec)
             check_same_spaces('the trials', algo.logged_trials.env_spec, 'a test task', plant)
         if algo.wrappers is not None:
             check_same_transforms('A test task', live.wrappers, 'the training env', algo.wrappers)

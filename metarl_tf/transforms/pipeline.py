@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from metarl_tf.core.moments import Statistics
+from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.trees import Tree
 from metarl_tf.transforms.normalize import Normalize
 from metarl_tf.transforms.rl2_inputs import RL2Inputs
@@ -44,6 +45,10 @@ class Pipeline:
             type(t).__name__ + ''.join(f' {k}={v}' for k, v in t.arguments.items() if k != 'inner')
             for t in self.transforms
         )
+
+    def beneath(self, spec: EnvSpec) -> EnvSpec:
+        """Return the spec of the bare env, given its spec above the transforms."""
+        return self.transforms[-1].inner if self.transforms else spec
 
     def initial_state(self, n: int) -> list[Tree]:
         """Return the state of n rows that start on a task."""

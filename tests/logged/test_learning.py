@@ -153,6 +153,11 @@ def test_offline_sac_improves_on_its_logs_unless_it_is_held_to_them():
     assert abs(action(closeness=100)) < 0.1
 
 
+def test_sac_looks_further_ahead_with_logs_alone(trials):
+    assert RL2SAC(trials=trials).discount == 0.98
+    assert RL2SAC(trials=trials, task_sampler=tanks()).discount == 0.9
+
+
 def test_the_critics_draw_each_logged_step_with_a_bounded_force_and_others_freely():
     head = small_policy(Dial(), 'GRU(2)', squash=True).head
     actions, slopes = tf.zeros((1, 4, 1)), tf.constant([0.5, -30, 30, 30])[None, :, None]
