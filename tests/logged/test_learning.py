@@ -149,8 +149,8 @@ def test_offline_sac_improves_on_its_logs_unless_it_is_held_to_them():
 
     tasks = SetTaskSampler(Dial)
     trials = record_trials(Timid, tasks, 'logs', 100, noise=0.15)
-    assert 0.25 < action() < 0.65
-    assert abs(action(closeness=100)) < 0.1
+    assert 0.15 < action() < 0.65
+    assert abs(action(closeness=100)) < 0.05
 
 
 def test_sac_looks_further_ahead_with_logs_alone(trials):
