@@ -316,8 +316,17 @@ class RL2SAC(Tempered, TaskReader):
         if self.trials is not None:
             rows['pull'] = pull * mask
             rows['knows_task'] = mask * ('task_targets' in rows)
+            rows['task_share'] = np.full_like(mask, self._share_with_tasks())
             rows.setdefault('task_targets', np.zeros((*mask.shape, task_prediction.WIDTH), 'f'))
         return rows
+
+    def _share_with_tasks(self) -> float:
+        """Return the share of its steps whose task is known, which scales the loss on the task.
+
+        At its full weight, the first few tasks would undo what the memory has from the logs.
+        """
+        logged, n_own = self.trials.columns, len(self.replay_buffer)
+        return 1.0 if logged.tasks else n_own / (n_own + len(logged.rewards))
 
     def losses(self, rows: Rows) -> tuple[Scalars, Scalars]:
         """Return the critics' scalars and the actor's, each with its `Loss`.
@@ -326,7 +335,8 @@ class RL2SAC(Tempered, TaskReader):
 
         Args:
             rows: What `TrialReplay.sample` returns, and `noise`, [N, T + 1, A]. With logged trials,
-                also each step's `pull` towards its action, and whether it `knows_task`.
+                also each step's `pull` towards its action, whether it `knows_task`, and the
+                `task_share` of all steps that do.
         """
         observations, clock, mask = rows['observations'], rows['clock'], rows['mask']
         features, actors_memory, _ = self.policy.body.run(observations)
@@ -387,7 +397,8 @@ class RL2SAC(Tempered, TaskReader):
             return scalars | {'Loss': loss}
         known = rows.get('knows_task', mask)
         error = task_prediction.prediction_error(predictor(memory), rows['task_targets'], known)
-        loss += operand(self.task_loss_weight) * error
+        share = tf.reduce_mean(rows.get('task_share', 1.0))
+        loss += operand(self.task_loss_weight) * share * error
         return scalars | {'Loss': loss, 'TaskLoss': error}
 
     def _act(self, parameters: Any, noise: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -158,6 +158,23 @@ def test_sac_looks_further_ahead_with_logs_alone(trials):
     assert RL2SAC(trials=trials, task_sampler=tanks()).discount == 0.9
 
 
+@pytest.mark.usefixtures('eager')
+@pytest.mark.parametrize(('has_tasks', 'share'), [(True, 1), (False, 8 / (8 + 48))])
+def test_online_the_loss_on_the_task_counts_for_the_share_of_steps_that_have_one(
+    has_tasks, share, trials
+):
+    if not has_tasks:
+        trials.columns = trials.columns._replace(tasks=None)
+    online = {'task_sampler': tanks(), 'offline_updates': 1, 'meta_batch_size': 1}
+    algo = RL2SAC(trials=trials, **SMALL[RL2SAC] | online)
+    train(algo, None, 1)
+    rows = {name: x[0] for name, x in algo._minibatches(1, np.random.default_rng(0)).items()}
+    critics, _ = algo.losses(rows)
+    del rows['task_targets']
+    added = critics['Loss'] - algo.losses(rows)[0]['Loss']
+    assert float(added) == pytest.approx(0.5 * share * float(critics['TaskLoss']), rel=1e-3)
+
+
 def test_the_critics_draw_each_logged_step_with_a_bounded_force_and_others_freely():
     head = small_policy(Dial(), 'GRU(2)', squash=True).head
     actions, slopes = tf.zeros((1, 4, 1)), tf.constant([0.5, -30, 30, 30])[None, :, None]
