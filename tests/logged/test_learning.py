@@ -197,8 +197,8 @@ def test_with_logs_rates_fall_by_themselves_and_with_a_budget_but_online_only_so
     monkeypatch.setattr('metarl_tf.algos.rl2_sac._HALVING_UPDATES', 1)
     assert last_share(4) == pytest.approx(1 / 4)
     online = {'task_sampler': tanks(), 'offline_updates': 3, 'meta_batch_size': 1}
-    assert last_share(2, **online) == pytest.approx(1 / 3)
-    assert last_share(Budget(steps=16), **online) == pytest.approx(1 / 3 / 2)
+    assert last_share(4, **online) == pytest.approx(1 / 5)
+    assert last_share(Budget(steps=16), **online) == pytest.approx(1 / 5 / 2)
 
 
 @pytest.mark.usefixtures('eager')
