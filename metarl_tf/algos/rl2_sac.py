@@ -58,7 +58,7 @@ _N_HELD_OUT = 16
 
 _HALVING_UPDATES, _LEAST_ONLINE_SHARE = 1000, 1 / 5
 """With logs, a rate that has no schedule halves in so many updates. Online, it stays at a fifth,
-where the default `offline_updates` leave it: a rise on the first few trials can ruin the agent."""
+where the default `offline_updates` leave it."""
 
 _HALVING_STEPS = 2000
 """Online, `closeness` has fallen to half after this many env steps."""
