@@ -9,6 +9,7 @@ import pytest
 from metarl_tf import load_agent
 from metarl_tf.algos import Algorithm
 from metarl_tf.envs import BanditEnv, normalize
+from metarl_tf.envs.wrapper import sample_tasks
 from metarl_tf.policies import Actor, Policy
 from metarl_tf.sampler import RL2Worker
 from tests.deploy.test_as_evaluated import STORED, Exported, play, point, save
@@ -101,7 +102,7 @@ def test_an_actor_with_a_tree_of_state_exports(path):
     agent.export(path)
     exported = Exported(path)
     assert exported.shapes.keys() == {'observation', 'reward', 'done', 'state'}
-    env.set_task(env.sample_tasks(1)[0])
+    env.set_task(sample_tasks(env, 1, seed=0)[0])
     for seed in range(30):
         observation, _ = env.reset(seed=seed)
         action = agent.act(observation)
@@ -138,7 +139,7 @@ def test_the_manuals_actor_exports_as_it_is_written():
     agent = load_agent('run', n_exploration_eps=9)
     agent.export('agent.tflite')
     (exported := Exported('agent.tflite')).new_task(place=1)
-    env.set_task(env.sample_tasks(1)[0])
+    env.set_task(sample_tasks(env, 1, seed=0)[0])
     np.testing.assert_array_equal(*(play(x, env, range(12)) for x in (agent, exported)))
     assert np.count_nonzero(agent.state) > 1
     np.testing.assert_array_equal(exported.inputs['state'][: len(agent.state)], agent.state)
