@@ -276,7 +276,7 @@ def _effects(spec: EnvSpec) -> np.ndarray:
     observed = spec.observation_space.flat_dim - acted - 2
     if observed < 1:
         raise ValueError("use_changes='effects' needs an env that is wrapped in RL2Env.")
-    return np.repeat(np.float32([1, 0, 1, 0]), [observed, acted, 1, 1])
+    return np.repeat(np.array([1, 0, 1, 0], np.float32), [observed, acted, 1, 1])
 
 
 def _split_encoder(
