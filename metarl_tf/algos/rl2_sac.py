@@ -1,7 +1,7 @@
 """RL2 trained by soft actor-critic: recurrent off-policy learning (Ni et al. 2022).
 
 The actor has one memory, and the twin critics share another. Both learn to predict the task too.
-Unlike in that paper, the critics see a clock, since values stop at a trial's end, and the actor
+Unlike in that paper, the critics see a clock, as values may stop at a trial's end, and the actor
 steps beside the critics instead of after them, which saves a pass through their memory.
 Discrete actions are summed over (Christodoulou 2019). On logged trials the actor is held near their
 actions (Fujimoto and Gu 2021), and if it goes on online, they fill half of each minibatch.
@@ -28,10 +28,11 @@ from metarl_tf.algos.shared.log_replay import replay_of_logs
 from metarl_tf.algos.shared.logs import Logs
 from metarl_tf.algos.shared.off_policy import MAX_MINIBATCH
 from metarl_tf.algos.shared.own_layers import check_layers
+from metarl_tf.algos.shared.rare_rewards import Guide, RareRewards
 from metarl_tf.algos.shared.replay import Feed, Updates, by_update, named
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
-from metarl_tf.core import checks, spaces, trees
+from metarl_tf.core import checks, pictures, spaces, trees
 from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
@@ -44,7 +45,7 @@ from metarl_tf.networks.heads import CategoricalHead, SquashedHead, masked
 from metarl_tf.networks.target import Target
 from metarl_tf.ops.linear import or_zeros
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.ops.losses import masked_mean, trial_targets, weight_penalty
+from metarl_tf.ops.losses import masked_mean, td_targets, trial_targets, weight_penalty
 from metarl_tf.optimizers.descent import Descent
 from metarl_tf.sampler import RL2Worker, Sampler
 from metarl_tf.saving import trainable_variables
@@ -71,8 +72,7 @@ class RL2SAC(Tempered, TaskReader):
     """A policy with memory that learns to adapt from replayed trials. It needs only its tasks.
 
     An epoch is `steps_per_epoch` cycles, each of `meta_batch_size` trials on new tasks and then
-    `n_train_steps` updates. Values run across a trial's episodes, and stop at its end. A trial of
-    one episode is a plain episode, whose value goes on past the time limit.
+    `n_train_steps` updates.
 
     The arguments that are not listed here are those of `RL2PPO` and of `SAC`.
 
@@ -92,12 +92,16 @@ class RL2SAC(Tempered, TaskReader):
         window: The steps of a replayed sequence that are learned from, or 'trial' for all. By
             default it is 12 for a Box of actions in trials of over 16 steps, and else 'trial'.
         burn_in: Steps before the window, which only fill the memory; 4 by default.
-        reward_focus: The share of sequences that are drawn around a reward that is not zero. It is
-            for very rare rewards, and makes the critics optimistic where those come by chance.
+        join_values: Whether values run across a trial's episodes, and stop at its end. By default
+            they do if a replayed sequence is longer than the time limit. Otherwise, and in a trial
+            of one episode, each episode's value is its own, and goes on past the time limit.
+        reward_focus: The share of sequences that are drawn around a reward that is not zero. It
+            makes the critics optimistic where rewards come by chance.
+        exploration_bonus: The weight of a bonus for nearing a place that pays in all tasks. It acts
+            only while rewards are rare.
         buffer_batch_size: The sequences of an update. By default, as many as fill 1,024 steps, or
             512 with windows; at least 4.
-        discount: By default 0.95. For a Box of actions it is 0.9 with a time limit of up to 100,
-            and 0.98 with logs alone.
+        discount: By default 0.95; or 0.98 for a Box of actions and logs alone.
         memory_optimizer: The optimiser of both memories. `policy_optimizer` and `qf_optimizer`
             train the other layers.
         memory_lr: Its learning rate.
@@ -115,10 +119,13 @@ class RL2SAC(Tempered, TaskReader):
         'alpha_descent',
         'task_predictors',
         'costs',
+        'rare_rewards',
         *TaskReader.saved,
     )
     task_predictors: list[Any] | None = None
     costs: CostLimit | None = None
+    rare_rewards: RareRewards | None = None
+    _guide: Guide | None = None
     worker_class = RL2Worker
     preset = Preset(
         epochs=40,
@@ -158,6 +165,9 @@ class RL2SAC(Tempered, TaskReader):
         )
         if self.cost_limit is not None:
             self.costs = CostLimit()
+        observations, actions = self.env_spec.observation_space, self.env_spec.action_space
+        if self.exploration_bonus and not pictures.pictures_in(observations):
+            self.rare_rewards = RareRewards(False, observations.flat_dim - actions.flat_dim - 2)
         self._start_alpha(self.initial_log_entropy)
         self.updates = Updates(self._update, [policy, qf])
 
@@ -185,6 +195,7 @@ class RL2SAC(Tempered, TaskReader):
             window=None if self.window == 'trial' else self.window,
             burn_in=self.burn_in,
             reward_focus=self.reward_focus,
+            joins_values=self.join_values,
         )
         length = self.replay.length
         steps = (
@@ -279,10 +290,20 @@ class RL2SAC(Tempered, TaskReader):
         while sum(len(batch.rewards) for batch in batches) < wanted:
             seed = seeding.derive(trainer.seed, 'more trials', len(batches))
             batches.append(self._collect(trainer, seed, number))
+        episodes = EpisodeBatch.concatenate(*batches)
+        self._guide = self._guide_after(episodes)
         if not self.steps_before_update:
             n_done = (self.offline_updates or 0) + number * self.n_train_steps
             self._learn(seeding.generator(trainer.seed, 'replay', number), n_done)
-        return EpisodeBatch.concatenate(*batches)
+        return episodes
+
+    def _guide_after(self, episodes: EpisodeBatch) -> Guide | None:
+        """Take note of where some trials were paid, and return the bonus that is due now."""
+        if self.rare_rewards is None:
+            return None
+        lengths = episodes.lengths.reshape(-1, self.episodes_per_trial).sum(axis=1)
+        guide = self.rare_rewards.note(episodes, lengths)
+        return guide and guide._replace(weight=self.exploration_bonus * guide.weight)
 
     def _collect(self, trainer: TrainerServices, seed: int, number: int) -> EpisodeBatch:
         """Sample a trial on each of `meta_batch_size` new tasks, and store them."""
@@ -302,7 +323,7 @@ class RL2SAC(Tempered, TaskReader):
             rows = self._logged.sample(n_updates * n_logged, rng)
             parts.append(self._completed(rows, rng, 1 / (1 + n_own / _HALVING_STEPS)))
         if n_logged < self._n_sequences:
-            rows = self.replay.sample(n_updates * (self._n_sequences - n_logged), rng)
+            rows = self.replay.sample(n_updates * (self._n_sequences - n_logged), rng, self._guide)
             parts.append(self._completed(rows, rng, 0.0))
         parts = [by_update(rows, n_updates) for rows in parts]
         return trees.apply(lambda *arrays: np.concatenate(arrays, axis=1), *parts)
@@ -346,15 +367,7 @@ class RL2SAC(Tempered, TaskReader):
         bonuses = self.alpha * entropies
 
         soft_values = tf.reduce_min(self._target_values(observations, clock, actions), 0) + bonuses
-        rewards = operand(self.reward_scale) * rows['rewards']
-        targets = trial_targets(
-            rewards,
-            rows['terminals'],
-            soft_values,
-            rows['next_start'],
-            rows['steps_left'],
-            self.discount,
-        )
+        targets = self._targets(rows, soft_values)
         features, critics_memory, _ = self.qf.body.run(observations[:, :-1])
         situations = self.qf.situations_of(features, clock[:, :-1])
         values = self.qf.values(situations, rows['actions'])
@@ -385,6 +398,16 @@ class RL2SAC(Tempered, TaskReader):
             self._with_other_terms('QFunction', critics, critics_memory, rows),
             self._with_other_terms('Policy', actor, actors_memory[:, :-1], rows),
         )
+
+    def _targets(self, rows: Rows, values: tf.Tensor) -> tf.Tensor:
+        """Return the critics' targets, [N, T], given the observations' values, [N, T + 1]."""
+        rewards, terminals = operand(self.reward_scale) * rows['rewards'], rows['terminals']
+        if self.join_values:
+            ends = rows['next_start'], rows['steps_left']
+            return trial_targets(rewards, terminals, values, *ends, self.discount)
+        # The memory never sees where an episode's last step led, so where it began stands in.
+        following = tf.where(rows['before_reset'] > 0, values[:, :-1], values[:, 1:])
+        return td_targets(rewards, terminals, following, self.discount)
 
     def _with_other_terms(
         self, part: str, scalars: Scalars, memory: tf.Tensor, rows: Rows

@@ -1,5 +1,6 @@
 """The settings of RL2-SAC, and the defaults that follow from its tasks."""
 
+import math
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -49,12 +50,14 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
     n_train_steps: Count = 100
     window: Count | Literal['trial'] | None = None
     burn_in: CountOrZero | None = None
+    join_values: bool | None = None
     reward_focus: Fraction = 0.0
     buffer_batch_size: Count | None = None
     min_buffer_size: CountOrZero | None = None
     discount: Fraction | None = None
     reward_scale: Positive = 1.0
     task_loss_weight: NonNegative = 0.5
+    exploration_bonus: NonNegative = 1.0
     smoothness: NonNegative | None = None
     cost_limit: NonNegative | None = None
     target_update_tau: PositiveFraction = 0.02
@@ -75,8 +78,12 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
             self.env_spec = None
         super().resolve()
         if self.discount is None:
-            self.discount = self._default_discount()
+            # A short horizon is learned in fewer env steps. Offline, there are none to save.
+            self.discount = 0.98 if self.is_offline and self._is_continuous else 0.95
         self.window, self.burn_in = self._window_and_burn_in()
+        if self.join_values is None:
+            # Exploring for a later episode can be learned only from sequences that hold both.
+            self.join_values = self.memory_steps() > (self.time_limit or math.inf)
         usual = _SMOOTHNESS if self.can_settle else 0.0
         self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
         self.qf = _critics(self.policy, self.qf)
@@ -117,14 +124,6 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
     @property
     def _is_continuous(self) -> bool:
         return spaces.is_float_box(as_env_spec(self.env_spec).action_space)
-
-    def _default_discount(self) -> float:
-        """A short horizon is learned in fewer env steps. Offline, there are none to save."""
-        if not self._is_continuous:
-            return 0.95
-        if self.is_offline:
-            return 0.98
-        return 0.95 if self.can_settle else 0.9
 
     def _window_and_burn_in(self) -> tuple[int | Literal['trial'], int]:
         window = self.window

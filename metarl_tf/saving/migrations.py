@@ -113,6 +113,8 @@ _VARIBAD_DEFAULTS = _PLAIN_PPO | {
 _PEARL_DEFAULTS = {'latent_dim': 5, 'task_loss_weight': 0.0, 'policy_args': {'latent_dim': 0}}
 
 _RL2_SAC_DEFAULTS = {
+    'join_values': True,
+    'exploration_bonus': 0.0,
     'smoothness': 0.0,
     'task_loss_weight': 0.0,
     'discount': 0.95,
@@ -255,7 +257,7 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
         if arguments.keys() & {'embedding_batch_size', 'memory_lr'}:  # PEARL or RL2-SAC.
             arguments['task_loss_weight'] = 0.0
         if 'memory_lr' in arguments:  # RL2-SAC.
-            arguments['smoothness'] = 0.0
+            arguments.update(smoothness=0.0, exploration_bonus=0.0, join_values=True)
         if 'center_adv' in arguments:  # RL2-PPO, RL2-TRPO or VariBAD.
             arguments.update(_PLAIN_PPO if 'lr_clip_range' in arguments else {})
             if 'decode_reward' not in arguments:

@@ -12,7 +12,7 @@ from metarl_tf.algos import PPO, RL2PPO, RL2SAC
 from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.rare_rewards import RareRewards, novelty
 from metarl_tf.algos.shared.start_luck import StartLuck
-from metarl_tf.envs import KeyDoorEnv, PointEnv, RL2Env, SparsePointEnv, WindEnv
+from metarl_tf.envs import KeyDoorEnv, PointEnv, RevealTask, RL2Env, SparsePointEnv, WindEnv
 from metarl_tf.experiment import Budget, ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.optimizers import MuonAdam
 from metarl_tf.sampler import LocalSampler, RL2Worker
@@ -207,6 +207,17 @@ def test_a_goal_that_all_tasks_share_attracts():
     distances = np.linalg.norm(batch.next_observations[:, :2] - (0, 1), axis=1)
     assert weight > 0.9
     assert np.corrcoef(advantages, distances)[0, 1] < -0.5
+
+
+def test_a_task_that_is_shown_is_no_part_of_where_the_goal_is():
+    tasks = SetTaskSampler(lambda: RL2Env(RevealTask(WindEnv(goal_radius=0.1)))).sample(200)
+    policy = small_policy(tasks[0](), memory=True)
+    batch = LocalSampler(policy, tasks, worker_class=RL2Worker).obtain_trials(tasks)
+    trials = batch.lengths.reshape(-1, 2).sum(axis=1)
+    first_paid = np.flatnonzero(np.add.reduceat(batch.rewards, trials.cumsum() - trials))[0]
+    one_trial = batch.select(np.arange(400) // 2 == first_paid)
+    guide = RareRewards(False, size=4).note(one_trial, trials[[first_paid]])
+    assert np.isnan(guide.goal).tolist() == [False, False, True, True]
 
 
 def test_goals_that_differ_ask_for_novelty_or_nothing():

@@ -151,6 +151,28 @@ def test_values_run_across_a_trial_and_stop_at_its_end(episodes, expected):
     np.testing.assert_allclose(np.mean(values, (0, 1)), expected, atol=0.05)
 
 
+@pytest.mark.parametrize(
+    ('limit', 'window', 'joined'), [(15, None, True), (16, None, False), (16, 'trial', True)]
+)
+def test_values_are_joined_only_if_a_sequence_outlasts_an_episode(limit, window, joined):
+    algo = RL2SAC(env_spec=ToyEnv(limit=limit), window=window)
+    assert algo.settings['join_values'] is joined
+
+
+@pytest.mark.usefixtures('eager')
+@pytest.mark.parametrize(
+    ('terminates', 'expected'), [(False, [10, 10, 30, 30]), (True, [10, 0, 30, 0])]
+)
+def test_values_that_are_not_joined_never_read_the_next_episode(terminates, expected):
+    def make():
+        return ToyEnv(limit=2, terminates=lambda e: terminates and e.t == 2)
+
+    algo, rows = filled(make, join_values=False, discount=0.5)
+    values = np.tile(20 * np.arange(5, dtype='f'), (len(rows['mask']), 1))
+    following = algo._targets(rows, values) - rows['rewards']
+    np.testing.assert_allclose(following[0], expected, atol=1e-5)
+
+
 @pytest.mark.parametrize(('episodes', 'low', 'high'), [(2, 0.95, 1), (1, 0.4, 0.6)])
 def test_it_learns_what_only_a_reward_tells_unless_its_memory_is_cleared(episodes, low, high):
     tasks, sizes = SetTaskSampler(LeftRightEnv), {'buffer_batch_size': 16, 'memory': 'GRU(16)'}

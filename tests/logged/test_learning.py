@@ -155,7 +155,7 @@ def test_offline_sac_improves_on_its_logs_unless_it_is_held_to_them():
 
 def test_sac_looks_further_ahead_with_logs_alone(trials):
     assert RL2SAC(trials=trials).discount == 0.98
-    assert RL2SAC(trials=trials, task_sampler=tanks()).discount == 0.9
+    assert RL2SAC(trials=trials, task_sampler=tanks()).discount == 0.95
 
 
 @pytest.mark.usefixtures('eager')

@@ -105,7 +105,8 @@ def build(name, policy_args=None, **settings):
     settings |= {'steps_per_epoch': 1, 'n_train_steps': 2, 'buffer_batch_size': 2}
     # That step again.
     settings |= dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
-    settings |= {'task_loss_weight': 0, 'discount': 0.95, 'policy_lr': 2e-3, 'memory_lr': 1e-3}
+    settings |= {'task_loss_weight': 0, 'exploration_bonus': 0, 'join_values': True}
+    settings |= {'policy_lr': 2e-3, 'memory_lr': 1e-3}
     return RL2SAC(policy=policy, qf=qf, normalize_args={}, min_buffer_size=1, **settings)
 
 

@@ -7,7 +7,7 @@ Otherwise the bonus is for going where the trial has not been since its last rew
 Axes: S steps, O the entries of the env's own observation.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -34,8 +34,28 @@ _LONGEST_SEARCH = 200
 _DISCOUNT, _RIDGE = 0.8, 0.1
 
 
+class Guide(NamedTuple):
+    """What the outcomes so far say of where to look for more.
+
+    Attributes:
+        weight: That of the bonus, from 0 to 1.
+        strides: [O], the usual steps that one unit of each entry is worth.
+        goal: [O], the place that pays in all tasks, with NaN for entries that do not locate it.
+            None if there is no such place.
+    """
+
+    weight: float
+    strides: np.ndarray
+    goal: np.ndarray | None
+
+    def nearness(self, observations: np.ndarray) -> np.ndarray:
+        """Return [S], the bonus of raw observations, which may have RL2's inputs at their end."""
+        offsets = (observations[:, : len(self.strides)] - self.goal) * self.strides
+        return -np.log1p(np.sqrt(np.nansum(offsets**2, axis=1)))
+
+
 class RareRewards:
-    """Turns a batch into advantages for exploring, which have no weight where rewards are common.
+    """Turns batches into a bonus for exploring, which has no weight where rewards are common.
 
     A step's outcome is good if it pays more than the batch's commonest reward, or ends an episode
     whose steps cost something. Any other end or reward is bad. The weight is in proportion to the
@@ -75,35 +95,45 @@ class RareRewards:
             lengths: Those of its trials, or of their stretches.
             features: [S, F], what the policy knew before each step. They serve as a baseline.
         """
+        guide = self.note(batch, lengths)
+        if guide is None:
+            return 0.0, np.zeros(len(batch.rewards))
+        before, after = _own_observations(batch, self._size)
+        if guide.goal is None:
+            is_good, _ = _outcomes(batch)
+            novel = novelty(before * guide.strides, after * guide.strides, lengths, is_good)
+            bonus = np.where(is_good, 1, novel)
+        else:
+            bonus = guide.nearness(after)
+        returns = discounted_sums(bonus - bonus.mean(), batch.lengths, _DISCOUNT)
+        return guide.weight, standardize(_unexplained(returns, features))
+
+    def note(self, batch: EpisodeBatch, lengths: np.ndarray) -> Guide | None:
+        """Take note of a batch with trials of these lengths. Return None if no bonus is due."""
         is_good, is_bad = _outcomes(batch)
-        no_bonus = 0.0, np.zeros(len(is_good))
         weight = float(1 - np.mean(is_good | is_bad)) ** _RARITY
         if weight < 0.01:
-            return no_bonus
+            return None
         before, after = _own_observations(batch, self._size)
         visited, rewarded = self._merged(after, is_good)
         self.n_bad += int(is_bad.sum())
-        before = (before - rewarded.mean) * visited.inverse_std
-        after = (after - rewarded.mean) * visited.inverse_std
-        moves = np.linalg.norm(after - before, axis=1)
+        moves = np.linalg.norm((after - before) * visited.inverse_std, axis=1)
         if not (rewarded.count and moves.any()):
-            return no_bonus
+            return None
         weight *= rewarded.count / (rewarded.count + self.n_bad)
         stride = np.median(moves[moves > 0])
+        strides = visited.inverse_std / stride
 
         spreads = np.sqrt(rewarded.variance) * visited.inverse_std
-        locates = (spreads < _GOAL_SPREAD) & (visited.inverse_std > 0)
-        distances = np.linalg.norm(after[:, locates], axis=1)
+        can_be_steered = (after != before).any(axis=0)  # Unlike a task that is shown, say.
+        locates = (spreads < _GOAL_SPREAD) & can_be_steered
+        offsets = (after - rewarded.mean) * visited.inverse_std
+        distances = np.linalg.norm(offsets[:, locates], axis=1)
         is_there = distances <= max(np.linalg.norm(spreads[locates]), stride / 4)
         is_one_place = locates.any() and np.mean(is_there & ~is_good) < _MOST_UNPAID
         if is_one_place and self._pays_there(is_there, is_good, lengths):
-            bonus = -np.log1p(distances / stride)
-        elif self._seeks_novelty:
-            bonus = np.where(is_good, 1, novelty(before / stride, after / stride, lengths, is_good))
-        else:
-            return no_bonus
-        returns = discounted_sums(bonus - bonus.mean(), batch.lengths, _DISCOUNT)
-        return weight, standardize(_unexplained(returns, features))
+            return Guide(weight, strides, np.where(locates, rewarded.mean, np.nan))
+        return Guide(weight, strides, None) if self._seeks_novelty else None
 
     def _merged(self, observations: np.ndarray, is_good: np.ndarray) -> tuple[Moments, Moments]:
         """Add a batch's observations to `visited` and `rewarded`, and return those."""

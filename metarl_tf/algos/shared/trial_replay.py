@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 
 from metarl_tf.algos.shared import task_prediction
+from metarl_tf.algos.shared.rare_rewards import Guide
 from metarl_tf.algos.shared.replay import Feed
 from metarl_tf.algos.shared.sequences import trial_clock
 from metarl_tf.core import spaces
@@ -37,6 +38,7 @@ class TrialReplay:
         window: The steps of a sequence that are learned from; None for a whole trial.
         burn_in: Steps before the window, which only fill the memory.
         reward_focus: The share of sequences that are drawn around a reward.
+        joins_values: Whether a value runs on into the trial's next episode.
 
     Attributes:
         episodes: Those of a trial.
@@ -53,6 +55,7 @@ class TrialReplay:
         window: int | None = None,
         burn_in: int = 0,
         reward_focus: float = 0.0,
+        joins_values: bool = True,
     ) -> None:
         if limit is None:
             raise ValueError('Trials are replayed at one length, so give max_episode_length.')
@@ -62,6 +65,7 @@ class TrialReplay:
         self._limit = limit
         self._burn_in = burn_in
         self._reward_focus = reward_focus
+        self._joins_values = joins_values
         self._longest = episodes * limit
         self.length = min(self._longest, burn_in + (window or self._longest))
         if buffer.capacity < self._longest:
@@ -114,7 +118,8 @@ class TrialReplay:
         if chained and self.episodes > 1:
             inner_ends = np.setdiff1d(batch.ends, trial_ends)
             columns['next_observations'][inner_ends] = columns['observations'][inner_ends + 1]
-            columns['terminals'] = np.isin(np.arange(len(clock)), trial_ends)
+            if self._joins_values:
+                columns['terminals'] = np.isin(np.arange(len(clock)), trial_ends)
             clock = trial_clock(batch, self.episodes, self._limit)
         # What follows a trial's last step has no value, so its clock does not matter.
         columns |= {'clock': clock, 'next_clock': np.roll(clock, -1, axis=0)}
@@ -131,29 +136,36 @@ class TrialReplay:
         for start, stop in itertools.pairwise([0, *(trial_ends + 1)]):
             self._buffer.add_path({name: column[start:stop] for name, column in columns.items()})
 
-    def steps(self, n: int, rng: np.random.Generator) -> Arrays:
+    def steps(self, n: int, rng: np.random.Generator, guide: Guide | None = None) -> Arrays:
         """Return N runs of transitions, each [N, T, ...], as the policy would see them now.
 
-        `mask` is 0 on padding, and on the burn-in of a run that starts in mid-trial.
+        `mask` is 0 on padding, and on the burn-in of a run that starts in mid-trial. With a
+        `guide`, the rewards include its bonus.
         """
         stored, places = self._buffer.sample_windows(n, self.length, rng, self._reward_focus)
-        flat = self._feed({name: x.reshape(-1, *x.shape[2:]) for name, x in stored.items()})
+        stored = {name: x.reshape(-1, *x.shape[2:]) for name, x in stored.items()}
+        flat = self._feed(stored)
+        if guide is not None:
+            bonus = guide.nearness(stored['next_observations'])
+            # Centred, so that it is no reason to end an episode, or to put off its end.
+            flat['rewards'] += guide.weight * (bonus - bonus.mean())
         rows = {name: x.reshape(n, self.length, *x.shape[1:]) for name, x in flat.items()}
         if 'task_targets' in rows:
             rows['task_targets'] = rows['task_targets'] * _TARGET_UNIT
         is_warm = (places[:, :1] == 0) | (np.arange(self.length) >= self._burn_in)
         return rows | {'mask': (is_warm & (places >= 0)).astype(np.float32)}
 
-    def sample(self, n: int, rng: np.random.Generator) -> Arrays:
+    def sample(self, n: int, rng: np.random.Generator, guide: Guide | None = None) -> Arrays:
         """Return N sequences of chained trials, each with the observation after its last step.
 
         Returns:
             `observations`, [N, T + 1, O], and `clock`, [N, T + 1, 2]; `actions`, [N, T, A]; and
-            `rewards`, `terminals`, `mask`, `next_start` and `steps_left`, [N, T]. The last two
-            are as `ops.losses.trial_targets` takes them. Any `task_targets` are [N, T, `WIDTH`].
-            For Discrete actions, `forbidden` is [N, T + 1, A].
+            `rewards`, `terminals` and `mask`, [N, T]. Any `task_targets` are [N, T, `WIDTH`]. For
+            Discrete actions, `forbidden` is [N, T + 1, A]. If values are joined, `next_start` and
+            `steps_left` are as `ops.losses.trial_targets` takes them. If not, `before_reset` marks
+            the steps whose next observation is another episode's.
         """
-        rows = self.steps(n, rng)
+        rows = self.steps(n, rng, guide)
         rows |= self._episode_ends(rows)
         for name in rows.keys() & {'observations', 'clock', FORBIDDEN}:
             both = [rows[name][:, :1], rows.pop(f'next_{name}')]
@@ -164,10 +176,12 @@ class TrialReplay:
         return rows
 
     def _episode_ends(self, rows: Arrays) -> Arrays:
-        """Return the `next_start` and the `steps_left` of each step."""
-        elapsed = np.rint(rows['clock'][..., 1] * self._limit)
+        """Return what says where the episodes end."""
         starts_another = (rows['next_clock'][..., 1] == 0) & (rows['terminals'] == 0)
         starts_another &= self.episodes > 1
+        if not self._joins_values:
+            return {'before_reset': starts_another.astype(np.float32)}
+        elapsed = np.rint(rows['clock'][..., 1] * self._limit)
         places = np.where(starts_another, np.arange(1, self.length + 1), np.inf)
         next_start = np.minimum.accumulate(places[:, ::-1], axis=1)[:, ::-1]
         if self.length == self._longest:
