@@ -27,6 +27,7 @@ from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
 from metarl_tf.core.runtime import operand
+from metarl_tf.memories import Transformer
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.sampler import RL2Worker
@@ -79,7 +80,8 @@ class RL2PPO(TrialPPO):
 
     It needs only its tasks, which it wraps in `RL2Env` and `normalize`. Its defaults differ from
     those of `PPO`: `gae_lambda=0.9`, `braking_kl=0.01`, `halving_updates=100`,
-    `bound_penalty=0.1`, and 2 passes of 2 minibatches by `MuonAdam` at a rate of 6e-3.
+    `bound_penalty=0.1`, and 2 passes of 2 minibatches by `MuonAdam` at a rate of 6e-3, or of
+    3e-3 for a `Transformer`.
 
     Args:
         task_sampler: The training tasks.
@@ -141,9 +143,10 @@ class RL2PPO(TrialPPO):
 
         def optimizer_defaults(self) -> dict[str, Any]:
             """Return the default optimiser, rate, passes and minibatches."""
+            is_transformer = isinstance(self.policy.body.memory, Transformer)
             return {
                 'optimizer': 'muon_adam',
-                'learning_rate': 6e-3,
+                'learning_rate': 3e-3 if is_transformer else 6e-3,
                 'max_optimization_epochs': 2,
                 'n_minibatches': 2,
             }

@@ -93,8 +93,9 @@ class RL2SAC(Tempered, TaskReader):
             default it is 12 for a Box of actions in trials of over 16 steps, and else 'trial'.
         burn_in: Steps before the window, which only fill the memory; 4 by default.
         join_values: Whether values run across a trial's episodes, and stop at its end. By default
-            they do if a replayed sequence is longer than the time limit. Otherwise, and in a trial
-            of one episode, each episode's value is its own, and goes on past the time limit.
+            they do with logs alone, or if a replayed sequence is longer than the time limit.
+            Otherwise, and in a trial of one episode, each episode's value is its own, and goes on
+            past the time limit.
         reward_focus: The share of sequences that are drawn around a reward that is not zero. It
             makes the critics optimistic where rewards come by chance.
         exploration_bonus: The weight of a bonus for nearing a place that pays in all tasks. It acts

@@ -83,7 +83,9 @@ class RL2SACSettings(LogSettings, TemperatureSettings):
         self.window, self.burn_in = self._window_and_burn_in()
         if self.join_values is None:
             # Exploring for a later episode can be learned only from sequences that hold both.
-            self.join_values = self.memory_steps() > (self.time_limit or math.inf)
+            # From logs alone, joined values are the more reliable from seed to seed.
+            holds_both = self.memory_steps() > (self.time_limit or math.inf)
+            self.join_values = holds_both or self.is_offline
         usual = _SMOOTHNESS if self.can_settle else 0.0
         self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
         self.qf = _critics(self.policy, self.qf)

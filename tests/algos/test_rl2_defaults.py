@@ -185,6 +185,12 @@ def test_the_discount_follows_the_time_limit(limit, episodes, discount):
     assert algo.settings['discount'] == discount
 
 
+@pytest.mark.parametrize(('memory', 'rate'), [('GRU(4)', 6e-3), ('Transformer(4, 1, 1)', 3e-3)])
+def test_a_transformer_gets_a_lower_rate(memory, rate):
+    algo = RL2PPO(task_sampler=SetTaskSampler(PointEnv), memory=memory)
+    assert algo.settings['optimizer_args']['learning_rate'] == rate
+
+
 def test_novelty_counts_visits_since_the_last_good_step():
     path = np.array([[0.0], [9], [0], [9], [0], [9]])
     is_good = np.array([False, False, True, False, False])

@@ -158,6 +158,12 @@ def test_sac_looks_further_ahead_with_logs_alone(trials):
     assert RL2SAC(trials=trials, task_sampler=tanks()).discount == 0.95
 
 
+def test_with_logs_alone_its_values_stop_at_a_trials_end(trials):
+    short = {'trials': trials, 'window': 1, 'burn_in': 0}
+    assert RL2SAC(**short).join_values
+    assert not RL2SAC(**short, task_sampler=tanks()).join_values
+
+
 @pytest.mark.usefixtures('eager')
 @pytest.mark.parametrize(('has_tasks', 'share'), [(True, 1), (False, 8 / (8 + 48))])
 def test_online_the_loss_on_the_task_counts_for_the_share_of_steps_that_have_one(
