@@ -16,7 +16,7 @@ from metarl_tf.envs import KeyDoorEnv, PointEnv, RevealTask, RL2Env, SparsePoint
 from metarl_tf.experiment import Budget, ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.optimizers import MuonAdam
 from metarl_tf.sampler import LocalSampler, RL2Worker
-from tests.toys import ToyEnv, progress, ragged, small_algo, small_policy, train
+from tests.toys import ToyEnv, begin, progress, ragged, small_algo, small_policy, train
 
 TINY = {'memory': 'GRU(4)', 'policy_args': {'encoder_sizes': (4,)}, 'meta_batch_size': 4}
 
@@ -213,6 +213,19 @@ def test_a_goal_that_all_tasks_share_attracts():
     distances = np.linalg.norm(batch.next_observations[:, :2] - (0, 1), axis=1)
     assert weight > 0.9
     assert np.corrcoef(advantages, distances)[0, 1] < -0.5
+
+
+@pytest.mark.parametrize(('settings', 'is_led'), [({}, True), ({'exploration_bonus': 0}, False)])
+def test_rl2_sac_replays_more_reward_nearer_to_such_a_goal(settings, is_led):
+    tasks = SetTaskSampler(lambda: WindEnv(goal_radius=0.1))
+    sizes = {'meta_batch_size': 200, 'steps_per_epoch': 1, 'min_buffer_size': 10**5}
+    algo = RL2SAC(task_sampler=tasks, normalize_args={'normalize_obs': False}, **sizes | settings)
+    begin(algo, None, 1)
+    rows = algo._minibatches(20, np.random.default_rng(0))
+    distances = np.linalg.norm(rows['observations'][..., 1:, :2] - (0, 1), axis=-1)
+    far, farther = (rows['rewards'][(x < distances) & (distances < 2 * x)] for x in (0.5, 2))
+    assert (far.mean() > farther.mean() + 0.5) == is_led
+    assert farther.any() == is_led
 
 
 def test_a_task_that_is_shown_is_no_part_of_where_the_goal_is():

@@ -3,7 +3,7 @@
 import pytest
 
 from metarl_tf import set_seed
-from metarl_tf.algos import RL2PPO, RL2SAC, VariBAD
+from metarl_tf.algos import RL2PPO, VariBAD
 from metarl_tf.envs import MotorsEnv, WindEnv
 from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
 from tests.toys import train
@@ -50,13 +50,3 @@ def test_the_bonus_leads_it_to_a_goal_that_it_seldom_meets():
         )
 
     assert wind() > 11 > wind(exploration_bonus=0)
-
-
-@pytest.mark.slow
-def test_and_so_it_does_for_rl2_sac():
-    def wind(**settings):
-        return final_return(
-            lambda: WindEnv(goal_radius=0.04, max_episode_length=30), 18_000, RL2SAC, **settings
-        )
-
-    assert wind() > 4 > wind(exploration_bonus=0)
