@@ -156,7 +156,7 @@ LIMITED = dataclasses.replace(FAMILIES['tank'], env=tank.hot_tank).but(cost_limi
 PENDULUM = Workload('`Pendulum-v1`†', reversed_motors('Pendulum-v1', 200), 400_000, NO_REWARD, 300)
 OFF_POLICY = {
     f'{family}_sac': dataclasses.replace(FAMILIES[family], steps=steps, algo=RL2SAC)
-    for family, steps in {'motors': 10**5, 'reacher': 10**5, 'tank': 10**5, 'wind': 400_000}.items()
+    for family, steps in {'motors': 10**5, 'reacher': 10**5, 'tank': 10**5, 'wind': 150_000}.items()
 }
 WORKLOADS = {
     **FAMILIES,
@@ -164,6 +164,7 @@ WORKLOADS = {
     **{f'{name}_blind': whole.blind() for name, whole in (FAMILIES | HELD_OUT).items()},
     **{f'{name}_told': whole.told() for name, whole in (FAMILIES | HELD_OUT).items()},
     **OFF_POLICY,
+    'reacher_sac_joined': OFF_POLICY['reacher_sac'].but(join_values=True),
     'tank_limited': LIMITED,
     'tank_rough': FAMILIES['tank'].but(smoothness=0),
     'pendulum': PENDULUM,

@@ -29,8 +29,9 @@ def headlines() -> list[str]:
         f'A MAML epoch is {comparison().ratio("maml", "garage_torch"):.0f} times as fast as '
         "garage's, on the same.",
         f'On five-armed bandits, RL2 earns {pulls:.2f} in ten pulls, where the optimum is 6.66.',
-        f'RL2-SAC reaches {last("rl2_sac", "point", "success_by_episode"):.0%} of the goals of '
-        '`PointEnv` after under 80,000 steps of training.',
+        f'With its defaults and no reward shown, RL2-SAC gets {last("defaults", "reacher_sac"):.1f}'
+        ' on `Reacher-v5` with motors that may be reversed, after 100,000 steps. A learner that is '
+        f'told the wiring gets {last("defaults", "reacher_told"):.1f} after 500,000.',
         f'VariBAD gets {seeds("varibad", "cheetah", "return_by_episode", 0)[0]:.0f} in its first '
         'episode at a target speed of the cheetah, on one seed, where the best constant speed gets '
         '-100.',
