@@ -32,9 +32,6 @@ def headlines() -> list[str]:
         f'With its defaults and no reward shown, RL2-SAC gets {last("defaults", "reacher_sac"):.1f}'
         ' on `Reacher-v5` with motors that may be reversed, after 100,000 steps. A learner that is '
         f'told the wiring gets {last("defaults", "reacher_told"):.1f} after 500,000.',
-        f'VariBAD gets {seeds("varibad", "cheetah", "return_by_episode", 0)[0]:.0f} in its first '
-        'episode at a target speed of the cheetah, on one seed, where the best constant speed gets '
-        '-100.',
         f'With no reward to go by, a pendulum whose motor may be reversed gets '
         f'{(agent - blind) / (told - blind):.0%} of the way from blind to told.',
     ]

@@ -34,9 +34,9 @@ TEST_TASKS = 1000
 
 
 def decaying(updates: int, rate: float = 1e-3) -> dict[str, Any]:
-    """Return PEARL's learning rates, falling linearly to zero."""
+    """Return the paper's optimiser, with learning rates that fall linearly to zero."""
     schedule = keras.optimizers.schedules.PolynomialDecay(rate, updates, 0.0)
-    return dict.fromkeys(RATES, schedule)
+    return dict.fromkeys(RATES, schedule) | {'optimizer_class': 'adam'}
 
 
 def watcher(tasks: Any, episodes: int | None = None) -> MetaEvaluator:

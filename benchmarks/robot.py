@@ -16,9 +16,8 @@ from typing import Any
 import numpy as np
 
 from benchmarks import runs
-from benchmarks.varibad import ENCODER
 from metarl_tf import TFTrainer, envs
-from metarl_tf.algos import PPO, SAC, VariBAD
+from metarl_tf.algos import SAC
 from metarl_tf.experiment import Budget, SetTaskSampler
 
 
@@ -31,14 +30,6 @@ def pendulum(**more: Any) -> Any:
     return envs.VaryAttributes(envs.GymEnv('Pendulum-v1'), {'action_gain': gain} | more)
 
 
-def hopper() -> Any:
-    return envs.VaryAttributes(
-        envs.GymEnv('Hopper-v5', max_episode_length=300),
-        {'action_gain': (0.5, 1.5), 'action_delay': (0, 3)},
-        factors={'model.body_mass': envs.Shared(0.7, 1.3)},
-    )
-
-
 @dataclasses.dataclass(frozen=True)
 class Workload:
     """`start` is the workload that it fine-tunes."""
@@ -47,7 +38,6 @@ class Workload:
     steps: int
     settings: dict[str, Any]
     algo: Any
-    n_tests: int = 500
     start: str | None = None
 
 
@@ -60,10 +50,7 @@ SWING |= {'policy_lr': 2e-3, 'qf_lr': 3e-3, 'initial_log_entropy': -2, 'min_buff
 SWING_SAC = SWING | {'buffer_batch_size': 256, 'policy_args': {'hidden_sizes': (64, 64)}}
 SWING_RL2 = SWING | {'window': 12, 'burn_in': 4, 'buffer_batch_size': 32, 'memory_lr': 1e-3}
 SWING_RL2 |= {'observe_reward': False, 'meta_batch_size': 3, 'episodes_per_trial': 1}
-HOP = {'discount': 0.99, 'gae_lambda': 0.95}
-HOP_VARIBAD = HOP | {'decode_state': True, 'meta_batch_size': 16, 'episodes_per_trial': 1}
-HOP_VARIBAD |= ENCODER
-BATCH_SIZES = {PPO: 4000, SAC: 600}
+N_TESTS = 500
 HEAVY = functools.partial(pendulum, m=(1.3, 1.7))
 WORKLOADS = {
     'pendulum': Workload(pendulum, 60_000, SWING_RL2, runs.plain_rl2_sac),
@@ -71,29 +58,40 @@ WORKLOADS = {
     'pendulum_oracle': Workload(functools.partial(told, pendulum), 60_000, SWING_SAC, SAC),
     'heavy_fresh': Workload(HEAVY, 120_000, SWING_RL2, runs.plain_rl2_sac),
     'heavy_tuned': Workload(HEAVY, 24_000, SWING_RL2, runs.plain_rl2_sac, start='pendulum'),
-    'hopper': Workload(hopper, 500_000, HOP_VARIBAD | {'observe_reward': False}, VariBAD, 200),
-    'hopper_reward': Workload(hopper, 500_000, HOP_VARIBAD, VariBAD, 200),
-    'hopper_blind': Workload(hopper, 500_000, HOP, PPO, 200),
-    'hopper_oracle': Workload(functools.partial(told, hopper), 500_000, HOP, PPO, 200),
 }
 
 
+def memoryless(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
+    """Train SAC on a new task each episode, and test it on others."""
+
+    def wrapped() -> Any:
+        env = envs.RandomTasks(workload.env())
+        return envs.normalize(env, normalize_obs=True, normalize_reward=True)
+
+    def build() -> tuple[Any, ...]:
+        env = wrapped()
+        return SAC(env, **workload.settings), env
+
+    algo, rows = runs.train(build, seed, folder, Budget(steps=workload.steps), batch_size=600)
+    return runs.cost(rows) | runs.by_episode(algo, SetTaskSampler(wrapped), N_TESTS)
+
+
 def run(workload: Workload, seed: int, folder: Path) -> dict[str, Any]:
-    budget, n_tests = Budget(steps=workload.steps), workload.n_tests
-    if size := BATCH_SIZES.get(workload.algo):
-        given = workload.env, workload.algo, workload.settings
-        return runs.memoryless(*given, size, budget, n_tests, seed, folder)
+    if workload.algo is SAC:
+        return memoryless(workload, seed, folder)
     tasks = SetTaskSampler(workload.env)
     start = workload.start and folder.with_name(f'robot_{workload.start}_{seed}')
 
     def build() -> tuple[Any, ...]:
         return (workload.algo(task_sampler=tasks, **workload.settings),)
 
-    algo, rows = runs.train(build, seed, folder, budget, warm_start=start or None)
-    figures = runs.cost(rows) | runs.by_episode(algo, tasks, n_tests)
+    algo, rows = runs.train(
+        build, seed, folder, Budget(steps=workload.steps), warm_start=start or None
+    )
+    figures = runs.cost(rows) | runs.by_episode(algo, tasks, N_TESTS)
     if start:
         TFTrainer().setup(untuned := build()[0], warm_start=start)
-        figures['before'] = runs.by_episode(untuned, tasks, n_tests)['return_by_episode']
+        figures['before'] = runs.by_episode(untuned, tasks, N_TESTS)['return_by_episode']
     return figures
 
 

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import results
-from metarl_tf import TFTrainer, configure, envs, set_seed
-from metarl_tf.algos import PPO, RL2PPO, RL2SAC, SAC, rl2
-from metarl_tf.experiment import Budget, MetaEvaluator, SetTaskSampler
-from metarl_tf.policies import MLPPolicy, TanhGaussianMLPPolicy
+from metarl_tf import TFTrainer, configure, set_seed
+from metarl_tf.algos import RL2PPO, RL2SAC, rl2
+from metarl_tf.experiment import Budget, MetaEvaluator
 
 Rows = list[dict[str, str]]
 
@@ -70,33 +69,6 @@ def by_episode(algo: Any, tasks: Any, n_tasks: int) -> dict[str, Any]:
     if result.successes is not None:
         figures['success_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
     return figures
-
-
-def memoryless(
-    family: Callable[[], Any],
-    cls: type[PPO | SAC],
-    settings: Mapping[str, Any],
-    batch_size: int,
-    budget: Budget,
-    n_tests: int,
-    seed: int,
-    folder: Path,
-) -> dict[str, Any]:
-    """Train a policy with no memory on a new task each episode, and test it on others."""
-
-    def wrapped() -> Any:
-        env = envs.RandomTasks(family())
-        return envs.normalize(env, normalize_obs=True, normalize_reward=True)
-
-    def build() -> tuple[Any, ...]:
-        env, given = wrapped(), dict(settings)
-        policy = (MLPPolicy if cls is PPO else TanhGaussianMLPPolicy)(
-            env, **given.pop('policy_args', {})
-        )
-        return cls(env, policy, **given), env
-
-    algo, rows = train(build, seed, folder, budget, batch_size)
-    return cost(rows) | by_episode(algo, SetTaskSampler(wrapped), n_tests)
 
 
 def main(
