@@ -7,7 +7,6 @@ the default baseline shares the policy's memory instead of having its own. Under
 learns to predict its task (Humplik et al. 2019), and a bonus helps to find rare rewards.
 """
 
-import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Literal
 
@@ -17,7 +16,7 @@ import tensorflow as tf
 from metarl_tf.actors.estimates import TaskEstimator
 from metarl_tf.algorithm import Preset
 from metarl_tf.algos import trial_ppo
-from metarl_tf.algos.shared import smoothness, task_prediction, trials, waves
+from metarl_tf.algos.shared import smoothness, task_prediction, waves
 from metarl_tf.algos.shared.cost_limit import CostLimit
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trial_ppo import TrialPPO
@@ -25,54 +24,28 @@ from metarl_tf.algos.trpo import TRPO
 from metarl_tf.baselines.baseline import Path
 from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import Count, Fraction, NonNegative, TaskCount
+from metarl_tf.core.checks import Count, Fraction, NonNegative
 from metarl_tf.core.runtime import operand
 from metarl_tf.memories import Transformer
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
 from metarl_tf.sampler import RL2Worker
 
-_SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
-"""By default 1 / (1 - discount) is a third of the time limit, within these bounds."""
-
-_SEARCHING_HORIZON = 100 / 3
-"""The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
-
 _SMOOTHNESS = 0.3
 
-PLAIN = trial_ppo.PLAIN | {'steps_per_update': 'epoch', 'task_loss_weight': 0.0, 'smoothness': 0.0}
+PLAIN = trial_ppo.PLAIN | {'task_loss_weight': 0.0, 'smoothness': 0.0}
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
 
 
 @dataclass(kw_only=True)
-class RL2Settings(trials.TrialSettings):
+class RL2Settings(waves.WaveSettings):
     """The settings that RL2 has under PPO and under TRPO alike."""
 
-    positional: ClassVar[tuple[str, ...]] = ()
-
-    discount: Fraction = 0.97
     gae_lambda: Fraction = 0.9
-    steps_per_update: Count | Literal['epoch'] = 1600
-    trials_at_once: TaskCount | None = None
 
     def policy_defaults(self) -> dict[str, Any]:
         """Return the default policy's arguments. Its last layer reads a product readout."""
         return super().policy_defaults() | {'readout': 'product', 'head_sizes': ()}
-
-    def resolve(self) -> None:
-        """Choose as many trials to run side by side as fill the batch of an update."""
-        super().resolve()
-        most = self.meta_batch_size or 1
-        if self.trials_at_once is None and self.steps_per_update == 'epoch':
-            self.trials_at_once = most
-        elif self.trials_at_once is None:
-            filling = waves.trials_to_fill(self.trial_steps, int(self.steps_per_update))
-            self.trials_at_once = min(filling, most)
-        elif self.trials_at_once > most:
-            raise ValueError(
-                f'trials_at_once is {self.trials_at_once}, but an epoch has only {most} trials. '
-                'Lower it, or raise meta_batch_size.'
-            )
 
 
 class RL2PPO(TrialPPO):
@@ -103,7 +76,8 @@ class RL2PPO(TrialPPO):
             pause for each update. By default, only trials of over 200 steps do.
         discount: By default 0.95 for time limits up to 60 steps, rising to 0.99 at 300. In a trial
             of over two episodes it is at least 0.97.
-        task_loss_weight: That of the memory's error in predicting the numbers of its task.
+        task_loss_weight: That of the memory's error in predicting the numbers of its task. It is
+            lowered where the memory has long failed to predict them.
         exploration_bonus: The weight of a bonus that acts only while rewards are rare.
         early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
             of continuous entries in an action. Both bonuses fade with the learning rate.
@@ -118,28 +92,29 @@ class RL2PPO(TrialPPO):
         n_epochs_per_eval: It does so after every this many epochs.
     """
 
-    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor', 'costs')
+    saved: ClassVar[tuple[str, ...]] = (
+        *TrialPPO.saved,
+        'task_predictor',
+        'predictability',
+        'costs',
+    )
     task_predictor: Any = None
+    predictability: task_prediction.Predictability | None = None
     costs: CostLimit | None = None
 
     @dataclass(kw_only=True)
     class Settings(RL2Settings, TrialPPO.Settings):
         """Its settings and their defaults."""
 
-        discount: Fraction | None = None  # type: ignore[assignment]
         task_loss_weight: NonNegative = 0.5
         smoothness: NonNegative | None = None
         cost_limit: NonNegative | None = None
 
         def resolve(self) -> None:
-            """Fit the discount and the smoothness to the time limit."""
+            """Fit the smoothness to the time limit."""
             super().resolve()
             usual = _SMOOTHNESS if self.can_settle else 0.0
             self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
-            if self.discount is None:
-                shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
-                horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
-                self.discount = round(1 - 1 / float(horizon), 4)
 
         def optimizer_defaults(self) -> dict[str, Any]:
             """Return the default optimiser, rate, passes and minibatches."""
@@ -156,18 +131,27 @@ class RL2PPO(TrialPPO):
         self.predicts_tasks = bool(self.task_loss_weight) and self.body.memory is not None
         if self.predicts_tasks:
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
+            self.predictability = task_prediction.Predictability()
         if self.cost_limit is not None:
             self.costs = CostLimit()
+
+    def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
+        """Log a batch and update on it, and take note of how well its tasks were predicted."""
+        metrics = super().train_once(itr, episodes)
+        if self.predictability is not None and 'Policy/TaskVariance' in metrics:
+            self.predictability.note(metrics['Policy/TaskLoss'], metrics['Policy/TaskVariance'])
+        return metrics
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return PPO's loss, with the error in predicting the task and the changes of action."""
         loss, metrics = super().loss(rows)
         mask = rows['mask']
         if 'task_targets' in rows:
-            predictions = self.task_predictor(self.step_memory(rows))
-            error = task_prediction.prediction_error(predictions, rows['task_targets'], mask)
-            loss += operand(self.task_loss_weight) * error
+            predictions, targets = self.task_predictor(self.step_memory(rows)), rows['task_targets']
+            error = task_prediction.prediction_error(predictions, targets, mask)
+            loss += operand(self.task_loss_weight) * masked_mean(rows['task_share'], mask) * error
             metrics['TaskLoss'] = error
+            metrics['TaskVariance'] = masked_mean(tf.reduce_sum(targets**2, -1), mask)
         if self.smoothness:
             means = self._means(rows)
             change = smoothness.mean_change(means, rows['clock'], mask, rows.get('step_before'))
@@ -197,9 +181,13 @@ class RL2PPO(TrialPPO):
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
         # At its full weight from the start, smoothness would keep a body from finding its gait.
-        spent = 1 - self.optimizer.planned_share if self.optimizer.has_plan else 1.0
-        spent_share = np.full(len(sequences.lengths), spent)
-        return super()._shared_columns(episodes, sequences) | {'spent_share': spent_share}
+        shares = {
+            'spent_share': 1 - self.optimizer.planned_share if self.optimizer.has_plan else 1.0
+        }
+        if self.predictability is not None:
+            shares['task_share'] = self.predictability.share
+        columns = {name: np.full(len(sequences.lengths), share) for name, share in shares.items()}
+        return super()._shared_columns(episodes, sequences) | columns
 
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
@@ -230,4 +218,5 @@ class RL2TRPO(TRPO):
     class Settings(RL2Settings, TRPO.Settings):
         """Its settings and their defaults."""
 
+        discount: Fraction = 0.97
         steps_per_update: Count | Literal['epoch'] = 3200

@@ -32,7 +32,7 @@ from metarl_tf.algos.shared.rare_rewards import Guide, RareRewards
 from metarl_tf.algos.shared.replay import Feed, Updates, by_update, named
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trial_replay import TrialReplay, check_inputs_last
-from metarl_tf.core import checks, pictures, spaces, trees
+from metarl_tf.core import checks, spaces, trees
 from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.contracts import TrainerServices
@@ -166,9 +166,8 @@ class RL2SAC(Tempered, TaskReader):
         )
         if self.cost_limit is not None:
             self.costs = CostLimit()
-        observations, actions = self.env_spec.observation_space, self.env_spec.action_space
-        if self.exploration_bonus and not pictures.pictures_in(observations):
-            self.rare_rewards = RareRewards(False, observations.flat_dim - actions.flat_dim - 2)
+        if self.exploration_bonus and (size := trials.own_vector_size(self)):
+            self.rare_rewards = RareRewards(seeks_novelty=False, size=size)
         self._start_alpha(self.initial_log_entropy)
         self.updates = Updates(self._update, [policy, qf])
 
@@ -196,7 +195,7 @@ class RL2SAC(Tempered, TaskReader):
             window=None if self.window == 'trial' else self.window,
             burn_in=self.burn_in,
             reward_focus=self.reward_focus,
-            joins_values=self.join_values,
+            join_values=self.join_values,
         )
         length = self.replay.length
         steps = (

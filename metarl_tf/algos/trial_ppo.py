@@ -1,5 +1,6 @@
 """What PPO needs to learn from trials, under RL2 and under VariBAD alike."""
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -12,11 +13,11 @@ from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.rare_rewards import RareRewards
 from metarl_tf.algos.shared.sequences import Estimates, Sequences
 from metarl_tf.algos.shared.start_luck import StartLuck
-from metarl_tf.algos.shared.waves import Trials
+from metarl_tf.algos.shared.waves import Trials, WaveSettings
 from metarl_tf.baselines.baseline import Path
-from metarl_tf.core import pictures, spaces
+from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
-from metarl_tf.core.checks import Count, NonNegative, Positive
+from metarl_tf.core.checks import Count, Fraction, NonNegative, Positive
 from metarl_tf.core.runtime import operand
 from metarl_tf.ops.loops import Rows, Scalars
 from metarl_tf.ops.losses import masked_mean
@@ -25,7 +26,14 @@ from metarl_tf.sampler import RL2Worker
 _DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
 """The default `early_entropy`. The second is shared between a continuous action's entries."""
 
+_SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
+"""By default 1 / (1 - discount) is a third of the time limit, within these bounds."""
+
+_SEARCHING_HORIZON = 100 / 3
+"""The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
+
 PLAIN = {
+    'steps_per_update': 'epoch',
     'braking_kl': None,
     'halving_updates': None,
     'exploration_bonus': 0.0,
@@ -39,13 +47,7 @@ PLAIN = {
 class TrialPPO(PPO):
     """PPO on trials, with bonuses for exploring and a rate that falls by itself.
 
-    By default `braking_kl=0.01`, `halving_updates=100` and `bound_penalty=0.1`.
-
-    Args:
-        exploration_bonus: The weight of a bonus that acts only while rewards are rare.
-        early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
-            of continuous entries in an action. Both bonuses fade with the learning rate.
-        remove_luck: Give an episode no credit for the luck of where the next one starts.
+    `RL2PPO` describes the settings.
     """
 
     saved: ClassVar[tuple[str, ...]] = (*PPO.saved, 'rare_rewards', 'luck')
@@ -56,11 +58,10 @@ class TrialPPO(PPO):
     luck: StartLuck | None = None
 
     @dataclass(kw_only=True)
-    class Settings(trials.TrialSettings, PPO.Settings):
+    class Settings(WaveSettings, PPO.Settings):
         """Its settings and their defaults."""
 
-        positional: ClassVar[tuple[str, ...]] = ()
-
+        discount: Fraction | None = None  # type: ignore[assignment]
         braking_kl: Positive | None = 0.01
         halving_updates: Count | None = 100
         bound_penalty: NonNegative = 0.1
@@ -69,22 +70,23 @@ class TrialPPO(PPO):
         remove_luck: bool = True
 
         def resolve(self) -> None:
-            """Fit the entropy bonus to the actions."""
+            """Fit the discount to the time limit, and the entropy bonus to the actions."""
             super().resolve()
+            if self.discount is None:
+                shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
+                horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
+                self.discount = round(1 - 1 / float(horizon), 4)
             if self.early_entropy is None:
                 size = spaces.continuous_size(self.env_spec.action_space)
                 self.early_entropy = _CONTINUOUS_ENTROPY / size if size else _DISCRETE_ENTROPY
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        spec = self.env_spec
-        added = spec.action_space.flat_dim + 2 if self.Settings.adds_rl2_inputs else 0
-        self._own_size = spec.observation_space.flat_dim - added
-        is_vector = not pictures.pictures_in(spec.observation_space)
-        if self.exploration_bonus and is_vector:
-            is_discrete = not spaces.continuous_size(spec.action_space)
-            self.rare_rewards = RareRewards(is_discrete, self._own_size)
-        if self.remove_luck and is_vector and self.episodes_per_trial > 1:
+        self._own_size = trials.own_vector_size(self)
+        if self.exploration_bonus and self._own_size:
+            is_discrete = not spaces.continuous_size(self.env_spec.action_space)
+            self.rare_rewards = RareRewards(seeks_novelty=is_discrete, size=self._own_size)
+        if self.remove_luck and self._own_size and self.episodes_per_trial > 1:
             self.luck = StartLuck()
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:

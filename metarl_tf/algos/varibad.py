@@ -7,6 +7,7 @@ decoder has a squared error; and the baseline sees a clock, since returns stop a
 """
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any, Literal
 
@@ -39,14 +40,16 @@ _BUFFER_STEPS = 200_000
 class VariBAD(TrialPPO):
     """A policy that explores by how unsure it is of its task. It needs only its tasks.
 
-    An epoch samples one trial on each of `meta_batch_size` new tasks, updates the policy on the
-    beliefs that it acted on, and then the belief on replayed trials. The arguments that are not
-    listed here are those of `PPO`, and those of `RL2PPO` for tasks, trials and bonuses.
+    An epoch samples one trial on each of `meta_batch_size` new tasks. After each small batch of
+    them it updates the policy on the beliefs that it acted on, and then the belief on replayed
+    trials. The arguments that are not listed here are those of `PPO`, and those of `RL2PPO` for
+    tasks, trials, the discount and the bonuses.
 
     Args:
         policy: A `VariBADPolicy`. By default it has `readout='product'`, and a `latent_dim` of one
             for each of a task's numbers, from 8 to 16.
         meta_batch_size: By default, as many trials as fill 4,000 steps; at least 10.
+        steps_per_update: About how many env steps each batch has, in whole trials; or 'epoch'.
         decode_reward: Predict each reward.
         reward_inputs: From these parts of its step. Leave out any that no reward depends on.
         decode_state: Predict each next observation, which shows tasks that differ in dynamics.
@@ -54,19 +57,18 @@ class VariBAD(TrialPPO):
         kl_weight: The weight of each belief's KL divergence from the one before it.
         task_loss_weight: That of the belief's error in predicting the numbers of its task.
         replay_buffer: Keeps the trials. By default it holds 200,000 steps.
-        n_train_steps: The belief's updates in an epoch.
+        n_train_steps: The belief's updates in an epoch whose episodes run to their time limit.
         buffer_batch_size: The trials of each.
         n_beliefs: The prefixes of a trial that an update decodes from.
         n_decoded: The steps of the trial that it decodes from each.
         encoder_optimizer: That of the encoder and the decoders.
         encoder_lr: Its learning rate.
-        **kwargs: By default `discount=0.95`, `gae_lambda=0.8` and `entropy_method='regularized'`,
-            with 3 passes of 4 minibatches by `MuonAdam` at a rate of 6e-3. A `baseline`
-            is built on `policy.inner.env_spec`.
+        **kwargs: By default `gae_lambda=0.8` and `entropy_method='regularized'`, with 3 passes of
+            4 minibatches by `MuonAdam` at a rate of 6e-3. A `baseline` is built on
+            `policy.inner.env_spec`.
     """
 
     saved = (*TrialPPO.saved, 'learner')
-    steps_per_update = 'epoch'
     packs_pictures = False
     preset = Preset(epochs=200, rates_fall=True, update_seconds=3e-4)
     policy: VariBADPolicy
@@ -76,8 +78,9 @@ class VariBAD(TrialPPO):
         """Its settings and their defaults."""
 
         batch_steps, fewest_trials = 4000, 10
+        can_pause = False
 
-        discount: Fraction = 0.95
+        steps_per_update: Count | Literal['epoch'] = 2000
         gae_lambda: Fraction = 0.8
         entropy_method: Literal['max', 'regularized', 'no_entropy'] = 'regularized'
         mirror: Any = withheld('A belief has no known mirror image.')
@@ -157,11 +160,6 @@ class VariBAD(TrialPPO):
             self.encoder_lr,
         )
 
-    @property
-    def trials_at_once(self) -> int:
-        """All of an epoch's trials run side by side."""
-        return self.meta_batch_size
-
     def setup(self, sampler: Sampler) -> None:
         """Meet the sampler, whose time limit sets the length of a replayed trial."""
         super().setup(sampler)
@@ -185,13 +183,13 @@ class VariBAD(TrialPPO):
         metrics, learner = super().train_once(itr, episodes), self.learner
         rng = seeding.generator(self.seed, 'replay', self.optimizer.updates)
         shape = self.buffer_batch_size, self.n_beliefs, self.n_decoded
+        n_batches = math.ceil(self.meta_batch_size / self.trials_at_once)
         learner.updates.run(
-            self.n_train_steps,
+            math.ceil(self.n_train_steps / n_batches),
             self.buffer_batch_size * self.replay.sequence_bytes,
             lambda n: learner.minibatches(self.replay, (n, *shape), rng),
         )
-        learner.updates.log()
-        return metrics
+        return metrics | learner.updates.log()
 
     def decode_rewards(
         self, latents: Any, observations: Any, actions: Any, next_observations: Any

@@ -72,6 +72,7 @@ _PEARL_WITH_ENV = {
 """The defaults that `PEARL(env=)` had in formats 1 and 2."""
 
 _PLAIN_PPO = {
+    'steps_per_update': 'epoch',
     'braking_kl': None,
     'halving_updates': None,
     'task_loss_weight': 0.0,
@@ -99,6 +100,7 @@ _RL2_PPO_DEFAULTS: dict[str, Any] = {
 }
 
 _VARIBAD_DEFAULTS = _PLAIN_PPO | {
+    'discount': 0.95,
     'decode_state': False,
     'encoder_optimizer': 'adam',
     'policy_args': {'readout': None, 'latent_dim': 8},
@@ -110,7 +112,12 @@ _VARIBAD_DEFAULTS = _PLAIN_PPO | {
     },
 }
 
-_PEARL_DEFAULTS = {'latent_dim': 5, 'task_loss_weight': 0.0, 'policy_args': {'latent_dim': 0}}
+_PEARL_DEFAULTS = {
+    'latent_dim': 5,
+    'task_loss_weight': 0.0,
+    'optimizer_class': 'adam',
+    'policy_args': {'latent_dim': 0},
+}
 
 _RL2_SAC_DEFAULTS = {
     'join_values': True,
@@ -259,10 +266,11 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
         if 'memory_lr' in arguments:  # RL2-SAC.
             arguments.update(smoothness=0.0, exploration_bonus=0.0, join_values=True)
         if 'center_adv' in arguments:  # RL2-PPO, RL2-TRPO or VariBAD.
-            arguments.update(_PLAIN_PPO if 'lr_clip_range' in arguments else {})
+            arguments['steps_per_update'] = 'epoch'
+        if 'lr_clip_range' in arguments:  # RL2-PPO or VariBAD.
+            arguments.update(_PLAIN_PPO)
             if 'decode_reward' not in arguments:
-                arguments['steps_per_update'] = 'epoch'
-                arguments.update({'smoothness': 0.0} if 'lr_clip_range' in arguments else {})
+                arguments['smoothness'] = 0.0
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:
@@ -282,10 +290,12 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
         return  # It has no constructor of its own, so every setting was stored.
     with_policy: dict[str, Any] = {'normalize_args': False}
     defaults = {'policy': with_policy, 'inner_policy': with_policy, 'window': {'burn_in': 0}}
+    limit = entries.get('agent', {}).get('max_episode_length') or math.inf
     has_rate = 'keras_optimizer' in state.get('optimizer', ())
     if 'context_buffers' in state:
         built = policy['arguments']
-        defaults['task_sampler'] = _PEARL_DEFAULTS | {'episodes_per_trial': 2}
+        discount = min(max(1 - 12 / limit, 0.8), 0.99)
+        defaults['task_sampler'] = _PEARL_DEFAULTS | {'episodes_per_trial': 2, 'discount': discount}
         defaults['env'] = {
             **_PEARL_DEFAULTS,
             **_PEARL_WITH_ENV,
@@ -295,7 +305,6 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
             'kl_lambda': 0.1 if built.get('use_information_bottleneck', True) else 0.0,
         }
     elif 'memory_descent' in state:
-        limit = entries.get('agent', {}).get('max_episode_length') or math.inf
         brought = _with_changes_of(policy, _RL2_SAC_DEFAULTS)
         brought[_MOST_WHOLE_EPISODES] = _LONGEST_WHOLE_TRIAL // limit
         defaults |= {'task_sampler': brought, 'env_spec': brought}

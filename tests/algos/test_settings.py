@@ -215,7 +215,7 @@ def from_format_2(algo):
         {'policy': algo.policy, 'task_sampler': algo.task_sampler, 'algo': algo}
     )
     del entries['algo']['arguments'][INHERITED]
-    entries['agent'] = {'max_episode_length': algo.max_episode_length}
+    entries['agent'] = {'max_episode_length': algo.env_spec.max_episode_length}
     migrations.migrate(entries, None, 2)
     del entries['algo']['state']
     return Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
@@ -273,6 +273,7 @@ def test_it_keeps_its_networks_and_its_entropy_bonus_too(family, bonus):
     assert (algo.policy_ent_coeff, algo.early_entropy) == (bonus, 0)
     assert (algo.learner.task_predictor, algo.rare_rewards, algo.luck) == (None, None, None)
     assert algo.optimizer.arguments['optimizer'] == algo.encoder_optimizer == 'adam'
+    assert (algo.steps_per_update, algo.discount) == ('epoch', 0.95)
 
 
 class Careful(RL2TRPO):
@@ -294,6 +295,7 @@ def test_so_does_a_subclass_of_pearl():
     algo = from_format_2(Inferrer(SetTaskSampler(MotorsEnv)))
     assert (algo.latent_dim, algo.policy.inner.arguments['latent_dim']) == (5, 0)
     assert (algo.learner.task_predictor, algo.qf.slopes) == (None, None)
+    assert (algo.optimizer_class, algo.discount) == ('adam', 0.8)
 
 
 @pytest.mark.parametrize(('n_motors', 'widths'), [(2, [8, 5]), (3, [9, 9]), (5, [16, 16])])

@@ -10,7 +10,17 @@ from metarl_tf.algos import VariBAD
 from metarl_tf.envs import GridGoalEnv, PointEnv, RL2Env
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 from metarl_tf.policies import RecurrentPolicy, VariBADPolicy
-from tests.toys import RunningPeak, ToyEnv, counter, ragged, randomize, small_algo, train, weights
+from tests.toys import (
+    RunningPeak,
+    ToyEnv,
+    counter,
+    progress,
+    ragged,
+    randomize,
+    small_algo,
+    train,
+    weights,
+)
 
 ONE_STEP = {'optimizer_args': {'max_optimization_epochs': 1, 'n_minibatches': 1}}
 NO_DECODERS = {'decode_reward': False, 'decode_state': False, 'task_loss_weight': 0}
@@ -34,6 +44,21 @@ def test_the_policys_loss_never_moves_the_belief_nor_the_beliefs_the_policy(froz
     train(algo, env, 1)
     moved = [(weights(part) != old).any() for part, old in zip(parts, before, strict=True)]
     assert moved == ([True, True, False] if frozen == 'policy' else [False, False, True])
+
+
+@pytest.mark.parametrize(('steps_per_update', 'n_updates'), [(20, 3), ('epoch', 1)])
+@pytest.mark.usefixtures('eager')
+def test_small_batches_share_out_the_beliefs_steps(steps_per_update, n_updates):
+    sizes = {'meta_batch_size': 6, 'n_train_steps': 3, 'steps_per_update': steps_per_update}
+    algo, env = small_algo('varibad', ToyEnv, **ONE_STEP, **sizes)
+    train(algo, env, 1, folder='run')
+    assert (algo.optimizer.updates, len(algo.replay_buffer)) == (n_updates, 60)
+    assert float(dict(progress('run')[0])['Belief/GradientSteps']) == 3
+
+
+def test_a_long_trial_does_not_pause():
+    algo = VariBAD(task_sampler=SetTaskSampler(lambda: ToyEnv(limit=300)))
+    assert (algo.trials_at_once, algo.experience._stretch(algo)) == (3, None)
 
 
 @pytest.mark.usefixtures('eager')

@@ -56,18 +56,21 @@ class Updates:
                 self._totals[name] += total
             self._check_finite(totals)
 
-    def log(self) -> None:
-        """Record the means since the last call, unless the last step has ruined the weights."""
+    def log(self) -> dict[str, float]:
+        """Record and return the means since the last call, unless the weights are ruined."""
         for model in self._models:
             if not all(np.isfinite(v.numpy()).all() for v in trainable_variables(model)):
                 raise FloatingPointError(
                     f'The last gradient step of this epoch left {type(model).__name__} with '
                     f'weights that are not finite. {_ADVICE}'
                 )
+        means = {}
         for name, total in sorted(self._totals.items()):
             if steps := self._steps_of_part(name):
-                tabular.record(name, steps if name.endswith(_STEPS) else total / steps)
+                means[name] = steps if name.endswith(_STEPS) else total / steps
+                tabular.record(name, means[name])
         self._totals.clear()
+        return means
 
     def _recompile_if_layers_changed(self) -> None:
         key = fingerprint(self._layers)

@@ -38,7 +38,7 @@ class TrialReplay:
         window: The steps of a sequence that are learned from; None for a whole trial.
         burn_in: Steps before the window, which only fill the memory.
         reward_focus: The share of sequences that are drawn around a reward.
-        joins_values: Whether a value runs on into the trial's next episode.
+        join_values: Whether a value runs on into the trial's next episode.
 
     Attributes:
         episodes: Those of a trial.
@@ -55,7 +55,7 @@ class TrialReplay:
         window: int | None = None,
         burn_in: int = 0,
         reward_focus: float = 0.0,
-        joins_values: bool = True,
+        join_values: bool = True,
     ) -> None:
         if limit is None:
             raise ValueError('Trials are replayed at one length, so give max_episode_length.')
@@ -65,7 +65,7 @@ class TrialReplay:
         self._limit = limit
         self._burn_in = burn_in
         self._reward_focus = reward_focus
-        self._joins_values = joins_values
+        self._join_values = join_values
         self._longest = episodes * limit
         self.length = min(self._longest, burn_in + (window or self._longest))
         if buffer.capacity < self._longest:
@@ -118,7 +118,7 @@ class TrialReplay:
         if chained and self.episodes > 1:
             inner_ends = np.setdiff1d(batch.ends, trial_ends)
             columns['next_observations'][inner_ends] = columns['observations'][inner_ends + 1]
-            if self._joins_values:
+            if self._join_values:
                 columns['terminals'] = np.isin(np.arange(len(clock)), trial_ends)
             clock = trial_clock(batch, self.episodes, self._limit)
         # What follows a trial's last step has no value, so its clock does not matter.
@@ -179,7 +179,7 @@ class TrialReplay:
         """Return what says where the episodes end."""
         starts_another = (rows['next_clock'][..., 1] == 0) & (rows['terminals'] == 0)
         starts_another &= self.episodes > 1
-        if not self._joins_values:
+        if not self._join_values:
             return {'before_reset': starts_another.astype(np.float32)}
         elapsed = np.rint(rows['clock'][..., 1] * self._limit)
         places = np.where(starts_another, np.arange(1, self.length + 1), np.inf)

@@ -92,6 +92,15 @@ class TrialSettings(TaskSettings, MemorySettings):
         return {'use_changes': has_changes and ('effects' if self.can_settle else True)}
 
 
+def own_vector_size(algo: Algorithm) -> int:
+    """Return the entries of an observation that come before RL2's inputs; 0 if it has pictures."""
+    spec = algo.env_spec
+    if pictures.pictures_in(spec.observation_space):
+        return 0
+    added = spec.action_space.flat_dim + 2 if algo.Settings.adds_rl2_inputs else 0
+    return spec.observation_space.flat_dim - added
+
+
 def first_task(algo: Algorithm) -> Anatomy:
     """Return a training task, wrapped, for its spec and its transforms."""
     return look_at(algo.wrap_tasks(peek_task(algo.task_sampler)))

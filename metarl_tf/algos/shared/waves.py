@@ -7,7 +7,8 @@ snapshot holds no trial in flight.
 
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from dowel import tabular
@@ -16,6 +17,7 @@ from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.policy_gradient import Episodes
 from metarl_tf.algos.shared.sequences import Sequences, TrialForm
 from metarl_tf.core.batches import EpisodeBatch
+from metarl_tf.core.checks import Count, TaskCount
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.sampler import Sampler
@@ -30,6 +32,36 @@ _FULL = 0.75
 
 _SMALLEST = 0.4
 """A batch takes in the rest of its epoch, if that is likely to be under this share of a batch."""
+
+
+@dataclass(kw_only=True)
+class WaveSettings(trials.TrialSettings):
+    """How an epoch's trials are shared out between its updates. `RL2PPO` describes the settings.
+
+    Attributes:
+        can_pause: Whether the method can learn from a stretch of a trial.
+    """
+
+    positional: ClassVar[tuple[str, ...]] = ()
+    can_pause: ClassVar[bool] = True
+
+    steps_per_update: Count | Literal['epoch'] = 1600
+    trials_at_once: TaskCount | None = None
+
+    def resolve(self) -> None:
+        """Choose as many trials to run side by side as fill the batch of an update."""
+        super().resolve()
+        most = self.meta_batch_size or 1
+        if self.trials_at_once is None and self.steps_per_update == 'epoch':
+            self.trials_at_once = most
+        elif self.trials_at_once is None:
+            filling = trials_to_fill(self.trial_steps, int(self.steps_per_update), self.can_pause)
+            self.trials_at_once = min(filling, most)
+        elif self.trials_at_once > most:
+            raise ValueError(
+                f'trials_at_once is {self.trials_at_once}, but an epoch has only {most} trials. '
+                'Lower it, or raise meta_batch_size.'
+            )
 
 
 class Trials(Episodes):
@@ -78,9 +110,10 @@ class Trials(Episodes):
 
     def _stretch(self, algo: Any) -> int | None:
         """Return the steps after which a trial pauses for an update, or None if it never does."""
+        if algo.steps_per_update == 'epoch' or not algo.Settings.can_pause:
+            return None
         # A baseline that forgets would be fitted to one part of the trials, and asked of the next.
-        needs_whole = algo.whole_sequences or algo.baseline.fits_afresh
-        if algo.steps_per_update == 'epoch' or needs_whole or getattr(algo, 'mirror', None):
+        if algo.whole_sequences or algo.baseline.fits_afresh or getattr(algo, 'mirror', None):
             return None
         trial_steps = self._trial_steps(algo)
         stretch = stretch_of(trial_steps, algo.trials_at_once, algo.steps_per_update)
@@ -94,9 +127,9 @@ def _log_updates(metrics: list[dict[str, float]]) -> None:
         tabular.record(name, sum(values) / (1 if name.endswith('GradientSteps') else len(values)))
 
 
-def trials_to_fill(trial_steps: int, steps_per_update: int) -> int:
-    """Return how many trials fill a batch with a stretch each."""
-    n_stretches = math.ceil(trial_steps / LONGEST_STRETCH)
+def trials_to_fill(trial_steps: int, steps_per_update: int, can_pause: bool = True) -> int:
+    """Return how many trials fill a batch: with a stretch each, or else whole."""
+    n_stretches = math.ceil(trial_steps / LONGEST_STRETCH) if can_pause else 1
     return max(steps_per_update * n_stretches // trial_steps, 1)
 
 

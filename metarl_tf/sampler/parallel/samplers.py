@@ -90,7 +90,7 @@ class ParallelSampler(Sampler):
             warnings.warn(
                 f'There are {len(plan)} env slots, so only as many of the {self.n_workers} workers '
                 'are used. For more, raise n_envs, meta_batch_size or num_tasks_sample; or under '
-                'RL2-PPO, trials_at_once and steps_per_update.',
+                'RL2 and VariBAD, trials_at_once and steps_per_update.',
                 stacklevel=4,
             )
         ends = np.arange(n_shards + 1) * len(plan) // n_shards
