@@ -74,7 +74,10 @@ def render() -> str:
     )
     environment.filters |= {'show': show, 'span': span, 'steps': steps, 'mean': statistics.mean}
     names = {'seeds': seeds, 'load': results.load, 'tables': tables, 'versus': comparison()}
-    names['revision'] = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
+    stored = results.load(running.REVISION_BENCHMARK)
+    done = {record['workload'] for record in stored.values()}
+    raced = {name: each for name, each in AGAINST_A_REVISION.items() if name in done}
+    names['revision'] = tables.Results(raced, stored)
     names |= {'methods': methods, 'defaults': defaults, 'measured': measured}
     return environment.get_template('page.md.jinja').render(names)
 

@@ -41,6 +41,10 @@ class Stopwatch:
         self._origin, self._laps, self._scores = self.job.started, [], []
         self._first_update = self._start_peak = self._start_size = None
 
+    def score(self):
+        """Judge the present policy. A side whose inputs no judge can make replaces this."""
+        return judges.score(self.job, self.new_agent)
+
     def notice_updates(self, owner, method):
         """Take the first return of a method as the first update, and not the first epoch's end."""
         original = getattr(owner, method)
@@ -66,7 +70,7 @@ class Stopwatch:
             over = now >= job.seconds if job.kind == 'target' else steps >= job.steps
             judged = self._scores[-1][0] if self._scores else 0
             if over or steps // job.judge_every > judged // job.judge_every:
-                score = judges.score(job, self.new_agent)
+                score = self.score()
                 self._scores.append([int(steps), round(now, 2), round(score, 3)])
                 over = over or (job.kind == 'target' and score >= job.target)
         self._origin = time.time() - now

@@ -3,7 +3,6 @@
 It shows what is owed to the design and what to the framework. Arrays are [T, N, ...].
 """
 
-import functools
 import math
 
 import numpy as np
@@ -50,26 +49,25 @@ class Policy(nn.Module):
         normal = distributions.Normal(outputs, self.log_std.exp(), validate_args=False)
         return distributions.Independent(normal, 1, validate_args=False)
 
+    def new_agent(self, n):
+        state, weights, std = torch.zeros(n, WIDTH), self.memory.all_weights[0], self.log_std.exp()
 
-def new_agent(policy, n):
-    state, weights, std = torch.zeros(n, WIDTH), policy.memory.all_weights[0], policy.log_std.exp()
+        @torch.no_grad()
+        def act(observations):
+            nonlocal state
+            encoded = self.encoder(torch.from_numpy(observations))
+            state = torch.gru_cell(encoded, state, *weights)
+            outputs = self.last(self.hidden(self.joined(state, encoded)))
+            if self.discrete:
+                return None, torch.multinomial(outputs.softmax(-1), 1)[:, 0].numpy()
+            return outputs.numpy(), (outputs + std * torch.randn_like(outputs)).numpy()
 
-    @torch.no_grad()
-    def act(observations):
-        nonlocal state
-        encoded = policy.encoder(torch.from_numpy(observations))
-        state = torch.gru_cell(encoded, state, *weights)
-        outputs = policy.last(policy.hidden(policy.joined(state, encoded)))
-        if policy.discrete:
-            return None, torch.multinomial(outputs.softmax(-1), 1)[:, 0].numpy()
-        return outputs.numpy(), (outputs + std * torch.randn_like(outputs)).numpy()
-
-    return act
+        return act
 
 
 def sample(policy, envs):
     """Return the inputs, actions, rewards and mask of one trial in each env."""
-    act, running, ticks = new_agent(policy, len(envs)), np.ones(len(envs), bool), []
+    act, running, ticks = policy.new_agent(len(envs)), np.ones(len(envs), bool), []
     inputs = np.array([env.reset()[0] for env in envs])
     while running.any():
         actions, rewards = act(inputs)[1], np.zeros(len(envs))
@@ -173,7 +171,7 @@ def rl2_ppo(job, watch):
     policy, value = Policy(envs[0].family, job.bare), LinearValue() if job.bare else ValueHead()
     parameters = [*policy.parameters(), *value.parameters()]
     optimizer = torch.optim.Adam(parameters, job.rate, fused=True)
-    watch.new_agent, steps = functools.partial(new_agent, policy), 0
+    watch.new_agent, steps = policy.new_agent, 0
     while not (steps and watch.lap(steps)):
         arrays = prepare(job, policy, value, *sample(policy, envs))
         steps += int(arrays[-1].sum())

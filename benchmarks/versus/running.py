@@ -58,7 +58,9 @@ def plan(workloads: Mapping[str, Workload], seeds: Sequence[int]) -> Iterator[Ru
 
 
 def _threads(workload: Workload, side: str) -> tuple[int, ...]:
-    if workload.kind != 'speed':
+    if workload.cores:
+        return (workload.cores,)
+    if workload.kind != 'speed' or side == 'one_core':
         return (1,)
     # PyTorch can be faster on one thread when its networks are small.
     small = workload.settings['algo'] not in ('td3', 'pearl')
@@ -111,7 +113,8 @@ def execute(run: Run, python: Path) -> dict[str, Any]:
         'CUDA_VISIBLE_DEVICES': '',
     }
     job = run.workload.job | {'side': run.side, 'seed': run.seed, 'threads': run.threads}
-    command = [python, '-m', f'benchmarks.sides.{SIDES[run.side].program}']
+    program = run.workload.programs.get(run.side, SIDES[run.side].program)
+    command = [python, '-m', f'benchmarks.sides.{program}']
     with tempfile.TemporaryDirectory() as folder:
         try:
             done = subprocess.run(

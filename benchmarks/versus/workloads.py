@@ -25,6 +25,8 @@ SIDES = {
     'torch_rl2': Side('Plain PyTorch', 'sb3', 'torch_rl2'),
     'torch_rl2_sac': Side('Plain PyTorch', 'sb3', 'torch_rl2_sac'),
     'jax_rl2': Side('Plain JAX', 'sbx', 'jax_rl2'),
+    'bare_env': Side('The bare env', None, 'outside'),
+    'one_core': Side('metarl_tf on one core', None, 'outside'),
 }
 
 
@@ -41,6 +43,8 @@ class Workload:
         judge_every: The env steps between scores.
         n_tests: The episodes or trials of a score.
         warm: Whether an untimed epoch first fills our cache of compiled programs.
+        cores: Those of each side, if its kind is not to choose them.
+        programs: The sides that run another program than their usual one.
     """
 
     title: str
@@ -54,6 +58,8 @@ class Workload:
     judge_every: int | None = None
     n_tests: int | None = None
     warm: bool = False
+    cores: int | None = None
+    programs: dict[str, str] = field(default_factory=dict)
 
     @property
     def job(self) -> dict[str, Any]:
@@ -226,6 +232,65 @@ def _new(title: str, settings: dict[str, Any], *peers: str) -> Workload:
     return Workload(title, 'speed', ('revision', *peers), settings, seconds=3)
 
 
+_WITH_DEFAULTS = {
+    'ours': 'our_defaults',
+    'revision': 'our_defaults',
+    'torch_rl2': 'torch_recipe',
+    'jax_rl2': 'jax_recipe',
+}
+
+
+def _race(title: str, algo: str, env: str, target: float, *peers: str, **changes: Any) -> Workload:
+    """Return a race from the start of the process, in which each side has its own defaults."""
+    settings = {'algo': f'default_{algo}', 'env': env, 'episodes': 2, 'epochs': 10**4}
+    rules = {'seconds': 600, 'judge_every': 12_800, 'n_tests': 500, 'warm': True} | changes
+    sides = ('revision', *peers)
+    return Workload(
+        title, 'target', sides, settings, target=target, programs=_WITH_DEFAULTS, **rules
+    )
+
+
+WITH_DEFAULTS = {
+    'default_point': _race(
+        'Default RL2-PPO, PointEnv: 90% success',
+        'rl2_ppo',
+        'point',
+        0.9,
+        'torch_rl2',
+        note='PyTorch has our recipe, but discounts episodes back to back, and meets other goals.',
+    ),
+    'default_motors': _race('Default RL2-PPO, four motors: -17', 'rl2_ppo', 'motors', -17),
+    'default_wind': _race('Default RL2-PPO, WindEnv: 50', 'rl2_ppo', 'wind', 50),
+    'default_sac': _race(
+        'Default RL2-SAC, PointEnv: 90% success', 'rl2_sac', 'point', 0.9, judge_every=2000
+    ),
+    'default_epoch': Workload(
+        'Default RL2-PPO, PointEnv, one core',
+        'speed',
+        ('jax_rl2',),
+        {'algo': 'default_rl2_ppo', 'env': 'endless_point', 'epochs': 10**4},
+        'JAX has our recipe, without the brake on its rate.',
+        cores=1,
+        programs=_WITH_DEFAULTS,
+    ),
+    'sampling': Workload(
+        'Sampling alone, a varied Hopper, one core',
+        'speed',
+        ('bare_env',),
+        {'algo': 'sampling', 'env': 'Hopper-v5'},
+        cores=1,
+        programs=_WITH_DEFAULTS,
+    ),
+    'command': Workload(
+        'The command train, a varied Hopper',
+        'speed',
+        ('one_core',),
+        {'algo': 'command', 'env': 'Hopper-v5', 'total': 300_000},
+        'The rate is that of the whole command. Its other columns are not of the training.',
+        programs={'ours': 'outside'},
+    ),
+}
+
 AGAINST_A_REVISION = {
     'rl2_ppo_point': _brief('rl2_ppo_point', 'revision', 'jax_rl2', 'garage_tf', warm=True),
     'more_trials': _brief('more_trials'),
@@ -246,6 +311,7 @@ AGAINST_A_REVISION = {
     'td3_each_step': _brief('td3_each_step', 'sbx'),
     'td3': _brief('td3', 'sb3'),
     'bandit': _brief('bandit', 'torch_rl2', seconds=120, warm=True),
+    **WITH_DEFAULTS,
 }
 """What a change of the core is judged by, with the nearest peers. Its results are kept apart."""
 

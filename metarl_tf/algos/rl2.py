@@ -76,8 +76,7 @@ class RL2PPO(TrialPPO):
             pause for each update. By default, only trials of over 200 steps do.
         discount: By default 0.95 for time limits up to 60 steps, rising to 0.99 at 300. In a trial
             of over two episodes it is at least 0.97.
-        task_loss_weight: That of the memory's error in predicting the numbers of its task. It is
-            lowered where the memory has long failed to predict them.
+        task_loss_weight: That of the memory's error in predicting the numbers of its task.
         exploration_bonus: The weight of a bonus that acts only while rewards are rare.
         early_entropy: The weight of an entropy bonus. By default 0.1, or 0.03 divided by the number
             of continuous entries in an action. Both bonuses fade with the learning rate.
@@ -92,14 +91,8 @@ class RL2PPO(TrialPPO):
         n_epochs_per_eval: It does so after every this many epochs.
     """
 
-    saved: ClassVar[tuple[str, ...]] = (
-        *TrialPPO.saved,
-        'task_predictor',
-        'predictability',
-        'costs',
-    )
+    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor', 'costs')
     task_predictor: Any = None
-    predictability: task_prediction.Predictability | None = None
     costs: CostLimit | None = None
 
     @dataclass(kw_only=True)
@@ -131,27 +124,18 @@ class RL2PPO(TrialPPO):
         self.predicts_tasks = bool(self.task_loss_weight) and self.body.memory is not None
         if self.predicts_tasks:
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
-            self.predictability = task_prediction.Predictability()
         if self.cost_limit is not None:
             self.costs = CostLimit()
-
-    def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
-        """Log a batch and update on it, and take note of how well its tasks were predicted."""
-        metrics = super().train_once(itr, episodes)
-        if self.predictability is not None and 'Policy/TaskVariance' in metrics:
-            self.predictability.note(metrics['Policy/TaskLoss'], metrics['Policy/TaskVariance'])
-        return metrics
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return PPO's loss, with the error in predicting the task and the changes of action."""
         loss, metrics = super().loss(rows)
         mask = rows['mask']
         if 'task_targets' in rows:
-            predictions, targets = self.task_predictor(self.step_memory(rows)), rows['task_targets']
-            error = task_prediction.prediction_error(predictions, targets, mask)
-            loss += operand(self.task_loss_weight) * masked_mean(rows['task_share'], mask) * error
+            predictions = self.task_predictor(self.step_memory(rows))
+            error = task_prediction.prediction_error(predictions, rows['task_targets'], mask)
+            loss += operand(self.task_loss_weight) * error
             metrics['TaskLoss'] = error
-            metrics['TaskVariance'] = masked_mean(tf.reduce_sum(targets**2, -1), mask)
         if self.smoothness:
             means = self._means(rows)
             change = smoothness.mean_change(means, rows['clock'], mask, rows.get('step_before'))
@@ -181,13 +165,9 @@ class RL2PPO(TrialPPO):
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
         # At its full weight from the start, smoothness would keep a body from finding its gait.
-        shares = {
-            'spent_share': 1 - self.optimizer.planned_share if self.optimizer.has_plan else 1.0
-        }
-        if self.predictability is not None:
-            shares['task_share'] = self.predictability.share
-        columns = {name: np.full(len(sequences.lengths), share) for name, share in shares.items()}
-        return super()._shared_columns(episodes, sequences) | columns
+        spent = 1 - self.optimizer.planned_share if self.optimizer.has_plan else 1.0
+        spent_share = np.full(len(sequences.lengths), spent)
+        return super()._shared_columns(episodes, sequences) | {'spent_share': spent_share}
 
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows

@@ -31,39 +31,6 @@ def test_the_targets_keep_the_tasks_distances_and_have_a_bounded_variance(size, 
     assert targets.var(axis=0).sum() == pytest.approx(min(n_varying, 16), rel=0.35)
 
 
-@pytest.mark.parametrize('is_shown', [True, False])
-@pytest.mark.usefixtures('no_xla')
-def test_the_loss_on_a_task_that_never_shows_is_lowered_after_a_while(is_shown):
-    def seen(env):
-        return np.float32([is_shown * env.task, env.t])
-
-    set_seed(0)
-    tasks = SetTaskSampler(lambda: ToyEnv(observation=seen))
-    sizes = {'meta_batch_size': 160, 'steps_per_update': 40}  # 40 updates an epoch.
-    algo, shares = RL2PPO(task_sampler=tasks, **TINY | sizes), []
-    with TFTrainer(show_progress=False) as trainer:
-        trainer.setup(algo)
-        trainer.train(6, callbacks=[lambda *_: shares.append(algo.predictability.share)])
-    assert shares[:4] == [1] * 4
-    assert shares[-1] == (1 if is_shown else 0.05)
-
-
-@pytest.mark.usefixtures('eager')
-def test_that_share_scales_the_loss_on_the_task_alone():
-    def first_update(n_failures):
-        set_seed(0)
-        steps = {'max_optimization_epochs': 1, 'n_minibatches': 1}
-        algo = RL2PPO(task_sampler=SetTaskSampler(ToyEnv), optimizer_args=steps, **TINY)
-        for _ in range(n_failures):
-            algo.predictability.note(error=1, variance=1)
-        train(algo, None, 1, folder=f'run_{n_failures}')
-        row = dict(progress(f'run_{n_failures}')[0])
-        return float(row['Policy/Loss']), float(row['Policy/TaskLoss'])
-
-    (whole, error), (lowered, _) = first_update(0), first_update(200)
-    assert whole - lowered == pytest.approx(0.95 * 0.5 * error, rel=1e-3)
-
-
 @pytest.mark.parametrize(
     ('task', 'predicts'),
     [

@@ -10,10 +10,14 @@ import pytest
 
 from benchmarks import __main__ as command
 from benchmarks import page, results
-from benchmarks.sides import judges, stopwatch, tasks
+from benchmarks.sides import judges, recipe, stopwatch, tasks
+from benchmarks.sides.motors import Motors
 from benchmarks.versus import environments, running, tables
 from benchmarks.versus.workloads import WORKLOADS
-from metarl_tf.envs import PointEnv, RL2Env, normalize
+from metarl_tf import check_env
+from metarl_tf.algos import RL2PPO
+from metarl_tf.envs import MotorsEnv, PointEnv, RL2Env, normalize
+from metarl_tf.experiment import SetTaskSampler
 
 
 def job_of(name, **changes):
@@ -154,6 +158,36 @@ def test_the_peers_trial_is_what_our_env_shows():
         if terminated or truncated:
             expected, episodes = ours.reset()[0], episodes + 1
     assert (episodes, terminated) == (2, True)
+
+
+def test_the_plain_sides_recipe_is_our_default():
+    algo = RL2PPO(task_sampler=SetTaskSampler(PointEnv))
+    steps = algo.optimizer_args
+    assert (algo.discount, algo.gae_lambda) == (recipe.DISCOUNT, recipe.GAE_LAMBDA)
+    assert (algo.steps_per_update, algo.trials_at_once) == (recipe.STEPS_PER_UPDATE, recipe.TRIALS)
+    assert (steps['max_optimization_epochs'], steps['n_minibatches'], steps['learning_rate']) == (
+        recipe.PASSES,
+        recipe.MINIBATCHES,
+        recipe.RATE,
+    )
+    assert (algo.task_loss_weight, algo.bound_penalty, algo.early_entropy, algo.braking_kl) == (
+        recipe.TASK_WEIGHT,
+        recipe.BOUND_WEIGHT,
+        recipe.ENTROPY,
+        recipe.BRAKING_KL,
+    )
+    algo.optimizer.updates = 37
+    assert algo.optimizer.planned_share == recipe.share_after(37)
+
+
+def test_the_motors_of_a_race_are_ours():
+    theirs, ours = Motors(), MotorsEnv()
+    assert check_env(Motors) == []
+    theirs.set_task(wiring := theirs.sample_tasks(1)[0])
+    ours.set_task({'wiring': wiring})
+    ours.position = theirs.reset(seed=0)[0]
+    for action in np.random.default_rng(0).uniform(-1, 1, (5, 4)):
+        assert theirs.step(action)[1] == pytest.approx(ours.step(action)[1], abs=1e-5)
 
 
 def test_the_judges_know_a_good_agent_from_a_bad_one():

@@ -52,7 +52,6 @@ _FOUND_COLUMNS = {
     'step_before',
     'tasks',
     'task_targets',
-    'task_share',
     'planned_share',
     'spent_share',
     'clock',

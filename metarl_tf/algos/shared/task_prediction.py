@@ -20,48 +20,6 @@ _LABEL_VARIANCE = 2
 """A name or an index counts for as much as this many numbers."""
 
 
-_PATIENCE = 200
-"""A memory may take many updates to find the first trace of its task. It is given this many."""
-
-_KEPT = 0.98
-"""The weight that earlier updates keep in the sums, from one update to the next."""
-
-_ENOUGH_EXPLAINED, _LEAST_SHARE = 0.15, 0.05
-
-
-class Predictability:
-    """How much of the tasks' variance a memory has lately explained.
-
-    Where a trial shows little of its task, the loss's gradient stays large and is mostly noise. It
-    would drown the policy's gradient in the layers that the two share.
-
-    Attributes:
-        error: The sum of the recent updates' errors.
-        variance: What that would be if the mean task were always predicted.
-    """
-
-    saved = ('error', 'variance', 'n_updates')
-
-    def __init__(self) -> None:
-        self.error = 0.0
-        self.variance = 0.0
-        self.n_updates = 0
-
-    def note(self, error: float, variance: float) -> None:
-        """Take note of an update."""
-        self.error = _KEPT * self.error + error
-        self.variance = _KEPT * self.variance + variance
-        self.n_updates += 1
-
-    @property
-    def share(self) -> float:
-        """The share of its weight that the loss is to have."""
-        if self.n_updates < _PATIENCE or not self.variance:
-            return 1.0
-        explained = max(1 - self.error / self.variance, 0.0)
-        return float(np.clip((explained / _ENOUGH_EXPLAINED) ** 2, _LEAST_SHARE, 1))
-
-
 def build_predictor(memory_size: int) -> MLP:
     """Return a linear layer for the memory's output. It starts at zero, the mean of the tasks."""
     return MLP(memory_size, [WIDTH], w_init='zeros')

@@ -1,0 +1,58 @@
+"""Our side where a run is given its family alone, and so has the defaults of its revision."""
+
+import itertools
+
+from benchmarks.sides import judges, stopwatch
+from benchmarks.sides.motors import Motors
+from metarl_tf import TFTrainer, algos, configure, envs, set_seed
+from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+from metarl_tf.sampler import LocalSampler, RL2Worker
+
+FAMILIES = {
+    'point': envs.PointEnv,
+    'endless_point': lambda: envs.PointEnv(never_done=True),
+    'wind': envs.WindEnv,
+    'motors': Motors,
+}
+
+
+def train(cls, job, watch):
+    configure(threads=job.threads)
+    set_seed(job.seed)
+    tasks = SetTaskSampler(FAMILIES[job.env])
+    algo, trainer = cls(task_sampler=tasks), TFTrainer(show_progress=False)
+
+    def score():
+        test = MetaEvaluator(test_task_sampler=tasks, n_test_tasks=job.n_tests, seed=judges.SEED)
+        result = test.evaluate(algo)
+        return float((result.test_successes if job.env == 'point' else result.test_returns).mean())
+
+    watch.score = score
+    trainer.setup(algo)
+    trainer.train(job.epochs, callbacks=[lambda _, row: watch.lap(row['TotalEnvSteps'])])
+
+
+def sample(job, watch):
+    """Sample trials on varied motors with RL2-PPO's default policy, and make no update."""
+    configure(threads=job.threads)
+    set_seed(job.seed)
+    tasks = SetTaskSampler(
+        lambda: envs.VaryAttributes(envs.GymEnv(job.env), {'action_gain': [-1, 1]})
+    )
+    algo, steps = algos.RL2PPO(task_sampler=tasks), 0
+    wave = algo.wrap_tasks(tasks.sample(algo.trials_at_once))
+    sampler = LocalSampler(algo.policy, wave, worker_class=RL2Worker)
+    for number in itertools.count():
+        steps += len(sampler.obtain_samples(number).rewards)
+        if watch.lap(steps):
+            return
+
+
+if __name__ == '__main__':
+    stopwatch.main(
+        {
+            'default_rl2_ppo': lambda *args: train(algos.RL2PPO, *args),
+            'default_rl2_sac': lambda *args: train(algos.RL2SAC, *args),
+            'sampling': sample,
+        }
+    )
