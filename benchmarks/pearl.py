@@ -34,9 +34,9 @@ TEST_TASKS = 1000
 
 
 def decaying(updates: int, rate: float = 1e-3) -> dict[str, Any]:
-    """Return the paper's optimiser, with learning rates that fall linearly to zero."""
+    """Return PEARL's learning rates, falling linearly to zero."""
     schedule = keras.optimizers.schedules.PolynomialDecay(rate, updates, 0.0)
-    return dict.fromkeys(RATES, schedule) | {'optimizer_class': 'adam'}
+    return dict.fromkeys(RATES, schedule)
 
 
 def watcher(tasks: Any, episodes: int | None = None) -> MetaEvaluator:

@@ -25,10 +25,10 @@ PAPERS_CONTEXT = {
 
 
 def falling_rates(updates: int) -> dict[str, Any]:
-    """Return Adam, with learning rates that fall to zero over so many updates an epoch."""
+    """Return learning rates that fall to zero over so many updates an epoch."""
     rate = keras.optimizers.schedules.PolynomialDecay(2e-3, EPOCHS * updates, 0.0)
     rates = dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), rate)
-    return rates | {'optimizer_class': 'adam', 'num_steps_per_epoch': updates}
+    return rates | {'num_steps_per_epoch': updates}
 
 
 def point(tasks: Any) -> PEARL:

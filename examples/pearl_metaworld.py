@@ -43,7 +43,6 @@ def pearl_metaworld(
         num_steps_posterior=0,
         kl_lambda=0.1,
         discount=0.95,
-        optimizer_class='adam',
         soft_target_tau=0.01,
         **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), rate),
     )

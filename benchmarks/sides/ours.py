@@ -187,7 +187,6 @@ def pearl(job):
         use_next_obs_in_context=False,
         use_reward_change_in_context=False,
         scale_context=False,
-        optimizer_class='adam',
         **plain(algos.PEARL, task_loss_weight=0),
         **dict.fromkeys(('policy_lr', 'qf_lr', 'vf_lr', 'context_lr'), 1e-3),
     )

@@ -144,11 +144,11 @@ class PEARL(Algorithm):
         batch_size: The transitions of each task that the actor and the critics learn from.
         embedding_batch_size: The transitions of each task that its posterior is inferred from.
         embedding_mini_batch_size: If given, it must equal `embedding_batch_size`.
-        discount: The discount factor. By default 1 - 12 / the time limit, from 0.95 to 0.99.
+        discount: The discount factor. By default 1 - 12 / the time limit, from 0.8 to 0.99.
         reward_scale: A factor for the rewards. The entropy has a weight of 1, so this sets how
             random the policy is.
         soft_target_tau: The share of the way that the target value network moves at each update.
-        optimizer_class: A Keras optimiser's class or name. By default it is `MuonAdam`.
+        optimizer_class: A Keras optimiser's class or name.
         policy_lr: A learning rate, or a Keras schedule, which counts updates. By default it is
             3e-3 / (1 + updates / 2,000).
         qf_lr: The same for the critics.
@@ -226,7 +226,7 @@ class PEARL(Algorithm):
         discount: Fraction | None = None
         reward_scale: Positive = 14.0
         soft_target_tau: PositiveFraction = 0.02
-        optimizer_class: Any = 'muon_adam'
+        optimizer_class: Any = 'adam'
         policy_lr: Rate = _FALLING_RATE
         qf_lr: Rate = _FALLING_RATE
         vf_lr: Rate = _FALLING_RATE
@@ -263,7 +263,7 @@ class PEARL(Algorithm):
             super().resolve()
             if self.discount is None:
                 fitted = 1 - _HORIZONS_PER_EPISODE / (self.time_limit or math.inf)
-                self.discount = min(max(fitted, 0.95), 0.99)
+                self.discount = min(max(fitted, 0.8), 0.99)
             self.qf, self.qf2, self.vf = critics_for(self.policy, self.qf, self.qf2, self.vf)
 
         def given_policy(self) -> Any:

@@ -26,6 +26,10 @@ from metarl_tf.sampler import RL2Worker
 _DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
 """The default `early_entropy`. The second is shared between a continuous action's entries."""
 
+_UNIT_ENTROPY = math.log(2 * math.pi * math.e) / 2
+"""That of a deviation of 1, which reaches the bounds. The bonus pays for no more, since before the
+first reward nothing opposes it, and the noise would grow until it drowned the actions."""
+
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 """By default 1 / (1 - discount) is a third of the time limit, within these bounds."""
 
@@ -94,7 +98,9 @@ class TrialPPO(PPO):
         loss, metrics = super().loss(rows)
         if self.early_entropy:
             weight = operand(self.early_entropy) * masked_mean(rows['planned_share'], rows['mask'])
-            loss -= weight * metrics['Entropy']
+            actions = self.env_spec.action_space
+            most = _UNIT_ENTROPY * actions.flat_dim if spaces.is_float_box(actions) else math.inf
+            loss -= weight * tf.minimum(metrics['Entropy'], most)
         return loss, metrics
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:

@@ -36,7 +36,6 @@ _PEARL_DEFAULTS = {
     'embedding_batch_size': 32,
     'latent_dim': 5,
     'kl_lambda': 0.1,
-    'optimizer_class': 'adam',
     'task_loss_weight': 0.0,
     'num_steps_posterior': 0,
     'num_extra_rl_steps_posterior': 100,

@@ -112,12 +112,7 @@ _VARIBAD_DEFAULTS = _PLAIN_PPO | {
     },
 }
 
-_PEARL_DEFAULTS = {
-    'latent_dim': 5,
-    'task_loss_weight': 0.0,
-    'optimizer_class': 'adam',
-    'policy_args': {'latent_dim': 0},
-}
+_PEARL_DEFAULTS = {'latent_dim': 5, 'task_loss_weight': 0.0, 'policy_args': {'latent_dim': 0}}
 
 _RL2_SAC_DEFAULTS = {
     'join_values': True,
@@ -290,12 +285,10 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
         return  # It has no constructor of its own, so every setting was stored.
     with_policy: dict[str, Any] = {'normalize_args': False}
     defaults = {'policy': with_policy, 'inner_policy': with_policy, 'window': {'burn_in': 0}}
-    limit = entries.get('agent', {}).get('max_episode_length') or math.inf
     has_rate = 'keras_optimizer' in state.get('optimizer', ())
     if 'context_buffers' in state:
         built = policy['arguments']
-        discount = min(max(1 - 12 / limit, 0.8), 0.99)
-        defaults['task_sampler'] = _PEARL_DEFAULTS | {'episodes_per_trial': 2, 'discount': discount}
+        defaults['task_sampler'] = _PEARL_DEFAULTS | {'episodes_per_trial': 2}
         defaults['env'] = {
             **_PEARL_DEFAULTS,
             **_PEARL_WITH_ENV,
@@ -305,6 +298,7 @@ def _keep_defaults_of_subclass(entries: Node, codec: Codec) -> None:
             'kl_lambda': 0.1 if built.get('use_information_bottleneck', True) else 0.0,
         }
     elif 'memory_descent' in state:
+        limit = entries.get('agent', {}).get('max_episode_length') or math.inf
         brought = _with_changes_of(policy, _RL2_SAC_DEFAULTS)
         brought[_MOST_WHOLE_EPISODES] = _LONGEST_WHOLE_TRIAL // limit
         defaults |= {'task_sampler': brought, 'env_spec': brought}

@@ -186,6 +186,18 @@ def test_the_discount_follows_the_time_limit(cls, limit, episodes, discount):
     assert algo.settings['discount'] == discount
 
 
+@pytest.mark.parametrize('cls', [RL2PPO, VariBAD])
+@pytest.mark.usefixtures('no_xla')
+def test_with_no_reward_the_early_entropy_raises_the_noise_only_to_the_bounds(cls):
+    set_seed(0)
+    tasks = SetTaskSampler(lambda: ToyEnv(reward=lambda *_: 0.0))
+    steps = {'optimizer_args': {'learning_rate': 0.01}, 'braking_kl': None}
+    train(cls(task_sampler=tasks, **TINY | steps), None, 60, folder='run')
+    entropies = [float(dict(row)['Policy/Entropy']) for row in progress('run')]
+    deviation = np.exp(max(entropies)) / np.sqrt(2 * np.pi * np.e)
+    assert 0.95 < deviation < 1.3
+
+
 @pytest.mark.parametrize(('memory', 'rate'), [('GRU(4)', 6e-3), ('Transformer(4, 1, 1)', 3e-3)])
 def test_a_transformer_gets_a_lower_rate(memory, rate):
     algo = RL2PPO(task_sampler=SetTaskSampler(PointEnv), memory=memory)

@@ -215,7 +215,7 @@ def from_format_2(algo):
         {'policy': algo.policy, 'task_sampler': algo.task_sampler, 'algo': algo}
     )
     del entries['algo']['arguments'][INHERITED]
-    entries['agent'] = {'max_episode_length': algo.env_spec.max_episode_length}
+    entries['agent'] = {'max_episode_length': algo.max_episode_length}
     migrations.migrate(entries, None, 2)
     del entries['algo']['state']
     return Decoder(entries, encoder.arrays, encoder.pickles.__getitem__)['algo']
@@ -295,7 +295,6 @@ def test_so_does_a_subclass_of_pearl():
     algo = from_format_2(Inferrer(SetTaskSampler(MotorsEnv)))
     assert (algo.latent_dim, algo.policy.inner.arguments['latent_dim']) == (5, 0)
     assert (algo.learner.task_predictor, algo.qf.slopes) == (None, None)
-    assert (algo.optimizer_class, algo.discount) == ('adam', 0.8)
 
 
 @pytest.mark.parametrize(('n_motors', 'widths'), [(2, [8, 5]), (3, [9, 9]), (5, [16, 16])])
