@@ -165,7 +165,6 @@ WORKLOADS = {
     **{f'{name}_told': whole.told() for name, whole in (FAMILIES | HELD_OUT).items()},
     **OFF_POLICY,
     'reacher_sac_joined': OFF_POLICY['reacher_sac'].but(join_values=True),
-    'walker_bare': HELD_OUT['walker'].but(task_loss_weight=0, smoothness=0),
     'tank_limited': LIMITED,
     'tank_rough': FAMILIES['tank'].but(smoothness=0),
     'pendulum': PENDULUM,

@@ -108,18 +108,23 @@ class TrialPPO(PPO):
         return super()._shared_columns(episodes, sequences) | {'planned_share': planned_share}
 
     def _advantages(self, episodes: EpisodeBatch, path: Path, sequences: Sequences) -> Estimates:
+        """Take the luck out of the advantages, but not out of the returns.
+
+        The luck is fitted to the baseline's errors. If the baseline learned from it in turn, the
+        two would feed each other without end wherever a start shows something of the task.
+        """
+        found = super()._advantages(episodes, path, sequences)
         if self.luck is None:
-            return super()._advantages(episodes, path, sequences)
+            return found
         raw = spaces.network_input(episodes.raw_observation_space, episodes.raw_observations)
         own = raw[:, : self._own_size]
         begins_trial = path['clock'][sequences.is_step, 0] == 0
         later_starts = np.delete(episodes.starts, sequences.first_episodes)
-        luck, rewards = self.luck.predict(own[later_starts]), sequences.rewards.copy()
-        rewards[later_starts - 1] -= luck
-        found = super()._advantages(episodes, path, replace(sequences, rewards=rewards))
-        surprises = found.advantages[later_starts - 1] + luck
-        self.luck.note(own[begins_trial], own[later_starts], surprises)
-        return found
+        rewards = sequences.rewards.copy()
+        rewards[later_starts - 1] -= self.luck.predict(own[later_starts])
+        self.luck.note(own[begins_trial], own[later_starts], found.advantages[later_starts - 1])
+        earned = super()._advantages(episodes, path, replace(sequences, rewards=rewards))
+        return found._replace(advantages=earned.advantages)
 
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows

@@ -12,7 +12,15 @@ from metarl_tf.algos import PPO, RL2PPO, RL2SAC, VariBAD
 from metarl_tf.algos.shared import task_prediction
 from metarl_tf.algos.shared.rare_rewards import RareRewards, novelty
 from metarl_tf.algos.shared.start_luck import StartLuck
-from metarl_tf.envs import KeyDoorEnv, PointEnv, RevealTask, RL2Env, SparsePointEnv, WindEnv
+from metarl_tf.envs import (
+    BanditEnv,
+    KeyDoorEnv,
+    PointEnv,
+    RevealTask,
+    RL2Env,
+    SparsePointEnv,
+    WindEnv,
+)
 from metarl_tf.experiment import Budget, ConstructEnvsSampler, SetTaskSampler
 from metarl_tf.optimizers import MuonAdam
 from metarl_tf.sampler import LocalSampler, RL2Worker
@@ -106,6 +114,16 @@ def test_an_episode_gets_no_credit_for_where_the_next_one_starts(remove_luck, lo
     shares, sizes = [], TINY | {'meta_batch_size': 200}
     train(Watched(task_sampler=tasks, remove_luck=remove_luck, **sizes), None, 30)
     assert low <= np.mean(shares[-5:]) <= high
+
+
+@pytest.mark.usefixtures('no_xla')
+def test_values_stay_right_where_a_start_shows_the_task():
+    set_seed(0)
+    tasks = SetTaskSampler(lambda: RevealTask(BanditEnv()))
+    sizes = TINY | {'meta_batch_size': 100, 'episodes_per_trial': 10}
+    train(RL2PPO(task_sampler=tasks, **sizes), None, 15, folder='run')
+    values = [float(dict(row)['Baseline/AverageValue']) for row in progress('run')]
+    assert 0 <= min(values) < max(values) < 10  # Ten rewards, which are scaled to about 1 at most.
 
 
 @pytest.mark.parametrize(('penalty', 'low', 'high'), [(0.1, 1, 1.7), (0, 1.9, 9)])
