@@ -1,5 +1,6 @@
 """The comparison's learning runs as one picture."""
 
+import itertools
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -8,7 +9,7 @@ from matplotlib.ticker import EngFormatter
 from benchmarks.versus.tables import Results
 from benchmarks.versus.workloads import SIDES
 
-COLORS = dict(zip(SIDES, ('k', 'C7', 'C3', 'C1', 'C0', 'C9', 'C2', 'C4', 'C4', 'C5'), strict=True))
+COLORS = dict(zip(SIDES, itertools.cycle(('k', 'C7', 'C3', 'C1', 'C0', 'C9', 'C2', 'C4', 'C5'))))
 
 
 def draw(results: Results, path: Path) -> bool:
