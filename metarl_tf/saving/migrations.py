@@ -262,7 +262,7 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
             arguments.update(smoothness=0.0, exploration_bonus=0.0, join_values=True)
         if 'center_adv' in arguments:  # RL2-PPO, RL2-TRPO or VariBAD.
             arguments['steps_per_update'] = 'epoch'
-        if 'lr_clip_range' in arguments:  # RL2-PPO or VariBAD.
+        if arguments.keys() >= {'center_adv', 'lr_clip_range'}:  # RL2-PPO or VariBAD.
             arguments.update(_PLAIN_PPO)
             if 'decode_reward' not in arguments:
                 arguments['smoothness'] = 0.0
