@@ -29,7 +29,7 @@ def train(cls, job, watch):
 
     watch.score = score
     trainer.setup(algo)
-    trainer.train(job.epochs, callbacks=[lambda _, row: watch.lap(row['TotalEnvSteps'])])
+    trainer.train(10**4, callbacks=[lambda _, row: watch.lap(row['TotalEnvSteps'])])
 
 
 def sample(job, watch):

@@ -1,6 +1,5 @@
 """The comparison's learning runs as one picture."""
 
-import itertools
 from pathlib import Path
 
 from matplotlib.figure import Figure
@@ -9,7 +8,8 @@ from matplotlib.ticker import EngFormatter
 from benchmarks.versus.tables import Results
 from benchmarks.versus.workloads import SIDES
 
-COLORS = dict(zip(SIDES, itertools.cycle(('k', 'C7', 'C3', 'C1', 'C0', 'C9', 'C2', 'C4', 'C5'))))
+_PALETTE = 'k', 'C7', 'C3', 'C1', 'C0', 'C9', 'C2', 'C4', 'C4', 'C5', 'C6', 'C8'
+COLORS = dict(zip(SIDES, _PALETTE, strict=True))
 
 
 def draw(results: Results, path: Path) -> bool:

@@ -242,7 +242,7 @@ _WITH_DEFAULTS = {
 
 def _race(title: str, algo: str, env: str, target: float, *peers: str, **changes: Any) -> Workload:
     """Return a race from the start of the process, in which each side has its own defaults."""
-    settings = {'algo': f'default_{algo}', 'env': env, 'episodes': 2, 'epochs': 10**4}
+    settings = {'algo': f'default_{algo}', 'env': env, 'episodes': 2}
     rules = {'seconds': 600, 'judge_every': 12_800, 'n_tests': 500, 'warm': True} | changes
     sides = ('revision', *peers)
     return Workload(
@@ -268,7 +268,7 @@ WITH_DEFAULTS = {
         'Default RL2-PPO, PointEnv, one core',
         'speed',
         ('jax_rl2',),
-        {'algo': 'default_rl2_ppo', 'env': 'endless_point', 'epochs': 10**4},
+        {'algo': 'default_rl2_ppo', 'env': 'endless_point'},
         'JAX has our recipe, without the brake on its rate.',
         cores=1,
         programs=_WITH_DEFAULTS,
