@@ -1,7 +1,7 @@
 """What PPO needs to learn from trials, under RL2 and under VariBAD alike."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,7 @@ from metarl_tf.algorithm import Preset
 from metarl_tf.algos.ppo import PPO
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.rare_rewards import RareRewards
-from metarl_tf.algos.shared.sequences import Estimates, Sequences
+from metarl_tf.algos.shared.sequences import Estimates, Sequences, credit_for
 from metarl_tf.algos.shared.start_luck import StartLuck
 from metarl_tf.algos.shared.waves import Trials, WaveSettings
 from metarl_tf.baselines.baseline import Path
@@ -25,10 +25,6 @@ from metarl_tf.sampler import RL2Worker
 
 _DISCRETE_ENTROPY, _CONTINUOUS_ENTROPY = 0.1, 0.03
 """The default `early_entropy`. The second is shared between a continuous action's entries."""
-
-_UNIT_ENTROPY = math.log(2 * math.pi * math.e) / 2
-"""That of a deviation of 1, which reaches the bounds. The bonus pays for no more, since before the
-first reward nothing opposes it, and the noise would grow until it drowned the actions."""
 
 _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 """By default 1 / (1 - discount) is a third of the time limit, within these bounds."""
@@ -94,13 +90,16 @@ class TrialPPO(PPO):
             self.luck = StartLuck()
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
-        """Return PPO's loss, with the early entropy."""
+        """Return PPO's loss, with the early entropy.
+
+        Until the first reward nothing opposes that bonus, so it pays for useful noise alone.
+        """
         loss, metrics = super().loss(rows)
         if self.early_entropy:
-            weight = operand(self.early_entropy) * masked_mean(rows['planned_share'], rows['mask'])
-            actions = self.env_spec.action_space
-            most = _UNIT_ENTROPY * actions.flat_dim if spaces.is_float_box(actions) else math.inf
-            loss -= weight * tf.minimum(metrics['Entropy'], most)
+            head, mask = self.policy.head, rows['mask']
+            entropy = head.useful_entropy(head.density_in(rows, head(self.step_features(rows))))
+            weight = operand(self.early_entropy) * masked_mean(rows['planned_share'], mask)
+            loss -= weight * masked_mean(entropy, mask)
         return loss, metrics
 
     def _shared_columns(self, episodes: EpisodeBatch, sequences: Sequences) -> Rows:
@@ -120,11 +119,11 @@ class TrialPPO(PPO):
         own = raw[:, : self._own_size]
         begins_trial = path['clock'][sequences.is_step, 0] == 0
         later_starts = np.delete(episodes.starts, sequences.first_episodes)
-        rewards = sequences.rewards.copy()
-        rewards[later_starts - 1] -= self.luck.predict(own[later_starts])
+        luck = np.zeros(len(sequences.rewards))
+        luck[later_starts - 1] = self.luck.predict(own[later_starts])
         self.luck.note(own[begins_trial], own[later_starts], found.advantages[later_starts - 1])
-        earned = super()._advantages(episodes, path, replace(sequences, rewards=rewards))
-        return found._replace(advantages=earned.advantages)
+        unearned = credit_for(luck, sequences, self.discount, self.gae_lambda)
+        return found._replace(advantages=found.advantages - unearned)
 
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows

@@ -27,6 +27,9 @@ from metarl_tf.ops.losses import squashed_log_prob
 with deferred('tensorflow_probability'):
     import tensorflow_probability as tfp
 
+_UNIT_ENTROPY = math.log(2 * math.pi * math.e) / 2
+"""That of a Gaussian whose deviation is 1."""
+
 
 def masked(parameters: Parameters, rows: Rows) -> Parameters:
     """Return a distribution's parameters without the options that the rows forbid, if any."""
@@ -78,6 +81,10 @@ class Head(_Choosing):
     def entropy(self, distribution: Any) -> tf.Tensor:
         """Return the entropy in the network's units."""
         return distribution.entropy() - self.log_volume
+
+    def useful_entropy(self, density: Any) -> tf.Tensor:
+        """Return `entropy`, without that of any noise that is wider than the actions' range."""
+        return self.entropy(density)
 
     def overshoot(self, parameters: Parameters) -> Any:
         """Return the sum of the squares by which the mean passes its bounds, in the same units."""
@@ -153,6 +160,10 @@ class GaussianHead(Head):
     def events(self, actions: np.ndarray) -> np.ndarray:
         """Return [S, ...] actions as `distribution` takes them."""
         return actions.reshape(len(actions), -1).astype(np.float32)
+
+    def useful_entropy(self, density: Any) -> tf.Tensor:
+        """Return at most the entropy of a deviation of 1, which reaches the bounds."""
+        return tf.minimum(self.entropy(density), _UNIT_ENTROPY * self.event_size)
 
     def overshoot(self, parameters: Parameters) -> tf.Tensor:
         """Return the sum over the entries that have both bounds."""
@@ -264,6 +275,11 @@ class JointHead(Head):
         rows = spaces.leaf_rows(self.space, spaces.rows_of(self.space, actions, keep_floats=True))
         events = (part.events(x) for part, x in zip(self.parts, rows, strict=True))
         return spaces.side_by_side([x.reshape(len(actions), -1) for x in events], np.float32)
+
+    def useful_entropy(self, density: Any) -> tf.Tensor:
+        """Return the sum over the parts."""
+        pairs = zip(self.parts, density.parts, strict=True)
+        return sum(part.useful_entropy(each) for part, each in pairs)
 
     def overshoot(self, parameters: Parameters) -> Any:
         """Return the sum over the parts."""

@@ -27,6 +27,7 @@ from metarl_tf.sampler import LocalSampler, RL2Worker
 from tests.toys import ToyEnv, begin, progress, ragged, small_algo, small_policy, train
 
 TINY = {'memory': 'GRU(4)', 'policy_args': {'encoder_sizes': (4,)}, 'meta_batch_size': 4}
+THROTTLE = spaces.Box(-1, 1, (1,))
 
 
 @given(st.sampled_from([1, 5, 32, 33, 3000]), st.floats(0.01, 1))
@@ -204,11 +205,14 @@ def test_the_discount_follows_the_time_limit(cls, limit, episodes, discount):
     assert algo.settings['discount'] == discount
 
 
-@pytest.mark.parametrize('cls', [RL2PPO, VariBAD])
+@pytest.mark.parametrize(
+    ('cls', 'actions'),
+    [(RL2PPO, THROTTLE), (VariBAD, THROTTLE), (RL2PPO, spaces.Dict(throttle=THROTTLE))],
+)
 @pytest.mark.usefixtures('no_xla')
-def test_with_no_reward_the_early_entropy_raises_the_noise_only_to_the_bounds(cls):
+def test_with_no_reward_the_early_entropy_raises_the_noise_only_to_the_bounds(cls, actions):
     set_seed(0)
-    tasks = SetTaskSampler(lambda: ToyEnv(reward=lambda *_: 0.0))
+    tasks = SetTaskSampler(lambda: ToyEnv(action_space=actions, reward=lambda *_: 0.0))
     steps = {'optimizer_args': {'learning_rate': 0.01}, 'braking_kl': None}
     train(cls(task_sampler=tasks, **TINY | steps), None, 60, folder='run')
     entropies = [float(dict(row)['Policy/Entropy']) for row in progress('run')]

@@ -15,9 +15,11 @@ from benchmarks.sides.motors import Motors
 from benchmarks.versus import environments, running, tables
 from benchmarks.versus.workloads import WORKLOADS
 from metarl_tf import check_env
+from metarl_tf.actors import layers
 from metarl_tf.algos import RL2PPO
 from metarl_tf.envs import MotorsEnv, PointEnv, RL2Env, normalize
 from metarl_tf.experiment import SetTaskSampler
+from metarl_tf.optimizers import muon
 
 
 def job_of(name, **changes):
@@ -176,6 +178,12 @@ def test_the_plain_sides_recipe_is_our_default():
         recipe.ENTROPY,
         recipe.BRAKING_KL,
     )
+    optimizer = muon.MuonAdam(recipe.RATE)
+    assert recipe.RATE * optimizer.rms_rate == pytest.approx(recipe.MUON_RATE / 5)
+    assert recipe.RATE * optimizer.weight_decay == recipe.MUON_RATE * recipe.MUON_DECAY
+    assert optimizer.momentum == recipe.MOMENTUM
+    assert algo.policy.arguments['init_std'] == recipe.STD
+    assert (layers._SMALL_CHANGE, muon._NARROWEST) == (recipe.SMALL_CHANGE, recipe.NARROWEST)
     algo.optimizer.updates = 37
     assert algo.optimizer.planned_share == recipe.share_after(37)
 

@@ -7,7 +7,7 @@ final observation after each sequence that bootstraps from it.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -270,6 +270,14 @@ def estimate_advantages(
     final_values[sequences.bootstraps] = predictions[~is_step]
     advantages = _advantages(sequences, values, final_values, discount, gae_lambda)
     return Estimates(advantages, advantages + values, values)
+
+
+def credit_for(
+    rewards: np.ndarray, sequences: Sequences, discount: float, gae_lambda: float
+) -> np.ndarray:
+    """Return [S]: what more rewards of [S] would add to the advantages, whatever the baseline."""
+    alone = replace(sequences, rewards=rewards)
+    return _advantages(alone, 0 * rewards, np.zeros(len(alone.lengths)), discount, gae_lambda)
 
 
 def fit_baseline(
