@@ -28,7 +28,7 @@ from metarl_tf.algos.shared.replay import Updates, by_update, named
 from metarl_tf.algos.shared.settings import Rate
 from metarl_tf.algos.shared.task_reader import TaskReader
 from metarl_tf.algos.shared.trials import TrialSettings
-from metarl_tf.core import checks
+from metarl_tf.core import action_masks, checks
 from metarl_tf.core.checks import Count, Fraction, NonNegative
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.runtime import compile_function, operand
@@ -179,7 +179,7 @@ class RL2BC(TaskReader):
         """Return the loss of some `sequences`, and scalars to log."""
         policy, mask = self.policy, rows['mask']
         features, memory, _ = policy.body.run(rows['observations'])
-        loss = -masked_mean(self._log_probs(policy.head(features), rows['actions']), mask)
+        loss = -masked_mean(self._log_probs(policy.head(features), rows), mask)
         scalars = {'ActionLoss': loss}
         if 'task_targets' in rows:
             predictions = self.task_predictor(memory)
@@ -206,6 +206,7 @@ class RL2BC(TaskReader):
             'observations': self._renormalizer.normalize(raw),
             'actions': self._events(logs.actions(present)),
             'mask': (present >= 0).astype(np.float32),
+            **action_masks.column_of(logs.masks(present)),
         }
         rows = {name: x.reshape(len(trials), self.window, *x.shape[1:]) for name, x in rows.items()}
         if self._task_targets is not None:
@@ -228,12 +229,12 @@ class RL2BC(TaskReader):
             return (actions.reshape(len(actions), -1) - head.center) / head.scale
         return head.events(actions).astype(np.float32)
 
-    def _log_probs(self, parameters: Any, actions: tf.Tensor) -> tf.Tensor:
-        head = self.policy.head
+    def _log_probs(self, parameters: Any, rows: Rows) -> tf.Tensor:
+        head, actions = self.policy.head, rows['actions']
         if isinstance(head, SquashedHead):  # Its own density is zero at a bound, where logs lie.
             around = densities.Gaussian(tf.tanh(parameters['mean']), parameters['log_std'])
             return around.log_prob(actions)
-        return head.density(parameters).log_prob(actions)
+        return head.density_in(rows, parameters).log_prob(actions)
 
     def _update(self, rows: Rows) -> Scalars:
         """Take one gradient step. This is compiled."""

@@ -16,9 +16,10 @@ from metarl_tf.evaluation.controllers import controller_policy
 
 
 class Step(NamedTuple):
-    """One step, in the env's own units. It shares no array with the env."""
+    """One step, in the env's own units. It shares no array with the env, except through `info`."""
 
     observation: Any
+    action_mask: Any
     action: Any
     reward: float
     next_observation: Any
@@ -39,7 +40,8 @@ def play(
     observation = copy.deepcopy(observation)
     after_reset()
     for n_steps in itertools.count(1):
-        action = _act(agent, observation, info)
+        mask = copy.deepcopy(action_masks.given_with(observation, info))
+        action = _act(agent, observation, mask)
         following, reward, terminated, truncated, info = env.step(copy.deepcopy(action))
         check_physics(env)
         ends = bool(terminated), bool(truncated or n_steps == limit) and not terminated
@@ -50,17 +52,16 @@ def play(
             )
         following = copy.deepcopy(following)
         agent.observe(following, float(reward), *ends)
-        yield Step(observation, action, float(reward), following, *ends, dict(info))
+        yield Step(observation, mask, action, float(reward), following, *ends, dict(info))
         if any(ends):
             return
         observation = following
 
 
-def _act(agent: Any, observation: Any, info: dict[str, Any]) -> Any:
+def _act(agent: Any, observation: Any, mask: Any) -> Any:
     """Return an agent's action. One of the library's is given any action mask too."""
     if not (isinstance(agent, Agent) and action_masks.fits(agent.env_spec.action_space)):
         return agent.act(observation)
-    mask = action_masks.given_with(observation, info)
     if mask is None and agent.needs_mask:
         mask = np.ones(agent.env_spec.action_space.flat_dim)
     return agent.act(observation, mask)

@@ -144,7 +144,7 @@ class Run:
             'wrappers_with_statistics': env.wrappers_with_statistics,
             'actor': FrozenPolicy.of(algo.policy).describe(),
         }
-        if self.progress.met_masks:
+        if self.progress.met_masks or (algo.logged_trials and algo.logged_trials.has_masks):
             agent['needs_mask'] = True
         if (estimator := algo.task_estimator()) is not None:
             agent['estimator'] = vars(estimator)

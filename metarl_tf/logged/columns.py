@@ -1,6 +1,6 @@
 """The arrays that a log is read into, whatever its format.
 
-Axes: S steps laid end to end, N episodes.
+Axes: S steps laid end to end, N episodes, A the options of all of an action's choices.
 """
 
 from typing import Any, NamedTuple
@@ -30,6 +30,8 @@ class Columns(NamedTuple):
         terminated: [N], whether nothing could follow the last step.
         trials: [N], the number of each one's trial, from 0.
         tasks: The task of each trial, or None if the log does not say.
+        illegal: [S, A], the options that an action mask ruled out, or None if there were no masks.
+        last_illegal: [N, A], the same for `last_observations`.
     """
 
     spec: EnvSpec
@@ -42,6 +44,8 @@ class Columns(NamedTuple):
     terminated: np.ndarray
     trials: np.ndarray
     tasks: list[Any] | None
+    illegal: np.ndarray | None
+    last_illegal: np.ndarray | None
 
 
 def as_column(space: spaces.Space, rows: Any) -> np.ndarray:

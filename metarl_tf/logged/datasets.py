@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from metarl_tf.core import checks, spaces, trees
+from metarl_tf.core import action_masks, checks, spaces, trees
 from metarl_tf.core.imports import require
 from metarl_tf.core.room import check_bytes
 from metarl_tf.core.specs import EnvSpec
@@ -65,10 +65,12 @@ def read_dataset(folder: Path) -> Columns:
     tasks = [_task_of(known[i]) for i in firsts]
 
     steps: dict[str, np.ndarray] = {}
-    ends = []
+    ends: list[tuple[np.ndarray, bool]] = []
+    last_illegal = np.zeros((n_episodes, spec.action_space.flat_dim), bool)
     start = 0
     for episode, length in zip(storage.get_episodes(order.tolist()), lengths, strict=True):
         own = _read_episode(spec, episode, length, f'Episode {episode["id"]} of {folder}')
+        last_illegal[len(ends)] = own.pop('last_illegal', False)
         ends.append((own.pop('last_observation'), bool(episode['terminations'][-1])))
         for name, values in own.items():
             if name not in steps:
@@ -89,6 +91,8 @@ def read_dataset(folder: Path) -> Columns:
         terminated=terminated,
         trials=trials,
         tasks=None if any(task is None for task in tasks) else tasks,
+        illegal=steps.get('illegal'),
+        last_illegal=last_illegal if 'illegal' in steps else None,
     )
 
 
@@ -152,7 +156,7 @@ def _task_of(metadata: dict[str, Any]) -> Any:
 
 
 def _read_episode(spec: EnvSpec, episode: dict[str, Any], length: int, name: str) -> dict[str, Any]:
-    """Return an episode's columns and its `last_observation`, and refuse unsound values."""
+    """Return an episode's columns and what followed its last step, and refuse unsound values."""
     try:
         seen = spaces.checked_rows(spec.observation_space, episode['observations'], length + 1)
         actions = spaces.checked_rows(spec.action_space, episode['actions'], length)
@@ -177,20 +181,48 @@ def _read_episode(spec: EnvSpec, episode: dict[str, Any], length: int, name: str
             f'{name} has an action outside {spec.action_space}, at step {is_outside.argmax()}: '
             f'{trees.take(actions, is_outside.argmax())}.'
         )
+    masks = action_masks.given_with(episode['observations'], episode['infos'])
+    if masks is not None and action_masks.fits(spec.action_space):
+        illegal = _illegal(spec.action_space, masks, length + 1, name)
+        found |= {'illegal': illegal[:-1], 'last_illegal': illegal[-1]}
     return found | {'observations': observations[:-1], 'last_observation': observations[-1].copy()}
+
+
+def _illegal(space: spaces.Space, masks: Any, n_observations: int, name: str) -> np.ndarray:
+    """Return the options that an episode's masks rule out, with a row for each observation."""
+    shape = int(n_observations), space.flat_dim
+    if np.shape(masks) != shape or not np.isin(masks, (0, 1)).all():
+        raise ValueError(
+            f'{name} needs an {action_masks.KEY} of zeros and ones with the shape {shape}: a row '
+            f'for the reset, and one for each step. It has {masks!r:.200}.'
+        )
+    return np.equal(masks, 0)
 
 
 def _arrays(spec: EnvSpec, episode: Episode) -> dict[str, Any]:
     """Return the arguments of Minari's `EpisodeBuffer`."""
     steps = episode.steps
     observations = [*(step.observation for step in steps), steps[-1].next_observation]
-    costs = [cost_in(step.info) for step in steps]
-    has_costs = any(cost is not None for cost in costs)
     return {
         'observations': spaces.rows_of(spec.observation_space, observations),
         'actions': spaces.rows_of(spec.action_space, [step.action for step in steps]),
         'rewards': np.array([step.reward for step in steps]),
         'terminations': np.array([step.terminated for step in steps]),
         'truncations': np.array([step.truncated for step in steps]),
-        'infos': {'cost': np.array([0.0, *(cost or 0.0 for cost in costs)])} if has_costs else None,
+        'infos': _infos(spec.action_space, steps) or None,
     }
+
+
+def _infos(space: spaces.Space, steps: list[Step]) -> dict[str, np.ndarray]:
+    """Return an episode's costs and action masks, if it has any. The first row is the reset's."""
+    infos = {}
+    costs = [cost_in(step.info) for step in steps]
+    if any(cost is not None for cost in costs):
+        infos['cost'] = np.array([0.0, *(cost or 0.0 for cost in costs)])
+    last_mask = action_masks.given_with(steps[-1].next_observation, steps[-1].info)
+    masks = [*(step.action_mask for step in steps), last_mask]
+    if action_masks.fits(space) and any(mask is not None for mask in masks):
+        everything = np.ones(space.flat_dim, bool)
+        rows = [everything if x is None else action_masks.allowed(space, x) for x in masks]
+        infos[action_masks.KEY] = np.array(rows, np.int8)
+    return infos

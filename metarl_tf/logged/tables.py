@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from metarl_tf.analysis.tables import Form, read_table
-from metarl_tf.core import checks, spaces, trees
+from metarl_tf.core import action_masks, checks, spaces, trees
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.logged.columns import Columns, as_column, outside_bounds
 
@@ -34,6 +34,7 @@ class Names(NamedTuple):
     trial: str | None
     step: str | None
     task: Sequence[str]
+    action_mask: Sequence[str]
 
 
 def read_log(path: Path, names: Names, spec: EnvSpec) -> Columns:
@@ -59,6 +60,7 @@ def read_log(path: Path, names: Names, spec: EnvSpec) -> Columns:
         terminated = flags[lengths.cumsum() - 1]
         flags[lengths.cumsum() - 1] = False
         log.refuse(np.flatnonzero(is_step)[flags], 'is terminated, but its episode goes on')
+    illegal = log.illegal(spec.action_space, names.action_mask, seen)
     return Columns(
         spec=spec,
         observations=observations[is_step],
@@ -70,6 +72,8 @@ def read_log(path: Path, names: Names, spec: EnvSpec) -> Columns:
         terminated=terminated,
         trials=trials,
         tasks=log.tasks(names.task, starts[np.diff(trials, prepend=-1) > 0]),
+        illegal=None if illegal is None else illegal[is_step],
+        last_illegal=None if illegal is None else illegal[ends],
     )
 
 
@@ -77,7 +81,8 @@ class _Log:
     """A table whose faults are reported by their rows, as a spreadsheet numbers those."""
 
     def __init__(self, path: Path, names: Names) -> None:
-        numbers = [*names.observation, *names.action, names.reward, *names.task, 'cost']
+        numbers = [*names.observation, *names.action, *names.action_mask, *names.task]
+        numbers += [names.reward, 'cost']
         labels = [name for name in (names.episode, names.trial, names.step) if name is not None]
         needed = [*numbers[:-1], *labels]
         form = Form(
@@ -137,6 +142,19 @@ class _Log:
                 self.refuse(rows[wrong], f'has an {kind} outside {leaf}', own)
             parts.append(values.reshape(len(values), *leaf.shape).astype(leaf.dtype))
         return spaces.from_leaves(space, iter(parts))
+
+    def illegal(
+        self, space: spaces.Space, names: Sequence[str], seen: trees.Tree
+    ) -> np.ndarray | None:
+        """Return what each row's action mask rules out. It is in some columns, or is `seen`."""
+        if not action_masks.fits(space):
+            if names:
+                raise ValueError(f'action_mask is for Discrete and MultiDiscrete, not {space}.')
+            return None
+        if names:
+            return self.values(spaces.MultiBinary(space.flat_dim), names, action_masks.KEY) == 0
+        masks = action_masks.given_with(seen, None)
+        return None if masks is None else masks == 0
 
     def episodes(self, names: Names) -> tuple[np.ndarray, np.ndarray]:
         """Return [N]: the row at which each episode starts, and the number of its trial."""

@@ -41,6 +41,7 @@ class Trials(Saveable):
         trial: One that does so where the plant may have changed. With None, each episode does.
         step: One of steps or of times, which must rise evenly. By default 'step', if it is there.
         task: Columns of what is known of each trial's plant, for a memory to learn to predict.
+        action_mask: A column for each option of discrete actions, with 1 where it was legal.
         digest: If given, other data than had this `digest` is refused.
 
     Attributes:
@@ -62,21 +63,22 @@ class Trials(Saveable):
         trial: str | None = None,
         step: str | None = None,
         task: Named = (),
+        action_mask: Named = (),
         digest: str | None = None,
     ) -> None:
         path, given = Path(path).expanduser(), None if env_spec is None else as_env_spec(env_spec)
-        observed, acted, told = map(_listed, (observation, action, task))
+        observed, acted, told, masks = map(_listed, (observation, action, task, action_mask))
         if path.is_file():
             from metarl_tf.logged.tables import Names, read_log  # pandas is slow to import.
 
             if not (observed and acted):
                 raise ValueError(f'Name the columns of {path}, with observation= and action=.')
-            names = Names(observed, acted, reward, episode, trial, step, told)
+            names = Names(observed, acted, reward, episode, trial, step, told, masks)
             self.columns = read_log(path, names, _spec_of(given, observed, acted, action_bounds))
         else:
             path = find_dataset(path)
             others = action_bounds, trial, step, reward != 'reward', episode != 'episode'
-            if any((observed, acted, told, *others)):
+            if any((observed, acted, told, masks, *others)):
                 raise ValueError(f'{path} is a Minari data set, so it has no columns to name.')
             self.columns = read_dataset(path)
             if given is not None:
@@ -89,7 +91,7 @@ class Trials(Saveable):
         if digest not in (None, self.digest):
             raise ValueError(f'{path} has changed, so it is not the data of this run.')
         self.record(path=str(path.resolve()), env_spec=given, digest=self.digest)
-        self.record(observation=observed, action=acted, task=told)
+        self.record(observation=observed, action=acted, task=told, action_mask=masks)
 
     def __len__(self) -> int:
         return int(self.columns.trials[-1]) + 1
@@ -104,6 +106,11 @@ class Trials(Saveable):
     def arguments_in_force(self) -> dict[str, Any]:
         """A run is known by its data, wherever that lies."""
         return {'digest': self.digest}
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether the log says which actions were legal."""
+        return self.columns.illegal is not None
 
     @property
     def returns(self) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import pictures, spaces
+from metarl_tf.core import action_masks, pictures, spaces
+from metarl_tf.core.action_masks import FORBIDDEN
 from metarl_tf.core.batches import EpisodeBatch, StepType
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import check_same_spaces
@@ -99,6 +100,20 @@ class Logs:
         flat = (actions.reshape(len(steps), -1) - center) / scale * new_scale + new_center
         return spaces.clip(outer, flat.reshape(actions.shape))
 
+    def masks(self, steps: np.ndarray) -> dict[str, np.ndarray]:
+        """Return some steps' `forbidden` options, if any. A logged action is never one."""
+        columns, space = self.columns, self._rl2.inner.action_space
+        if columns.illegal is None:
+            return {}
+        is_taken = spaces.network_input(space, columns.actions[steps]) > 0
+        return {FORBIDDEN: action_masks.forbidden(space, is_taken | ~columns.illegal[steps])}
+
+    def _last_masks(self, episodes: np.ndarray) -> dict[str, np.ndarray]:
+        illegal, space = self.columns.last_illegal, self._rl2.inner.action_space
+        if illegal is None:
+            return {}
+        return {FORBIDDEN: action_masks.forbidden(space, ~illegal[episodes])}
+
     def measure(self, statistics: Statistics) -> None:
         """Give a new policy's `normalize` the sizes of the observations and rewards."""
         pipeline = self._env.pipeline
@@ -150,4 +165,6 @@ class Logs:
             step_types=step_types,
             lengths=lengths,
             env_infos={} if columns.costs is None else {'cost': columns.costs[steps]},
+            agent_infos=self.masks(steps),
+            episode_infos=self._last_masks(episodes),
         )
