@@ -29,7 +29,7 @@ def plain_rl2_sac(**settings: Any) -> RL2SAC:
     """Return RL2-SAC with Adam and joined values, and no readout, bonus or loss on the task."""
     plain = dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
     shape = {'readout': None, 'head_sizes': (64, 64)} | settings.pop('policy_args', {})
-    parts = {'task_loss_weight': 0, 'exploration_bonus': 0, 'join_values': True}
+    parts = {'task_loss_weight': 0, 'exploration_bonus': 0, 'smoothness': 0, 'join_values': True}
     return RL2SAC(**plain, **parts, policy_args=shape, **settings)
 
 

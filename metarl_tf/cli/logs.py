@@ -14,7 +14,7 @@ from metarl_tf.logged import Trials, record_trials
 from metarl_tf.recipes.problem import N_DEFAULT_TASKS, EnvRecipe, env_settings, training_tasks
 from metarl_tf.tasks import EnvPoolSampler, SetTaskSampler
 
-_LISTS = ('observation', 'action', 'task')
+_LISTS = ('observation', 'action', 'task', 'action_mask')
 
 
 def record(

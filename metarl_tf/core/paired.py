@@ -16,7 +16,7 @@ class Paired(NamedTuple):
 
     Attributes:
         difference: The mean over the tasks.
-        low: The lower end of its 95% interval, or NaN if there is only one task.
+        low: The lower end of its 95% interval, or NaN if there is only one task and one seed.
         high: The upper end.
         share_won: The share of the tasks on which the agent got more.
         worst_tenth: The agent's mean return on its worst tenth of the tasks.

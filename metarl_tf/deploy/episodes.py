@@ -41,7 +41,7 @@ def play(
     after_reset()
     for n_steps in itertools.count(1):
         mask = copy.deepcopy(action_masks.given_with(observation, info))
-        action = _act(agent, observation, mask)
+        action = copy.deepcopy(_act(agent, observation, mask))
         following, reward, terminated, truncated, info = env.step(copy.deepcopy(action))
         check_physics(env)
         ends = bool(terminated), bool(truncated or n_steps == limit) and not terminated

@@ -54,6 +54,12 @@ def as_column(space: spaces.Space, rows: Any) -> np.ndarray:
     return column.astype(np.float32, copy=False) if column.dtype.kind == 'f' else column
 
 
+def flat_masks(masks: Any) -> np.ndarray:
+    """Return [S, A], from rows of action masks or a tuple of such rows for each choice."""
+    parts = masks if isinstance(masks, tuple) else [masks]
+    return np.hstack([np.reshape(part, (len(part), -1)) for part in parts])
+
+
 def outside_bounds(space: spaces.Space, rows: Any) -> np.ndarray:
     """Return [S]: which rows of actions have a continuous entry out of its bounds."""
     parts = spaces.leaf_rows(space, rows)

@@ -16,7 +16,7 @@ from metarl_tf.core.room import check_bytes
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.deploy.episodes import Step
 from metarl_tf.describing import as_json
-from metarl_tf.logged.columns import MAX_STEPS, Columns, as_column, outside_bounds
+from metarl_tf.logged.columns import MAX_STEPS, Columns, as_column, flat_masks, outside_bounds
 from metarl_tf.outcomes import cost_in
 
 _METADATA = 'metadata.json'
@@ -103,12 +103,13 @@ def write_dataset(folder: Path, spec: EnvSpec, episodes: Iterable[Episode]) -> N
         raise FileExistsError(f'{folder} is there already, and is kept. Record to a new folder.')
     folder.parent.mkdir(parents=True, exist_ok=True)
     name = re.sub(r'[^\w-]', '_', folder.resolve().name)
-    known = []
+    known, lengths = [], []
 
     def buffers() -> Iterable[Any]:
         for episode in episodes:
             task = {} if episode.task is None else {'task': json.dumps(as_json(episode.task))}
             known.append({'trial': episode.trial} | task)
+            lengths.append(len(episode.steps))
             yield minari.data_collector.EpisodeBuffer(seed=episode.seed, **_arrays(spec, episode))
 
     with tempfile.TemporaryDirectory(prefix=f'.{name}', dir=folder.parent) as unfinished:
@@ -117,11 +118,12 @@ def write_dataset(folder: Path, spec: EnvSpec, episodes: Iterable[Episode]) -> N
         storage = _storage_class().new(data, observed, acted, jpeg_encoding=False)
         storage.update_episodes(buffers())
         storage.update_episode_metadata(known)
+        limit = spec.max_episode_length  # Some tasks may have had a longer one.
         storage.update_metadata(
             {
                 'dataset_id': name if re.search(r'-v\d+$', name) else f'{name}-v0',
                 'minari_version': minari.__version__,
-                'max_episode_length': spec.max_episode_length,
+                'max_episode_length': limit and max(limit, *lengths),
             }
         )
         folder.mkdir(exist_ok=True)
@@ -183,20 +185,20 @@ def _read_episode(spec: EnvSpec, episode: dict[str, Any], length: int, name: str
         )
     masks = action_masks.given_with(episode['observations'], episode['infos'])
     if masks is not None and action_masks.fits(spec.action_space):
-        illegal = _illegal(spec.action_space, masks, length + 1, name)
+        illegal = _illegal(spec.action_space, flat_masks(masks), length + 1, name)
         found |= {'illegal': illegal[:-1], 'last_illegal': illegal[-1]}
     return found | {'observations': observations[:-1], 'last_observation': observations[-1].copy()}
 
 
-def _illegal(space: spaces.Space, masks: Any, n_observations: int, name: str) -> np.ndarray:
+def _illegal(space: spaces.Space, masks: np.ndarray, n_observations: int, name: str) -> np.ndarray:
     """Return the options that an episode's masks rule out, with a row for each observation."""
     shape = int(n_observations), space.flat_dim
-    if np.shape(masks) != shape or not np.isin(masks, (0, 1)).all():
+    if masks.shape != shape or not np.isin(masks, (0, 1)).all():
         raise ValueError(
             f'{name} needs an {action_masks.KEY} of zeros and ones with the shape {shape}: a row '
             f'for the reset, and one for each step. It has {masks!r:.200}.'
         )
-    return np.equal(masks, 0)
+    return masks == 0
 
 
 def _arrays(spec: EnvSpec, episode: Episode) -> dict[str, Any]:

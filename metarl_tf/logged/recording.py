@@ -60,7 +60,8 @@ def record_trials(
         raise ValueError(f"Logs are in the plant's units, so give bare tasks, and not {env}.")
     spec = spec_of(env)
     agents = _agents(actor, spec, snapshots, checks.number('noise', noise, 0), seed)
-    limit = smallest_limit(spec.max_episode_length, getattr(agents[0], 'max_episode_length', None))
+    trained_limit = getattr(agents[0], 'max_episode_length', None)
+    limit = smallest_limit(spec.max_episode_length, trained_limit)
     if episodes_per_trial is None:
         usual = getattr(agents[0], 'n_exploration_eps', 0) + 1
         episodes_per_trial = len(agents) if snapshots == 'history' else usual
@@ -71,14 +72,15 @@ def record_trials(
     def episodes(env: gymnasium.Env) -> Iterator[Episode]:
         for trial, update in enumerate(tasks):
             env, agent = update(env), None
+            own_limit = smallest_limit(spec_of(env).max_episode_length, trained_limit)
             for episode in range(n_episodes):
-                share = episode / n_episodes if snapshots == 'history' else trial / n_trials
-                if (due := agents[int(share * len(agents))]) is not agent:
+                turn, turns = (episode, n_episodes) if snapshots == 'history' else (trial, n_trials)
+                if (due := agents[turn * len(agents) // turns]) is not agent:
                     agent = due
                     agent.new_task()
                 start = seeding.derive(seed, 'logged episode', trial, episode)
                 with seeding.seeded_globals(start):
-                    steps = [*play(agent, env, start, limit)]
+                    steps = [*play(agent, env, start, own_limit)]
                 yield Episode(trial, update.task, start, steps)
         if not tasks[-1].source.shared:
             env.close()

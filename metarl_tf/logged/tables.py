@@ -16,7 +16,7 @@ import pandas as pd
 from metarl_tf.analysis.tables import Form, read_table
 from metarl_tf.core import action_masks, checks, spaces, trees
 from metarl_tf.core.specs import EnvSpec
-from metarl_tf.logged.columns import Columns, as_column, outside_bounds
+from metarl_tf.logged.columns import Columns, as_column, flat_masks, outside_bounds
 
 _LONGEST_GAP = 1.5
 """Rows are missing where a step takes this many times as long as usual."""
@@ -48,18 +48,13 @@ def read_log(path: Path, names: Names, spec: EnvSpec) -> Columns:
     is_step[ends] = log.frame.iloc[ends][[*names.action, names.reward]].notna().any(axis=1)
     lengths = np.add.reduceat(is_step, starts, dtype=np.int64)
     log.refuse(starts[lengths == 0], 'begins an episode that has no action')
+    log.complete(~is_step, names)
 
     seen = log.values(spec.observation_space, names.observation, 'observation')
     observations = as_column(spec.observation_space, seen)
     actions = log.values(spec.action_space, names.action, 'action', is_step)
     outside = np.flatnonzero(is_step)[outside_bounds(spec.action_space, actions)]
     log.refuse(outside, f'has an action outside {spec.action_space}', names.action)
-    terminated = np.zeros(len(starts), bool)
-    if 'terminated' in log.frame:
-        flags = log.numbers('terminated', is_step) != 0
-        terminated = flags[lengths.cumsum() - 1]
-        flags[lengths.cumsum() - 1] = False
-        log.refuse(np.flatnonzero(is_step)[flags], 'is terminated, but its episode goes on')
     illegal = log.illegal(spec.action_space, names.action_mask, seen)
     return Columns(
         spec=spec,
@@ -69,7 +64,7 @@ def read_log(path: Path, names: Names, spec: EnvSpec) -> Columns:
         rewards=log.numbers(names.reward, is_step).astype(np.float32),
         costs=log.numbers('cost', is_step).astype(np.float32) if 'cost' in log.frame else None,
         lengths=lengths,
-        terminated=terminated,
+        terminated=log.terminated(starts, lengths, is_step),
         trials=trials,
         tasks=log.tasks(names.task, starts[np.diff(trials, prepend=-1) > 0]),
         illegal=None if illegal is None else illegal[is_step],
@@ -111,6 +106,14 @@ class _Log:
             f'Row {self.frame.index[rows[0]]} of {self.path} {fault}'
             f'{f": {cells}" if cells else ""}.{others}'
         )
+
+    def complete(self, is_closing: np.ndarray, names: Names) -> None:
+        """Fill the blanks in the rows that close an episode, which need only an observation."""
+        frame = self.frame
+        for name in names.task:
+            frame[name] = frame[name].mask(is_closing, frame[name].ffill())
+        for name in names.action_mask:
+            frame[name] = frame[name].astype(object).mask(is_closing & frame[name].isna(), 1)
 
     def numbers(self, name: str, chosen: Any = slice(None)) -> np.ndarray:
         """Return a column's numbers in the chosen rows, none of which may lack one."""
@@ -154,7 +157,7 @@ class _Log:
         if names:
             return self.values(spaces.MultiBinary(space.flat_dim), names, action_masks.KEY) == 0
         masks = action_masks.given_with(seen, None)
-        return None if masks is None else masks == 0
+        return None if masks is None else flat_masks(masks) == 0
 
     def episodes(self, names: Names) -> tuple[np.ndarray, np.ndarray]:
         """Return [N]: the row at which each episode starts, and the number of its trial."""
@@ -163,6 +166,18 @@ class _Log:
         if names.trial is None:
             return starts, np.arange(len(starts))
         return starts, self._runs([names.trial]).searchsorted(starts, 'right') - 1
+
+    def terminated(
+        self, starts: np.ndarray, lengths: np.ndarray, is_step: np.ndarray
+    ) -> np.ndarray:
+        """Return [N]: whether each episode's last step is marked, or the row that closes it."""
+        flags = np.zeros(len(self.frame), bool)
+        if 'terminated' in self.frame:
+            is_read = is_step | self.frame['terminated'].notna().to_numpy()
+            flags[is_read] = self.numbers('terminated', is_read) != 0
+        early = np.setdiff1d(np.flatnonzero(flags & is_step), starts + lengths - 1)
+        self.refuse(early, 'is terminated, but its episode goes on')
+        return np.logical_or.reduceat(flags, starts)
 
     def check_order(self, name: str, starts: np.ndarray) -> None:
         """Refuse steps that do not follow each other evenly, if there is a column to tell by."""

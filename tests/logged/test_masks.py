@@ -80,6 +80,19 @@ def test_a_files_masks_are_columns_of_flags():
     assert not load_trials('log.csv', SPEC, **NAMES | {'action_mask': ()}).has_masks
 
 
+def test_the_row_that_closes_an_episode_needs_no_mask():
+    Path('log.csv').write_text(LOG.replace('0,1,1\n', ',,\n'))
+    assert not load_trials('log.csv', SPEC, **NAMES).columns.last_illegal.any()
+
+
+def test_an_observation_may_hold_a_mask_for_each_choice():
+    seen = spaces.Dict(action_mask=spaces.Tuple([spaces.MultiBinary(2)] * 2))
+    Path('log.csv').write_text('a,b,c,d,u,v,reward\n1,0,0,1,0,1,5\n')
+    names = {'observation': [*'abcd'], 'action': [*'uv'], 'episode': None}
+    found = load_trials('log.csv', EnvSpec(seen, spaces.MultiDiscrete([2, 2])), **names).columns
+    assert found.illegal.tolist() == [[False, True, True, False]]
+
+
 @pytest.mark.parametrize(
     ('text', 'changes', 'message'),
     [

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 from benchmarks.tank import PIController
 from metarl_tf import EnvSpec, load_trials, record_trials
 from metarl_tf.envs import TankEnv, normalize
-from metarl_tf.experiment import SetTaskSampler
+from metarl_tf.experiment import EnvPoolSampler, SetTaskSampler
 from tests.toys import ToyEnv
 
 CLEAN = """trial,episode,step,temp,watts,reward,load
@@ -43,6 +43,35 @@ def test_a_clean_file():
     assert trials.episodes_by_trial.tolist() == [2, 1]
     assert found.tasks == [{'load': 2}, {'load': 4}]
     assert trials.env_spec.max_episode_length == 2
+
+
+def test_a_closing_row_needs_no_task_and_may_say_that_its_episode_terminated():
+    rows = ['episode,temp,watts,reward,load,terminated', '1,0,5,1,2,0', '1,1,,,,1']
+    found = read('\n'.join([*rows, '2,0,5,1,3,0', '2,1,,,,']), trial=None).columns
+    assert found.terminated.tolist() == [True, False]
+    assert found.tasks == [{'load': 2}, {'load': 3}]
+
+
+class Ramp:
+    """An agent that changes its action in place."""
+
+    def new_task(self):
+        self.action = np.zeros(1, np.float32)
+
+    def act(self, observation):
+        self.action += 0.125
+        return self.action
+
+    def observe(self, *outcome):
+        pass
+
+
+@pytest.mark.parametrize('limits', [(2, 4), (4, 2)])
+def test_a_recording_has_each_action_as_it_was_and_each_tasks_own_time_limit(limits):
+    tasks = EnvPoolSampler([ToyEnv(limit=limit) for limit in limits])
+    trials = record_trials(Ramp(), tasks, 'log', n_trials=2, seed=0)
+    assert sorted(8 * trials.columns.actions.ravel()) == [1, 1, 2, 2, 3, 4]
+    assert trials.env_spec.max_episode_length == 4
 
 
 def german(text):
