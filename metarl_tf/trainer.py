@@ -386,6 +386,8 @@ class TFTrainer:
         epoch.add(batch, runtime.training_clock() - start)
         run.progress.total_env_steps += len(batch.rewards)
         run.progress.met_masks |= FORBIDDEN in batch.agent_infos
+        if run.progress.met_masks and epoch.agent is not None:  # It was stored before they came.
+            epoch.agent.amend('agent', needs_mask=True)
         return batch
 
     @property

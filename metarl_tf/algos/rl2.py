@@ -186,8 +186,9 @@ class RL2PPO(TrialPPO):
 class RL2TRPO(TRPO):
     """RL2, optimised by TRPO. It takes the arguments of `TRPO`, and those that `RL2PPO` adds.
 
-    It has neither of that class's bonuses, nor its `remove_luck`. Nor does it predict its task,
-    since that loss uses up the trust region. By default `discount=0.97, steps_per_update=3200`.
+    It lacks that class's bonuses, `remove_luck`, `smoothness` and `cost_limit`. Nor does it predict
+    its task, since that loss uses up the trust region. By default `discount=0.97` and
+    `steps_per_update=3200`.
     """
 
     worker_class = RL2Worker

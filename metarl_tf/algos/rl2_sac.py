@@ -210,6 +210,7 @@ class RL2SAC(Tempered, TaskReader):
     def _read_logs(self, logs: Logs) -> None:
         logs.measure(self.policy.statistics)
         targets = self._read_logged_tasks(logs.columns.tasks)
+        self._logs_have_tasks = targets is not None
         self._logged: Any = replay_of_logs(self.replay, logs, logs.training, targets)
         self._unseen = replay_of_logs(self.replay, logs, logs.held_out, targets)
         self._measure = compile_function(self.losses, xla=False)
@@ -347,8 +348,8 @@ class RL2SAC(Tempered, TaskReader):
 
         At its full weight, the first few tasks would undo what the memory has from the logs.
         """
-        logged, n_own = self.trials.columns, len(self.replay_buffer)
-        return 1.0 if logged.tasks else n_own / (n_own + len(logged.rewards))
+        n_own, n_logged = len(self.replay_buffer), len(self.trials.columns.rewards)
+        return 1.0 if self._logs_have_tasks else n_own / (n_own + n_logged)
 
     def losses(self, rows: Rows) -> tuple[Scalars, Scalars]:
         """Return the critics' scalars and the actor's, each with its `Loss`.

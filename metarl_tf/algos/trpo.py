@@ -12,9 +12,9 @@ from metarl_tf.algos.shared.settings import optimizer_arguments
 from metarl_tf.core.checks import Positive
 from metarl_tf.ops.chunks import Minibatches, Table
 from metarl_tf.ops.loops import Rows, Scalars
-from metarl_tf.ops.losses import weight_penalty
 from metarl_tf.optimizers import ConjugateGradientOptimizer
 from metarl_tf.optimizers.conjugate_gradient import Constraint
+from metarl_tf.optimizers.descent import penalized
 
 
 class TRPO(PolicyGradient):
@@ -56,10 +56,7 @@ class TRPO(PolicyGradient):
 
     def _update(self, table: Table, plan: Minibatches) -> Scalars:
         batch, variables = plan.of(table), self.variables
-
-        def objective(rows: Rows) -> tuple[tf.Tensor, Scalars, Rows]:
-            loss, metrics, states = self._objective(rows)
-            return loss + weight_penalty(variables), metrics, states
+        objective = penalized(self._objective, variables)
 
         def measured(rows: Rows) -> tuple[tuple[tf.Tensor, Scalars], Rows]:
             loss, metrics, states = objective(rows)

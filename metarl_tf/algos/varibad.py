@@ -183,7 +183,8 @@ class VariBAD(TrialPPO):
         metrics, learner = super().train_once(itr, episodes), self.learner
         rng = seeding.generator(self.seed, 'replay', self.optimizer.updates)
         shape = self.buffer_batch_size, self.n_beliefs, self.n_decoded
-        n_batches = math.ceil(self.meta_batch_size / self.trials_at_once)
+        n_waves = math.ceil(self.meta_batch_size / self.trials_at_once)
+        n_batches = 1 if self.steps_per_update == 'epoch' else n_waves
         learner.updates.run(
             math.ceil(self.n_train_steps / n_batches),
             self.buffer_batch_size * self.replay.sequence_bytes,

@@ -1,6 +1,7 @@
 """The command `record`, and what `train` and `resume` do with `--trials`."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -25,9 +26,12 @@ def record(
     settings: Sequence[str],
     **options: Any,
 ) -> Trials:
-    """Record a run's agent or a controller, on the tasks that `train` trains on."""
+    """Record a run's agent or a controller, on the family's training tasks."""
     if Path(actor).is_dir():
-        plant = Player(Path(actor), env, vary, settings).env
+        player = Player(Path(actor), env, vary, settings)
+        plant, trained = player.env, player.agent.max_episode_length
+        if trained and (player.limit or math.inf) > trained:
+            raise ValueError(f'{actor} is recorded for at most the {trained} steps it trained on.')
     elif env is None:
         raise ValueError(f'{actor} is no run folder, so name the env of a controller with --env.')
     else:

@@ -48,6 +48,7 @@ class Player:
         render_mode: For the env's constructor, if the env is to be drawn.
 
     Attributes:
+        limit: The most steps of an episode, or None.
         on_test_tasks: Whether the env is a family whose tasks the agent is not told by number.
     """
 
@@ -93,14 +94,14 @@ class Player:
         spec = spec_of(self.env)
         check_same_spaces('the agent', self.agent.env_spec, recipe.name, spec)
         trained_limit = None if sets_limit else self.agent.max_episode_length
-        self._limit = smallest_limit(spec.max_episode_length, trained_limit)
-        if smallest_limit(limit) not in (None, self._limit):
+        self.limit = smallest_limit(spec.max_episode_length, trained_limit)
+        if smallest_limit(limit) not in (None, self.limit):
             raise ValueError(
                 f'max_episode_length is {limit}, but {recipe.label} ends its episodes after '
-                f'{self._limit} steps. Raise its own limit instead: --set env.max_episode_steps='
+                f'{self.limit} steps. Raise its own limit instead: --set env.max_episode_steps='
                 f'{limit} for a Gymnasium id, or --set env.max_episode_length={limit}.'
             )
-        self._bench = Bench(self.agent, self.env, self._limit)
+        self._bench = Bench(self.agent, self.env, self.limit)
 
         # MAML adapts after a fixed number of episodes, and learns nothing from any left over.
         explored = self.agent.n_exploration_eps
@@ -140,7 +141,7 @@ class Player:
         checks.count('--tasks', n_tasks, maximum=checks.MAX_TASKS)
         checks.count(
             '--tasks x --episodes x max_episode_length',
-            n_tasks * n_episodes * (self._limit or 1),
+            n_tasks * n_episodes * (self.limit or 1),
             maximum=checks.MAX_BATCH_STEPS,
         )
         tasks = self.tasks(n_tasks)
@@ -148,7 +149,7 @@ class Player:
         for label, build in checked_controllers(controllers).items():
             plant = plant_of(self.env)
             agent = controller_agent(label, build, spec_of(plant))
-            theirs[label] = Bench(agent, plant, self._limit).evaluate(tasks, 1, seed)
+            theirs[label] = Bench(agent, plant, self.limit).evaluate(tasks, 1, seed)
         result = self._bench.evaluate(tasks, n_episodes, seed)
         return dataclasses.replace(result, cost_limit=self._cost_limit, controllers=theirs)
 

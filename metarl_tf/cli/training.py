@@ -61,7 +61,8 @@ def starting_from(run: Path, parameters: dict[str, Any]) -> dict[str, Any]:
         # The memory is taken as it was built, since a transformer's window was fitted to the old
         # run's trials. A user's own memory is left out, since naming it would import it.
         memory = old_policy.get('memory')
-        if isinstance(memory, str) and ':' not in memory:
+        is_given_again = 'memory' in parse_settings(parameters['set']).get('policy', {})
+        if isinstance(memory, str) and ':' not in memory and not is_given_again:
             kept['memory'] = memory
     items = [f'{key}={value!r}' for key, value in kept.items()]
     reveal = parameters['reveal'] or bool(old.get('reveal'))

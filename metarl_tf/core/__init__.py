@@ -1,1 +1,1 @@
-"""What every layer builds on: specs, spaces, batches, seeding, checks and the contracts."""
+"""What every layer builds on: specs, spaces, batches, checks and the contracts."""

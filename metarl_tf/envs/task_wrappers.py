@@ -34,6 +34,8 @@ class RevealTask(Wrapper):
             raise ValueError(
                 'RevealTask goes inside normalize and RL2Env: normalize(RevealTask(env)).'
             )
+        if any(isinstance(layer, RandomTasks) for layer in layers(env)):
+            raise ValueError('RevealTask goes inside RandomTasks: RandomTasks(RevealTask(env)).')
         revealed = any(isinstance(layer, RevealTask) for layer in layers(env))
         self.encode = _nothing if revealed else (encode or task_numbers)
         (example,) = sample_tasks(env, 1, seed=0)

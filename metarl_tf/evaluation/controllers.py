@@ -1,9 +1,10 @@
 """A user's own controller as a policy, so that it is evaluated just as an agent is.
 
 A controller is any object with `act(observation)`, and perhaps `reset()`, in the env's own units.
-It is given as a class, or as a function that builds one. Each task gets a new one.
+It is given as a class, or as a function that builds one. Each test episode gets a new one.
 """
 
+import itertools
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -17,8 +18,10 @@ from metarl_tf.core.contracts import Actor
 from metarl_tf.core.infos import Infos
 from metarl_tf.core.moments import Statistics
 from metarl_tf.core.specs import EnvSpec, layers
-from metarl_tf.envs.task_wrappers import RevealTask
+from metarl_tf.envs.multi_env import MultiEnvWrapper
+from metarl_tf.envs.task_wrappers import RandomTasks, RevealTask
 from metarl_tf.envs.transformed import TransformedEnv
+from metarl_tf.envs.wrapper import GymEnv, spec_of
 from metarl_tf.tasks.env_update import EnvUpdate
 
 Controllers = Mapping[str, Callable[[], Any]]
@@ -54,10 +57,21 @@ def plant_of(env: gymnasium.Env) -> gymnasium.Env:
 
 
 def on_plant(task: EnvUpdate) -> EnvUpdate:
-    """Return a task whose env is its `plant_of`."""
+    """Return a task whose env is its `plant_of`, with the same time limit."""
 
     def peeled(env: gymnasium.Env, given: Any) -> gymnasium.Env:
-        return plant_of(env if task.wrapper is None else task.wrapper(env, given))
+        whole = env if task.wrapper is None else task.wrapper(env, given)
+        plant = plant_of(whole)
+        for layer in itertools.takewhile(lambda x: x is not plant, layers(whole)):
+            draws = isinstance(layer, RandomTasks) and given is None
+            if draws or isinstance(layer, MultiEnvWrapper):
+                raise ValueError(
+                    f'A controller runs on the bare env, so {type(layer).__name__} could not '
+                    'choose its tasks. Give a task sampler of the bare envs.'
+                )
+        limit = spec_of(whole).max_episode_length
+        is_same = limit == spec_of(plant).max_episode_length
+        return plant if is_same else GymEnv(plant, max_episode_length=limit)
 
     return EnvUpdate(task.source, task.task, peeled)
 

@@ -146,8 +146,8 @@ class MetaEvaluator(Saveable):
     ) -> dict[str, MetaTestResult]:
         """Run some controllers in this process, from the starts of an agent's test episodes.
 
-        A controller has `act(observation)`, and perhaps `reset()`. It is built anew for each task,
-        works in the env's own units, and has no exploring episode.
+        A controller has `act(observation)`, and perhaps `reset()`. It is built anew for each
+        episode, works in the env's own units, and has no exploring episode.
 
         Args:
             controllers: By a label, the class of each, or a function that builds it.

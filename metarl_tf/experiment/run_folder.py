@@ -39,7 +39,7 @@ from metarl_tf.experiment.snapshotter import (
 _EVENTS = f'{EVENTS}.*.{"[0-9]" * 9}'
 _OURS_WITHIN = {
     SNAPSHOTS: re.compile(r'(epoch|last|best)_\d{6,}(\.\d+)?|chunks|\.partial'),
-    META_TEST: re.compile(r'epoch_\d{6,}(_agent)?\.npz'),
+    META_TEST: re.compile(r'epoch_(\d{6,})(_agent)?\.npz'),
 }
 
 
@@ -87,12 +87,14 @@ class RunFolder:
         return target
 
     def move_later_aside(self, epoch: int) -> Path | None:
-        """Move any snapshots from after `epoch` to a new subfolder, with a copy of the history."""
+        """Move snapshots and tests from after `epoch` to a new subfolder, with the history."""
         later = [s for s in stored_snapshots(self.path, 'epoch', 'last') if s.epoch > epoch]
         if not later:
             return None
         target = new_earlier_folder(self.path)
         _copy(self.path, target, (RECORD, PROGRESS, VARIANT, META_TEST))
+        for path in set(self._tests()) - set(self._tests(epoch)):
+            path.unlink()
         (target / SNAPSHOTS).mkdir()
         digests = {digest for stored in later for digest in chunks_of(stored.folder)}
         _copy(self.path, target, tuple(str(chunk_path(Path(SNAPSHOTS), d)) for d in digests))
@@ -102,11 +104,7 @@ class RunFolder:
 
     def copy_history(self, origin: 'RunFolder', epoch: int) -> None:
         """Copy another run's logs, and its results up to `epoch`."""
-        results = [
-            f'{META_TEST}/{path.name}'
-            for path in origin.path.glob(f'{META_TEST}/epoch_*.npz')
-            if path.stem <= f'epoch_{epoch:06}'
-        ]
+        results = [f'{META_TEST}/{path.name}' for path in origin._tests(epoch)]
         best = stored_snapshots(origin.path, 'best')
         results += [f'{SNAPSHOTS}/{stored.folder.name}' for stored in best if stored.epoch <= epoch]
         _copy(origin.path, self.path, (RECORD, PROGRESS, TEXT_LOG, _EVENTS, *results))
@@ -120,6 +118,14 @@ class RunFolder:
                 f'{self.path} holds {", ".join(names[:5])}, which no run of metarl_tf wrote, and '
                 'this run would have to replace. Choose another folder.'
             )
+
+    def _tests(self, last_epoch: float = math.inf) -> list[Path]:
+        """Return the files of the meta-tests, up to an epoch."""
+        return [
+            path
+            for path in self.path.glob(f'{META_TEST}/*')
+            if (name := _OURS_WITHIN[META_TEST].fullmatch(path.name)) and int(name[1]) <= last_epoch
+        ]
 
     def _files(self) -> list[Path]:
         """Return the paths that have the names of a run's files.

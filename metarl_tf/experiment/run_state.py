@@ -1,4 +1,4 @@
-"""What a snapshot holds of a run, and how a run is built again from one."""
+"""A run in training, and what its snapshots and its `variant.json` hold."""
 
 import warnings
 from collections.abc import Callable, Mapping

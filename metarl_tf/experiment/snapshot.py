@@ -49,6 +49,10 @@ class Contents:
         self._nodes = self._encoder.entries(entries)
         self.failures = self._encoder.failures
 
+    def amend(self, name: str, **plain: bool) -> None:
+        """Add flags to an entry that is a dict."""
+        self._nodes[name].update(plain)
+
     def write(self, folder: Path, **facts: Any) -> None:
         """Create a snapshot that, whatever happens, is either whole and on the disk or absent."""
         pickles = self._encoder.pickles

@@ -109,6 +109,8 @@ def _agents(actor: Any, spec: EnvSpec, snapshots: str, noise: float, seed: int) 
     if is_run:
         epochs: list[Any] = ['last'] if snapshots == 'last' else _kept_epochs(Path(actor))
         agents = [load_agent(actor, deterministic=False, epoch=x, seed=seed) for x in epochs]
+    if getattr(agents[0], 'num_tasks', 0):
+        raise ValueError('An agent that must be told its task or its skill cannot be recorded.')
     if hasattr(agents[0], 'env_spec'):
         check_same_spaces('the agent', agents[0].env_spec, 'the tasks', spec)
     return agents

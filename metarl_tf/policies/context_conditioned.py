@@ -70,11 +70,10 @@ class ContextConditionedPolicy(ConditionedPolicy):
         if not isinstance(context_encoder, MLPEncoder):
             raise TypeError(f'context_encoder must be an MLPEncoder, but got {context_encoder!r}.')
         self.probabilistic = bool(use_information_bottleneck)
-        self.use_next_obs = bool(use_next_obs)
         self.use_zero_rewards = bool(use_zero_rewards)
         self._format = ContextFormat(
             self.env_spec,
-            use_next_obs=self.use_next_obs,
+            use_next_obs=bool(use_next_obs),
             use_reward_change=bool(use_reward_change),
             use_zero_rewards=self.use_zero_rewards,
             use_reward=bool(use_reward),

@@ -127,7 +127,9 @@ class Rollout:
     def repeat(self, rows: np.ndarray, actions: trees.Tree) -> None:
         """Take a step that some rows have taken before, without asking the actor."""
         self.noise.next(self.actor, rows)
-        ended = rows[self._step_envs(rows, actions).ended]
+        outcome = self._step_envs(rows, actions)
+        self._rewards[rows] = outcome.rewards
+        ended = rows[outcome.ended]
         self._end_episodes(ended, wants_more=np.zeros(len(ended), bool))
 
     def give_up(self, rows: np.ndarray) -> None:

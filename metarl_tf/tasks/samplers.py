@@ -207,10 +207,10 @@ def check_held_out(training: Any, tests: Any) -> None:
         )
 
 
-def draw_tasks(sampler: Any, n_tasks: int, seed: int) -> list[EnvUpdate]:
+def draw_tasks(sampler: Any, n_tasks: int, seed: int, **options: bool) -> list[EnvUpdate]:
     """Return the tasks that a seed stands for, from one of our samplers or any with `sample(n)`."""
     if is_stateless(sampler):
-        return as_updates(sampler.draw(n_tasks, seed))
+        return as_updates(sampler.draw(n_tasks, seed, **options))
     with seeding.seeded_globals(seed):
         return as_updates(list(sampler.sample(n_tasks)))
 

@@ -61,7 +61,7 @@ class WideningTaskSampler(TaskSampler):
 
     def draw(self, n_tasks: int, seed: int, with_replacement: bool = False) -> list[EnvUpdate]:
         """Return the tasks that a seed stands for, at the present width."""
-        updates = draw_tasks(self.tasks, n_tasks, seed)
+        updates = draw_tasks(self.tasks, n_tasks, seed, with_replacement=with_replacement)
         return [dataclasses.replace(each, task=self._narrowed(each.task)) for each in updates]
 
     def metrics(self) -> dict[str, float]:

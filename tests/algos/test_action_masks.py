@@ -67,8 +67,9 @@ def test_training_testing_and_the_agent_keep_to_the_mask_and_the_entropy_is_of_w
     agent = load_agent('run')
     for _ in range(3):
         play(agent.act, Strict(), agent.observe)
-    with pytest.raises(ValueError, match='trained with action masks'):
-        agent.act(np.zeros(2))
+    for epoch in ('last', 'best'):
+        with pytest.raises(ValueError, match='trained with action masks'):
+            load_agent('run', epoch=epoch).act(np.zeros(2))
 
 
 @pytest.mark.usefixtures('eager')

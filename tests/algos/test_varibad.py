@@ -50,6 +50,7 @@ def test_the_policys_loss_never_moves_the_belief_nor_the_beliefs_the_policy(froz
 @pytest.mark.usefixtures('eager')
 def test_small_batches_share_out_the_beliefs_steps(steps_per_update, n_updates):
     sizes = {'meta_batch_size': 6, 'n_train_steps': 3, 'steps_per_update': steps_per_update}
+    sizes |= {'trials_at_once': 2} if steps_per_update == 'epoch' else {}
     algo, env = small_algo('varibad', ToyEnv, **ONE_STEP, **sizes)
     train(algo, env, 1, folder='run')
     assert (algo.optimizer.updates, len(algo.replay_buffer)) == (n_updates, 60)

@@ -138,6 +138,13 @@ def test_from_a_simulator_to_fine_tuning(cli):
     assert Path('report/by_task.pdf').exists()
 
 
+def test_a_run_goes_on_from_another_with_the_same_flags(cli):
+    same = ['PointEnv', *sets(meta_batch_size=2), '--set', 'policy.memory=LSTM(4)', '--epochs', 1]
+    cli('train', 'rl2-ppo', *same, '--out', 'old')
+    cli('train', 'rl2-ppo', *same, '--from', 'old', '--out', 'new')
+    assert json.loads(Path('new/variant.json').read_text())['warm_start']['epoch'] == 1
+
+
 def test_from_an_env_to_a_report(cli):
     small = [
         *PENDULUM,

@@ -7,7 +7,16 @@ from gymnasium import spaces
 
 from metarl_tf import TFTrainer, check_env, set_seed
 from metarl_tf.algos import RL2PPO
-from metarl_tf.envs import GymEnv, MotorsEnv, RobotGaps, TankEnv, VaryArguments, VaryAttributes
+from metarl_tf.envs import (
+    GymEnv,
+    MotorsEnv,
+    RandomTasks,
+    RevealTask,
+    RobotGaps,
+    TankEnv,
+    VaryArguments,
+    VaryAttributes,
+)
 from metarl_tf.envs.wrapper import sample_tasks
 from metarl_tf.experiment import SetTaskSampler, WideningTaskSampler
 from metarl_tf.recipes.problem import EnvRecipe
@@ -219,3 +228,30 @@ def test_an_observation_a_little_outside_its_bounds_is_a_remark(cli):  # noqa: F
     assert [finding.kind for finding in check_env(showing(2.1))] == ['observation']
     printed = cli('check', 'Pendulum-v1', '--vary', 'max_speed=9:12')
     assert printed.endswith('No fault found in Pendulum-v1.\n')
+
+
+@pytest.mark.parametrize('varied', [{'attributes': {'tau': [7]}}, {'factors': {'tau': [7 / 250]}}])
+def test_one_number_of_a_familys_own_task_can_be_varied(varied):
+    env = VaryAttributes(TankEnv(), **varied)
+    (task,) = env.sample_tasks(1)
+    env.set_task(task)
+    assert (env.unwrapped.tau, env.unwrapped.gain) == (pytest.approx(7), task['gain'])
+
+
+def test_tanks_in_one_batch_keep_their_own_time_steps():
+    tanks = [TankEnv(max_episode_length=5, sensor_noise=0) for _ in range(2)]
+    tanks[1].dt = 1.0
+    policy = small_policy(tanks[0], init_std=1e-6, min_std=1e-7, output_w_init='zeros')
+    rises = LocalSampler(policy, tanks).obtain_samples().last_observations[:, 0] - tanks[0].inlet
+    assert rises[0] > 10 * rises[1] > 0
+
+
+def test_a_task_that_is_drawn_beneath_cannot_be_revealed():
+    with pytest.raises(ValueError, match='goes inside RandomTasks'):
+        RevealTask(RandomTasks(TankEnv()))
+
+
+def test_widening_draws_with_replacement_when_asked():
+    four = SetTaskSampler(lambda: VaryAttributes(Spring(), {'mass': (1, 2)})).split(4, 1)[0]
+    draws = [WideningTaskSampler(four, 0).draw(4, seed, True) for seed in range(5)]
+    assert min(len({each.task['mass'] for each in tasks}) for tasks in draws) < 4

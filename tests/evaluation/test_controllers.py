@@ -17,8 +17,16 @@ from metarl_tf.algos import RL2PPO
 from metarl_tf.core.paired import paired
 from metarl_tf.core.specs import EnvSpec
 from metarl_tf.core.traces import Traces
-from metarl_tf.envs import RevealTask, RL2Env, TankEnv, normalize
-from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
+from metarl_tf.envs import (
+    GymEnv,
+    MultiEnvWrapper,
+    RandomTasks,
+    RevealTask,
+    RL2Env,
+    TankEnv,
+    normalize,
+)
+from metarl_tf.experiment import ConstructEnvsSampler, MetaEvaluator, SetTaskSampler
 from tests.cli.test_cli import cli  # noqa: F401
 from tests.cli.test_compare import in_process  # noqa: F401
 from tests.toys import ToyEnv
@@ -187,3 +195,21 @@ def test_compare_sets_a_controller_beside_each_method(cli):  # noqa: F811
     assert row['Low'] < row['Difference'] < row['High'] < 0
     assert pd.read_csv('comparison/actions.csv')['Who'].tolist() == ['rl2-ppo', 'PIController']
     assert Path('comparison/signals.png').exists()
+
+
+def run_alone(make_env):
+    evaluator = MetaEvaluator(test_task_sampler=ConstructEnvsSampler([make_env]), n_test_tasks=1)
+    return evaluator.evaluate_controllers({'pi': PIController})['pi']
+
+
+def test_a_controller_keeps_a_time_limit_from_outside_normalize():
+    result = run_alone(lambda: GymEnv(normalize(tank()), max_episode_length=7))
+    assert result.episodes.lengths.tolist() == [7]
+
+
+@pytest.mark.parametrize(
+    'make_env', [lambda: RandomTasks(RevealTask(tank())), lambda: MultiEnvWrapper([tank(), tank()])]
+)
+def test_a_controller_is_not_left_on_one_task_where_a_wrapper_would_choose(make_env):
+    with pytest.raises(ValueError, match='could not choose its tasks'):
+        run_alone(make_env)

@@ -92,7 +92,12 @@ def test_nothing_is_lost_to_a_fresh_run_or_to_going_back(capsys):
     assert 'moved the run that was there aside' in capsys.readouterr().out
     assert (epochs_in('run/earlier/1'), len(progress('run/earlier/1'))) == (4, 4)
     assert Path('run/notes.txt').read_text() == 'mine'
+    Path('run/meta_test').mkdir()
+    for epoch in (1, 2):
+        Path(f'run/meta_test/epoch_00000{epoch}.npz').touch()
     resume(1, from_epoch=1)
+    assert [path.name for path in Path('run/meta_test').iterdir()] == ['epoch_000001.npz']
+    assert Path('run/earlier/2/meta_test/epoch_000002.npz').exists()
     assert (len(progress('run')), len(progress('run/earlier/2'))) == (1, 2)
     assert (epochs_in('run'), epochs_in('run/earlier/2')) == (1, 2)
 

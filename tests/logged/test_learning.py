@@ -165,12 +165,14 @@ def test_with_logs_alone_its_values_stop_at_a_trials_end(trials):
 
 
 @pytest.mark.usefixtures('eager')
-@pytest.mark.parametrize(('has_tasks', 'share'), [(True, 1), (False, 8 / (8 + 48))])
+@pytest.mark.parametrize(
+    ('logged', 'share'),
+    [({}, 1), ({'tasks': None}, 8 / (8 + 48)), ({'tasks': [{'load': 1}] * 6}, 8 / (8 + 48))],
+)
 def test_online_the_loss_on_the_task_counts_for_the_share_of_steps_that_have_one(
-    has_tasks, share, trials
+    logged, share, trials
 ):
-    if not has_tasks:
-        trials.columns = trials.columns._replace(tasks=None)
+    trials.columns = trials.columns._replace(**logged)
     online = {'task_sampler': tanks(), 'offline_updates': 1, 'meta_batch_size': 1}
     algo = RL2SAC(trials=trials, **SMALL[RL2SAC] | online)
     train(algo, None, 1)
@@ -179,6 +181,11 @@ def test_online_the_loss_on_the_task_counts_for_the_share_of_steps_that_have_one
     del rows['task_targets']
     added = critics['Loss'] - algo.losses(rows)[0]['Loss']
     assert float(added) == pytest.approx(0.5 * share * float(critics['TaskLoss']), rel=1e-3)
+
+
+def test_tasks_that_are_only_names_have_no_estimate(trials):
+    trials.columns = trials.columns._replace(tasks=['left', 'right'] * 3)
+    assert set_up(RL2BC(trials=trials)).algo.task_estimator() is None
 
 
 def test_the_critics_draw_each_logged_step_with_a_bounded_force_and_others_freely():
@@ -316,6 +323,8 @@ def test_from_a_csv_file_to_an_agent_and_its_own_logs_by_the_command(cli, trials
     short = ['--set', 'env.max_episode_length=4']
     assert 'Mean of 50' in cli('train', 'rl2-bc', 'TankEnv', '--trials', 'logs', *short, *small)
     assert '3 trials' in cli('record', 'runs/rl2-bc_TankEnv', 'again', '--tasks', 3)
+    longer = ['--set', 'env.max_episode_length=9']
+    assert 'at most the 4 steps' in cli('record', 'runs/rl2-bc_TankEnv', 'x', *longer, status=2)
     controller = ['benchmarks.tank:PIController', 'pi', '--env', 'TankEnv', *short, '--tasks', 2]
     assert '2 episodes, 8 steps' in cli('record', *controller)
     assert '--trials PATH' in cli('train', 'rl2-bc', 'TankEnv', status=2)

@@ -11,7 +11,7 @@ from dowel import tabular
 from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, Preset
 from metarl_tf.algos.shared.own_layers import check_layers
-from metarl_tf.algos.shared.replay import Feed, Updates
+from metarl_tf.algos.shared.replay import Feed, Updates, by_update
 from metarl_tf.algos.shared.settings import PolicySettings, Rate, TimeLimit
 from metarl_tf.core import checks
 from metarl_tf.core.batches import EpisodeBatch
@@ -297,9 +297,8 @@ class OffPolicy(Algorithm):
 
     def _minibatches(self, n_updates: int, rng: np.random.Generator) -> Arrays:
         """Return the rows of some updates, [K, B, ...], with what `_draw` adds."""
-        shape = (n_updates, self.buffer_batch_size)
-        rows = self._feed(self._sample(shape[0] * shape[1], rng))
-        rows = {name: values.reshape(shape + values.shape[1:]) for name, values in rows.items()}
+        sampled = self._sample(n_updates * self.buffer_batch_size, rng)
+        rows = by_update(self._feed(sampled), n_updates)
         rows |= self._draw(rows['actions'].shape, rng)
         self.n_updates += n_updates
         return rows

@@ -47,7 +47,6 @@ class Sequences:
             own values and take no more memory.
         is_step: [P], false at final observations.
         clock: [P, 2], as `Baseline` defines it; None unless the sequences are trials.
-        actions: [S, ...].
         rewards: [S].
         lengths: [N], in steps.
         bootstraps: [N], whether the return goes on after the last step.
@@ -67,7 +66,6 @@ class Sequences:
     inputs: np.ndarray
     is_step: np.ndarray
     clock: np.ndarray | None
-    actions: np.ndarray
     rewards: np.ndarray
     lengths: np.ndarray
     bootstraps: np.ndarray
@@ -102,7 +100,6 @@ class Sequences:
             inputs=np.insert(inputs, after, finals, axis=0),
             is_step=np.insert(np.ones(len(inputs), bool), after, False),
             clock=None,
-            actions=batch.actions,
             rewards=batch.rewards,
             lengths=batch.lengths,
             bootstraps=bootstraps,
@@ -162,7 +159,6 @@ class Sequences:
             inputs=inputs,
             is_step=is_step,
             clock=clock,
-            actions=batch.actions,
             rewards=batch.rewards,
             lengths=lengths,
             bootstraps=parts.pauses[lasts],

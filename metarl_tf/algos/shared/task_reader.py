@@ -75,7 +75,7 @@ class TaskReader(Algorithm):
     def _estimator_from(self, predictor: Any) -> TaskEstimator | None:
         """Return a predictor of `task_targets` as one of the task's own numbers, if it has any."""
         fields, moments = self._task_fields, Moments(**self.task_moments or {})
-        if predictor is None or moments.mean.shape != (self.task_size,):
+        if predictor is None or not self.task_size or moments.mean.shape != (self.task_size,):
             return None
         n_varying = int(np.count_nonzero(moments.variance))
         n_labels = sum(field.is_label for field in fields)
@@ -93,8 +93,12 @@ class TaskReader(Algorithm):
         )
 
     def _read_logged_tasks(self, tasks: Sequence[Any] | None) -> np.ndarray | None:
-        """Return the `task_targets` of logged trials, if any. They start the `task_moments`."""
-        if not (self.predicts_tasks and tasks and (fields := self._task_fields)):
+        """Return the `task_targets` of logged trials, if any. They start the `task_moments`.
+
+        Tasks that have none of the fields of the training tasks count as no tasks.
+        """
+        fields = self._task_fields
+        if not (self.predicts_tasks and tasks and any(_has(tasks[0], x) for x in fields)):
             return None
         moments = Moments()
         numbers = _standardized(tasks, fields, moments)
@@ -206,6 +210,10 @@ def _read(tasks: Collection[Any], field: Field) -> np.ndarray:
         if len(tasks) == 1:
             return np.full((1, field.size), np.nan)
         return np.vstack([_read([task], field) for task in tasks])
+
+
+def _has(task: Any, field: Field) -> bool:
+    return bool(np.isfinite(_read([task], field)).any() or _label(task, field))
 
 
 def _label(task: Any, field: Field) -> str:

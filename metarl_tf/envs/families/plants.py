@@ -105,7 +105,16 @@ class TankEnv(TimedArrayEnv):
 
     dt = 5.0
     max_power = 10_000.0
-    batch_parameters = ('gain', 'tau', 'lag', 'inlet', 'set_point_range', 'sensor_noise', 'too_hot')
+    batch_parameters = (
+        'gain',
+        'tau',
+        'lag',
+        'inlet',
+        'set_point_range',
+        'sensor_noise',
+        'too_hot',
+        'dt',
+    )
     batch_variables = ('heat', 'temperature', 'sensed', 'set_point', '_key', '_steps')
     gain: Any
     tau: Any

@@ -56,7 +56,7 @@ class VaryArguments(VaryAttributes):
     def set_task(self, task: Mapping[str, Any]) -> None:
         """Build the env of a task. If that env is a family too, set it to the rest of the task."""
         super().set_task(task)
-        self._set_inner_task(task)
+        self._set_inner_task(task, self._values)
 
 
 class Rebuilt(Wrapper):

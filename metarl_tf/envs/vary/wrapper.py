@@ -5,7 +5,7 @@ import contextlib
 import copy
 import difflib
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 import gymnasium
@@ -18,7 +18,7 @@ from metarl_tf.envs.stability import check_physics
 from metarl_tf.envs.vary import mujoco_edits
 from metarl_tf.envs.vary.attributes import Method, first_name
 from metarl_tf.envs.vary.variation import Variation, is_numeric
-from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, spec_of
+from metarl_tf.envs.wrapper import Step, Wrapper, find_attribute, has_tasks, sample_tasks, spec_of
 
 INNER = 'inner'
 """The key under which a task holds one of the family beneath, if that is not a dict."""
@@ -56,7 +56,9 @@ class VaryAttributes(Wrapper):
     """
 
     num_tasks = None  # Hides the count of a finite family beneath.
-    then: Any = None  # Stored runs may hold one that lacks it.
+    # Stored runs may hold one that lacks these.
+    then: Any = None
+    _inner_keys: Collection[str] = ()
 
     def __init__(
         self,
@@ -84,6 +86,8 @@ class VaryAttributes(Wrapper):
         self.task = {path: variation.neutral for path, variation in self.variations.items()}
         self.then = then if then is None or callable(then) else Method(env, then)
         self._values: dict[str, Any] = {}
+        if has_tasks(env) and isinstance(example := sample_tasks(env, 1, seed=0)[0], Mapping):
+            self._inner_keys = [path for path in self.variations if path in example]
         self._try_extremes()
 
     def sample_tasks(self, num_tasks: int) -> list[dict[str, Any]]:
@@ -110,7 +114,7 @@ class VaryAttributes(Wrapper):
         own = {path: task.get(path, each.neutral) for path, each in self.variations.items()}
         values = self._values_for(own)
         self._check_compiles(values)
-        self._set_inner_task(task)
+        self._set_inner_task(task, values)
         self._values = values
         self.task = rest | {path: self.variations[path].full(own[path]) for path in own}
         self._apply()
@@ -139,10 +143,11 @@ class VaryAttributes(Wrapper):
         finally:
             self._values = values
 
-    def _set_inner_task(self, task: Mapping[str, Any]) -> None:
-        """Give the family beneath its own part of a task, if there is one."""
+    def _set_inner_task(self, task: Mapping[str, Any], values: Mapping[str, Any]) -> None:
+        """Give any family beneath its own part of a task, with the `values` that replace others."""
         if rest := {key: value for key, value in task.items() if key not in self.variations}:
-            find_attribute(self.env, 'set_task')(rest.get(INNER, rest))
+            replaced = {key: values[key] for key in self._inner_keys}
+            find_attribute(self.env, 'set_task')(rest.get(INNER, rest | replaced))
 
     def _try_extremes(self) -> None:
         """Refuse ranges and choices that lead to a MuJoCo model which could not be compiled."""
