@@ -102,14 +102,18 @@ def _cells(runs: Runs) -> list[str]:
 
 
 def falls() -> list[str]:
-    """Describe each run that ended over a tenth below its peak, and by over two standard errors."""
-    return [
-        f'{METHODS[method]} on {title(name)} ({run["fall"]:.0%})'
-        for name, runs in stored().items()
-        for method in METHODS
-        for run in runs.get(method, ())
-        if run['fall'] > max(0.1, 2 * run['fall_error'])
-    ]
+    """Describe the runs that ended over a tenth below their peak, and over two standard errors."""
+    found = []
+    for name, runs in stored().items():
+        for method, label in METHODS.items():
+            shares = [
+                f'{run["fall"]:.0%}'
+                for run in runs.get(method, ())
+                if run['fall'] > max(0.1, 2 * run['fall_error'])
+            ]
+            if shares:
+                found.append(f'{label} on {title(name)} ({", ".join(shares)})')
+    return found
 
 
 def _fall(folder: Path) -> dict[str, float]:
