@@ -115,7 +115,7 @@ def with_changes(inputs: Any, last: Any, effects: Any, xp: Any) -> tuple[Any, An
         changes = changes * (1 - is_reset) * effects
     changes = xp.sign(changes) * xp.log(1 + xp.abs(changes) / _SMALL_CHANGE) / 2
     shape = (-1, *xp.shape(inputs)[1:-1], 2 * inputs.shape[-1])
-    pairs = xp.reshape(xp.stack([inputs, changes], -1), shape)
+    pairs = xp.reshape(xp.concatenate([inputs[..., None], changes[..., None]], -1), shape)
     return pairs, marked if is_step else marked[:, -1]
 
 

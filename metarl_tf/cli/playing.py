@@ -19,7 +19,7 @@ from metarl_tf.deploy.episodes import controller_agent
 from metarl_tf.describing import as_json
 from metarl_tf.envs.wrapper import has_tasks, spec_of
 from metarl_tf.evaluation import MetaTestResult
-from metarl_tf.evaluation.controllers import checked_controllers, plant_of
+from metarl_tf.evaluation.controllers import checked_controllers, for_controllers
 from metarl_tf.recipes.problem import (
     N_DEFAULT_TASKS,
     N_TEST_TASKS,
@@ -147,7 +147,7 @@ class Player:
         tasks = self.tasks(n_tasks)
         theirs = {}
         for label, build in checked_controllers(controllers).items():
-            plant = plant_of(self.env)
+            plant = for_controllers(self.env, has_task=tasks[0] is not None)
             agent = controller_agent(label, build, spec_of(plant))
             theirs[label] = Bench(agent, plant, self.limit).evaluate(tasks, 1, seed)
         result = self._bench.evaluate(tasks, n_episodes, seed)

@@ -23,6 +23,8 @@ import platformdirs
 import tensorflow as tf
 from tensorflow.python.framework.ops import uid
 
+from metarl_tf.core.imports import no_garbage_collection
+
 VARIABLE = 'METARL_TF_COMPILE_CACHE'
 MAX_BYTES = 2**26
 """The most that the cache holds. An algorithm takes one or two megabytes."""
@@ -77,7 +79,8 @@ def named_alike(function: Callable[..., Any]) -> Callable[..., Any]:
     def traced(*args: Any) -> Any:
         for _ in range(-uid() % _ROUND_COUNT):
             uid()
-        return function(*args)
+        with no_garbage_collection():
+            return function(*args)
 
     return traced
 

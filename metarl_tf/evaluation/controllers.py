@@ -56,22 +56,26 @@ def plant_of(env: gymnasium.Env) -> gymnasium.Env:
     return for_learner[-1].env if for_learner else env
 
 
+def for_controllers(env: gymnasium.Env, has_task: bool) -> gymnasium.Env:
+    """Return `plant_of` an env, with the same time limit, unless that loses its choice of task."""
+    plant = plant_of(env)
+    for layer in itertools.takewhile(lambda x: x is not plant, layers(env)):
+        if isinstance(layer, MultiEnvWrapper) or (isinstance(layer, RandomTasks) and not has_task):
+            raise ValueError(
+                f'A controller runs on the bare env, so {type(layer).__name__} could not '
+                'choose its tasks. Give a task sampler of the bare envs.'
+            )
+    limit = spec_of(env).max_episode_length
+    is_same = limit == spec_of(plant).max_episode_length
+    return plant if is_same else GymEnv(plant, max_episode_length=limit)
+
+
 def on_plant(task: EnvUpdate) -> EnvUpdate:
-    """Return a task whose env is its `plant_of`, with the same time limit."""
+    """Return a task whose env is that `for_controllers`."""
 
     def peeled(env: gymnasium.Env, given: Any) -> gymnasium.Env:
         whole = env if task.wrapper is None else task.wrapper(env, given)
-        plant = plant_of(whole)
-        for layer in itertools.takewhile(lambda x: x is not plant, layers(whole)):
-            draws = isinstance(layer, RandomTasks) and given is None
-            if draws or isinstance(layer, MultiEnvWrapper):
-                raise ValueError(
-                    f'A controller runs on the bare env, so {type(layer).__name__} could not '
-                    'choose its tasks. Give a task sampler of the bare envs.'
-                )
-        limit = spec_of(whole).max_episode_length
-        is_same = limit == spec_of(plant).max_episode_length
-        return plant if is_same else GymEnv(plant, max_episode_length=limit)
+        return for_controllers(whole, has_task=given is not None)
 
     return EnvUpdate(task.source, task.task, peeled)
 

@@ -120,6 +120,11 @@ class Sampler(Saveable):
         env = self.probe()
         return dataclasses.replace(env.spec, max_episode_length=self.check(env))
 
+    @property
+    def max_live_envs(self) -> int:
+        """How many copies of the env may be stepped side by side."""
+        return getattr(self.probe().env.unwrapped, 'max_live_copies', MAX_LIVE_ENVS)
+
     def check(self, env: Anatomy) -> int | None:
         """Refuse an env that the policy cannot be sampled on, and return its time limit."""
         limit = self.worker.connect(env)
@@ -282,8 +287,7 @@ class Sampler(Saveable):
 
     def _can_pause(self, plan: Plan) -> bool:
         """Return whether all of a plan's envs can be kept waiting in mid-trial."""
-        most = getattr(self.probe().env.unwrapped, 'max_live_copies', MAX_LIVE_ENVS)
-        return len(plan) <= most and self._can_copy(plan)
+        return len(plan) <= self.max_live_envs and self._can_copy(plan)
 
     def _can_copy(self, plan: Plan) -> bool:
         if plan.one_source and self.probe().is_native:

@@ -73,7 +73,8 @@ class Normalize(Transform):
             return observations
         flat = spaces.flat_rows(self.inner.observation_space, observations, xp)
         standard = xp.array(self.standardize(flat, xp), 'float32')
-        return xp.reshape(standard, (-1, *self.outer.observation_space.shape))
+        shape = self.outer.observation_space.shape
+        return standard if len(shape) == 1 else xp.reshape(standard, (-1, *shape))
 
     def measured(self, values: np.ndarray) -> np.ndarray:
         """Return [N, ...]: what the statistics are of, in N of the env's observations."""

@@ -188,6 +188,42 @@ def test_episodes_that_end_early_make_fewer_batches_and_not_smaller_ones():
     assert min(sizes) > 50
 
 
+def wave_sizes(make, **settings):
+    """Return the number of trials in each wave of an epoch."""
+    algo = Counting(task_sampler=SetTaskSampler(make), **SMALL | settings)
+    train(algo, None, 1)
+    slots = np.concatenate(
+        [x.episode_infos['slot'][x.episode_infos['episode'] == 0] for x in algo.batches]
+    )
+    return np.diff([*np.flatnonzero(slots == 0), len(slots)]).tolist()
+
+
+def test_a_wave_of_short_trials_grows_to_complete_its_batch():
+    def short():
+        return ToyEnv(limit=50, terminates=lambda env: env.t >= 5)
+
+    def few_copies():
+        env = short()
+        env.max_live_copies = 12
+        return env
+
+    sizes = {'meta_batch_size': 80, 'steps_per_update': 400}
+    assert wave_sizes(lambda: ToyEnv(limit=50), **sizes) == [4] * 20
+    assert wave_sizes(short, **sizes) == [4, 16, 20, 40]
+    assert max(wave_sizes(few_copies, **sizes)) <= 12
+
+
+def test_each_wave_takes_from_all_through_a_sorted_draw():
+    class Sorted(ToyEnv):
+        def sample_tasks(self, n):
+            return list(range(n))
+
+    algo = Counting(task_sampler=SetTaskSampler(Sorted), meta_batch_size=8, steps_per_update=20)
+    train(algo, None, 1)
+    tasks = [sorted(set(batch.episode_infos['given_task'])) for batch in algo.batches]
+    assert tasks == [[0, 4], [1, 5], [2, 6], [3, 7]]
+
+
 def test_trials_are_whole_where_they_cannot_pause():
     robot = ToyEnv()
     robot.lock = threading.Lock()

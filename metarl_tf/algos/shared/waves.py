@@ -8,7 +8,7 @@ snapshot holds no trial in flight.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from dowel import tabular
@@ -29,6 +29,9 @@ LONGEST_STRETCH = 200
 
 _FULL = 0.75
 """A batch is complete at this share of the steps that it has when no episode ends early."""
+
+_MOST_GROWTH = 4
+"""A wave has at most this many times the trials whose lengths are known."""
 
 _SMALLEST = 0.4
 """A batch takes in the rest of its epoch, if that is likely to be under this share of a batch."""
@@ -64,6 +67,35 @@ class WaveSettings(trials.TrialSettings):
             )
 
 
+class WaveForm(NamedTuple):
+    """The size of a run's waves.
+
+    Attributes:
+        trials: Those of a wave, if episodes run to their time limit.
+        most_trials: The most that a wave may grow to, if they do not.
+        stretch: The steps after which a trial pauses, or None to sample each one whole.
+        batch_steps: The steps of a full wave's stretch.
+    """
+
+    trials: int
+    most_trials: int
+    stretch: int | None
+    batch_steps: float
+
+    def next_size(self, n_left: int, n_done: int, steps_done: int, steps_waiting: int) -> int:
+        """Return the trials of the next wave, which leaves the rest to waves of about that size.
+
+        A step of many envs costs little more than a step of one. So if the epoch's trials have been
+        short so far, one wave has as many as are likely to complete the batch.
+        """
+        filling = (self.batch_steps - steps_waiting) * n_done / steps_done if n_done else 0
+        most = min(self.most_trials, _MOST_GROWTH * n_done)
+        n_waves = math.ceil(n_left / self.trials)
+        if min(filling, most) >= self.trials + 1:
+            n_waves = max(round(n_left / filling), math.ceil(n_left / most))
+        return math.ceil(n_left / n_waves)
+
+
 class Trials(Episodes):
     """An epoch has one trial on each of `meta_batch_size` new tasks, in one batch or several."""
 
@@ -79,12 +111,8 @@ class Trials(Episodes):
         """Sample the trials, have the algorithm update on each batch, and log how it adapts."""
         algo.training_sampler.check_room(trials.batch_steps(algo))  # All are kept, for the logs.
         tasks = trials.tasks_of_batch(algo, trainer.seed, epoch)
-        stretch = self._stretch(algo)
-        batch_steps = math.inf
-        if algo.steps_per_update != 'epoch':
-            batch_steps = min(algo.trials_at_once * self._trial_steps(algo), algo.steps_per_update)
         batches, metrics = [], []
-        for batch in small_batches(trainer, tasks, algo.trials_at_once, stretch, batch_steps):
+        for batch in small_batches(trainer, tasks, self._wave_form(algo)):
             batches.append(batch)
             metrics.append(algo.train_once(epoch, batch))
         episodes = join_batches(batches)
@@ -103,6 +131,17 @@ class Trials(Episodes):
             time_limit=algo.max_episode_length,
         )
         return Sequences.of_trials(episodes, algo.body.state_size, form, algo.packs_pictures)
+
+    def _wave_form(self, algo: Any) -> WaveForm:
+        n = algo.trials_at_once
+        if algo.steps_per_update == 'epoch':
+            return WaveForm(trials=n, most_trials=n, stretch=None, batch_steps=math.inf)
+        return WaveForm(
+            trials=n,
+            most_trials=algo.training_sampler.max_live_envs,
+            stretch=self._stretch(algo),
+            batch_steps=min(n * self._trial_steps(algo), algo.steps_per_update),
+        )
 
     def _trial_steps(self, algo: Any) -> int:
         limit = algo.max_episode_length or trials.TrialSettings.batch_steps
@@ -139,37 +178,35 @@ def stretch_of(trial_steps: int, trials_at_once: int, steps_per_update: int) -> 
 
 
 def small_batches(
-    trainer: TrainerServices,
-    tasks: Sequence[EnvUpdate],
-    trials_at_once: int,
-    stretch: int | None,
-    batch_steps: float,
+    trainer: TrainerServices, tasks: Sequence[EnvUpdate], form: WaveForm
 ) -> Iterator[EpisodeBatch]:
     """Yield the steps of one trial on each task. Each batch is sampled only when it is asked for.
 
-    Args:
-        trainer: It samples.
-        tasks: Those of the epoch.
-        trials_at_once: The most trials in a wave.
-        stretch: The steps after which a trial pauses, or None to sample each one whole.
-        batch_steps: The steps of a full wave's stretch. Where episodes end early, several
-            stretches or waves make up a batch of about this size.
+    Where episodes end early, several stretches or waves make up a batch of about the usual size.
     """
+    # A draw may come sorted, as Meta-World's does by kind, so each wave takes from all through it.
+    n_waves = math.ceil(len(tasks) / form.trials)
+    left = [task for first in range(n_waves) for task in tasks[first::n_waves]]
     waiting: list[EpisodeBatch] = []
-    n_started = epoch_steps = 0
-    for wave in np.array_split(np.arange(len(tasks)), math.ceil(len(tasks) / trials_at_once)):
-        n_started += len(wave)
-        full_size = batch_steps * len(wave) / trials_at_once
-        for part, n_paused in _stretches(trainer, [tasks[i] for i in wave], stretch):
+    epoch_steps = 0
+    while left:
+        n_started = len(tasks) - len(left)
+        size = form.next_size(len(left), n_started, epoch_steps, _steps(waiting))
+        wave, left = left[:size], left[size:]
+        full_size = form.batch_steps * min(size / form.trials, 1)
+        for part, n_paused in _stretches(trainer, wave, form.stretch):
             waiting.append(part)
             epoch_steps += len(part.rewards)
-            steps = sum(len(each.rewards) for each in waiting)
-            steps_left = n_paused * (stretch or 0)
-            steps_left += (len(tasks) - n_started) * epoch_steps // n_started
-            if steps >= _FULL * full_size and steps_left >= _SMALLEST * full_size:
+            steps_left = n_paused * (form.stretch or 0)
+            steps_left += len(left) * epoch_steps // (n_started + size)
+            if _steps(waiting) >= _FULL * full_size and steps_left >= _SMALLEST * full_size:
                 yield join_batches(waiting)
                 waiting = []
     yield join_batches(waiting)
+
+
+def _steps(batches: list[EpisodeBatch]) -> int:
+    return sum(len(batch.rewards) for batch in batches)
 
 
 def _stretches(

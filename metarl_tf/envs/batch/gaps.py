@@ -3,6 +3,7 @@
 Axes: B rows.
 """
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -74,21 +75,21 @@ class Gaps:
         """Return the actions that arrive at this step, and push the `MjData` that are due."""
         steps = self._steps[rows]
         now = steps % (MAX_DELAY + 1)
-        then = (steps - self.parameters['action_delay'][rows]) % (MAX_DELAY + 1)
-
-        def delayed(sent: np.ndarray, latest: np.ndarray) -> np.ndarray:
-            sent[rows, now] = latest
-            return sent[rows, then]
-
-        if self.parameters['push_force'][rows].any() or self._pushed[rows].any():
+        trees.apply(lambda sent, new: sent.__setitem__((rows, now), new), self._sent, actions)
+        arriving = actions
+        if self._has('action_delay'):
+            then = (steps - self.parameters['action_delay'][rows]) % (MAX_DELAY + 1)
+            arriving = trees.take(self._sent, (rows, then))
+        if self._has('push_force') or np.count_nonzero(self._pushed):
             self._push(rows, simulations)
-        self._steps[rows] += 1
-        arriving = trees.apply(delayed, self._sent, actions)
+        self._steps[rows] = steps + 1
         arriving = self._acted.rewire(arriving, self.parameters['action_wiring'][rows])
         return self._acted.combine(np.multiply, arriving, self.parameters['action_gain'][rows])
 
     def observations(self, rows: np.ndarray, observations: Tree) -> Tree:
         """Return observations as the sensors give them."""
+        if not (self._has('observation_noise') or self._has('observation_bias')):
+            return observations
         deviations = self.parameters['observation_noise'][rows]
         errors = self.parameters['observation_bias'][rows]
         if deviations.any():
@@ -97,6 +98,10 @@ class Gaps:
             normal = np.sqrt(-2 * np.log1p(-radii)) * np.cos(math.tau * angles)
             errors = errors + deviations * normal.reshape(deviations.shape)
         return self._observed.combine(np.add, observations, errors)
+
+    def _has(self, gap: str) -> bool:
+        """Return whether any row has a gap. One that none has takes no time."""
+        return bool(np.count_nonzero(self.parameters[gap]))
 
     def _push(self, rows: np.ndarray, simulations: Sequence[Any]) -> None:
         """Apply the forces of the pushes that are under way, and remove those that are over."""
@@ -123,6 +128,9 @@ class Gaps:
         return seeding.uniform(seeds, counters)
 
 
+_identity = functools.cache(np.eye)
+
+
 class _Floats:
     """The continuous entries of a space: in its shape if it is a Box, and otherwise flat."""
 
@@ -139,7 +147,7 @@ class _Floats:
 
     def rewire(self, rows: Tree, wirings: np.ndarray) -> Tree:
         """Return rows whose continuous entries are each mixed by a matrix, as shares of a range."""
-        if (wirings == np.eye(wirings.shape[1])).all():
+        if not np.count_nonzero(wirings != _identity(wirings.shape[1])):
             return rows
         pairs = zip(self._leaves, spaces.leaf_rows(self._space, rows), strict=True)
         floats = [(leaf, part) for leaf, part in pairs if spaces.is_float_box(leaf)]
