@@ -11,23 +11,25 @@ from pathlib import Path
 from benchmarks import page, results
 from benchmarks.versus import environments, plots, running, tables, workloads
 
-CURVE = workloads.WORKLOADS['half_cheetah']
-
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser('python -m benchmarks', description=__doc__)
     add = parser.add_argument
     add('--quick', action='store_true', help='one short repeat, in under 15 minutes')
-    add('--revision', help='compare with this git revision of ours, and with the nearest peers')
-    names = [*running.KINDS, *workloads.WORKLOADS | workloads.AGAINST_A_REVISION]
+    add('--revision', help='add this git revision of ours as one more side')
+    names = [*running.KINDS, *workloads.WORKLOADS]
     add('--only', nargs='+', choices=names, metavar='NAME', help=f'of: {", ".join(names)}')
     add('--env', help="compare TD3's curves alone, on this Gymnasium id")
-    add('--steps', type=int, help=f'the same, for this many env steps (default: {CURVE.steps})')
-    add('--seeds', nargs='+', type=int, help='one repeat for each (default: 1 2 3)')
+    add(
+        '--steps',
+        type=int,
+        help=f'the same, for this many env steps (default: {workloads.CURVE_STEPS})',
+    )
+    add('--seeds', nargs='+', type=int, help='one repeat for each (default: 11 12 13)')
     add('--sides', nargs='+', choices=workloads.SIDES, help='run only these')
     add('--again', action='store_true', help='replace the results that there are already')
     add('--peers', type=Path, default='~/.cache/metarl_tf/peers', help='where they are installed')
-    add('--out', type=Path, help='default: data/benchmarks/versus, quick or revision')
+    add('--out', type=Path, help='default: data/benchmarks/versus, or quick')
     add('--publish', action='store_true', help='keep the results in the checkout, for the manual')
     args = parser.parse_args(argv)
 
@@ -36,8 +38,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         parser.error('--publish is for the standard workloads, and has its own folder.')
     if custom and (args.quick or args.only):
         parser.error('--env and --steps choose the workload, so leave out --quick and --only.')
-    if args.revision and (custom or args.quick):
-        parser.error('--revision has its own workloads, so leave out --quick, --env and --steps.')
     if args.steps is not None and not 2000 <= args.steps <= 10**7:
         parser.error(f'--steps must be from 2,000 to 10,000,000, but got {args.steps:,}.')
     if any(not 0 <= seed < 2**31 for seed in args.seeds or ()):
@@ -47,23 +47,22 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         args.workloads = choose(args) if not custom else larger(args.env, args.steps)
     except ValueError as error:
         parser.error(str(error))
+    if args.commit:
+        args.workloads = workloads.with_revision(args.workloads)
     return args
 
 
 def choose(args: argparse.Namespace) -> dict[str, workloads.Workload]:
     known = workloads.quick(workloads.WORKLOADS) if args.quick else workloads.WORKLOADS
-    known = workloads.AGAINST_A_REVISION if args.revision else known
     for name in set(args.only or ()) - {*known, *running.KINDS}:
-        if args.quick or args.revision:
-            raise ValueError(f'--{"quick" if args.quick else "revision"} does not have {name}.')
-        raise ValueError(f'{name} is a workload of --revision. Give that too.')
+        raise ValueError(f'--quick does not have {name}.')
     return {n: w for n, w in known.items() if not args.only or {n, w.kind} & set(args.only)}
 
 
 def larger(env_id: str | None, steps: int | None) -> dict[str, workloads.Workload]:
     import gymnasium
 
-    env_id, steps = env_id or CURVE.settings['env'], steps or CURVE.steps
+    env_id, steps = env_id or workloads.CHEETAH, steps or workloads.CURVE_STEPS
     try:
         env = gymnasium.make(env_id)
     except (gymnasium.error.Error, ImportError) as error:
@@ -79,19 +78,18 @@ def larger(env_id: str | None, steps: int | None) -> dict[str, workloads.Workloa
 def main(argv: Sequence[str] | None = None) -> int:
     """Return 1 if a run of ours has failed. A peer's failure is a result."""
     args = parse(argv)
-    benchmark = running.REVISION_BENCHMARK if args.commit else running.BENCHMARK
     peers = args.peers.expanduser().absolute()
-    out = args.out or Path('data/benchmarks', 'quick' if args.quick else benchmark)
+    out = args.out or Path('data/benchmarks', 'quick' if args.quick else running.BENCHMARK)
     out = results.FOLDER if args.publish else out
-    runs = running.plan(args.workloads, args.seeds or ([1] if args.quick else [1, 2, 3]))
+    runs = running.plan(args.workloads, args.seeds or ([11] if args.quick else [11, 12, 13]))
     runs = [run for run in runs if not args.sides or run.side in args.sides]
-    runs = list(running.against(args.commit, runs, peers)) if args.commit else runs
+    runs = running.against(args.commit, runs, peers) if args.commit else runs
     try:
-        running.complete(runs, out, peers, args.again, benchmark)
+        running.complete(runs, out, peers, args.again)
     except KeyboardInterrupt:
         raise SystemExit(f'Stopped. The finished runs are kept in {out}.') from None
 
-    found = tables.Results(args.workloads, results.load(benchmark, out), args.commit)
+    found = tables.Results(args.workloads, results.load(running.BENCHMARK, out), args.commit)
     if args.publish:
         print(f'{tables.report(found)}\nWrote {page.write()}')
     else:

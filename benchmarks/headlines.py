@@ -5,10 +5,7 @@ python -m benchmarks.headlines
 
 from statistics import mean
 
-from benchmarks import results
 from benchmarks.page import comparison, seeds
-from benchmarks.versus import running, tables
-from benchmarks.versus.workloads import AGAINST_A_REVISION
 
 
 def last(benchmark: str, workload: str, figure: str = 'return_by_episode') -> float:
@@ -16,10 +13,10 @@ def last(benchmark: str, workload: str, figure: str = 'return_by_episode') -> fl
 
 
 def headlines() -> list[str]:
-    recent = tables.Results(AGAINST_A_REVISION, results.load(running.REVISION_BENCHMARK))
     agent, blind, told = (last('defaults', f'dc_motor{x}') for x in ('', '_blind', '_told'))
     pulls = mean(map(sum, seeds('defaults', 'bandit', 'return_by_episode')))
     controller = mean(seeds('defaults', 'tank', 'pi', 'return'))
+    ratio = comparison().ratio
     return [
         f'With its defaults and no reward shown, RL2-PPO holds a heated tank '
         f'{1 - last("defaults", "tank") / controller:.0%} nearer to its set point than the best '
@@ -32,8 +29,8 @@ def headlines() -> list[str]:
         ' on `Reacher-v5` with motors that may be reversed, after 100,000 steps. A learner that is '
         f'told the wiring gets {last("defaults", "reacher_told"):.1f} after 500,000.',
         "With garage's networks and batches, an epoch on `PointEnv` is "
-        f"{recent.ratio('rl2_ppo_point', 'garage_tf'):.0f} times as fast as garage's for RL2-PPO, "
-        f'and {comparison().ratio("maml", "garage_torch"):.0f} times for MAML.',
+        f"{ratio('rl2_ppo_point', 'garage_tf'):.0f} times as fast as garage's for RL2-PPO, "
+        f'and {ratio("maml", "garage_torch"):.0f} times for MAML.',
     ]
 
 

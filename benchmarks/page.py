@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from benchmarks import defaults, methods, results
 from benchmarks.versus import plots, running, tables
-from benchmarks.versus.workloads import AGAINST_A_REVISION, WORKLOADS
+from benchmarks.versus.workloads import WORKLOADS
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / 'docs/benchmarks.md'
@@ -74,10 +74,6 @@ def render() -> str:
     )
     environment.filters |= {'show': show, 'span': span, 'steps': steps, 'mean': statistics.mean}
     names = {'seeds': seeds, 'load': results.load, 'tables': tables, 'versus': comparison()}
-    stored = results.load(running.REVISION_BENCHMARK)
-    done = {record['workload'] for record in stored.values()}
-    raced = {name: each for name, each in AGAINST_A_REVISION.items() if name in done}
-    names['revision'] = tables.Results(raced, stored)
     names |= {'methods': methods, 'defaults': defaults, 'measured': measured}
     return environment.get_template('page.md.jinja').render(names)
 

@@ -62,7 +62,7 @@ def work(name: str, algo: Any, steps: float) -> list[tuple[Any, float]]:
         )
         passes = [(policy.inner, 3), (learner.qf, 2 * (3 + 2)), (learner.vf, 1 + 3)]
         return [(policy.context_encoder, 3 * context)] + [(net, n * rows) for net, n in passes]
-    if name.startswith('rl2_sac'):
+    if name == 'rl2_sac':
         rows = algo.n_train_steps * algo.buffer_batch_size * algo.replay.length
         after_action = [(head.hidden, 2 * rows) for head in algo.qf.heads]  # For the actor's loss.
         return [(algo.policy, 3 * rows), (algo.qf, (1 + 3) * rows), *after_action]
@@ -138,7 +138,7 @@ def main() -> None:
     square = np.ones((1024, 1024), np.float32)
     rate = 2 * 1024**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=10))
     names = ['rl2_ppo_cheetah', 'rl2_ppo_point', 'rl2_trpo', 'te_ppo', 'ppo', 'trpo', 'novelty_3']
-    names += ['td3', 'sac', 'diayn', 'pearl', 'rl2_sac', 'rl2_sac_windows']
+    names += ['td3', 'sac', 'diayn', 'pearl', 'rl2_sac']
     for name in sys.argv[1:] or names:
         order = names.index(name)
         figures = profile(name, rate) | {'order': order, 'gflops': round(rate / 1e9)}

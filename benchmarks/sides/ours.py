@@ -5,45 +5,14 @@ It is also the side of an earlier revision, so it uses only names that have been
 
 import dataclasses
 import functools
-import math
-
-import gymnasium
-import numpy as np
 
 from benchmarks.sides import stopwatch
 from metarl_tf import TFTrainer, algos, baselines, configure, envs, policies, set_seed
 from metarl_tf.embeddings import TrajectoryAutoencoder
 from metarl_tf.experiment import SetTaskSampler
-from metarl_tf.sampler import FragmentWorker, LocalSampler, MultiprocessingSampler
-
-
-class PlainPoint(gymnasium.Env):
-    """The endless point task as a user would write it, with no batched form."""
-
-    observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (2,))
-    action_space = gymnasium.spaces.Box(-0.1, 0.1, (2,))
-
-    def __init__(self, limit):
-        self.max_episode_length, self.goal = limit, np.ones(2)
-
-    def sample_tasks(self, n):
-        return list(self.np_random.uniform(-2, 2, (n, 2)))
-
-    def set_task(self, task):
-        self.goal = task
-
-    def reset(self, *, seed=None, options=None):
-        super().reset(seed=seed)
-        self.position = np.zeros(2, np.float32)
-        return self.position, {}
-
-    def step(self, action):
-        self.position = self.position + action
-        return self.position, -math.dist(self.position, self.goal), False, False, {}
-
+from metarl_tf.sampler import FragmentWorker, LocalSampler
 
 FAMILIES = {
-    'plain_point': lambda limit: envs.normalize(PlainPoint(limit)),
     'bandit': lambda limit: envs.BanditEnv(5),
     'point': lambda limit: envs.normalize(envs.PointEnv()),
     'endless_point': lambda limit: envs.PointEnv(never_done=True, max_episode_length=limit),
@@ -100,7 +69,7 @@ def rl2_sac(job):
         episodes_per_trial=job.episodes,
         steps_per_epoch=1,
         n_train_steps=job.updates,
-        window=job.window or 'trial',
+        window=job.window,
         burn_in=0,
         buffer_batch_size=job.sequences,
         min_buffer_size=0,
@@ -222,10 +191,7 @@ def set_up(job):
     configure(threads=job.threads)
     set_seed(job.seed)
     run, trainer = BUILDERS[job.algo](job), TFTrainer(show_progress=False)
-    where = {}
-    if hasattr(job, 'workers'):
-        where = {'sampler_cls': MultiprocessingSampler, 'n_workers': job.workers}
-    trainer.setup(run.algo, run.env, worker_class=run.worker_class, **where)
+    trainer.setup(run.algo, run.env, worker_class=run.worker_class)
     return trainer, run.batch_size
 
 

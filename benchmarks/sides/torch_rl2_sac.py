@@ -91,7 +91,7 @@ def rl2_sac(job, watch):
     target, log_alpha = copy.deepcopy(critics), torch.tensor(-2.0, requires_grad=True)
     own, theirs = [*actor.parameters(), log_alpha], [*critics.parameters()]
     optimizer = torch.optim.Adam(own + theirs, 1e-3, fused=True)
-    ticks, length = torch.arange(span + 1), job.window or span
+    ticks, length = torch.arange(span + 1), job.window
     clocks = torch.stack([ticks / span, ticks % job.limit / job.limit], -1)
     steps, stored = 0, [[], [], []]
     while not (steps and watch.lap(steps)):

@@ -17,7 +17,7 @@ from benchmarks import results
 from benchmarks.versus.environments import ROOT, InstallError, python_of, source_of
 from benchmarks.versus.workloads import SIDES, Workload
 
-BENCHMARK, REVISION_BENCHMARK = 'versus', 'revision'
+BENCHMARK = 'versus'
 KINDS = ('speed', 'target', 'curve')
 TIMEOUT = 1800
 """The seconds after which a run that has a time limit of its own is taken to hang."""
@@ -67,24 +67,18 @@ def _threads(workload: Workload, side: str) -> tuple[int, ...]:
     return (1, 2) if small and SIDES[side].environment == 'sb3' else (2,)
 
 
-def against(commit: str, runs: Sequence[Run], peers: Path) -> Iterator[Run]:
-    """Yield the runs with the revision's source in place, and a cache for each side of ours."""
+def against(commit: str, runs: Sequence[Run], peers: Path) -> list[Run]:
+    """Return the runs with the revision's source in place."""
     source = source_of(commit, peers)
     for folder in (source, ROOT):  # As installing would, so that the two start alike.
         compileall.compile_dir(folder / 'metarl_tf', quiet=1)
-    for run in runs:
-        if run.side == 'revision':
-            run = replace(run, commit=commit, source=source)
-        ours = SIDES[run.side].environment is None
-        yield replace(run, cache=peers / 'compiled' / run.side) if ours else run
+    return [replace(x, commit=commit, source=source) if x.side == 'revision' else x for x in runs]
 
 
-def complete(
-    runs: Sequence[Run], out: Path, peers: Path, again: bool = False, benchmark: str = BENCHMARK
-) -> None:
+def complete(runs: Sequence[Run], out: Path, peers: Path, again: bool = False) -> None:
     """Do the runs that have no result yet or have failed; with `again`, all of them."""
     out.mkdir(parents=True, exist_ok=True)
-    stored = results.load(benchmark, out)
+    stored = results.load(BENCHMARK, out)
     waiting = [run for run in runs if again or not _is_done(run, stored.get(run.key))]
     pythons: dict[str | None, Path | InstallError] = {}
     for environment in dict.fromkeys(SIDES[run.side].environment for run in waiting):
@@ -94,13 +88,14 @@ def complete(
             pythons[environment] = error
     for number, run in enumerate(waiting, 1):
         python = pythons[SIDES[run.side].environment]
-        if run.workload.warm and run.cache:
+        if run.workload.warm and SIDES[run.side].environment is None:
+            run = replace(run, cache=peers / 'compiled' / run.side)
             warm_up = replace(run.workload, kind='speed', seconds=0)
             execute(replace(run, workload=warm_up), Path(sys.executable))
         report = execute(run, python) if isinstance(python, Path) else {'failed': str(python)}
         about = {'workload': run.name, 'side': run.side, 'seed': run.seed, 'threads': run.threads}
         about |= {'commit': run.commit} if run.commit else {}
-        results.store(benchmark, run.key, about | {'job': run.workload.job} | report, out)
+        results.store(BENCHMARK, run.key, about | {'job': run.workload.job} | report, out)
         print(f'[{number}/{len(waiting)}] {run.key}: {_summary(report)}', flush=True)
 
 

@@ -19,7 +19,7 @@ LOSS = ' (we lose)'
 class Results:
     """The stored runs of some workloads. Those with other settings are left out.
 
-    So are those of another revision than `commit`. By default it is the first that is stored.
+    So are those of another revision than `commit`.
     """
 
     def __init__(
@@ -29,7 +29,7 @@ class Results:
         commit: str | None = None,
     ) -> None:
         self.workloads = workloads
-        self.commit = commit or next((r['commit'] for r in stored.values() if 'commit' in r), None)
+        self.commit = commit
         self.records = [
             record
             for record in stored.values()
@@ -39,10 +39,12 @@ class Results:
         ]
 
     def title(self, side: str) -> str:
-        return SIDES[side].title + f' {self.commit or "a revision"}' * (side == 'revision')
+        return SIDES[side].title + f' {self.commit}' * (side == 'revision')
 
     def of_kind(self, kind: str) -> dict[str, Workload]:
-        return {n: w for n, w in self.workloads.items() if w.kind == kind and w.peers}
+        """Return the workloads of a kind. One of speed with no peer serves only in ratios."""
+        ours = self.workloads.items()
+        return {n: w for n, w in ours if w.kind == kind and (w.peers or kind != 'speed')}
 
     def runs(self, name: str, side: str) -> list[Record]:
         """Return a side's runs, by seed, at the number of threads that suits it best."""
@@ -73,7 +75,7 @@ class Results:
 
 def report(results: Results) -> str:
     sections = {'Speed': speed, 'Time to a target': targets, 'Return against steps': curves}
-    sections |= {'Workers, start-up and scaling': growth} if results.commit else {}
+    sections |= {'Ten times the work': growth} if 'more_trials' in results.workloads else {}
     parts = [f'## {title}\n\n{text}' for title, f in sections.items() if (text := f(results))]
     return '\n\n'.join([*parts, f'## Machine and versions\n\n{versions(results)}\n'])
 
@@ -114,20 +116,13 @@ def targets(results: Results) -> str:
 
 
 def growth(results: Results) -> str:
-    """Return the figures that take two workloads, or another measure than an epoch's time."""
-    point, median = 'rl2_ppo_point', results.median
-    workers = median('two_workers') / median('rl2_ppo_cheetah', 'garage_tf')
-    start = median(point, 'revision', 'first_update') / median(point, 'ours', 'first_update')
-    figures = {
-        "Two workers on the cheetah: times as fast as garage's one process": workers,
-        f'Start to first update on PointEnv: times as fast as at {results.commit}': start,
-    }
-    for name, what in (('more_trials', 'trials'), ('longer_trials', "trial's length")):
+    """Return what ten times the work costs, against RL2-PPO's workload on the point."""
+    point, median, rows = 'rl2_ppo_point', results.median, []
+    for name, title in (('more_trials', 'The trials'), ('longer_trials', "A trial's length")):
         memory = median(name, figure='added_mb') / max(median(point, figure='added_mb'), 1)
-        figures[f"Ten times the {what}: times an epoch's time"] = 10 * median(point) / median(name)
-        figures[f'Ten times the {what}: times the memory that an epoch adds'] = memory
-    rows = [[k, 'not run' if math.isnan(x) else f'**{x:.1f}**'] for k, x in figures.items()]
-    return markdown(['Figure', 'Ratio'], rows)
+        ratios = 10 * median(point) / median(name), memory
+        rows.append([title, *('not run' if math.isnan(x) else f'**{x:.1f}**' for x in ratios)])
+    return markdown(['Ten times', "Times an epoch's time", 'Times the memory that it adds'], rows)
 
 
 def curves(results: Results) -> str:

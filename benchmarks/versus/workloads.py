@@ -42,7 +42,7 @@ class Workload:
         settings: What the sides' programs read.
         judge_every: The env steps between scores.
         n_tests: The episodes or trials of a score.
-        warm: Whether an untimed epoch first fills our cache of compiled programs.
+        warm: Whether we have a cache of compiled programs, which an untimed epoch first fills.
         cores: Those of each side, if its kind is not to choose them.
         programs: The sides that run another program than their usual one.
     """
@@ -87,12 +87,6 @@ def td3(env: str, cycles: int, cycle_steps: int, updates: int, **changes: Any) -
     return {'algo': 'td3', 'env': env, 'sizes': [400, 300], 'warm_up': 250} | cycle | changes
 
 
-def rl2_sac(title: str, **replay: Any) -> Workload:
-    cycle = {'trials': 2, 'episodes': 2, 'limit': 100, 'updates': 50}
-    settings = {'algo': 'rl2_sac', 'env': 'endless_point'} | cycle | replay
-    return Workload(f'RL2-SAC, PointEnv, {title}', 'speed', ('torch_rl2_sac',), settings)
-
-
 def on_policy(algo: str) -> dict[str, Any]:
     return {'algo': algo, 'env': CHEETAH, 'n_envs': 8, 'steps_per_env': 1024}
 
@@ -111,127 +105,6 @@ def curve(env: str, steps: int) -> Workload:
     )
 
 
-CHEETAH = 'HalfCheetah-v5'
-RL2_PEERS = ('torch_rl2', 'sb3_contrib', 'garage_tf')
-TD3_PEERS = ('sbx', 'sb3', 'garage_torch', 'garage_tf')
-LSTM = "sb3-contrib's `RecurrentPPO` has an LSTM of 64 for the GRU, and learns its linear baseline."
-V4 = "garage has the env's v4, on MuJoCo 2.3."
-RL2_SHAPES = (
-    'sb3-contrib has an LSTM for the GRU, a second one for its critic, and no path around them. '
-    "garage's policy can only be a bare GRU, with a linear baseline and no clipping of gradients."
-)
-
-WORKLOADS = {
-    'rl2_ppo_cheetah': Workload(
-        'RL2-PPO, HalfCheetahVel', 'speed', RL2_PEERS, rl2('cheetah'), LSTM
-    ),
-    'rl2_ppo_point': Workload('RL2-PPO, PointEnv', 'speed', RL2_PEERS, rl2('endless_point'), LSTM),
-    'lstm': Workload(
-        'RL2-PPO with an LSTM, PointEnv',
-        'speed',
-        ('sb3_contrib',),
-        rl2('endless_point', memory='lstm'),
-    ),
-    'gru': Workload('The GRU, beside the LSTM', 'speed', (), rl2('endless_point', memory='gru')),
-    'rl2_trpo': Workload(
-        'RL2-TRPO, HalfCheetahVel',
-        'speed',
-        ('garage_tf',),
-        rl2('cheetah', algo='rl2_trpo'),
-        'garage uses finite differences, since its exact Hessian product fails on a GRU.',
-    ),
-    'te_ppo': Workload(
-        'TE-PPO, four goals',
-        'speed',
-        ('garage_tf',),
-        {'algo': 'te_ppo', 'env': 'four_goals'},
-        'Episodes shorten as the policy learns, which ours gets to within a run.',
-        seconds=15,
-    ),
-    'ppo': Workload('PPO, HalfCheetah', 'speed', ('sbx', 'sb3'), on_policy('ppo')),
-    'trpo': Workload('TRPO, HalfCheetah', 'speed', ('sb3_contrib',), on_policy('trpo')),
-    'td3': Workload('TD3 250:50, HalfCheetah', 'speed', TD3_PEERS, td3(CHEETAH, 2, 250, 50), V4),
-    'td3_each_step': Workload(
-        'TD3 1:1, HalfCheetah', 'speed', ('sbx', 'sb3'), td3(CHEETAH, 125, 1, 1, warm_up=100)
-    ),
-    'pearl': Workload(
-        'PEARL, HalfCheetahVel',
-        'speed',
-        ('garage_torch',),
-        {'algo': 'pearl', 'env': 'cheetah', 'updates': 5},
-    ),
-    'rl2_sac': rl2_sac('whole trials', window=None, sequences=5),
-    'rl2_sac_windows': rl2_sac('windows', window=32, sequences=32),
-    'maml': Workload(
-        'MAML-PPO, PointEnv',
-        'speed',
-        ('garage_torch',),
-        {'algo': 'maml', 'env': 'endless_point', 'trials': 20, 'episodes': 20, 'limit': 100},
-        'garage fits a value network to each task, and we a linear baseline.',
-    ),
-    'two_workers': Workload('Two processes', 'speed', (), rl2('cheetah', workers=2)),
-    'more_trials': Workload('Ten times the trials', 'speed', (), rl2('endless_point', trials=100)),
-    'longer_trials': Workload('Ten times as long', 'speed', (), rl2('endless_point', limit=1000)),
-    **{
-        f'novelty_{n}': Workload(
-            f'Novelty PPO, {n} autoencoders',
-            'speed',
-            (),
-            {'algo': 'novelty_ppo', 'env': 'maze', 'autoencoders': n},
-        )
-        for n in (0, 3)
-    },
-    'pendulum': Workload(
-        'TD3, Pendulum: a return of -200',
-        'target',
-        TD3_PEERS,
-        td3('Pendulum-v1', 10, 50, 50, sizes=[256, 256], warm_up=500),
-        "garage's TensorFlow TD3 takes no random steps at the start.",
-        seconds=300,
-        target=-200,
-        judge_every=500,
-        n_tests=50,
-    ),
-    'bandit': Workload(
-        'RL2-PPO, five arms: 6.4 in ten pulls',
-        'target',
-        RL2_PEERS,
-        rl2('bandit', trials=1000, episodes=10, bare=False, passes=3, minibatches=4)
-        | {'rate': 3e-3, 'discount': 1.0, 'gae_lambda': 0.3, 'entropy': 0.01},
-        "The networks differ as on PointEnv. garage's RL2 fails on any Discrete actions, which it "
-        'makes one-hot twice. Each pull is an episode for us, with a seeded reset, and one step of '
-        'a trial for the peers.',
-        seconds=300,
-        target=6.4,
-        judge_every=20_000,
-        n_tests=10_000,
-    ),
-    'point': Workload(
-        'RL2-PPO, PointEnv: 90% success',
-        'target',
-        RL2_PEERS,
-        rl2('point', trials=50, episodes=2, bare=False, passes=4, minibatches=4)
-        | {'rate': 2e-3, 'discount': 0.95, 'gae_lambda': 0.9},
-        RL2_SHAPES,
-        seconds=300,
-        target=0.9,
-        judge_every=50_000,
-        n_tests=500,
-    ),
-    'half_cheetah': curve(CHEETAH, 200_000),
-}
-
-
-def _brief(name: str, *peers: str, **changes: Any) -> Workload:
-    return dataclasses.replace(
-        WORKLOADS[name], **{'peers': peers, 'note': '', 'seconds': 3} | changes
-    )
-
-
-def _new(title: str, settings: dict[str, Any], *peers: str) -> Workload:
-    return Workload(title, 'speed', ('revision', *peers), settings, seconds=3)
-
-
 _WITH_DEFAULTS = {
     'ours': 'our_defaults',
     'revision': 'our_defaults',
@@ -244,13 +117,23 @@ def _race(title: str, algo: str, env: str, target: float, *peers: str, **changes
     """Return a race from the start of the process, in which each side has its own defaults."""
     settings = {'algo': f'default_{algo}', 'env': env, 'episodes': 2}
     rules = {'seconds': 600, 'judge_every': 12_800, 'n_tests': 500, 'warm': True} | changes
-    sides = ('revision', *peers)
     return Workload(
-        title, 'target', sides, settings, target=target, programs=_WITH_DEFAULTS, **rules
+        title, 'target', peers, settings, target=target, programs=_WITH_DEFAULTS, **rules
     )
 
 
-WITH_DEFAULTS = {
+CHEETAH = 'HalfCheetah-v5'
+CURVE_STEPS = 200_000
+RL2_PEERS = ('torch_rl2', 'sb3_contrib', 'garage_tf')
+TD3_PEERS = ('sbx', 'sb3', 'garage_torch', 'garage_tf')
+LSTM = "sb3-contrib's `RecurrentPPO` has an LSTM of 64 for the GRU, and learns its linear baseline."
+V4 = "garage has the env's v4, on MuJoCo 2.3."
+RL2_SHAPES = (
+    'sb3-contrib has an LSTM for the GRU, a second one for its critic, and no path around them. '
+    "garage's policy can only be a bare GRU, with a linear baseline and no clipping of gradients."
+)
+
+WORKLOADS = {
     'default_point': _race(
         'Default RL2-PPO, PointEnv: 90% success',
         'rl2_ppo',
@@ -289,31 +172,119 @@ WITH_DEFAULTS = {
         'The rate is that of the whole command. Its other columns are not of the training.',
         programs={'ours': 'outside'},
     ),
+    'rl2_ppo_cheetah': Workload(
+        'RL2-PPO, HalfCheetahVel', 'speed', RL2_PEERS, rl2('cheetah'), LSTM
+    ),
+    'rl2_ppo_point': Workload(
+        'RL2-PPO, PointEnv', 'speed', ('jax_rl2', *RL2_PEERS), rl2('endless_point'), LSTM
+    ),
+    'lstm': Workload(
+        'RL2-PPO with an LSTM, PointEnv',
+        'speed',
+        ('sb3_contrib',),
+        rl2('endless_point', memory='lstm'),
+    ),
+    'gru': Workload('The GRU, beside the LSTM', 'speed', (), rl2('endless_point', memory='gru')),
+    'rl2_trpo': Workload(
+        'RL2-TRPO, HalfCheetahVel',
+        'speed',
+        ('garage_tf',),
+        rl2('cheetah', algo='rl2_trpo'),
+        'garage uses finite differences, since its exact Hessian product fails on a GRU.',
+    ),
+    'te_ppo': Workload(
+        'TE-PPO, four goals',
+        'speed',
+        ('garage_tf',),
+        {'algo': 'te_ppo', 'env': 'four_goals'},
+        'Episodes shorten as the policy learns, which ours gets to within a run.',
+        seconds=15,
+    ),
+    'ppo': Workload('PPO, HalfCheetah', 'speed', ('sbx', 'sb3'), on_policy('ppo')),
+    'trpo': Workload('TRPO, HalfCheetah', 'speed', ('sb3_contrib',), on_policy('trpo')),
+    'td3': Workload('TD3 250:50, HalfCheetah', 'speed', TD3_PEERS, td3(CHEETAH, 2, 250, 50), V4),
+    'td3_each_step': Workload(
+        'TD3 1:1, HalfCheetah', 'speed', ('sbx', 'sb3'), td3(CHEETAH, 125, 1, 1, warm_up=100)
+    ),
+    'pearl': Workload(
+        'PEARL, HalfCheetahVel',
+        'speed',
+        ('garage_torch',),
+        {'algo': 'pearl', 'env': 'cheetah', 'updates': 5},
+    ),
+    'rl2_sac': Workload(
+        'RL2-SAC, PointEnv',
+        'speed',
+        ('torch_rl2_sac',),
+        {'algo': 'rl2_sac', 'env': 'endless_point', 'trials': 2, 'episodes': 2, 'limit': 100}
+        | {'updates': 50, 'window': 32, 'sequences': 32},
+    ),
+    'maml': Workload(
+        'MAML-PPO, PointEnv',
+        'speed',
+        ('garage_torch',),
+        {'algo': 'maml', 'env': 'endless_point', 'trials': 20, 'episodes': 20, 'limit': 100},
+        'garage fits a value network to each task, and we a linear baseline.',
+    ),
+    'more_trials': Workload('Ten times the trials', 'speed', (), rl2('endless_point', trials=100)),
+    'longer_trials': Workload('Ten times as long', 'speed', (), rl2('endless_point', limit=1000)),
+    **{
+        f'novelty_{n}': Workload(
+            f'Novelty PPO, {n} autoencoders',
+            'speed',
+            (),
+            {'algo': 'novelty_ppo', 'env': 'maze', 'autoencoders': n},
+        )
+        for n in (0, 3)
+    },
+    'pendulum': Workload(
+        'TD3, Pendulum: a return of -200',
+        'target',
+        TD3_PEERS,
+        td3('Pendulum-v1', 10, 50, 50, sizes=[256, 256], warm_up=500),
+        "garage's TensorFlow TD3 takes no random steps at the start.",
+        seconds=300,
+        target=-200,
+        judge_every=500,
+        n_tests=50,
+    ),
+    'bandit': Workload(
+        'RL2-PPO, five arms: 6.4 in ten pulls',
+        'target',
+        RL2_PEERS,
+        rl2('bandit', trials=1000, episodes=10, bare=False, passes=3, minibatches=4)
+        | {'rate': 3e-3, 'discount': 1.0, 'gae_lambda': 0.3, 'entropy': 0.01},
+        "The networks differ as on PointEnv. garage's RL2 fails on any Discrete actions, which it "
+        'makes one-hot twice. Each pull is an episode for us, with a seeded reset, and one step of '
+        'a trial for the peers.',
+        seconds=300,
+        target=6.4,
+        judge_every=20_000,
+        n_tests=10_000,
+    ),
+    'point': Workload(
+        'Plain RL2-PPO, PointEnv: 90% success',
+        'target',
+        RL2_PEERS,
+        rl2('point', trials=50, episodes=2, bare=False, passes=4, minibatches=4)
+        | {'rate': 2e-3, 'discount': 0.95, 'gae_lambda': 0.9},
+        RL2_SHAPES,
+        seconds=120,
+        target=0.9,
+        judge_every=50_000,
+        n_tests=500,
+    ),
 }
 
-AGAINST_A_REVISION = {
-    'rl2_ppo_point': _brief('rl2_ppo_point', 'revision', 'jax_rl2', 'garage_tf', warm=True),
-    'more_trials': _brief('more_trials'),
-    'longer_trials': _brief('longer_trials'),
-    'hundred_trials': _new(
-        'The same, 100 trials and 4 passes', rl2('endless_point', trials=100, passes=4), 'jax_rl2'
-    ),
-    'plain_env': _new(
-        'The same on a plain env, under normalize', rl2('plain_point', trials=100, passes=4)
-    ),
-    'bandit_epoch': _new('RL2-PPO, 1,000 bandits of ten pulls', WORKLOADS['bandit'].settings),
-    'rl2_ppo_cheetah': _brief('rl2_ppo_cheetah', 'revision', 'garage_tf'),
-    'two_workers': _brief('two_workers'),
-    'te_ppo': _brief('te_ppo', 'revision', seconds=8),
-    'td3_small': _new(
-        'TD3 1:1, Pendulum, 64 x 64', td3('Pendulum-v1', 250, 1, 1, sizes=[64, 64], warm_up=100)
-    ),
-    'td3_each_step': _brief('td3_each_step', 'sbx'),
-    'td3': _brief('td3', 'sb3'),
-    'bandit': _brief('bandit', 'torch_rl2', seconds=120, warm=True),
-    **WITH_DEFAULTS,
-}
-"""What a change of the core is judged by, with the nearest peers. Its results are kept apart."""
+
+def with_revision(workloads: dict[str, Workload]) -> dict[str, Workload]:
+    """Return the workloads with an earlier revision of ours as one more side, where it can run."""
+    return {
+        name: workload
+        if name in ('sampling', 'command')  # They use names that the last release lacks.
+        else dataclasses.replace(workload, peers=('revision', *workload.peers))
+        for name, workload in workloads.items()
+    }
 
 
 def quick(workloads: dict[str, Workload]) -> dict[str, Workload]:
@@ -321,7 +292,7 @@ def quick(workloads: dict[str, Workload]) -> dict[str, Workload]:
     brief = {
         name: dataclasses.replace(workload, seconds=1)
         for name, workload in workloads.items()
-        if workload.kind == 'speed' and workload.peers
+        if workload.kind == 'speed' and workload.peers and not workload.programs
     }
     easiest = dataclasses.replace(workloads['pendulum'], peers=('sb3',), seconds=60)
     return brief | {'pendulum': easiest, 'half_cheetah': curve(CHEETAH, 3000)}

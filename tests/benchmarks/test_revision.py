@@ -5,7 +5,6 @@ from pathlib import Path
 import pytest
 
 from benchmarks import __main__ as command
-from benchmarks import page, results
 from benchmarks.versus import environments, running
 
 
@@ -34,53 +33,34 @@ def test_the_revisions_side_imports_that_revision(commits):
         assert running.execute(own, python) == {'failed': f'KeyError: {number}'}
 
 
-def test_the_tables_and_the_page_are_of_one_revision_with_a_warm_cache(commits, monkeypatch):
+def test_the_tables_are_of_one_revision_and_a_race_has_a_warm_cache(commits, monkeypatch):
     done = []
 
     def execute(run, python):
         done.append((run.side, run.workload.seconds, bool(run.cache)))
         slow = {'ours': 1, 'revision': 2 + commits.index(run.commit or commits[0])}.get(run.side, 9)
-        growth = 1.1 if run.name == 'more_trials' else 1
-        figures = {'steps_per_second': 900 / slow / growth, 'first_update': 2 * slow}
-        return figures | {'added_mb': 10 * growth, 'peak_mb': 1, 'scores': [], 'versions': {}}
+        figures = {'steps_per_second': 1, 'steps': 1000, 'seconds': 10 * slow}
+        return figures | {'scores': [[1000, 10 * slow, 1]], 'versions': {}}
 
     def table(revision):
-        names = ['--only', 'rl2_ppo_point', 'more_trials', '--seeds', '1']
+        names = ['--only', 'default_point', '--seeds', '1']
         assert not command.main([*names, '--revision', revision, '--out=out', '--peers=peers'])
         return Path('out/tables.md').read_text()
 
     monkeypatch.setattr(running, 'execute', execute)
     monkeypatch.setattr(running, 'python_of', lambda name, folder: Path(sys.executable))
     first = table('HEAD~1')
-    assert f'| metarl_tf at {commits[0]} | 450 | **2.0** |' in first
-    assert '| Plain JAX | 100 | **9.0** |' in first
-    assert f'as at {commits[0]} | **2.0** |' in first
-    assert "the trials: times an epoch's time | **11.0** |" in first
-    assert "length: times an epoch's time | not run |" in first
-    warmed = [('revision', 0, True), ('revision', 3, True)]
-    assert done[:5] == [('ours', 0, True), ('ours', 3, True), *warmed, ('jax_rl2', 3, False)]
+    assert f'| metarl_tf at {commits[0]} | 20 | 20 | **2.0** |' in first
+    assert '| Plain PyTorch | 90 | 90 | **9.0** |' in first
+    warmed = [('revision', 0, True), ('revision', 600, True)]
+    assert done == [('ours', 0, True), ('ours', 600, True), *warmed, ('torch_rl2', 600, False)]
 
     done.clear()
-    row = f'| metarl_tf at {commits[1]} | 300 | **3.0** |'
-    assert row in table('HEAD')
+    assert f'| metarl_tf at {commits[1]} | 30 | 30 | **3.0** |' in table('HEAD')
     assert done == warmed
-    load = results.load
-    monkeypatch.setattr(
-        results, 'load', lambda name: load(name, Path('out')) if name == 'revision' else load(name)
-    )
-    assert row in page.render()
 
 
-@pytest.mark.parametrize(
-    ('arguments', 'message'),
-    [
-        (['--revision', 'nothing'], "no commit 'nothing'"),
-        (['--revision', 'HEAD', '--quick'], 'its own workloads'),
-        (['--revision', 'HEAD', '--only', 'pearl'], 'does not have pearl'),
-        (['--only', 'plain_env'], 'a workload of --revision'),
-    ],
-)
-def test_bad_arguments_are_refused(commits, arguments, message, capsys):
+def test_a_name_that_git_does_not_know_is_refused(commits, capsys):
     with pytest.raises(SystemExit):
-        command.parse(arguments)
-    assert message in capsys.readouterr().err
+        command.parse(['--revision', 'nothing'])
+    assert "no commit 'nothing'" in capsys.readouterr().err

@@ -104,6 +104,17 @@ def test_losses_and_capped_runs_are_shown(seconds, score, cells):
     assert f'| SBX | {cells} |' in tables.targets(tables.Results(WORKLOADS, stored))
 
 
+def test_ten_times_the_work_is_compared_with_the_point():
+    def record(name, rate, megabytes):
+        about = {'workload': name, 'side': 'ours', 'seed': 1, 'threads': 2}
+        return about | {'job': WORKLOADS[name].job, 'steps_per_second': rate, 'added_mb': megabytes}
+
+    stored = {'a': record('rl2_ppo_point', 1100, 10), 'b': record('more_trials', 1000, 70)}
+    table = tables.growth(tables.Results(WORKLOADS, stored))
+    assert '| The trials | **11.0** | **7.0** |' in table
+    assert "| A trial's length | not run |" in table
+
+
 def test_an_error_stays_text_in_a_table():
     assert tables.text('a | <b>\n*c*') == r'a \| &lt;b&gt; \*c\*'
 
