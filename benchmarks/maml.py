@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import runs
-from benchmarks.rl2_sac import cheetah
 from metarl_tf.algos import MAMLPPO
-from metarl_tf.envs import NavigationEnv
+from metarl_tf.envs import GymEnv, HalfCheetahVelEnv, NavigationEnv
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
 
 
@@ -38,7 +37,7 @@ WORKLOADS = {
         NavigationEnv, 130, {'inner_lr': (0.1, 0.03, 0.015), 'discount': 0.99}, (0, 1, 3), 100
     ),
     'cheetah': Workload(
-        cheetah,
+        lambda: GymEnv(HalfCheetahVelEnv(), max_episode_length=200),
         160,
         {'meta_batch_size': 20, 'episodes_per_step': 5, 'inner_lr': 0.3, 'discount': 0.9},
         (0, 1),

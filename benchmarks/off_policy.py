@@ -10,7 +10,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import keras
 import numpy as np
 
 from benchmarks import runs
@@ -36,14 +35,6 @@ def td3(env: GymEnv, sizes: tuple[int, ...], **settings: Any) -> TD3:
     return TD3(env, ContinuousMLPPolicy(env, hidden_sizes=sizes), **settings)
 
 
-def annealed(env: GymEnv) -> TD3:
-    rates = {
-        f'{name}_lr': keras.optimizers.schedules.PolynomialDecay(1e-3, steps, 0.0)
-        for name, steps in (('qf', 100_000), ('policy', 50_000))
-    }
-    return td3(env, (128, 128), **rates)
-
-
 def garage_test(env: GymEnv) -> TD3:
     decay = {'policy_weight_decay': 0.001, 'qf_weight_decay': 0.001}
     return td3(env, (400, 300), n_train_steps=50, min_buffer_size=10_000, **decay)
@@ -52,7 +43,6 @@ def garage_test(env: GymEnv) -> TD3:
 WORKLOADS = {
     'pendulum_td3': Workload('Pendulum-v1', lambda env: TD3(env, ContinuousMLPPolicy(env)), 20),
     'pendulum_sac': Workload('Pendulum-v1', lambda env: SAC(env, TanhGaussianMLPPolicy(env)), 20),
-    'double_pendulum': Workload('InvertedDoublePendulum-v5', annealed, 20, 250),
     'double_pendulum_short': Workload('InvertedDoublePendulum-v5', garage_test, 10, 250, 100),
     'half_cheetah': Workload(
         'HalfCheetah-v5',

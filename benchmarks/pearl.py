@@ -1,6 +1,6 @@
-"""Train PEARL and what it is compared with, then measure the final policy on unseen tasks.
+"""Train PEARL and DIAYN, then measure the final policy on unseen tasks.
 
-    python -m benchmarks.pearl point rotated --seeds 1 2 3
+    python -m benchmarks.pearl point sparse_point --seeds 1 2 3
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
@@ -13,21 +13,17 @@ import numpy as np
 
 import examples.diayn_pearl
 import examples.pearl
-from benchmarks import learning, runs
-from benchmarks.rotated_point import RotatedPointEnv
+from benchmarks import runs
 from metarl_tf import set_seed
-from metarl_tf.algos import DIAYN, PEARL, SAC
+from metarl_tf.algos import DIAYN, PEARL
 from metarl_tf.algos.pearl import RATES
 from metarl_tf.core.spaces import network_input
 from metarl_tf.envs import (
     DiaynEnvWrapper,
-    GymEnv,
-    HalfCheetahDirEnv,
     PointEnv,
     SparsePointEnv,
 )
 from metarl_tf.experiment import EnvPoolSampler, MetaEvaluator, SetTaskSampler
-from metarl_tf.policies import TanhGaussianMLPPolicy
 from metarl_tf.sampler import LocalSampler
 
 TEST_TASKS = 1000
@@ -37,18 +33,6 @@ def decaying(updates: int, rate: float = 1e-3) -> dict[str, Any]:
     """Return PEARL's learning rates, falling linearly to zero."""
     schedule = keras.optimizers.schedules.PolynomialDecay(rate, updates, 0.0)
     return dict.fromkeys(RATES, schedule)
-
-
-def watcher(tasks: Any, episodes: int | None = None) -> MetaEvaluator:
-    """Follow the success rate in training, on other tasks than those of the final test."""
-    return MetaEvaluator(
-        test_task_sampler=tasks, n_test_tasks=100, n_exploration_eps=episodes, seed=0
-    )
-
-
-def steps_to_90(rows: runs.Rows) -> int | None:
-    reached = (row for row in rows if float(row.get('MetaTest/SuccessRate') or 0) >= 0.9)
-    return next((int(row['TotalEnvSteps']) for row in reached), None)
 
 
 def measure(algo: Any, tasks: Any, n_tasks: int = TEST_TASKS, episodes: int = 2) -> dict[str, Any]:
@@ -65,17 +49,16 @@ def measure(algo: Any, tasks: Any, n_tasks: int = TEST_TASKS, episodes: int = 2)
 
 
 def defaults(make: Any, seed: int, folder: Path, n_epochs: int, **changes: Any) -> dict[str, Any]:
-    """Build PEARL from its tasks alone. Watching it has no effect on training."""
+    """Build PEARL from its tasks alone."""
     tasks = SetTaskSampler(make)
     algo, rows = runs.train(
-        lambda: (PEARL(task_sampler=tasks, meta_evaluator=watcher(tasks, 2), **changes),),
+        lambda: (PEARL(task_sampler=tasks, **changes),),
         seed,
         folder,
         n_epochs,
         callbacks=[lambda _, metrics: metrics['TotalEnvSteps'] > 116_000],
     )
-    figures = {'steps_to_90': steps_to_90(rows), 'after_one': measure(algo, tasks, episodes=1)}
-    return runs.cost(rows) | measure(algo, tasks) | figures
+    return runs.cost(rows) | measure(algo, tasks)
 
 
 def point(seed: int, folder: Path) -> dict[str, Any]:
@@ -86,10 +69,6 @@ def point_plain(seed: int, folder: Path) -> dict[str, Any]:
     """Do the same with the paper's context."""
     context = ('use_next_obs_in_context', 'use_reward_change_in_context', 'scale_context')
     return defaults(PointEnv, seed, folder, 60, **dict.fromkeys(context, False))
-
-
-def rotated(seed: int, folder: Path) -> dict[str, Any]:
-    return defaults(RotatedPointEnv, seed, folder, 15)
 
 
 def sparse_point(seed: int, folder: Path) -> dict[str, Any]:
@@ -128,35 +107,6 @@ def point_robot(seed: int, folder: Path) -> dict[str, Any]:
     return runs.cost(rows) | measure(algo, tasks, episodes=10)
 
 
-def point_rl2(seed: int, folder: Path) -> dict[str, Any]:
-    """Run RL2-PPO's own benchmark, only until it first reaches 90%."""
-    workload = learning.WORKLOADS['point_ppo']
-    tasks = SetTaskSampler(workload.env)
-    _, rows = runs.train(
-        lambda: (
-            learning.build(workload, tasks, meta_evaluator=watcher(tasks), n_epochs_per_eval=3),
-        ),
-        seed,
-        folder,
-        workload.n_epochs,
-        callbacks=[lambda _, metrics: metrics.get('MetaTest/SuccessRate', 0) >= 0.9],
-    )
-    return runs.cost(rows) | {'steps_to_90': steps_to_90(rows)}
-
-
-def rotated_sac(seed: int, folder: Path) -> dict[str, Any]:
-    """Train on the same tasks side by side, with PEARL's sizes and about its steps and updates."""
-    tasks, spec = SetTaskSampler(RotatedPointEnv), RotatedPointEnv()
-
-    def build() -> tuple[Any, ...]:
-        policy = TanhGaussianMLPPolicy(spec, hidden_sizes=(128, 128))
-        settings = {'steps_per_epoch': 50, 'n_train_steps': 34, 'buffer_batch_size': 256}
-        return SAC(spec, policy, discount=0.9, **settings), tasks.sample(100)
-
-    algo, rows = runs.train(build, seed, folder, n_epochs=7, batch_size=100)
-    return runs.cost(rows) | measure(algo, tasks)
-
-
 def cheetah_vel(seed: int, folder: Path) -> dict[str, Any]:
     """Do what the example does."""
     set_seed(seed)
@@ -166,37 +116,6 @@ def cheetah_vel(seed: int, folder: Path) -> dict[str, Any]:
         lambda: (example.half_cheetah_vel(train),), seed, folder, example.EPOCHS
     )
     return runs.cost(rows) | measure(algo, test, 30)
-
-
-def cheetah_dir(seed: int, folder: Path) -> dict[str, Any]:
-    """Train on both directions, which are all that there are, and test on 20 trials of each."""
-    tasks = SetTaskSampler(lambda: GymEnv(HalfCheetahDirEnv(), max_episode_length=200))
-    both = [{'direction': -1}, {'direction': 1}]
-    settings = {
-        'policy_args': {'hidden_sizes': (192, 192)},
-        'latent_dim': 2,
-        'use_next_obs_in_context': True,
-        'use_reward_change_in_context': False,
-        'num_tasks_sample': 8,
-        'num_initial_steps': 1000,
-        'num_steps_prior': 200,
-        'num_steps_posterior': 200,
-        'num_extra_rl_steps_posterior': 200,
-        'num_steps_per_epoch': 1200,
-        'meta_batch_size': 4,
-        'batch_size': 48,
-        'embedding_batch_size': 16,
-        'kl_lambda': 2.0,
-        'discount': 0.98,
-        'reward_scale': 20.0,
-        'soft_target_tau': 0.01,
-        **decaying(100 * 1200, 1.5e-3),
-    }
-    algo, rows = runs.train(
-        lambda: (PEARL(task_sampler=tasks.fixed(both), **settings),), seed, folder, 100
-    )
-    returns = [measure(algo, tasks.fixed([task] * 20), 20)['adapted_return'] for task in both]
-    return runs.cost(rows) | {'backward_and_forward': returns}
 
 
 def diayn(seed: int, folder: Path) -> dict[str, Any]:
@@ -253,12 +172,8 @@ WORKLOADS = {
         point,
         point_plain,
         point_robot,
-        point_rl2,
         sparse_point,
-        rotated,
-        rotated_sac,
         cheetah_vel,
-        cheetah_dir,
         diayn,
         diayn_pearl,
         diayn_pearl_control,

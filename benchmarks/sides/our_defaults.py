@@ -1,18 +1,16 @@
 """Our side where a run is given its family alone, and so has the defaults of its revision."""
 
-import itertools
-
 from benchmarks.sides import judges, stopwatch
 from benchmarks.sides.motors import Motors
 from metarl_tf import TFTrainer, algos, configure, envs, set_seed
 from metarl_tf.experiment import MetaEvaluator, SetTaskSampler
-from metarl_tf.sampler import LocalSampler, RL2Worker
 
 FAMILIES = {
     'point': envs.PointEnv,
     'endless_point': lambda: envs.PointEnv(never_done=True),
     'wind': envs.WindEnv,
     'motors': Motors,
+    'Hopper-v5': lambda: envs.VaryAttributes(envs.GymEnv('Hopper-v5'), {'action_gain': [-1, 1]}),
 }
 
 
@@ -32,20 +30,9 @@ def train(cls, job, watch):
     trainer.train(10**4, callbacks=[lambda _, row: watch.lap(row['TotalEnvSteps'])])
 
 
-def sample(job, watch):
-    """Sample trials on varied motors with RL2-PPO's default policy, and make no update."""
-    configure(threads=job.threads)
-    set_seed(job.seed)
-    tasks = SetTaskSampler(
-        lambda: envs.VaryAttributes(envs.GymEnv(job.env), {'action_gain': [-1, 1]})
-    )
-    algo, steps = algos.RL2PPO(task_sampler=tasks), 0
-    wave = algo.wrap_tasks(tasks.sample(algo.trials_at_once))
-    sampler = LocalSampler(algo.policy, wave, worker_class=RL2Worker)
-    for number in itertools.count():
-        steps += len(sampler.obtain_samples(number).rewards)
-        if watch.lap(steps):
-            return
+class OnlySampling(algos.RL2PPO):
+    def train_once(self, itr, episodes):
+        return {}
 
 
 if __name__ == '__main__':
@@ -53,6 +40,6 @@ if __name__ == '__main__':
         {
             'default_rl2_ppo': lambda *args: train(algos.RL2PPO, *args),
             'default_rl2_sac': lambda *args: train(algos.RL2SAC, *args),
-            'sampling': sample,
+            'sampling': lambda *args: train(OnlySampling, *args),
         }
     )

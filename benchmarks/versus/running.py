@@ -106,6 +106,7 @@ def execute(run: Run, python: Path) -> dict[str, Any]:
         'PYTHONPATH': os.pathsep.join(map(str, (run.source, ROOT))),
         'METARL_TF_COMPILE_CACHE': str(run.cache or 0),
         'CUDA_VISIBLE_DEVICES': '',
+        'TF_XLA_FLAGS': '',  # Importing our package sets some, which garage's TensorFlow refuses.
     }
     job = run.workload.job | {'side': run.side, 'seed': run.seed, 'threads': run.threads}
     program = run.workload.programs.get(run.side, SIDES[run.side].program)

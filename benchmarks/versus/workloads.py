@@ -281,7 +281,7 @@ def with_revision(workloads: dict[str, Workload]) -> dict[str, Workload]:
     """Return the workloads with an earlier revision of ours as one more side, where it can run."""
     return {
         name: workload
-        if name in ('sampling', 'command')  # They use names that the last release lacks.
+        if name == 'command'  # It has options that the last release lacks.
         else dataclasses.replace(workload, peers=('revision', *workload.peers))
         for name, workload in workloads.items()
     }

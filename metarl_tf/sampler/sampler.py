@@ -179,7 +179,7 @@ class Sampler(Saveable):
         self.check(self.probe())
         n_slots = len(self.updates)
         plan = self._blank_plan(n_slots)
-        if stretch is None or not (self.unfinished or self.can_pause(n_slots)):
+        if stretch is None or not (self.unfinished or self._can_pause(plan)):
             self._check_whole_trials(n_slots)
             batch = self._carry_out(plan)
             if stretch is not None:  # So that it can be joined to batches whose trials did pause.
@@ -285,9 +285,9 @@ class Sampler(Saveable):
         episode_length = self.check(self.probe()) or self._own_length or 1
         return episode_length * (unit.episodes + unit.test_episodes)
 
-    def can_pause(self, n_slots: int) -> bool:
-        """Return whether the envs of so many slots can all be kept waiting in mid-trial."""
-        return n_slots <= self.max_live_envs and self._can_copy(self._blank_plan(n_slots))
+    def _can_pause(self, plan: Plan) -> bool:
+        """Return whether all of a plan's envs can be kept waiting in mid-trial."""
+        return len(plan) <= self.max_live_envs and self._can_copy(plan)
 
     def _can_copy(self, plan: Plan) -> bool:
         if plan.one_source and self.probe().is_native:

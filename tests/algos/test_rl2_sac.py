@@ -5,7 +5,6 @@ import pytest
 import tensorflow as tf
 from gymnasium import spaces
 
-from benchmarks.left_right import LeftRightEnv
 from metarl_tf import TFTrainer, load_agent
 from metarl_tf.actors.layers import with_changes
 from metarl_tf.algos import RL2PPO, RL2SAC
@@ -17,6 +16,7 @@ from metarl_tf.policies import RecurrentPolicy
 from metarl_tf.q_functions import RecurrentQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.saving import trainable_variables
+from tests.left_right import LeftRightEnv
 from tests.toys import (
     RunningPeak,
     ToyEnv,

@@ -213,21 +213,6 @@ def test_a_wave_of_short_trials_grows_to_complete_its_batch():
     assert max(wave_sizes(few_copies, **sizes)) <= 12
 
 
-def test_long_trials_of_continuous_actions_run_many_at_once_if_they_can_pause():
-    def form(make, **settings):
-        algo = RL2PPO(task_sampler=SetTaskSampler(make), **SMALL | settings)
-        TFTrainer().setup(algo)
-        found = algo.experience._wave_form(algo)
-        return found.trials, found.stretch
-
-    robot = ToyEnv(limit=1000)
-    robot.lock = threading.Lock()
-    assert form(lambda: ToyEnv(limit=1000)) == (32, 50)
-    assert form(lambda: ToyEnv(limit=500)) == (8, 200)
-    assert form(lambda: ToyEnv(action_space=spaces.Discrete(2), limit=1000)) == (8, 200)
-    assert form(lambda: robot)[0] == 8
-
-
 def test_each_wave_takes_from_all_through_a_sorted_draw():
     class Sorted(ToyEnv):
         def sample_tasks(self, n):

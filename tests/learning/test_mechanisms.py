@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 
-from benchmarks.left_right import LeftRightEnv
 from metarl_tf import load_agent, set_seed
 from metarl_tf.algos import PPO, RL2PPO, RL2TRPO, TRPO
 from metarl_tf.baselines import ContinuousMLPBaseline, LinearFeatureBaseline, RecurrentBaseline
@@ -14,6 +13,7 @@ from metarl_tf.experiment import MetaEvaluator, SetTaskSampler, SnapshotConfig
 from metarl_tf.optimizers import FiniteDifferenceHVP
 from metarl_tf.policies import CategoricalGRUPolicy, CategoricalMLPPolicy, GaussianMLPPolicy
 from metarl_tf.sampler import FragmentWorker
+from tests.left_right import LeftRightEnv
 from tests.toys import ToyEnv, progress, sample, small_policy, train
 
 

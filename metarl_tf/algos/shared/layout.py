@@ -20,6 +20,9 @@ from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan
 FEW_SEQUENCES = 16
 """A memory takes about as long over this many sequences as over one."""
 
+_SHORTEST_HALF = 50
+"""Halving a chunk to fewer steps than this would save too little to pay for a second pass."""
+
 
 class Layout:
     """Puts sequences in a `Table`, whose shapes are those that the run's first batch set.
@@ -190,9 +193,13 @@ class Layout:
         """Return T: enough for any sequence, unless the first ones are far from that long."""
         mean, longest = self._spans.mean(), self._spans.max()
         typical = longest if self._are_trials else mean
+        has_states = self._sequences.initial_states.shape[1]
+        length: float
         if 4 * typical >= self._most_span:
-            length = self._most_span
-        elif self._sequences.initial_states.shape[1]:
+            # If some trials end early, many may once the agent has learned, so halves pad less.
+            ends_early = self._are_trials and has_states and np.ptp(self._spans) > 1
+            length = max(self._most_span / 2, _SHORTEST_HALF) if ends_early else self._most_span
+        elif has_states:
             length = max(mean, SHORTEST_CHUNK)
         else:  # A transformer with a blank cache, which is fastest in one chunk.
             length = chunks.HEADROOM * longest

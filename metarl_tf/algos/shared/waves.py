@@ -15,7 +15,6 @@ from dowel import tabular
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.policy_gradient import Episodes
 from metarl_tf.algos.shared.sequences import Sequences, TrialForm
-from metarl_tf.core import spaces
 from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, TaskCount
 from metarl_tf.core.contracts import TrainerServices
@@ -25,11 +24,9 @@ from metarl_tf.sampler.plan import join_batches
 from metarl_tf.tasks.env_update import EnvUpdate
 
 LONGEST_STRETCH = 200
-"""By default a trial pauses if it has more steps than this. No gradient crosses a pause."""
+"""By default a trial pauses if it has more steps than this. No gradient crosses a pause.
 
-_LONG_TRIAL, _SHORT_STRETCH = 1000, 50
-"""A longer trial of continuous actions pauses this often, so that more trials run at once. Else a
-run of updates would all learn from the same few tasks."""
+Shorter stretches of more trials sample faster, but then few updates see the start of a trial."""
 
 _FULL = 0.75
 """A batch is complete at this share of the steps that it has when no episode ends early."""
@@ -62,22 +59,13 @@ class WaveSettings(trials.TrialSettings):
         if self.trials_at_once is None and self.steps_per_update == 'epoch':
             self.trials_at_once = most
         elif self.trials_at_once is None:
-            filling = trials_to_fill(
-                self.trial_steps, int(self.steps_per_update), self._longest_stretch()
-            )
+            filling = trials_to_fill(self.trial_steps, int(self.steps_per_update), self.can_pause)
             self.trials_at_once = min(filling, most)
         elif self.trials_at_once > most:
             raise ValueError(
                 f'trials_at_once is {self.trials_at_once}, but an epoch has only {most} trials. '
                 'Lower it, or raise meta_batch_size.'
             )
-
-    def _longest_stretch(self) -> int:
-        if not self.can_pause:
-            return self.trial_steps
-        is_long = self.time_limit is not None and self.trial_steps > _LONG_TRIAL
-        is_continuous = spaces.is_float_box(self.env_spec.action_space)
-        return _SHORT_STRETCH if is_long and is_continuous else LONGEST_STRETCH
 
 
 class WaveForm(NamedTuple):
@@ -149,12 +137,12 @@ class Trials(Episodes):
         n = algo.trials_at_once
         if algo.steps_per_update == 'epoch':
             return WaveForm(trials=n, most_trials=n, stretch=None, batch_steps=math.inf)
-        sampler, stretch = algo.training_sampler, self._stretch(algo)
-        trial_steps = self._trial_steps(algo)
-        if trial_steps > _LONG_TRIAL and not (stretch and sampler.can_pause(n)):
-            n = min(n, trials_to_fill(trial_steps, algo.steps_per_update))  # Each may run whole.
-        batch_steps = min(n * trial_steps, algo.steps_per_update)
-        return WaveForm(n, sampler.max_live_envs, stretch, batch_steps)
+        return WaveForm(
+            trials=n,
+            most_trials=algo.training_sampler.max_live_envs,
+            stretch=self._stretch(algo),
+            batch_steps=min(n * self._trial_steps(algo), algo.steps_per_update),
+        )
 
     def _trial_steps(self, algo: Any) -> int:
         limit = algo.max_episode_length or trials.TrialSettings.batch_steps
@@ -179,9 +167,9 @@ def _log_updates(metrics: list[dict[str, float]]) -> None:
         tabular.record(name, sum(values) / (1 if name.endswith('GradientSteps') else len(values)))
 
 
-def trials_to_fill(trial_steps: int, steps_per_update: int, longest: int = LONGEST_STRETCH) -> int:
-    """Return how many trials fill a batch with a stretch each, of at most the `longest`."""
-    n_stretches = math.ceil(trial_steps / longest)
+def trials_to_fill(trial_steps: int, steps_per_update: int, can_pause: bool = True) -> int:
+    """Return how many trials fill a batch: with a stretch each, or else whole."""
+    n_stretches = math.ceil(trial_steps / LONGEST_STRETCH) if can_pause else 1
     return max(steps_per_update * n_stretches // trial_steps, 1)
 
 
