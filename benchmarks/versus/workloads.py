@@ -143,7 +143,7 @@ WORKLOADS = {
         note='PyTorch has our recipe, but discounts episodes back to back, and meets other goals.',
     ),
     'default_motors': _race('Default RL2-PPO, four motors: -17', 'rl2_ppo', 'motors', -17),
-    'default_wind': _race('Default RL2-PPO, WindEnv: 50', 'rl2_ppo', 'wind', 50),
+    'default_wind': _race('Default RL2-PPO, WindEnv: 50', 'rl2_ppo', 'wind', 50, seconds=200),
     'default_sac': _race(
         'Default RL2-SAC, PointEnv: 90% success', 'rl2_sac', 'point', 0.9, judge_every=2000
     ),
