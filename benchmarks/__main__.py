@@ -17,7 +17,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add('--quick', action='store_true', help='one short repeat, in under 15 minutes')
     add('--revision', help='add this git revision of ours as one more side')
-    names = [*running.KINDS, *workloads.WORKLOADS]
+    names = ['speed', 'target', *workloads.WORKLOADS]
     add('--only', nargs='+', choices=names, metavar='NAME', help=f'of: {", ".join(names)}')
     add('--env', help="compare TD3's curves alone, on this Gymnasium id")
     add(
@@ -34,8 +34,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
 
     custom = args.env is not None or args.steps is not None
-    if args.publish and (custom or args.quick or args.out):
-        parser.error('--publish is for the standard workloads, and has its own folder.')
+    if args.publish and (custom or args.quick or args.out or args.revision):
+        parser.error('--publish is for the standard workloads and sides, and has its own folder.')
     if custom and (args.quick or args.only):
         parser.error('--env and --steps choose the workload, so leave out --quick and --only.')
     if args.steps is not None and not 2000 <= args.steps <= 10**7:

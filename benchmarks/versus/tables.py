@@ -8,8 +8,6 @@ import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
-import scipy.stats
-
 from benchmarks.versus.workloads import SIDES, Workload
 
 Record = dict[str, Any]
@@ -66,11 +64,6 @@ class Results:
     def finals(self, name: str, side: str = 'ours') -> list[float]:
         """Return each seed's last score."""
         return [run['scores'][-1][2] for run in self.runs(name, side)]
-
-    def difference(self, name: str, side: str) -> tuple[float, float]:
-        """Return Welch's 95% interval of our mean final score less a peer's."""
-        ours, theirs = self.finals(name), self.finals(name, side)
-        return scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
 
 
 def report(results: Results) -> str:

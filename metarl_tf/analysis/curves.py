@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy  # It loads `stats` at first use.
 
 from metarl_tf.core.student import CONFIDENCE, joint_freedom, reach
 

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy.stats
+import scipy  # It loads `stats` at first use.
 
 from metarl_tf.analysis import figures
 from metarl_tf.analysis.curves import INTERVAL, Estimate, with_bounds

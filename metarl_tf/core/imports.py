@@ -45,13 +45,14 @@ def quickly() -> Iterator[None]:
 @contextlib.contextmanager
 def no_garbage_collection() -> Iterator[None]:
     """Pause the collector for a block that makes many lasting objects, which it would rescan."""
-    was_enabled = gc.isenabled()
+    if not gc.isenabled():
+        yield
+        return
     gc.disable()
     try:
         yield
     finally:
-        if was_enabled:
-            gc.enable()
+        gc.enable()
 
 
 class _StandIn(ModuleType):
@@ -73,7 +74,7 @@ def lazy_names(package: str, homes: Mapping[str, str]) -> Callable[[str], Any]:
         if name not in homes:
             raise AttributeError(f'module {package!r} has no attribute {name!r}')
         home = f'metarl_tf.{homes[name]}'
-        with quickly():
+        with contextlib.nullcontext() if home in sys.modules else quickly():
             if home == package:
                 return importlib.import_module(f'{package}.{name}')
             return getattr(__import__(home, fromlist=[name]), name)

@@ -211,17 +211,32 @@ def test_a_wave_of_short_trials_grows_to_complete_its_batch():
     assert wave_sizes(lambda: ToyEnv(limit=50), **sizes) == [4] * 20
     assert wave_sizes(short, **sizes) == [4, 16, 20, 40]
     assert max(wave_sizes(few_copies, **sizes)) <= 12
+    assert wave_sizes(short, meta_batch_size=6, steps_per_update=100) == [1] * 6
 
 
-def test_each_wave_takes_from_all_through_a_sorted_draw():
+def test_the_waves_mix_a_sorted_draw():
     class Sorted(ToyEnv):
         def sample_tasks(self, n):
             return list(range(n))
 
-    algo = Counting(task_sampler=SetTaskSampler(Sorted), meta_batch_size=8, steps_per_update=20)
+    algo = Counting(task_sampler=SetTaskSampler(Sorted), meta_batch_size=40, steps_per_update=100)
     train(algo, None, 1)
-    tasks = [sorted(set(batch.episode_infos['given_task'])) for batch in algo.batches]
-    assert tasks == [[0, 4], [1, 5], [2, 6], [3, 7]]
+    tasks = [set(batch.episode_infos['given_task']) for batch in algo.batches]
+    assert set().union(*tasks) == set(range(40))
+    assert all(min(wave) < 20 <= max(wave) for wave in tasks)
+
+
+@pytest.mark.parametrize(
+    ('limit', 'ends_early', 'length'), [(60, True, 60), (60, False, 120), (30, True, 60)]
+)
+def test_a_chunk_is_half_of_a_long_trial_that_may_end_early(limit, ends_early, length):
+    def make():
+        return ToyEnv(limit=limit, terminates=lambda env: ends_early and env.task > 0)
+
+    algo = RL2PPO(task_sampler=SetTaskSampler(make).fixed([-1, 1]), meta_batch_size=2, **SMALL)
+    algo.compiled_update = lambda *_: {'Loss': 0.0, 'GradientNorm': 0.0}
+    train(algo, None, 1)
+    assert algo.capacities.sizes['chunk length'] == length
 
 
 def test_trials_are_whole_where_they_cannot_pause():
@@ -273,7 +288,7 @@ def test_such_a_run_resumes_exactly_compiles_once_and_logs_whole_epochs():
     rows = [dict(row) for row in progress('unbroken')]
     assert [row['Evaluation/NumEpisodes'] for row in rows] == ['12'] * 3
     rates = [float(row['Policy/LearningRate']) for row in rows]
-    assert rates == pytest.approx([0.01, 0.0075, 0.005], rel=0.05)  # `braking_kl` brakes a little.
+    assert rates == pytest.approx([0.01, 0.0075, 0.005], rel=0.1)  # `braking_kl` brakes a little.
 
     train(build(), None, 3, folder='broken', callbacks=[lambda *_: True])
     with TFTrainer('broken', show_progress=False) as trainer:

@@ -198,13 +198,14 @@ class Layout:
         if 4 * typical >= self._most_span:
             # If some trials end early, many may once the agent has learned, so halves pad less.
             ends_early = self._are_trials and has_states and np.ptp(self._spans) > 1
-            length = max(self._most_span / 2, _SHORTEST_HALF) if ends_early else self._most_span
+            is_halved = ends_early and self._most_span >= 2 * _SHORTEST_HALF
+            length = self._most_span / (2 if is_halved else 1)
         elif has_states:
             length = max(mean, SHORTEST_CHUNK)
         else:  # A transformer with a blank cache, which is fastest in one chunk.
             length = chunks.HEADROOM * longest
         length = min(length, self._most_span)
-        highest = self._most_span
+        highest: float = self._most_span
         if not self._are_trials:
             # Shorter episodes are more episodes, so their padding would make updates ever slower.
             highest = min(max(8 * mean, length), self._most_span)

@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 
 from dowel import tabular
 
+from metarl_tf import seeding
 from metarl_tf.algos.shared import trials
 from metarl_tf.algos.shared.policy_gradient import Episodes
 from metarl_tf.algos.shared.sequences import Sequences, TrialForm
@@ -19,6 +20,7 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, TaskCount
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
+from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.plan import join_batches
 from metarl_tf.tasks.env_update import EnvUpdate
@@ -112,6 +114,9 @@ class Trials(Episodes):
         """Sample the trials, have the algorithm update on each batch, and log how it adapts."""
         algo.training_sampler.check_room(trials.batch_steps(algo))  # All are kept, for the logs.
         tasks = trials.tasks_of_batch(algo, trainer.seed, epoch)
+        if len(tasks) > algo.trials_at_once:  # A draw may be sorted, as Meta-World's is by kind.
+            order = seeding.generator(trainer.seed, 'waves', epoch).permutation(len(tasks))
+            tasks = [tasks[i] for i in order]
         batches, metrics = [], []
         for batch in small_batches(trainer, tasks, self._wave_form(algo)):
             batches.append(batch)
@@ -137,9 +142,12 @@ class Trials(Episodes):
         n = algo.trials_at_once
         if algo.steps_per_update == 'epoch':
             return WaveForm(trials=n, most_trials=n, stretch=None, batch_steps=math.inf)
+        # A user's own batch may take long to build, and each size would need another.
+        env = algo.training_sampler.probe()
+        is_fixed = n == 1 or (env.is_native and not isinstance(env.env.unwrapped, ArrayEnv))
         return WaveForm(
             trials=n,
-            most_trials=algo.training_sampler.max_live_envs,
+            most_trials=n if is_fixed else algo.training_sampler.max_live_envs,
             stretch=self._stretch(algo),
             batch_steps=min(n * self._trial_steps(algo), algo.steps_per_update),
         )
@@ -185,9 +193,7 @@ def small_batches(
 
     Where episodes end early, several stretches or waves make up a batch of about the usual size.
     """
-    # A draw may come sorted, as Meta-World's does by kind, so each wave takes from all through it.
-    n_waves = math.ceil(len(tasks) / form.trials)
-    left = [task for first in range(n_waves) for task in tasks[first::n_waves]]
+    left = list(tasks)
     waiting: list[EpisodeBatch] = []
     epoch_steps = 0
     while left:
