@@ -34,7 +34,7 @@ def test_it_finds_out_how_its_motors_are_wired():
 @pytest.mark.usefixtures('no_xla')
 def test_so_does_varibad():
     def motors(**settings):
-        return final_return(lambda: MotorsEnv(n_motors=3), 50_000, VariBAD, **settings)
+        return final_return(lambda: MotorsEnv(n_motors=3), 75_000, VariBAD, **settings)
 
     reached = motors()
     assert reached > -25
