@@ -62,7 +62,10 @@ def steps(values: Iterable[int]) -> str:
 
 
 def comparison() -> tables.Results:
-    return tables.Results(WORKLOADS, results.load(running.BENCHMARK))
+    """Return the published runs, of the workloads that have any."""
+    stored = results.load(running.BENCHMARK)
+    done = {record['workload'] for record in stored.values()}
+    return tables.Results({name: x for name, x in WORKLOADS.items() if name in done}, stored)
 
 
 def render() -> str:
