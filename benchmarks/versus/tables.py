@@ -41,8 +41,8 @@ class Results:
 
     def of_kind(self, kind: str) -> dict[str, Workload]:
         """Return the workloads of a kind. One of speed with no peer serves only in ratios."""
-        ours = self.workloads.items()
-        return {n: w for n, w in ours if w.kind == kind and (w.peers or kind != 'speed')}
+        named = self.workloads.items()
+        return {n: w for n, w in named if w.kind == kind and (w.peers or kind != 'speed')}
 
     def runs(self, name: str, side: str) -> list[Record]:
         """Return a side's runs, by seed, at the number of threads that suits it best."""

@@ -28,7 +28,7 @@ from metarl_tf.tasks.env_update import EnvUpdate
 LONGEST_STRETCH = 200
 """By default a trial pauses if it has more steps than this. No gradient crosses a pause.
 
-Shorter stretches of more trials sample faster, but then few updates see the start of a trial."""
+Stretches of 50, on four times the trials, sample faster but learn a long cheetah worse."""
 
 _FULL = 0.75
 """A batch is complete at this share of the steps that it has when no episode ends early."""
