@@ -58,6 +58,10 @@ class Bench:
     def evaluate(self, tasks: Sequence[Any], n_episodes: int, seed: int) -> MetaTestResult:
         """Play a trial on each task."""
         trials = [self.trial(i, task, n_episodes, seed) for i, task in enumerate(tasks)]
+        return self.result(tasks, trials)
+
+    def result(self, tasks: Sequence[Any], trials: Sequence[Trial]) -> MetaTestResult:
+        """Sum up a trial on each task, wherever they were played."""
         flags = np.array([trial.successes for trial in trials])
         costs = np.array([trial.costs for trial in trials])
         actions = [action for trial in trials for action in trial.actions]
@@ -75,7 +79,7 @@ class Bench:
             tasks=[*tasks],
             returns=np.array([trial.returns for trial in trials]),
             successes=None if np.isnan(flags).all() else flags == 1,
-            n_exploration_eps=self._agent.n_exploration_eps,
+            n_exploration_eps=self._n_explored(len(trials[0].returns)),
             latents=np.array([trial.latent for trial in trials]),
             costs=None if np.isnan(costs).all() else np.where(np.isnan(costs), 0, costs),
             traces=traces,
@@ -98,7 +102,7 @@ class Bench:
                 f'--episodes must be one more than a multiple of {per_step}, since this agent '
                 f'adapts after every {per_step} episodes, but got {n_episodes}.'
             )
-        agent.n_exploration_eps = n_episodes - 1 if agent.adapts else 0
+        agent.n_exploration_eps = self._n_explored(n_episodes)
         if task is not None:
             find_attribute(self._env, 'set_task')(task)
         told = number % agent.num_tasks if agent.num_tasks else None
@@ -111,6 +115,9 @@ class Bench:
             with seeding.seeded_globals(start):
                 self._episode(start, trial, functools.partial(watch, episode))
         return trial
+
+    def _n_explored(self, n_episodes: int) -> int:
+        return n_episodes - 1 if self._agent.adapts else 0
 
     def _episode(self, seed: int, trial: Trial, watch: Callable[..., None]) -> None:
         """Play an episode, and add it to a trial."""

@@ -4,15 +4,19 @@ It puts the agent of `load_agent` on a `Bench`, and uses no sampler.
 So it tests what is deployed, and needs none of the run's pickles.
 """
 
+import contextlib
 import dataclasses
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from metarl_tf import load_agent
-from metarl_tf.cli.bench import Bench, Watcher
+from metarl_tf.cli.bench import Bench, Trial, Watcher
 from metarl_tf.core import checks
+from metarl_tf.core.engines import ONE_CORE, LocalEngine
 from metarl_tf.core.files import VARIANT, VARIED, read_variant
 from metarl_tf.core.specs import check_same_spaces, smallest_limit
 from metarl_tf.deploy.episodes import controller_agent
@@ -63,6 +67,7 @@ class Player:
     ) -> None:
         self.agent = load_agent(run, epoch=epoch)
         self._name = run.name
+        self._arguments = run, env, vary, settings, epoch
         variant = read_variant(run)
         self._varied = variant.get(VARIED, {})
         self._cost_limit = variant.get('algo', {}).get('cost_limit')
@@ -152,6 +157,25 @@ class Player:
             theirs[label] = Bench(agent, plant, self.limit).evaluate(tasks, 1, seed)
         result = self._bench.evaluate(tasks, n_episodes, seed)
         return dataclasses.replace(result, cost_limit=self._cost_limit, controllers=theirs)
+
+    def evaluate_in_workers(self, n_workers: int) -> MetaTestResult:
+        """Return what `evaluate()` does, with the trials shared between some new processes."""
+        engine = LocalEngine(variables=ONE_CORE)
+        calls = []
+        with contextlib.ExitStack() as workers:
+            for numbers in np.array_split(range(N_TEST_TASKS), min(n_workers, N_TEST_TASKS)):
+                worker = engine.spawn()
+                workers.callback(worker.kill)
+                calls.append(worker.submit(self._play_share, self._arguments, numbers.tolist()))
+            trials = [trial for call in calls for trial in call.result()]
+        result = self._bench.result(self.tasks(N_TEST_TASKS), trials)
+        return dataclasses.replace(result, cost_limit=self._cost_limit)
+
+    @classmethod
+    def _play_share(cls, arguments: tuple[Any, ...], numbers: list[int]) -> list[Trial]:
+        with cls(*arguments) as player:
+            tasks = player.tasks(N_TEST_TASKS)
+            return [player._bench.trial(i, tasks[i], player._trial_length, 0) for i in numbers]
 
     def check_plot(self, path: Path, n_tasks: int) -> None:
         """Refuse a plot that could not be drawn, before any episode is played for it."""

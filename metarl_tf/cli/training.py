@@ -199,8 +199,10 @@ def _finish(trainer: TFTrainer) -> None:
     run = trainer.run_dir
     assert run is not None
     if train_parameters(run):
+        sampler = trainer.sampler
+        n_workers = (sampler.n_workers or 1) if isinstance(sampler, MultiprocessingSampler) else 1
         with Player(run) as player:
-            result = player.evaluate()
+            result = player.evaluate_in_workers(n_workers) if n_workers > 1 else player.evaluate()
         print(describe_result(result))
         if player.on_test_tasks:
             result.save(run / META_TEST / f'epoch_{trainer.epochs_done:06}_agent.npz')

@@ -50,8 +50,9 @@ def _trials_steps(algo: Any) -> int:
 def _seconds_a_step(recipe: EnvRecipe) -> float | None:
     """Time the env. Return None if it is to stay in this process."""
     with seeding.seeded_globals(0), recipe() as env:
-        is_arrays = Anatomy(env).is_native and not simulations_of(env)
-        if is_arrays or getattr(env.unwrapped, 'max_live_copies', None) == 1 or env.render_mode:
+        anatomy = Anatomy(env)
+        is_arrays = anatomy.is_native and not simulations_of(env)
+        if is_arrays or anatomy.max_live_copies == 1 or env.render_mode:
             return None
         try:
             pickling.dumps(recipe)

@@ -98,9 +98,7 @@ class EnvPool:
             if entry.anatomy is None or entry.anatomy.env is not env:
                 entry.anatomy = Anatomy(env)
             found.append(entry.anatomy)
-            if not all_at_once and len(found) >= getattr(
-                env.unwrapped, 'max_live_copies', len(plan)
-            ):
+            if not all_at_once and len(found) >= entry.anatomy.max_live_copies:
                 break
         return found
 

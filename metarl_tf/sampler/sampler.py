@@ -123,8 +123,7 @@ class Sampler(Saveable):
     @property
     def max_live_envs(self) -> int:
         """How many copies of the env may be stepped side by side."""
-        own = getattr(self.probe().env.unwrapped, 'max_live_copies', MAX_LIVE_ENVS)
-        return min(own, MAX_LIVE_ENVS)
+        return min(self.probe().max_live_copies, MAX_LIVE_ENVS)
 
     def check(self, env: Anatomy) -> int | None:
         """Refuse an env that the policy cannot be sampled on, and return its time limit."""

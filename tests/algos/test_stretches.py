@@ -214,6 +214,34 @@ def test_a_wave_of_short_trials_grows_to_complete_its_batch():
     assert wave_sizes(short, meta_batch_size=6, steps_per_update=100) == [1] * 6
 
 
+def test_the_waves_of_a_users_own_batch_keep_one_size():
+    def short():
+        return PointEnv(max_episode_length=50, goal_range=(0, 0.01))
+
+    class Own(gymnasium.Env):
+        def __init__(self):
+            self.point = point = short()
+            self.observation_space, self.action_space = point.observation_space, point.action_space
+            self.max_episode_length = 50
+            self.sample_tasks = point.sample_tasks
+
+        def set_task(self, task):
+            self.point.set_task(task)
+
+        def reset(self, **arguments):
+            return self.point.reset(**arguments)
+
+        def step(self, action):
+            return self.point.step(action)
+
+        def batched(self, n):
+            return self.point.batched(n)
+
+    sizes = {'meta_batch_size': 40, 'steps_per_update': 400}
+    assert wave_sizes(Own, **sizes) == [4] * 10
+    assert max(wave_sizes(short, **sizes)) > 4
+
+
 def test_the_waves_mix_a_sorted_draw():
     class Sorted(ToyEnv):
         def sample_tasks(self, n):

@@ -162,6 +162,8 @@ def test_from_an_env_to_a_report(cli):
     stored = np.load('runs/b/meta_test/epoch_000002_agent.npz')
     assert result['average_return'] == stored['test_returns'].mean()
     assert np.shape(result['returns']) == (50, 2)
+    in_one_process = np.load('runs/rl2-ppo_Pendulum-v1/meta_test/epoch_000002_agent.npz')
+    np.testing.assert_equal(dict(stored), dict(in_one_process))
     harder = json.loads(cli('evaluate', 'runs/b', '--json', '--vary', 'g=20:30', '--tasks', 3))
     assert [20 < task['g'] < 30 for task in harder['tasks']] == [True] * 3
     assert 'Pendulum' not in cli('export', 'runs/b', 'agent.tflite')

@@ -18,9 +18,21 @@ from metarl_tf.envs import PointEnv
 from metarl_tf.envs.wrapper import spec_of
 from tests.cli.test_cli import cli  # noqa: F401
 from tests.deploy.test_as_evaluated import Exported
-from tests.toys import ToyEnv, small_algo
+from tests.toys import ToyEnv, python, small_algo
 
 pytestmark = pytest.mark.usefixtures('no_xla')
+
+SEVERAL = """
+from metarl_tf.envs import MultiEnvWrapper, PointEnv, normalize
+
+def goals():
+    each = [normalize(PointEnv(goal), expected_action_scale=0.1) for goal in [(1, 0), (0, 1)]]
+    return MultiEnvWrapper(each, mode='vanilla')
+
+class Still:
+    def act(self, observation):
+        return 0 * observation
+"""
 
 
 class Labelled(PointEnv):
@@ -143,6 +155,22 @@ def test_a_time_limit_holds_or_is_refused(run):
 )
 def test_an_option_that_would_not_hold_is_refused(algo, words, refusal, run):
     assert refusal in run(algo)(*words.split(), status=2)
+
+
+def test_a_controller_is_refused_where_a_wrapper_chooses_the_task(run):
+    Path('several.py').write_text(SEVERAL)
+    words = '--env', 'several:goals', '--controller', 'several:Still', '--tasks', 1
+    assert 'MultiEnvWrapper could not choose' in run()('evaluate', 'run', *words, status=2)
+
+
+def test_a_worker_tests_an_agent_without_tensorflow(run):
+    run('rl2_ppo')
+    code = """
+import pathlib, sys
+from metarl_tf.cli.playing import Player
+print(len(Player(pathlib.Path('run')).evaluate(3).tasks), 'tensorflow' in sys.modules)
+"""
+    assert python('-c', code).stdout.split() == ['3', 'False']
 
 
 def test_evaluate_and_export_explore_as_the_evaluator_does(run):

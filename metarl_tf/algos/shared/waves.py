@@ -20,7 +20,6 @@ from metarl_tf.core.batches import EpisodeBatch
 from metarl_tf.core.checks import Count, TaskCount
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
-from metarl_tf.envs.batch.arrays import ArrayEnv
 from metarl_tf.sampler import Sampler
 from metarl_tf.sampler.plan import join_batches
 from metarl_tf.tasks.env_update import EnvUpdate
@@ -142,9 +141,7 @@ class Trials(Episodes):
         n = algo.trials_at_once
         if algo.steps_per_update == 'epoch':
             return WaveForm(trials=n, most_trials=n, stretch=None, batch_steps=math.inf)
-        # A user's own batch may take long to build, and each size would need another.
-        env = algo.training_sampler.probe()
-        is_fixed = n == 1 or (env.is_native and not isinstance(env.env.unwrapped, ArrayEnv))
+        is_fixed = n == 1 or algo.training_sampler.probe().has_own_batch
         return WaveForm(
             trials=n,
             most_trials=n if is_fixed else algo.training_sampler.max_live_envs,

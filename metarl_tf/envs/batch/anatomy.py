@@ -1,6 +1,7 @@
 """What an env's wrappers do, and how much of that a batch can do for them on arrays."""
 
 import functools
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -134,6 +135,16 @@ class Anatomy:
         skipped = (layer for route in self.routes for layer in route.skipped)
         varied = any(isinstance(layer, VaryAttributes) for layer in skipped)
         return not varied and all(has_native_batch(route.base) for route in self.routes)
+
+    @property
+    def has_own_batch(self) -> bool:
+        """Whether its rows are a batch of the user's, each size of which may be slow to build."""
+        return self.is_native and not isinstance(self.env.unwrapped, ArrayEnv)
+
+    @property
+    def max_live_copies(self) -> int:
+        """How many copies of itself the env allows side by side."""
+        return getattr(self.env.unwrapped, 'max_live_copies', sys.maxsize)
 
     @functools.cached_property
     def interfering_wrapper(self) -> str | None:
