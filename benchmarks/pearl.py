@@ -120,7 +120,7 @@ def cheetah_vel(seed: int, folder: Path) -> dict[str, Any]:
 
 def diayn(seed: int, folder: Path) -> dict[str, Any]:
     env, figures = PointEnv(never_done=True), {}
-    algo, rows = runs.train(lambda: (DIAYN(env, 8), env), seed, folder, n_epochs=10)
+    algo, rows = runs.train(lambda: (DIAYN(env, 8), env), seed, folder, 10)
     for name, deterministic in (('accuracy', False), ('accuracy_with_no_noise', True)):
         sampler = LocalSampler(
             algo.policy, env, n_envs=800, worker_args={'deterministic': deterministic}, seed=0
