@@ -12,6 +12,7 @@ from metarl_tf import TFTrainer
 from metarl_tf.algos import RL2PPO, MirrorSymmetry
 from metarl_tf.algos.shared.layout import Layout
 from metarl_tf.envs import RL2Env
+from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.ops import chunks
 from metarl_tf.ops.linear import flatten
 from metarl_tf.sampler import FragmentWorker
@@ -143,6 +144,19 @@ def test_short_episodes_are_not_padded_to_a_far_time_limit(name):
     algo, env = with_memory('ppo', make) if 'memory' in name else small_algo(name, make)
     batch = prepared(algo, env, 600)
     assert chunk_steps(algo, batch) <= 2 * len(batch.rewards)
+
+
+def test_trials_that_come_to_last_are_not_padded_with_the_rows_of_many_short_ones():
+    algo = RL2PPO(task_sampler=SetTaskSampler(lambda: Lifetime.env(limit=100)))
+    trainer = TFTrainer()
+    trainer.setup(algo)
+    for Lifetime.steps, n_trials in [(25, 32), (100, 8)]:
+        batch = algo.training_sampler.obtain_trials(
+            algo.wrap_tasks(algo.task_sampler.sample(n_trials))
+        )
+        layout = Layout(algo._sequences(batch), algo.capacities)
+        plan = layout.plan(algo.optimizer, np.random.default_rng(0))
+    assert plan.minibatches.width * algo.optimizer.n_minibatches == 8
 
 
 def test_nor_are_plain_episodes_that_become_far_shorter_than_the_first():

@@ -20,6 +20,9 @@ from metarl_tf.optimizers.first_order import FirstOrderOptimizer, Plan
 FEW_SEQUENCES = 16
 """A memory takes about as long over this many sequences as over one."""
 
+_FEW_STEPS = 400
+"""In chunks of fewer steps, the cost of starting each one would show."""
+
 _SHORTEST_HALF = 50
 """Halving a chunk to fewer steps than this would save too little to pay for a second pass."""
 
@@ -67,9 +70,7 @@ class Layout:
             self.rows = np.arange(len(lengths))
             if has_finals or self._chunk_length < self._most_span:
                 self.rows = np.argsort(-self._spans, kind='stable')  # Like lengths pad least.
-            usual: float = len(lengths)
-            if not self._are_trials:
-                usual = max(lengths.sum() / limit, min(len(lengths), FEW_SEQUENCES))
+            usual = self._usual_sequences(limit)
         else:
             self.rows = np.flatnonzero(sequences.is_step)
             self.owners = self._owners[self.rows]
@@ -188,6 +189,17 @@ class Layout:
             n_finals = self.most_steps // limit + len(sequences.lengths) + sequences.n_open
         most = self.most_steps + n_finals
         self._most_positions = keep('most positions', most, low=len(self._owners), high=4 * most)
+
+    def _usual_sequences(self, limit: int) -> float:
+        """Return how many sequences a chunk is to suit.
+
+        A batch of short ones has many. But it will have few once the agent has learned to last,
+        and each would then be padded with empty rows along its whole length.
+        """
+        lengths, full_trials = self._sequences.lengths, self._sequences.full_trials
+        if full_trials is None:
+            return max(lengths.sum() / limit, min(len(lengths), FEW_SEQUENCES))
+        return min(len(lengths), max(full_trials, _FEW_STEPS / self._chunk_length))
 
     def _choose_length(self) -> int:
         """Return T: enough for any sequence, unless the first ones are far from that long."""

@@ -30,12 +30,14 @@ class TrialForm(NamedTuple):
         most_trials: The most trials that a batch can have steps of.
         stretch: The steps after which a trial pauses, if it does.
         time_limit: That of the run's episodes. Some tasks may have a shorter one.
+        full_trials: How many trials fill a batch if none ends early. Otherwise it may take more.
     """
 
     episodes: int
     most_trials: int
     stretch: int | None = None
     time_limit: int | None = None
+    full_trials: int | None = None
 
 
 @dataclass(frozen=True)
@@ -58,6 +60,7 @@ class Sequences:
         n_open: How many more sequences a batch of this size could finish after it has its steps.
         first_episodes: [N], the place in the batch of each one's first episode.
         most_trials: If they are trials, how many of them a batch could have.
+        full_trials: If they are trials, how many of them fill a batch when none ends early.
         episode_lengths: If they are trials, [N, E]: the steps that each of their episodes has here.
         cuts: If they are stretches of trials, where those lie. The `final_values` are yet unknown.
         most_steps: How many steps a batch could have, once a `Layout` has said.
@@ -76,6 +79,7 @@ class Sequences:
     first_episodes: np.ndarray
     pictures_of: spaces.Space = None
     most_trials: int | None = None
+    full_trials: int | None = None
     episode_lengths: np.ndarray | None = None
     cuts: Cuts | None = None
     most_steps: int | None = None
@@ -169,6 +173,7 @@ class Sequences:
             first_episodes=firsts,
             pictures_of=space if packs else None,
             most_trials=max(most_trials, len(firsts)),
+            full_trials=form.full_trials or form.most_trials,
             episode_lengths=episode_lengths,
             cuts=cuts,
         )

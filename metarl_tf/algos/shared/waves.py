@@ -134,6 +134,7 @@ class Trials(Episodes):
             most_trials=algo.meta_batch_size,
             stretch=self._stretch(algo),
             time_limit=algo.max_episode_length,
+            full_trials=None if algo.steps_per_update == 'epoch' else algo.trials_at_once,
         )
         return Sequences.of_trials(episodes, algo.body.state_size, form, algo.packs_pictures)
 
