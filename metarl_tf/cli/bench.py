@@ -10,6 +10,7 @@ import numpy as np
 
 from metarl_tf import seeding
 from metarl_tf.core import spaces
+from metarl_tf.core.engines import one_blas_thread
 from metarl_tf.core.traces import MOST_ESTIMATED, TaskEstimates, Traces, kept_observations
 from metarl_tf.deploy.agent import Agent
 from metarl_tf.deploy.episodes import play
@@ -104,7 +105,8 @@ class Bench:
             )
         agent.n_exploration_eps = self._n_explored(n_episodes)
         if task is not None:
-            find_attribute(self._env, 'set_task')(task)
+            with seeding.seeded_globals(seeding.derive(seed, 'evaluation task', number)):
+                find_attribute(self._env, 'set_task')(task)
         told = number % agent.num_tasks if agent.num_tasks else None
         agent.new_task(told, seed=seeding.derive(seed, 'evaluation noise', number))
         trial = Trial()
@@ -112,7 +114,7 @@ class Bench:
             trial.latent, trial.observations, trial.actions = agent.latent, [], []
             # Counted from the end, so that every agent's last episode starts in the same state.
             start = seeding.derive(seed, 'evaluation', number, n_episodes - 1 - episode)
-            with seeding.seeded_globals(start):
+            with seeding.seeded_globals(start), one_blas_thread():
                 self._episode(start, trial, functools.partial(watch, episode))
         return trial
 

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from metarl_tf import load_agent
+from metarl_tf import load_agent, seeding
 from metarl_tf.cli.bench import Bench, Trial, Watcher
 from metarl_tf.core import checks
 from metarl_tf.core.engines import ONE_CORE, LocalEngine
@@ -95,7 +95,8 @@ class Player:
                 raise ValueError(f'The env cannot be drawn: it takes no {render_mode=}.')
             recipe = recipe.but(arguments=recipe.arguments | {'render_mode': render_mode})
 
-        self.env = recipe()
+        with seeding.seeded_globals(0):
+            self.env = recipe()
         spec = spec_of(self.env)
         check_same_spaces('the agent', self.agent.env_spec, recipe.name, spec)
         trained_limit = None if sets_limit else self.agent.max_episode_length
@@ -159,23 +160,32 @@ class Player:
         return dataclasses.replace(result, cost_limit=self._cost_limit, controllers=theirs)
 
     def evaluate_in_workers(self, n_workers: int) -> MetaTestResult:
-        """Return what `evaluate()` does, with the trials shared between some new processes."""
+        """Return what `evaluate()` does, with the trials shared between some new processes.
+
+        A share that a worker fails at is played here. That worker may lack a layer or an id that
+        only this process has registered, and a true fault will show here again.
+        """
         engine = LocalEngine(variables=ONE_CORE)
-        calls = []
+        shares = np.array_split(range(N_TEST_TASKS), min(n_workers, N_TEST_TASKS))
+        calls, trials = [], []
         with contextlib.ExitStack() as workers:
-            for numbers in np.array_split(range(N_TEST_TASKS), min(n_workers, N_TEST_TASKS)):
+            for share in shares:
                 worker = engine.spawn()
                 workers.callback(worker.kill)
-                calls.append(worker.submit(self._play_share, self._arguments, numbers.tolist()))
-            trials = [trial for call in calls for trial in call.result()]
+                calls.append(worker.submit(self._open_and_play, self._arguments, share.tolist()))
+            for share, call in zip(shares, calls, strict=True):
+                trials += self._play(share.tolist()) if call.exception() else call.result()
         result = self._bench.result(self.tasks(N_TEST_TASKS), trials)
         return dataclasses.replace(result, cost_limit=self._cost_limit)
 
     @classmethod
-    def _play_share(cls, arguments: tuple[Any, ...], numbers: list[int]) -> list[Trial]:
+    def _open_and_play(cls, arguments: tuple[Any, ...], numbers: list[int]) -> list[Trial]:
         with cls(*arguments) as player:
-            tasks = player.tasks(N_TEST_TASKS)
-            return [player._bench.trial(i, tasks[i], player._trial_length, 0) for i in numbers]
+            return player._play(numbers)
+
+    def _play(self, numbers: list[int]) -> list[Trial]:
+        tasks = self.tasks(N_TEST_TASKS)
+        return [self._bench.trial(i, tasks[i], self._trial_length, 0) for i in numbers]
 
     def check_plot(self, path: Path, n_tasks: int) -> None:
         """Refuse a plot that could not be drawn, before any episode is played for it."""

@@ -194,13 +194,19 @@ def sampler_settings(workers: int | None, ray: str | None) -> dict[str, Any]:
     return {} if workers is None else {'sampler_cls': LocalSampler}
 
 
+def _n_local_workers(sampler: Any) -> int:
+    """Return how many processes of this machine have sampled. Each had at least one slot."""
+    if not isinstance(sampler, MultiprocessingSampler):
+        return 1
+    return min(sampler.n_workers or 1, len(sampler.trials))
+
+
 def _finish(trainer: TFTrainer) -> None:
     """Evaluate the saved agent, and keep the result where the report finds it."""
     run = trainer.run_dir
     assert run is not None
     if train_parameters(run):
-        sampler = trainer.sampler
-        n_workers = (sampler.n_workers or 1) if isinstance(sampler, MultiprocessingSampler) else 1
+        n_workers = _n_local_workers(trainer.sampler)
         with Player(run) as player:
             result = player.evaluate_in_workers(n_workers) if n_workers > 1 else player.evaluate()
         print(describe_result(result))

@@ -1,6 +1,7 @@
 """Processes to run functions in. Those of this machine are here, and Ray's are in `cluster`."""
 
 import ctypes
+import functools
 import math
 import os
 import signal
@@ -63,6 +64,16 @@ def keep_to_one_core() -> None:
     """Apply `ONE_CORE` to this process, and to the libraries that it has loaded already."""
     os.environ.update(ONE_CORE)
     threadpoolctl.threadpool_limits(1)
+
+
+def one_blas_thread() -> Any:
+    """Return a context in which NumPy's sums come in the same order as in a worker's process."""
+    return _blas().limit(limits=1)
+
+
+@functools.cache
+def _blas() -> threadpoolctl.ThreadpoolController:
+    return threadpoolctl.ThreadpoolController().select(user_api='blas')
 
 
 class LocalEngine:

@@ -30,6 +30,10 @@ def gains_from_workers(
     is_single = 1 in (algo.n_envs, getattr(algo, 'trials_at_once', None))
     if LocalEngine().capacity == 1 or is_single:
         return False
+    # The module of a user's method may have registered the env's id, and no worker imports it.
+    names_no_module = isinstance(recipe.name, str) and ':' not in recipe.name
+    if names_no_module and not type(algo).__module__.startswith('metarl_tf.'):
+        return False
     seconds = _seconds_a_step(recipe)
     if seconds is None or seconds < _TIMES_THE_UPDATE * algo.preset.update_seconds:
         return False

@@ -2,18 +2,17 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import warnings
 from typing import Any
 
 import numpy as np
-import threadpoolctl
 
 from metarl_tf import seeding
 from metarl_tf.core import checks, spaces
 from metarl_tf.core.batches import EpisodeBatch, TimeStep
 from metarl_tf.core.contracts import Actor, actor_of
+from metarl_tf.core.engines import one_blas_thread
 from metarl_tf.core.specs import check_same_spaces, smallest_limit, time_limit
 from metarl_tf.envs.batch.anatomy import Anatomy
 from metarl_tf.envs.batch.wrapped import WrappedBatch
@@ -110,8 +109,7 @@ class DefaultWorker:
     def collect(self, plan: Plan) -> Collected:
         """Carry out a plan, or a part of one, with the agent's present weights."""
         actor = actor_of(self.agent)
-        # A wide layer's sums come in another order on several threads than in a worker's process.
-        with _blas().limit(limits=1):
+        with one_blas_thread():
             while True:
                 with contextlib.suppress(GlobalsUsedError), self.pool.generators.watched():
                     return self._collect(plan, actor)
@@ -197,11 +195,6 @@ class DefaultWorker:
     def _time_limits(self, envs: WrappedBatch, actor: Actor) -> np.ndarray:
         limits = {env: self.connect(env, actor) or math.inf for env in dict.fromkeys(envs.envs)}
         return np.array([limits[env] for env in envs.envs], np.float64)
-
-
-@functools.cache
-def _blas() -> threadpoolctl.ThreadpoolController:
-    return threadpoolctl.ThreadpoolController().select(user_api='blas')
 
 
 def _check_tasks(actor: Actor, env: Anatomy) -> None:

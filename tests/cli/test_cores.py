@@ -80,3 +80,13 @@ def test_nor_slow_updates_one_slot_one_core_or_what_cannot_be_sent(monkeypatch):
     assert not gains(lambda: lock and Plant())
     monkeypatch.setattr('loky.cpu_count', lambda: 1)
     assert not gains(Plant)
+
+
+def test_nor_a_users_method_on_an_id_that_its_module_may_have_registered(monkeypatch):
+    class Mine(PPO):
+        pass
+
+    spec = gymnasium.envs.registration.EnvSpec('Plant-v0', Plant, disable_env_checker=True)
+    monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+    for name, expected in [('Plant-v0', False), (f'{__name__}:Plant', True)]:
+        assert cores.gains_from_workers(EnvRecipe(name), Mine(Plant()), 1000, 4000) is expected

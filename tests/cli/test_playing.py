@@ -12,6 +12,7 @@ import pytest
 
 from metarl_tf import TFTrainer
 from metarl_tf.cli.bench import Bench
+from metarl_tf.cli.playing import Player
 from metarl_tf.cli.trust import check_stored_env
 from metarl_tf.deploy.episodes import controller_agent
 from metarl_tf.envs import PointEnv
@@ -43,6 +44,20 @@ class Labelled(PointEnv):
         self._size, self.kind = size, 'a'
         if label:
             Path(label).touch()
+
+
+class Careless(PointEnv):
+    def __init__(self):
+        super().__init__(never_done=True)
+        self.bias = np.random.normal()
+
+    def set_task(self, task):
+        super().set_task(task)
+        self.noise = np.random.normal()
+
+    def step(self, action):
+        observation, reward, *rest = super().step(action)
+        return observation, reward + self.bias + self.noise, *rest
 
 
 @pytest.fixture
@@ -171,6 +186,19 @@ from metarl_tf.cli.playing import Player
 print(len(Player(pathlib.Path('run')).evaluate(3).tasks), 'tensorflow' in sys.modules)
 """
     assert python('-c', code).stdout.split() == ['3', 'False']
+
+
+def test_what_a_worker_cannot_play_is_played_in_the_process(run):
+    run('rl2_ppo', env='Labelled-v0')  # Only this process has registered it.
+    with Player(Path('run')) as player:
+        shared, alone = player.evaluate_in_workers(2), player.evaluate()
+    np.testing.assert_array_equal(shared.returns, alone.returns)
+
+
+def test_an_env_that_draws_from_the_global_generator_is_tested_alike_each_time(run):
+    run('rl2_ppo', env=f'{__name__}:Careless')
+    with Player(Path('run')) as one, Player(Path('run')) as other:
+        np.testing.assert_array_equal(one.evaluate(3).returns, other.evaluate(3).returns)
 
 
 def test_evaluate_and_export_explore_as_the_evaluator_does(run):

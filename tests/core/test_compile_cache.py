@@ -130,3 +130,17 @@ print(runtime.compile_function(lambda x: x * runtime.operand(number))(tf.constan
 """
     assert [python('-c', script, number).stdout.strip() for number in '15'] == ['2.0', '10.0']
     assert len([*folder.iterdir()]) == 1
+
+
+@pytest.mark.slow
+def test_a_run_with_other_numbers_and_a_resumed_run_compile_nothing(folder):
+    def command(*words):
+        python('-m', 'metarl_tf', *words)
+        return set(folder.iterdir())
+
+    train = 'train rl2-ppo MotorsEnv --epochs 1 --set meta_batch_size=32'.split()
+    changes = 'discount=0.9', 'task_loss_weight=0.2', 'optimizer_args.learning_rate=1e-3'
+    programs = command(*train, '--out', 'first')
+    assert programs
+    assert command(*train, '--seed', 7, *(f'--set={each}' for each in changes)) == programs
+    assert command('resume', 'first', '--epochs', 2) == programs
