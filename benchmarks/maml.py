@@ -1,6 +1,6 @@
 """Train MAML and its control, then measure the final policy on new tasks after each gradient step.
 
-    python -m benchmarks.maml navigation navigation_pretrained --seeds 1 2 3
+    python -m benchmarks.maml navigation navigation_pretrained
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

@@ -1,6 +1,6 @@
 """Train each kind of memory, then measure the final policy on episodes that are new.
 
-    python -m benchmarks.memories cue_gru cue_transformer --seeds 1 2 3
+    python -m benchmarks.memories cue_gru cue_transformer
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

@@ -1,9 +1,9 @@
 """Find several solutions to each maze, and teach Walker2d to be symmetric.
 
-    python -m benchmarks.novelty four_way four_way_plain deceptive deceptive_plain --seeds 7 8 9
-    python -m benchmarks.novelty sparse sparse_plain --seeds 13 14 15 16 17
-    python -m benchmarks.novelty four_way_sum --seeds 10 11 12
-    python -m benchmarks.novelty walker_mirror walker_plain --seeds 1
+    python -m benchmarks.novelty four_way four_way_plain deceptive deceptive_plain --seeds 13 14 15
+    python -m benchmarks.novelty sparse sparse_plain --seeds 13 14 15
+    python -m benchmarks.novelty four_way_sum --seeds 13 14 15
+    python -m benchmarks.novelty walker_mirror walker_plain
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

@@ -1,6 +1,6 @@
 """Train TD3 or SAC, then measure the final policy on 100 episodes with new seeds.
 
-    python -m benchmarks.off_policy pendulum_td3 pendulum_sac --seeds 1 2 3
+    python -m benchmarks.off_policy pendulum_td3 pendulum_sac
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

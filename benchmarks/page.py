@@ -10,8 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
-import numpy as np
-from matplotlib.figure import Figure
 
 from benchmarks import defaults, methods, results
 from benchmarks.versus import plots, running, tables
@@ -81,25 +79,7 @@ def render() -> str:
     return environment.get_template('page.md.jinja').render(names)
 
 
-def draw_pendulum(path: Path) -> None:
-    """Plot the mean and the range over seeds. SAC does not adapt, so it is level."""
-    figure = Figure(figsize=(7, 4), dpi=110, layout='constrained')
-    axes = figure.subplots(subplot_kw={'xlabel': 'Episode on the task', 'ylabel': 'Return'})
-    titles = {'rl2': 'RL2-PPO', 'pearl': 'PEARL', 'blind': 'SAC, blind', 'oracle': 'SAC, told'}
-    for name, title in titles.items():
-        returns = np.array(seeds('own_env', name, 'return_by_episode'))
-        adapts = returns.shape[1] > 1
-        returns = returns if adapts else returns.repeat(3, axis=1)
-        episodes = 1 + np.arange(returns.shape[1])
-        axes.plot(episodes, returns.mean(axis=0), 'o-' if adapts else '--', label=title)
-        axes.fill_between(episodes, returns.min(axis=0), returns.max(axis=0), alpha=0.15)
-    axes.set_xticks([1, 2, 3])
-    axes.legend()
-    figure.savefig(path)
-
-
 def write() -> Path:
-    draw_pendulum(PAGE.parent / 'images/pendulum.png')
     plots.draw(comparison(), PAGE.parent / 'images/curves.png')
     PAGE.write_text(render(), 'utf-8')
     return PAGE

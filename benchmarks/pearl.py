@@ -1,6 +1,6 @@
 """Train PEARL and DIAYN, then measure the final policy on unseen tasks.
 
-    python -m benchmarks.pearl point sparse_point --seeds 1 2 3
+    python -m benchmarks.pearl point sparse_point
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

@@ -20,11 +20,14 @@ from tensorflow.python.eager import execute
 
 from benchmarks import results
 from benchmarks.sides import ours
+from benchmarks.sides.our_defaults import FAMILIES
 from benchmarks.versus import running
 from benchmarks.versus.workloads import CHEETAH, WORKLOADS
 from metarl_tf import TFTrainer, algos, configure, envs, policies, set_seed
 from metarl_tf.actors.network import NetworkActor
+from metarl_tf.baselines import RecurrentBaseline
 from metarl_tf.envs.batch.wrapped import WrappedBatch
+from metarl_tf.experiment import SetTaskSampler
 from metarl_tf.saving import trainable_variables
 
 SECONDS = 3
@@ -53,6 +56,11 @@ def soft(name: str) -> ours.Run:
     return ours.Run(algo, env, 250)
 
 
+def default() -> ours.Run:
+    """Return RL2-PPO as it is built from its tasks alone."""
+    return ours.Run(algos.RL2PPO(task_sampler=SetTaskSampler(FAMILIES['endless_point'])))
+
+
 def work(name: str, algo: Any, steps: float) -> list[tuple[Any, float]]:
     """Return each network with its rows an epoch. A gradient counts as three passes forward."""
     if name == 'pearl':
@@ -78,8 +86,9 @@ def work(name: str, algo: Any, steps: float) -> list[tuple[Any, float]]:
             (getattr(algo.policy, 'inner', algo.policy), 1 + gradient * algo.optimizer.passes)
         ]
     for baseline in (algo.baseline, getattr(algo, 'novelty_baseline', None)):
-        if hasattr(baseline, 'model'):
-            passes.append((baseline.model, 1 + 3 * baseline.optimizer.passes))
+        if hasattr(baseline, 'model'):  # A head on the policy is trained with it.
+            owner = algo if isinstance(baseline, RecurrentBaseline) else baseline
+            passes.append((baseline.model, 1 + 3 * owner.optimizer.passes))
     if name == 'te_ppo':
         passes.append((algo.inference, 1 + 3 * algo.inference_optimizer.passes))
     passes += [(autoencoder, 1) for autoencoder in getattr(algo, 'autoencoders', ())]
@@ -92,7 +101,9 @@ def kernel_size(network: Any) -> int:
 
 def profile(name: str, flops_per_second: float) -> dict[str, Any]:
     set_seed(1)
-    if name in WORKLOADS:
+    if name == 'default_epoch':
+        run = default()
+    elif name in WORKLOADS:
         job = SimpleNamespace(**WORKLOADS[name].job)
         run = ours.BUILDERS[job.algo](job)
     else:
@@ -137,8 +148,8 @@ def main() -> None:
     meter('updating', execute, 'execute')
     square = np.ones((1024, 1024), np.float32)
     rate = 2 * 1024**3 / min(timeit.repeat(lambda: square @ square, number=1, repeat=10))
-    names = ['rl2_ppo_cheetah', 'rl2_ppo_point', 'rl2_trpo', 'te_ppo', 'ppo', 'trpo', 'novelty_3']
-    names += ['td3', 'sac', 'diayn', 'pearl', 'rl2_sac']
+    names = ['default_epoch', 'rl2_ppo_cheetah', 'rl2_ppo_point', 'rl2_trpo', 'te_ppo', 'ppo']
+    names += ['trpo', 'novelty_3', 'td3', 'sac', 'diayn', 'pearl', 'rl2_sac']
     for name in sys.argv[1:] or names:
         order = names.index(name)
         figures = profile(name, rate) | {'order': order, 'gflops': round(rate / 1e9)}

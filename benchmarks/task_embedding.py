@@ -1,6 +1,6 @@
 """Train TE-PPO on four point goals, then use its skills.
 
-    python -m benchmarks.task_embedding in_turn uniform --seeds 1 2 3 4 5
+    python -m benchmarks.task_embedding in_turn uniform
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """

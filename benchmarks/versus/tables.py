@@ -75,12 +75,11 @@ def report(results: Results) -> str:
 
 def speed(results: Results) -> str:
     def cells(name: str, side: str, runs: list[Record]) -> list[str]:
-        return [
-            spread([run['steps_per_second'] for run in runs]),
-            _ratio(side, results.ratio(name, side)),
-            spread([run['first_update'] for run in runs]),
-            spread([run['peak_mb'] for run in runs]),
-        ]
+        rate = spread([run['steps_per_second'] for run in runs])
+        others = [spread([run[key] for run in runs]) for key in ('first_update', 'peak_mb')]
+        if name == 'command':  # It trains in a process that the stopwatch does not see.
+            others = ['', '']
+        return [rate, _ratio(side, results.ratio(name, side)), *others]
 
     columns = ['Env steps a second', 'Ours is faster by', 'First update, s', 'Peak memory, MB']
     return _table(results, 'speed', columns, cells)

@@ -169,7 +169,6 @@ WORKLOADS = {
         'speed',
         ('one_core',),
         {'algo': 'command', 'env': 'Hopper-v5', 'total': 300_000},
-        'The rate is that of the whole command. Its other columns are not of the training.',
         programs={'ours': 'outside'},
     ),
     'rl2_ppo_cheetah': Workload(
