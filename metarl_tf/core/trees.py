@@ -23,6 +23,16 @@ def apply(function: Callable[..., Any], tree: Tree, *others: Tree) -> Tree:
     return None if tree is None else function(tree, *others)
 
 
+def are_equal(first: Tree, second: Tree) -> bool:
+    """Return whether two trees have the same parts and values. NaN equals NaN."""
+    if isinstance(first, dict) and isinstance(second, dict):
+        return first.keys() == second.keys() and all(are_equal(first[k], second[k]) for k in first)
+    if isinstance(first, tuple) and isinstance(second, tuple):
+        return len(first) == len(second) and all(map(are_equal, first, second))
+    first, second = np.asarray(first), np.asarray(second)
+    return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == 'f')
+
+
 def copy(tree: Tree) -> Tree:
     """Return a tree that shares no memory with this one."""
     return apply(np.ndarray.copy, tree)

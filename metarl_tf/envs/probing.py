@@ -9,10 +9,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import gymnasium
-import numpy as np
 
 from metarl_tf import seeding
-from metarl_tf.core import action_masks, checks, spaces
+from metarl_tf.core import action_masks, checks, spaces, trees
 from metarl_tf.envs.copying import copy_env
 from metarl_tf.envs.multi_env import every_layer, multi_env_of
 from metarl_tf.envs.stability import check_physics
@@ -38,7 +37,7 @@ class Episode:
         """Return the first step at which two episodes differ, within the length of the shorter."""
         steps = [zip(e.observations, [0.0, *e.rewards], strict=True) for e in (self, other)]
         for step, pair in enumerate(zip(*steps, strict=False)):
-            if not _same(*pair):
+            if not trees.are_equal(*pair):
                 return step
         return None
 
@@ -149,12 +148,3 @@ def own_episode_length(env: gymnasium.Env) -> int:
 def differ(first: Episode, second: Episode) -> bool:
     """Return whether two episodes differ, in length or at any step."""
     return len(first.rewards) != len(second.rewards) or first.first_difference(second) is not None
-
-
-def _same(first: Any, second: Any) -> bool:
-    if isinstance(first, dict) and isinstance(second, dict):
-        return first.keys() == second.keys() and all(_same(first[k], second[k]) for k in first)
-    if isinstance(first, tuple) and isinstance(second, tuple):
-        return len(first) == len(second) and all(map(_same, first, second))
-    first, second = np.asarray(first), np.asarray(second)
-    return np.array_equal(first, second, equal_nan=first.dtype.kind == second.dtype.kind == 'f')

@@ -75,7 +75,7 @@ class VectorBatch:
             error.add_note('A VectorEnv must take a list of seeds, and options with a reset_mask.')
             raise
         self._latest = _copied(observations)
-        if not _are_equal(others, trees.take(self._latest, ~mask)):
+        if not trees.are_equal(others, trees.take(self._latest, ~mask)):
             raise ValueError(
                 f"{self.vector} ignores options['reset_mask'], so it cannot reset single copies."
             )
@@ -103,7 +103,7 @@ class VectorBatch:
                 playing = rows[lengths >= steps_left]
                 places = playing, self._lengths[playing] - steps_left
                 self._advance(playing, trees.take(self._actions, places))
-        if not _are_equal(*(trees.take(each, rows) for each in (self._seen, self._latest))):
+        if not trees.are_equal(*(trees.take(each, rows) for each in (self._seen, self._latest))):
             raise ValueError(
                 f'Some copies of {self.vector} had to wait in mid-episode, but it does not repeat '
                 'an episode from its seed and actions. Make batch_size a multiple of n_envs.'
@@ -133,12 +133,6 @@ class VectorBatch:
 
 def _copied(observations: Tree) -> Tree:
     return trees.apply(np.array, observations)
-
-
-def _are_equal(first: Tree, second: Tree) -> bool:
-    found: list[bool] = []
-    trees.apply(lambda a, b: found.append(np.array_equal(a, b, equal_nan=True)), first, second)
-    return all(found)
 
 
 def _infos_of(info: dict[str, Any], rows: np.ndarray) -> dict[str, Any]:
