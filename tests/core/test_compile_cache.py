@@ -138,7 +138,7 @@ def test_a_run_with_other_numbers_and_a_resumed_run_compile_nothing(folder):
         python('-m', 'metarl_tf', *words)
         return set(folder.iterdir())
 
-    train = 'train rl2-ppo MotorsEnv --epochs 1 --set meta_batch_size=32'.split()
+    train = ['train', 'rl2-ppo', 'MotorsEnv', '--epochs', '1', '--set', 'meta_batch_size=32']
     changes = 'discount=0.9', 'task_loss_weight=0.2', 'optimizer_args.learning_rate=1e-3'
     programs = command(*train, '--out', 'first')
     assert programs
