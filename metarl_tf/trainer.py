@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+
 from metarl_tf import seeding
 from metarl_tf.algorithm import Algorithm, as_algorithm
 from metarl_tf.core import checks, runtime
@@ -369,7 +371,7 @@ class TFTrainer:
         )
 
     def obtain_trials(
-        self, tasks: Sequence[EnvUpdate] | None = None, stretch: int | None = None
+        self, tasks: Sequence[EnvUpdate] | None = None, stretch: int | np.ndarray | None = None
     ) -> EpisodeBatch:
         """Sample trials for training. The arguments are those of `Sampler.obtain_trials`."""
         return self._counted(lambda: self.sampler.obtain_trials(tasks, stretch))

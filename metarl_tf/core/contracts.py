@@ -219,6 +219,6 @@ class TrainerServices(Protocol):
         """Sample with the current policy."""
 
     def obtain_trials(
-        self, tasks: Sequence[Any] | None = None, stretch: int | None = None
+        self, tasks: Sequence[Any] | None = None, stretch: int | np.ndarray | None = None
     ) -> EpisodeBatch:
         """Sample a trial on each task, or the next stretch of each, with the current policy."""

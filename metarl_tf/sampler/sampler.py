@@ -161,7 +161,7 @@ class Sampler(Saveable):
         return self._carry_out(self._plan(num_samples, states))
 
     def obtain_trials(
-        self, tasks: Sequence[EnvUpdate] | None = None, stretch: int | None = None
+        self, tasks: Sequence[EnvUpdate] | None = None, stretch: int | np.ndarray | None = None
     ) -> EpisodeBatch:
         """Collect one trial on each of some tasks, or a stretch of each.
 
@@ -171,8 +171,9 @@ class Sampler(Saveable):
 
         Args:
             tasks: The tasks to start trials on. With None, the `unfinished` trials go on.
-            stretch: Pause each trial after this many more steps. If the envs cannot all be kept
-                waiting, as when the slots take turns on one robot, the trials run to their end.
+            stretch: Pause each trial after this many more steps, which may be a number for each.
+                If the envs cannot all be kept waiting, as when the slots take turns on one robot,
+                the trials run to their end.
         """
         if tasks is not None:
             self._replace_envs(list(tasks))
@@ -185,7 +186,7 @@ class Sampler(Saveable):
             if stretch is not None:  # So that it can be joined to batches whose trials did pause.
                 fragments.add_earlier_parts(batch)
             return batch
-        self.check_room(n_slots * stretch)
+        self.check_room(n_slots * int(np.max(stretch)))
         is_active = [tasks is not None or trial is not None for trial in plan.unfinished]
         return self._carry_out(
             dataclasses.replace(plan, steps=stretch * np.array(is_active), pauses=True)

@@ -1,6 +1,7 @@
 """An RL2 epoch in several batches: trials pause for an update, and go on with their memory."""
 
 import itertools
+import math
 import threading
 
 import gymnasium
@@ -10,7 +11,7 @@ from gymnasium import spaces
 from hypothesis import given
 from hypothesis import strategies as st
 
-from metarl_tf import TFTrainer, set_seed
+from metarl_tf import StepType, TFTrainer, set_seed
 from metarl_tf.algos import RL2PPO
 from metarl_tf.algos.shared import waves
 from metarl_tf.algos.shared.sequences import Sequences, TrialForm
@@ -186,6 +187,62 @@ def test_episodes_that_end_early_make_fewer_batches_and_not_smaller_ones():
     sizes = batch_sizes(make, meta_batch_size=100, steps_per_update=200)
     assert 3 < len(sizes) < 8
     assert min(sizes) > 50
+
+
+def test_stretches_of_unequal_lengths_add_up_to_the_whole_trials_too():
+    sampler, tasks = trial_sampler()
+    whole = sampler.obtain_trials(tasks)
+    sampler, tasks = trial_sampler()
+    batches = in_stretches(sampler, tasks, np.arange(1, 6))
+    assert np.bincount(batches[0].episode_infos['slot'], batches[0].lengths).tolist() == [
+        1,
+        2,
+        3,
+        4,
+        5,
+    ]
+    assert_same_steps(batches, whole)
+
+
+@pytest.mark.parametrize(('most_in_step', 'share'), [(waves._MOST_IN_STEP, 0.9), (math.inf, 0.1)])
+def test_staggered_trials_show_the_start_of_an_episode_to_most_updates(
+    monkeypatch, most_in_step, share
+):
+    monkeypatch.setattr(waves, '_MOST_IN_STEP', most_in_step)
+    sizes = {'meta_batch_size': 20, 'trials_at_once': 20, 'steps_per_update': 400}
+    tasks = SetTaskSampler(lambda: ToyEnv(limit=200))
+    algo = Counting(task_sampler=tasks, episodes_per_trial=5, **SMALL | sizes)
+    train(algo, None, 1)
+    assert sum(len(batch.rewards) for batch in algo.batches) == 20 * 5 * 200
+    has_start = [(batch.step_types == StepType.FIRST).any() for batch in algo.batches[10:40]]
+    assert np.mean(has_start) == share
+
+
+def test_episodes_that_end_within_a_stretch_are_not_staggered():
+    def make():
+        return ToyEnv(limit=1900, terminates=lambda env: env.t >= 120)
+
+    assert batch_sizes(make, meta_batch_size=8) == [8 * 200, 8 * 40]
+
+
+@pytest.mark.parametrize(
+    ('episodes', 'copies', 'settings', 'expected'),
+    [
+        (8, 99, {}, 8),
+        (11, 99, {}, 32),
+        (11, 20, {}, 20),
+        (11, 99, {'meta_batch_size': 12}, 12),
+        (11, 99, {'baseline': LinearFeatureBaseline(RL2Env(ToyEnv(limit=500)))}, 8),
+    ],
+)
+def test_long_trials_run_in_wider_waves_if_they_can_pause(episodes, copies, settings, expected):
+    def make():
+        env = ToyEnv(limit=500)
+        env.max_live_copies = copies
+        return env
+
+    algo = RL2PPO(task_sampler=SetTaskSampler(make), episodes_per_trial=episodes, **settings)
+    assert algo.trials_at_once == expected
 
 
 def wave_sizes(make, **settings):

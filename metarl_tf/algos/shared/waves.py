@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, NamedTuple
 
+import numpy as np
 from dowel import tabular
 
 from metarl_tf import seeding
@@ -21,13 +22,25 @@ from metarl_tf.core.checks import Count, TaskCount
 from metarl_tf.core.contracts import TrainerServices
 from metarl_tf.core.metrics import log_episodes
 from metarl_tf.sampler import Sampler
+from metarl_tf.sampler.env_pool import look_at
 from metarl_tf.sampler.plan import join_batches
 from metarl_tf.tasks.env_update import EnvUpdate
+from metarl_tf.tasks.samplers import peek_task
 
 LONGEST_STRETCH = 200
 """By default a trial pauses if it has more steps than this. No gradient crosses a pause.
 
 Stretches of 50, on four times the trials, sample faster but learn a long cheetah worse."""
+
+_LONG_TRIAL, _WIDENING = 4000, 4
+"""Trials of more steps than this run in waves that are this many times as wide.
+
+Their wave lasts for dozens of updates, which would fit the policy to its few tasks."""
+
+_MOST_IN_STEP = 5
+"""If an episode has more stretches than this, a wave's trials are staggered.
+
+In step, they would show the start of an episode to few updates, and the others would undo it."""
 
 _FULL = 0.75
 """A batch is complete at this share of the steps that it has when no episode ends early."""
@@ -61,12 +74,20 @@ class WaveSettings(trials.TrialSettings):
             self.trials_at_once = most
         elif self.trials_at_once is None:
             filling = trials_to_fill(self.trial_steps, int(self.steps_per_update), self.can_pause)
-            self.trials_at_once = min(filling, most)
+            self.trials_at_once = min(self._widened(filling), most)
         elif self.trials_at_once > most:
             raise ValueError(
                 f'trials_at_once is {self.trials_at_once}, but an epoch has only {most} trials. '
                 'Lower it, or raise meta_batch_size.'
             )
+
+    def _widened(self, n_trials: int) -> int:
+        """Return more trials for a wave, if they are long and all of them can wait at a pause."""
+        is_long = self.time_limit is not None and self.trial_steps > _LONG_TRIAL
+        if not (is_long and self.can_pause) or _needs_whole_trials(self):
+            return n_trials
+        room = look_at(peek_task(self.tasks)).max_live_copies
+        return max(n_trials, min(_WIDENING * n_trials, room))
 
 
 class WaveForm(NamedTuple):
@@ -77,12 +98,14 @@ class WaveForm(NamedTuple):
         most_trials: The most that a wave may grow to, if they do not.
         stretch: The steps after which a trial pauses, or None to sample each one whole.
         batch_steps: The steps of a full wave's stretch.
+        staggers: Whether its trials are spread over the length of an episode.
     """
 
     trials: int
     most_trials: int
     stretch: int | None
     batch_steps: float
+    staggers: bool = False
 
     def next_size(self, n_left: int, n_done: int, steps_done: int, steps_waiting: int) -> int:
         """Return the trials of the next wave, which leaves the rest to waves of about that size.
@@ -143,11 +166,13 @@ class Trials(Episodes):
         if algo.steps_per_update == 'epoch':
             return WaveForm(trials=n, most_trials=n, stretch=None, batch_steps=math.inf)
         is_fixed = n == 1 or algo.training_sampler.probe().has_own_batch
+        stretch, limit = self._stretch(algo), algo.max_episode_length or 0
         return WaveForm(
             trials=n,
             most_trials=n if is_fixed else algo.training_sampler.max_live_envs,
-            stretch=self._stretch(algo),
+            stretch=stretch,
             batch_steps=min(n * self._trial_steps(algo), algo.steps_per_update),
+            staggers=stretch is not None and limit > _MOST_IN_STEP * stretch,
         )
 
     def _trial_steps(self, algo: Any) -> int:
@@ -158,12 +183,16 @@ class Trials(Episodes):
         """Return the steps after which a trial pauses for an update, or None if it never does."""
         if algo.steps_per_update == 'epoch' or not algo.Settings.can_pause:
             return None
-        # A baseline that forgets would be fitted to one part of the trials, and asked of the next.
-        if algo.whole_sequences or algo.baseline.fits_afresh or getattr(algo, 'mirror', None):
+        if algo.whole_sequences or _needs_whole_trials(algo):
             return None
         trial_steps = self._trial_steps(algo)
         stretch = stretch_of(trial_steps, algo.trials_at_once, algo.steps_per_update)
         return stretch if stretch < trial_steps else None
+
+
+def _needs_whole_trials(settings: Any) -> bool:
+    # A baseline that forgets would be fitted to one part of the trials, and asked of the next.
+    return bool(settings.baseline.fits_afresh or getattr(settings, 'mirror', None))
 
 
 def _log_updates(metrics: list[dict[str, float]]) -> None:
@@ -199,7 +228,7 @@ def small_batches(
         size = form.next_size(len(left), n_started, epoch_steps, _steps(waiting))
         wave, left = left[:size], left[size:]
         full_size = form.batch_steps * min(size / form.trials, 1)
-        for part, n_paused in _stretches(trainer, wave, form.stretch):
+        for part, n_paused in _stretches(trainer, wave, form):
             waiting.append(part)
             epoch_steps += len(part.rewards)
             steps_left = n_paused * (form.stretch or 0)
@@ -215,13 +244,19 @@ def _steps(batches: list[EpisodeBatch]) -> int:
 
 
 def _stretches(
-    trainer: TrainerServices, tasks: Sequence[EnvUpdate] | None, stretch: int | None
+    trainer: TrainerServices, tasks: Sequence[EnvUpdate], form: WaveForm
 ) -> Iterator[tuple[EpisodeBatch, int]]:
-    """Yield each stretch of a wave's trials, with the number of those that have yet to end."""
+    """Yield each stretch of a wave's trials, with the number of those that have yet to end.
+
+    Trials are staggered by going at unequal paces, from the second stretch until an episode ends.
+    """
+    paces = np.ceil(np.arange(1, len(tasks) + 1) * (form.stretch or 0) / len(tasks)).astype(int)
+    is_spreading = form.staggers
+    batch = trainer.obtain_trials(tasks, form.stretch)
     while True:
-        batch = trainer.obtain_trials(tasks, stretch)
         n_paused = sum(each is not None for each in batch.episode_infos.get('resumes_from', ()))
         yield batch, n_paused
         if not n_paused:
             return
-        tasks = None
+        is_spreading = is_spreading and not batch.episode_infos['finished'].any()
+        batch = trainer.obtain_trials(None, paces if is_spreading else form.stretch)

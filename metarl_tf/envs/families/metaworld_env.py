@@ -39,7 +39,7 @@ class MetaWorldEnv(gymnasium.Env):
 
     metadata = {'render_modes': ['human', 'rgb_array'], 'render_fps': 80}  # noqa: RUF012
     max_episode_length = 500
-    max_live_copies = 20
+    max_live_copies = 32
 
     def __init__(self, task: Any = None, *, render_mode: str | None = None) -> None:
         imports.require('metaworld', type(self).__name__)
