@@ -1,8 +1,8 @@
 """Train on Meta-World, then measure the final policy on episodes of the usual 500 steps.
 
-    python -m benchmarks.meta_world ml1_rl2_hand ml1_rl2 ml1_pearl ml1_ppo ml1_random --seeds 1
-    python -m benchmarks.meta_world ml10_rl2 mt10_sac mt10_te_ppo mt10_random --seeds 1
-    python -m benchmarks.meta_world ml45 --seeds 1  # Or ml10 or mt50, one to a process.
+    python -m benchmarks.meta_world reach push ml10 reach_random push_random ml10_random --seeds 11
+    python -m benchmarks.meta_world mt10_sac mt10_te_ppo mt10_random --seeds 11
+    python -m benchmarks.meta_world resume_ml45 --seeds 11  # Or resume_mt50, by itself.
 
 Each run uses one thread, and carries on from its folder if it was stopped.
 """
@@ -13,24 +13,20 @@ import resource
 import subprocess
 import sys
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any
 
-import gymnasium
 import keras
 import numpy as np
 
 from benchmarks import runs
-from benchmarks.pearl import decaying
 from metarl_tf import load_policy, seeding, set_seed
-from metarl_tf.algos import MTSAC, PEARL, PPO, RL2PPO, TEPPO
+from metarl_tf.algos import MTSAC, RL2PPO, TEPPO
 from metarl_tf.embeddings import GaussianMLPEmbedding
 from metarl_tf.envs import MultiEnvWrapper, RL2Env, normalize, round_robin_strategy
-from metarl_tf.experiment import MetaEvaluator, MetaWorldTaskSampler
+from metarl_tf.experiment import Budget, MetaEvaluator, MetaWorldTaskSampler
 from metarl_tf.outcomes import outcomes
 from metarl_tf.policies import (
     GaussianGRUPolicy,
-    GaussianMLPPolicy,
     GaussianMLPTaskEmbeddingPolicy,
     TanhGaussianMLPPolicy,
     UniformRandomPolicy,
@@ -38,6 +34,16 @@ from metarl_tf.policies import (
 from metarl_tf.q_functions import ContinuousMLPQFunction
 from metarl_tf.replay_buffer import PathBuffer
 from metarl_tf.sampler import LocalSampler
+from metarl_tf.tasks.samplers import FixedTaskSampler
+
+META_LEARNING = {
+    'reach': ('ML1', 'reach-v3', 2_000_000),
+    'push': ('ML1', 'push-v3', 5_000_000),
+    'ml10': ('ML10', None, 10_000_000),
+}
+"""The benchmark, its kind of task, and the env steps of training."""
+
+N_ADAPTING, N_TESTED = 10, 3
 
 FORK = """
 import sys
@@ -62,136 +68,40 @@ def for_rl2(env: Any, task: Any) -> Any:
     return normalize(RL2Env(env), normalize_obs=True)
 
 
-def reach(seed: int, wrapper: Any) -> tuple[Any, Any]:
-    """Return ML1's 50 training goals and 50 test goals."""
+def both_sets(name: str, seed: int) -> dict[str, MetaWorldTaskSampler]:
+    """Return a meta-learning benchmark's training tasks and its test tasks."""
     set_seed(seed)
-    train, test = (tasks_of('ML1', k, wrapper, task='reach-v3') for k in ('train', 'test'))
-    return train, test
+    benchmark, task, _ = META_LEARNING[name]
+    return {kind: tasks_of(benchmark, kind, None, task=task) for kind in ('train', 'test')}
 
 
-def by_episode(algo: Any, tasks: Any) -> dict[str, Any]:
-    """Give each goal two episodes with the policy's noise, and then one without."""
-    result = MetaEvaluator(test_task_sampler=tasks, n_exploration_eps=2).evaluate(algo)
-    return {
-        'success_by_episode': result.successes.mean(axis=0).round(3).tolist(),
-        'return_by_episode': result.returns.mean(axis=0).round().tolist(),
-    }
+def by_kind(algo: Any, tasks: MetaWorldTaskSampler, **protocol: int) -> dict[str, Any]:
+    """Return each kind's success in each episode of a trial, as a mean over all its goals."""
+    rates = {}
+    for name in tasks.env_names:
+        goals = FixedTaskSampler([each for each in tasks.updates if each.task.env_name == name])
+        result = MetaEvaluator(test_task_sampler=goals, **protocol).evaluate(algo)
+        rates[name] = result.successes.mean(axis=0).round(3).tolist()
+    return rates
 
 
-def ml1_rl2(seed: int, folder: Path) -> dict[str, Any]:
-    train, test = reach(seed, for_rl2)
-    env, n_epochs = train.sample(1)[0](), 250
-    algo = runs.plain_rl2_ppo(
-        env_spec=env,
-        policy=GaussianGRUPolicy(env),
-        task_sampler=train,
-        normalize_args=False,
-        meta_batch_size=8,
-        episodes_per_trial=3,
-        discount=0.95,
-        gae_lambda=0.9,
-        optimizer_args={'max_optimization_epochs': 8, 'n_minibatches': 4, 'learning_rate': 1e-3}
-        | {'decay_epochs': n_epochs},
-    )
-    algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
-    return runs.cost(rows) | by_episode(algo, test)
+def rl2_ppo(name: str, seed: int, folder: Path) -> dict[str, Any]:
+    """Train with the defaults, and test as the benchmark prescribes."""
+    sets, budget = both_sets(name, seed), Budget(steps=META_LEARNING[name][2])
+    algo = RL2PPO(task_sampler=sets['train'], episodes_per_trial=N_ADAPTING + 1)
+    algo, rows = runs.train(lambda: (algo,), seed, folder, budget)
+    protocol = {'n_exploration_eps': N_ADAPTING, 'n_test_episodes': N_TESTED}
+    return runs.cost(rows) | {kind: by_kind(algo, sets[kind], **protocol) for kind in sets}
 
 
-def hand_alone(env: Any, task: Any) -> Any:
-    """Hide the puck, whose place has no bearing on reaching but tells the training goals apart."""
-    hand = np.r_[0:4, 18:22]  # Now, and a step ago.
-    space = gymnasium.spaces.Box(-np.inf, np.inf, hand.shape, np.float64)
-    return gymnasium.wrappers.TransformObservation(env, lambda seen: seen[hand], space)
-
-
-def ml1_rl2_hand(seed: int, folder: Path) -> dict[str, Any]:
-    """Train on short episodes, with too much noise for a path to be learned by heart."""
-    (train, test), n_epochs = reach(seed, hand_alone), 300
-    algo = runs.plain_rl2_ppo(
-        task_sampler=train,
-        policy_args={'init_std': 0.8, 'learn_std': False, 'use_changes': False},
-        meta_batch_size=24,
-        episodes_per_trial=1,
-        max_episode_length=150,
-        discount=0.9,
-        gae_lambda=0.8,
-        optimizer_args={'max_optimization_epochs': 5, 'learning_rate': 2e-3}
-        | {'decay_epochs': n_epochs},
-    )
-    algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
-    algo.max_episode_length = None
-    return runs.cost(rows) | by_episode(algo, test)
-
-
-def ml10_rl2(seed: int, folder: Path, n_epochs: int = 700, n_goals: int = 5) -> dict[str, Any]:
-    """Train on short trials. Test as the benchmark does: ten episodes to adapt, and three more."""
-    set_seed(seed)
-    tasks = {kind: tasks_of('ML10', kind, None) for kind in ('train', 'test')}
-    sizes = {'hidden_dim': 128, 'encoder_sizes': (128,), 'head_sizes': (128,)}
-    algo = runs.plain_rl2_ppo(
-        task_sampler=tasks['train'],
-        policy_args=sizes | {'init_std': 0.6, 'learn_std': False, 'use_changes': False},
-        meta_batch_size=20,
-        max_episode_length=200,
-        discount=0.98,
-        optimizer_args={'max_optimization_epochs': 6, 'learning_rate': 1e-3}
-        | {'decay_epochs': n_epochs},
-    )
-    algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
-    algo.max_episode_length, figures = None, runs.cost(rows) | {'goals': n_goals}
-    for kind, each in tasks.items():
-        result = MetaEvaluator(
-            test_task_sampler=each,
-            n_test_tasks=n_goals * len(each.env_names),
-            n_exploration_eps=10,
-            n_test_episodes=3,
-        ).evaluate(algo)
-        names, rates = np.array([task.env_name for task in result.tasks]), result.test_successes
-        figures[kind] = {name: round(rates[names == name].mean(), 3) for name in each.env_names}
-        figures[f'{kind}_by_episode'] = result.successes.mean(axis=0).round(3).tolist()
+def random(name: str, seed: int, folder: Path) -> dict[str, Any]:
+    """Give each goal one episode of uniformly random actions."""
+    figures = {}
+    for kind, tasks in both_sets(name, seed).items():
+        sampler = LocalSampler(UniformRandomPolicy(tasks.updates[0]()), tasks.updates, seed=seed)
+        rates = outcomes(sampler.obtain_samples()).successes.reshape(-1, 50).mean(axis=1)
+        figures[kind] = dict(zip(tasks.env_names, rates.round(3).tolist(), strict=True))
     return figures
-
-
-def ml1_pearl(seed: int, folder: Path) -> dict[str, Any]:
-    train, test = reach(seed, standardized)
-    n_epochs = 55
-    algo = PEARL(
-        train,
-        num_initial_steps=500,
-        num_tasks_sample=5,
-        num_steps_prior=500,
-        num_extra_rl_steps_posterior=500,
-        num_steps_per_epoch=1000,
-        embedding_batch_size=64,
-        reward_scale=8.0,
-        normalize_args=False,
-        use_next_obs_in_context=False,
-        use_reward_change_in_context=False,
-        scale_context=False,
-        num_steps_posterior=0,
-        kl_lambda=0.1,
-        discount=0.95,
-        soft_target_tau=0.01,
-        **decaying(n_epochs * 1000),
-    )
-    algo, rows = runs.train(lambda: (algo,), seed, folder, n_epochs)
-    return runs.cost(rows) | by_episode(algo, test)
-
-
-def ml1_ppo(seed: int, folder: Path) -> dict[str, Any]:
-    """Train on the same goals, which it cannot see. Each episode draws one."""
-    train, test = reach(seed, standardized)
-    (env,), n_epochs = train.envs(), 250
-    settings = {'discount': 0.95, 'gae_lambda': 0.9, 'optimizer_args': {'decay_epochs': n_epochs}}
-    algo = PPO(env, GaussianMLPPolicy(env), **settings)
-    algo, rows = runs.train(lambda: (algo, env), seed, folder, n_epochs, 12_000)
-    return runs.cost(rows) | by_episode(algo, test)
-
-
-def ml1_random(seed: int, folder: Path) -> dict[str, Any]:
-    """Its last episode, which has no noise, stands still."""
-    _, test = reach(seed, None)
-    return by_episode(SimpleNamespace(policy=UniformRandomPolicy(test.sample(1)[0]())), test)
 
 
 def multi_task(name: str, mode: str = 'vanilla') -> MultiEnvWrapper:
@@ -305,12 +215,11 @@ def two_epochs(name: str, seed: int, folder: Path) -> dict[str, Any]:
 
 
 WORKLOADS = {
-    run.__name__: run
-    for run in (
-        *(ml1_rl2_hand, ml1_rl2, ml1_pearl, ml1_ppo, ml1_random, ml10_rl2),
-        *(mt10_sac, mt10_te_ppo, mt10_random),
-    )
-} | {name.lower(): functools.partial(two_epochs, name) for name in ('ML10', 'ML45', 'MT50')}
+    **{name: functools.partial(rl2_ppo, name) for name in META_LEARNING},
+    **{f'{name}_random': functools.partial(random, name) for name in META_LEARNING},
+    **{run.__name__: run for run in (mt10_sac, mt10_te_ppo, mt10_random)},
+    **{f'resume_{name.lower()}': functools.partial(two_epochs, name) for name in ('ML45', 'MT50')},
+}
 
 if __name__ == '__main__':
     runs.main(__doc__, 'meta_world', WORKLOADS, lambda run, seed, folder: run(seed, folder))

@@ -8,29 +8,9 @@ from typing import Any
 
 from benchmarks import results
 from metarl_tf import TFTrainer, configure, set_seed
-from metarl_tf.algos import RL2PPO, RL2SAC, rl2
 from metarl_tf.experiment import Budget, MetaEvaluator
 
 Rows = list[dict[str, str]]
-
-
-def plain_rl2_ppo(**settings: Any) -> RL2PPO:
-    """Return RL2-PPO with one update an epoch, Adam, and no readout, bonus or loss on the task."""
-    steps = {'optimizer': 'adam', 'learning_rate': 3e-3}
-    steps |= {'max_optimization_epochs': 4, 'n_minibatches': 4}
-    settings['optimizer_args'] = steps | settings.get('optimizer_args', {})
-    if 'policy' not in settings:
-        shape = {'readout': None, 'head_sizes': (64,)}
-        settings['policy_args'] = shape | settings.get('policy_args', {})
-    return RL2PPO(**rl2.PLAIN | {'discount': 0.97} | settings)
-
-
-def plain_rl2_sac(**settings: Any) -> RL2SAC:
-    """Return RL2-SAC with Adam and joined values, and no readout, bonus or loss on the task."""
-    plain = dict.fromkeys(('policy_optimizer', 'qf_optimizer', 'memory_optimizer'), 'adam')
-    shape = {'readout': None, 'head_sizes': (64, 64)} | settings.pop('policy_args', {})
-    parts = {'task_loss_weight': 0, 'exploration_bonus': 0, 'smoothness': 0, 'join_values': True}
-    return RL2SAC(**plain, **parts, policy_args=shape, **settings)
 
 
 def train(
@@ -79,7 +59,7 @@ def main(
 ) -> None:
     parser = argparse.ArgumentParser(description=doc.splitlines()[0])
     parser.add_argument('workloads', nargs='+', choices=workloads)
-    parser.add_argument('--seeds', nargs='+', type=int, default=[1, 2, 3])
+    parser.add_argument('--seeds', nargs='+', type=int, default=[11, 12, 13])
     parser.add_argument('--runs', type=Path, default=Path('data/benchmarks'), help='run folders')
     args = parser.parse_args()
     configure(threads=1)
