@@ -287,8 +287,10 @@ def test_a_stored_run_resumes(folder):
         assert [(key, now[key]) for key, _ in old] == old
     row = dict(progress('run')[-1])
     assert {key.rpartition('/')[2] for key in row.keys() - expected.keys()} <= NEW_COLUMNS
+    # Conjugate gradients magnify the rounding that differs between CPUs, as AVX2 and AVX-512 do.
+    tolerance = 5e-2 if 'trpo' in folder.name else 1e-2
     for key in row.keys() & expected.keys():
-        wanted = pytest.approx(float(expected[key] or 0), rel=1e-2, abs=1e-3, nan_ok=True)
+        wanted = pytest.approx(float(expected[key] or 0), rel=tolerance, abs=1e-3, nan_ok=True)
         assert float(row[key] or 0) == wanted, key
 
 
