@@ -167,7 +167,8 @@ class Player:
         """
         engine = LocalEngine(variables=ONE_CORE)
         shares = np.array_split(range(N_TEST_TASKS), min(n_workers, N_TEST_TASKS))
-        calls, trials = [], []
+        calls = []
+        trials: list[Trial] = []
         with contextlib.ExitStack() as workers:
             for share in shares:
                 worker = engine.spawn()
