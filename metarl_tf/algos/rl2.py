@@ -18,6 +18,7 @@ from metarl_tf.algorithm import Preset
 from metarl_tf.algos import trial_ppo
 from metarl_tf.algos.shared import smoothness, task_prediction, waves
 from metarl_tf.algos.shared.cost_limit import CostLimit
+from metarl_tf.algos.shared.kinds import KindScales, has_several_kinds
 from metarl_tf.algos.shared.sequences import Sequences
 from metarl_tf.algos.trial_ppo import TrialPPO
 from metarl_tf.algos.trpo import TRPO
@@ -33,7 +34,10 @@ from metarl_tf.sampler import RL2Worker
 
 _SMOOTHNESS = 0.3
 
-PLAIN = trial_ppo.PLAIN | {'task_loss_weight': 0.0, 'smoothness': 0.0}
+_STEPS_FOR_KINDS = 6400
+"""The default batch for tasks of several kinds. A smaller one has too little of each."""
+
+PLAIN = trial_ppo.PLAIN | {'task_loss_weight': 0.0, 'smoothness': 0.0, 'balance_kinds': False}
 """The settings that make `RL2PPO` plain PPO on whole trials, as it is in garage."""
 
 
@@ -71,7 +75,7 @@ class RL2PPO(TrialPPO):
             as fill 12,800 steps, from 32 to 1,000.
         episodes_per_trial: The episodes of a trial.
         steps_per_update: About how many env steps each update learns from; or 'epoch', for one
-            update on all of an epoch's trials.
+            update on all of an epoch's trials. By default 1,600.
         trials_at_once: How many run side by side, or more if episodes end early. If whole ones
             would pass `steps_per_update`, they pause for each update. By default, only trials of
             over 200 steps do, and those of over 4,000 run four times as many at once.
@@ -85,6 +89,9 @@ class RL2PPO(TrialPPO):
         smoothness: The weight of a loss on how much continuous actions move from step to step; by
             default 0.3 if the time limit is over 100, and else 0. It rises from 0 to this as the
             learning rate falls. If no fall is planned, it has its full weight throughout.
+        balance_kinds: Scale the rewards of each `info['task_name']` to the same size. An update is
+            then by default 4 passes of 4 minibatches over 6,400 steps. By default it is on if the
+            env has several `env_names`, as Meta-World's ML10 has.
         cost_limit: The most that `info['cost']` may add up to in an episode, on average.
         observe_reward: If false, the reward trains the policy but is never shown to it. The agent
             then adapts from its observations alone, and runs where no reward can be measured.
@@ -92,20 +99,28 @@ class RL2PPO(TrialPPO):
         n_epochs_per_eval: It does so after every this many epochs.
     """
 
-    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor', 'costs')
+    saved: ClassVar[tuple[str, ...]] = (*TrialPPO.saved, 'task_predictor', 'costs', 'kind_scales')
     task_predictor: Any = None
     costs: CostLimit | None = None
+    kind_scales: KindScales | None = None
 
     @dataclass(kw_only=True)
     class Settings(RL2Settings, TrialPPO.Settings):
         """Its settings and their defaults."""
 
+        steps_per_update: Count | Literal['epoch'] | None = None  # type: ignore[assignment]
         task_loss_weight: NonNegative = 0.5
         smoothness: NonNegative | None = None
+        balance_kinds: bool | None = None
         cost_limit: NonNegative | None = None
 
         def resolve(self) -> None:
-            """Fit the smoothness to the time limit."""
+            """Fit the batch to the kinds of task, and the smoothness to the time limit."""
+            if self.balance_kinds is None:
+                self.balance_kinds = has_several_kinds(self.tasks)
+            if self.steps_per_update is None:
+                usual_steps = RL2Settings.steps_per_update
+                self.steps_per_update = _STEPS_FOR_KINDS if self.balance_kinds else usual_steps
             super().resolve()
             usual = _SMOOTHNESS if self.can_settle else 0.0
             self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
@@ -116,8 +131,8 @@ class RL2PPO(TrialPPO):
             return {
                 'optimizer': 'muon_adam',
                 'learning_rate': 3e-3 if is_transformer else 6e-3,
-                'max_optimization_epochs': 2,
-                'n_minibatches': 2,
+                'max_optimization_epochs': 4 if self.balance_kinds else 2,
+                'n_minibatches': 4 if self.balance_kinds else 2,
             }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -127,6 +142,8 @@ class RL2PPO(TrialPPO):
             self.task_predictor = task_prediction.build_predictor(self.body.memory.output_size)
         if self.cost_limit is not None:
             self.costs = CostLimit()
+        if self.balance_kinds:
+            self.kind_scales = KindScales()
 
     def loss(self, rows: Rows) -> tuple[tf.Tensor, Scalars]:
         """Return PPO's loss, with the error in predicting the task and the changes of action."""
@@ -173,6 +190,9 @@ class RL2PPO(TrialPPO):
     def _estimate(
         self, episodes: EpisodeBatch, path: Path, sequences: Sequences, columns: Rows
     ) -> tuple[Rows, dict[str, float]]:
+        if self.kind_scales is not None:
+            balanced = self.kind_scales.balanced(episodes, sequences.rewards)
+            sequences = replace(sequences, rewards=balanced)
         if self.costs is None:
             return super()._estimate(episodes, path, sequences, columns)
         costs = self.costs.charge(episodes, self.cost_limit)
@@ -187,9 +207,9 @@ class RL2PPO(TrialPPO):
 class RL2TRPO(TRPO):
     """RL2, optimised by TRPO. It takes the arguments of `TRPO`, and those that `RL2PPO` adds.
 
-    It lacks that class's bonuses, `remove_luck`, `smoothness` and `cost_limit`. Nor does it predict
-    its task, since that loss uses up the trust region. By default `discount=0.97` and
-    `steps_per_update=3200`.
+    It lacks that class's bonuses, `remove_luck`, `smoothness`, `balance_kinds` and `cost_limit`.
+    Nor does it predict its task, since that loss uses up the trust region. By default
+    `discount=0.97` and `steps_per_update=3200`.
     """
 
     worker_class = RL2Worker

@@ -90,6 +90,7 @@ _RL2_PPO_DEFAULTS: dict[str, Any] = {
     **_PLAIN_PPO,
     **_RL2_DEFAULTS,
     'smoothness': 0.0,
+    'balance_kinds': False,
     'discount': 0.97,
     'optimizer_args': {
         'optimizer': 'adam',
@@ -265,7 +266,7 @@ def _keep_settings(entries: Node, codec: Codec) -> None:
         if arguments.keys() >= {'center_adv', 'lr_clip_range'}:  # RL2-PPO or VariBAD.
             arguments.update(_PLAIN_PPO)
             if 'decode_reward' not in arguments:
-                arguments['smoothness'] = 0.0
+                arguments.update(smoothness=0.0, balance_kinds=False)
     # These stood for defaults that are still the same, and are now recorded as numbers.
     for name in ('target_entropy', 'initial_log_entropy', 'novelty_weight', 'num_train_tasks'):
         if is_built_in and name in arguments and arguments[name] is None:
