@@ -78,7 +78,7 @@ class RL2PPO(TrialPPO):
             update on all of an epoch's trials. By default 1,600.
         trials_at_once: How many run side by side, or more if episodes end early. If whole ones
             would pass `steps_per_update`, they pause for each update. By default, only trials of
-            over 200 steps do, and those of over 4,000 run four times as many at once.
+            over 200 steps do, and those of over 4,000 run up to four times as many at once.
         discount: By default 0.95 for time limits up to 60 steps, rising to 0.99 at 300. In a trial
             of over two episodes it is at least 0.97.
         task_loss_weight: That of the memory's error in predicting the numbers of its task.
