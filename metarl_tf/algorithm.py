@@ -229,6 +229,9 @@ class Algorithm(Saveable):
         if self.meta_evaluator is not None:
             self.meta_evaluator.check(self)
 
+    def after_warm_start(self) -> None:
+        """Prepare to train networks that another run has trained already."""
+
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse to do this many more epochs with this `batch_size`, if that cannot work."""
 
@@ -260,7 +263,7 @@ class _Plain:
 
     def __getattr__(self, name: str) -> Any:
         default = 0 if name == 'steps_before_update' else getattr(Algorithm, name, None)
-        is_hook = name in ('check_plan', 'epoch_steps', 'task_estimator')
+        is_hook = name in ('after_warm_start', 'check_plan', 'epoch_steps', 'task_estimator')
         return getattr(self._algo, name, (lambda *_: None) if is_hook else default)
 
     def setup(self, sampler: Sampler) -> None:

@@ -177,6 +177,7 @@ class TFTrainer:
             sampler.check(sampler.probe())
             if start is not None:
                 start.fill(algo, sampler.probe().wrappers)
+                declared.after_warm_start()
         except BaseException:
             sampler.shutdown_worker()
             raise

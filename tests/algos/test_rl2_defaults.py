@@ -15,6 +15,7 @@ from metarl_tf.algos.shared.start_luck import StartLuck
 from metarl_tf.envs import (
     BanditEnv,
     KeyDoorEnv,
+    MotorsEnv,
     PointEnv,
     RevealTask,
     RL2Env,
@@ -192,6 +193,40 @@ def test_braking_kl_lowers_a_rate_that_moves_the_policy_too_far(rate):
 
     assert last_rate(1e-6) == pytest.approx(0.1 / 3**0.5, rel=1e-3)
     assert last_rate(1e6) == pytest.approx(0.1, rel=1e-3)
+
+
+@pytest.mark.usefixtures('no_xla')
+def test_a_warm_start_keeps_what_was_learned(monkeypatch):
+    def train_motors(folder, length, **setup):
+        set_seed(0)
+        tasks = SetTaskSampler(lambda: MotorsEnv(2, max_episode_length=15))
+        train(RL2PPO(task_sampler=tasks, meta_batch_size=200), None, length, folder=folder, **setup)
+        return {name: float(value) for name, value in progress(folder)[-1]}
+
+    train_motors('old', Budget(steps=90_000))
+    gentle = train_motors('gentle', 1, warm_start='old')
+    monkeypatch.setattr(RL2PPO, 'after_warm_start', lambda self: None)
+    abrupt = train_motors('abrupt', 1, warm_start='old')
+    assert gentle['Policy/KL'] < 0.01 < abrupt['Policy/KL']
+    assert gentle['Evaluation/AverageReturn'] > abrupt['Evaluation/AverageReturn']
+
+
+@pytest.mark.parametrize('reports_kl', [True, False])
+@pytest.mark.usefixtures('eager')
+def test_the_rate_of_a_warm_start_rises_to_its_own_value(reports_kl, monkeypatch):
+    def small():
+        steps = {'learning_rate': 1e-4, 'max_optimization_epochs': 1, 'n_minibatches': 1}
+        return small_algo('ppo', paying, optimizer_args=steps, braking_kl=1e6)
+
+    train(*small(), 1, folder='old')
+    if not reports_kl:
+        loss = PPO.loss
+        monkeypatch.setattr(PPO, 'loss', lambda self, rows: (loss(self, rows)[0], {}))
+    train(*small(), 34, folder='new', warm_start='old')
+    rows = [dict(row) for row in progress('new')]
+    assert ('Policy/KL' in rows[0]) == reports_kl
+    rates = [float(row['Policy/LearningRate']) for row in rows]
+    np.testing.assert_allclose(rates, np.minimum(3e-6 * 3 ** (np.arange(34) / 10), 1e-4), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
