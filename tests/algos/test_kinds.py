@@ -69,10 +69,15 @@ def test_several_kinds_get_larger_updates(benchmark, expected):
 
 
 @pytest.mark.usefixtures('eager')
-def test_balancing_needs_the_kinds_names():
-    algo = RL2PPO(task_sampler=SetTaskSampler(ToyEnv), balance_kinds=True, meta_batch_size=2)
-    with pytest.raises(ValueError, match=r"info\['task_name'\]"):
+def test_an_env_that_lists_kinds_but_names_no_steps_trains_as_one_kind():
+    class Unnamed(LoudAndQuiet):
+        def step(self, action):
+            return *super().step(action)[:4], {}
+
+    algo = RL2PPO(task_sampler=SetTaskSampler(Unnamed), meta_batch_size=2, **TINY)
+    with pytest.warns(UserWarning, match=r"info\['task_name'\]"):
         train(algo, None, 1)
+    assert (algo.optimizer.updates, algo.kind_scales.mean_squares) == (1, {})
 
 
 @pytest.mark.parametrize(('settings', 'learns'), [({}, True), ({'balance_kinds': False}, False)])

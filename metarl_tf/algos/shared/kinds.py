@@ -4,6 +4,7 @@ The kinds that are learned first soon pay many times as much as the others. Thei
 then fill the gradient, and the rest would never be learned. So each kind has a scale of its own.
 """
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -41,10 +42,12 @@ class KindScales:
     def balanced(self, batch: EpisodeBatch, rewards: np.ndarray) -> np.ndarray:
         """Learn from the [S] rewards of a batch's steps, and return them scaled."""
         if 'task_name' not in batch.env_infos:
-            raise ValueError(
-                "balance_kinds needs each step's kind in info['task_name'], which the env's step "
-                'did not give. Give it, or set balance_kinds=False.'
+            warnings.warn(
+                "The env's step gave no info['task_name'], so balance_kinds takes all tasks to be "
+                'of one kind. Give that name, or set balance_kinds=False.',
+                stacklevel=2,
             )
+            return rewards
         names, kinds = np.unique(batch.env_infos['task_name'].astype(str), return_inverse=True)
         found = np.bincount(kinds, np.square(rewards, dtype=np.float64)) / np.bincount(kinds)
         for name, square in zip(names.tolist(), found.tolist(), strict=True):
