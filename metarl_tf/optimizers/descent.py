@@ -146,9 +146,9 @@ class Descent:
         self._budget_share = 1.0 if share is None else share
         self.scale_rate(self._budget_share)
 
-    def slow_down(self, factor: float) -> None:
-        """Go on at `factor` times the rate that any budget leaves. A schedule is left as it is."""
-        self.scale_rate(self._budget_share * factor)
+    def slow_down(self, factor: float, brake: float = 1.0) -> None:
+        """Like `scale_rate`, from the rate that any budget leaves."""
+        self.scale_rate(self._budget_share * factor, brake)
 
     def scale_rate(self, factor: float, brake: float = 1.0) -> None:
         """Go on at `factor` times the first rate, or else by the schedule; and times `brake`."""

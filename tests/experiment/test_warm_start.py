@@ -86,6 +86,24 @@ def test_the_new_run_has_its_own_history_and_settings_and_records_its_origin():
     assert files('old') == before
 
 
+@pytest.mark.parametrize('rate', [1e-3, keras.optimizers.schedules.CosineDecay(1e-3, 10**6)])
+def test_the_rates_of_rl2_sac_rise_to_a_fifth_after_a_warm_start_and_a_resume(rate, monkeypatch):
+    def rl2_sac():
+        return small_algo('rl2_sac', point, steps_per_epoch=1, policy_lr=rate)
+
+    def note_rate(trainer, metrics):
+        rates.append(trainer.algo.policy_descent.rate)
+
+    monkeypatch.setattr('metarl_tf.algos.rl2_sac._WARMING_UPDATES', 9)
+    rates = []
+    train(*rl2_sac(), 1, folder='old', callbacks=[note_rate])
+    train(*rl2_sac(), 1, folder='new', callbacks=[note_rate], warm_start='old')
+    with TFTrainer('new', show_progress=False) as trainer:
+        trainer.restore('new')
+        trainer.resume(4, callbacks=[note_rate])
+    np.testing.assert_allclose(rates, 1e-3 / np.array([1, 15, 7.5, 5, 5]), rtol=1e-4)
+
+
 def test_a_difference_is_named_and_leaves_the_algorithm_as_it_was():
     train(rl2(), None, 1, folder='old')
     for changes, message in [
