@@ -87,8 +87,9 @@ class RL2PPO(TrialPPO):
             of continuous entries in an action. Both bonuses fade with the learning rate.
         remove_luck: Give an episode no credit for the luck of where the next one starts.
         smoothness: The weight of a loss on how much continuous actions move from step to step; by
-            default 0.3 if the time limit is over 100, and else 0. It rises from 0 to this as the
-            learning rate falls. If no fall is planned, it has its full weight throughout.
+            default 0.3 if the time limit is over 100 and a trial has at most two episodes, and
+            else 0. It rises from 0 to this as the learning rate falls. If no fall is planned, it
+            has its full weight throughout.
         balance_kinds: Scale the rewards of each `info['task_name']` to the same size. An update is
             then by default 4 passes of 4 minibatches over 6,400 steps. By default it is on if the
             env has several `env_names`, as Meta-World's ML10 has.
@@ -115,14 +116,14 @@ class RL2PPO(TrialPPO):
         cost_limit: NonNegative | None = None
 
         def resolve(self) -> None:
-            """Fit the batch to the kinds of task, and the smoothness to the time limit."""
+            """Fit the batch to the kinds of task, and the smoothness to the trial."""
             if self.balance_kinds is None:
                 self.balance_kinds = has_several_kinds(self.tasks)
             if self.steps_per_update is None:
                 usual_steps = RL2Settings.steps_per_update
                 self.steps_per_update = _STEPS_FOR_KINDS if self.balance_kinds else usual_steps
             super().resolve()
-            usual = _SMOOTHNESS if self.can_settle else 0.0
+            usual = _SMOOTHNESS if self.can_settle and not self.searches else 0.0
             self.smoothness = smoothness.resolved(self.smoothness, usual, self.policy)
 
         def optimizer_defaults(self) -> dict[str, Any]:

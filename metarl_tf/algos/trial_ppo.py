@@ -30,7 +30,7 @@ _SHORTEST_HORIZON, _LONGEST_HORIZON = 20, 100
 """By default 1 / (1 - discount) is a third of the time limit, within these bounds."""
 
 _SEARCHING_HORIZON = 100 / 3
-"""The shortest in a trial of over two episodes, where exploring may pay several episodes later."""
+"""The shortest in a trial that is for searching, where exploring may pay several episodes later."""
 
 PLAIN = {
     'steps_per_update': 'epoch',
@@ -69,11 +69,19 @@ class TrialPPO(PPO):
         early_entropy: NonNegative | None = None
         remove_luck: bool = True
 
+        @property
+        def searches(self) -> bool:
+            """Whether a trial has so many episodes that the agent must be searching for its task.
+
+            Such an agent has to look further ahead, and to keep probing once its noise is off.
+            """
+            return self.episodes_per_trial > 2
+
         def resolve(self) -> None:
             """Fit the discount to the time limit, and the entropy bonus to the actions."""
             super().resolve()
             if self.discount is None:
-                shortest = _SEARCHING_HORIZON if self.episodes_per_trial > 2 else _SHORTEST_HORIZON
+                shortest = _SEARCHING_HORIZON if self.searches else _SHORTEST_HORIZON
                 horizon = np.clip((self.time_limit or math.inf) / 3, shortest, _LONGEST_HORIZON)
                 self.discount = round(1 - 1 / float(horizon), 4)
             if self.early_entropy is None:

@@ -80,6 +80,12 @@ def test_the_defaults_for_holding_steady_are_for_long_episodes(cls, limit, use_c
     assert bool(algo.smoothness) == (limit > 100)
 
 
+@pytest.mark.parametrize(('episodes', 'smoothness'), [(2, 0.3), (3, 0)])
+def test_an_agent_that_searches_is_free_to_probe(episodes, smoothness):
+    algo = RL2PPO(task_sampler=SetTaskSampler(TankEnv), episodes_per_trial=episodes)
+    assert algo.smoothness == smoothness
+
+
 def test_a_change_counts_only_between_real_steps_of_one_episode():
     actions = tf.constant([[[0.0, 0], [1, 0], [9, 9], [9, 7], [50, 50]]])
     clock = tf.constant([[[0.0, 0], [0.2, 0.5], [0.5, 0], [0.7, 0.5], [0.7, 0.5]]])
