@@ -149,6 +149,7 @@ class Algorithm(Saveable):
         exploration_policy: What acts in training, if it is not the policy itself.
         discount: The discount of the returns that are logged.
         cost_limit: The most that an episode's `info['cost']` is meant to add up to, on average.
+        warm_share: After a warm start its learning rates rise to this share of their values.
         wrappers: After `setup`, a description of the transforms on the training env.
         preset: How the command runs it, or None if only a script can.
     """
@@ -175,6 +176,7 @@ class Algorithm(Saveable):
     exploration_policy: Any = None
     discount = 1.0
     cost_limit: Any = None
+    warm_share = 1.0
     wrappers: str | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -229,9 +231,6 @@ class Algorithm(Saveable):
         if self.meta_evaluator is not None:
             self.meta_evaluator.check(self)
 
-    def after_warm_start(self) -> None:
-        """Prepare to train networks that another run has trained already."""
-
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse to do this many more epochs with this `batch_size`, if that cannot work."""
 
@@ -263,7 +262,7 @@ class _Plain:
 
     def __getattr__(self, name: str) -> Any:
         default = 0 if name == 'steps_before_update' else getattr(Algorithm, name, None)
-        is_hook = name in ('after_warm_start', 'check_plan', 'epoch_steps', 'task_estimator')
+        is_hook = name in ('check_plan', 'epoch_steps', 'task_estimator')
         return getattr(self._algo, name, (lambda *_: None) if is_hook else default)
 
     def setup(self, sampler: Sampler) -> None:

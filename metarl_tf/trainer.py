@@ -177,7 +177,6 @@ class TFTrainer:
             sampler.check(sampler.probe())
             if start is not None:
                 start.fill(algo, sampler.probe().wrappers)
-                declared.after_warm_start()
         except BaseException:
             sampler.shutdown_worker()
             raise
@@ -384,6 +383,7 @@ class TFTrainer:
         earns_score = epoch.agent is None and not run.declared.evaluates_last
         if earns_score and self._recorder is not None and self._recorder.saves:
             epoch.agent = run.agent_contents()
+        pacing.warm_up(run)
         start = runtime.training_clock()
         batch = sample()
         epoch.add(batch, runtime.training_clock() - start)

@@ -29,9 +29,6 @@ RECURRENT_STEPS = {'learning_rate': 1.5e-3, 'max_optimization_epochs': 4, 'n_min
 _MOST_RATIO, _BRAKING, _LEAST_BRAKE = 3, 0.1, 0.01
 """One update changes the rate by at most 3^0.1, or 12%, and all of them by at most 100 times."""
 
-_WARM_BRAKE = 0.03
-"""The brake of a warm start. A few updates at the full rate can undo a trained policy."""
-
 _SIDES = ('unmirrored', 'mirrored')
 
 
@@ -46,7 +43,6 @@ class PPO(PolicyGradient):
             of 2 at 1.5e-3.
         braking_kl: Lower the learning rate for as long as updates move the policy by more than this
             mean KL divergence. It comes back when they move it less, but never past its own value.
-            After a warm start the rate begins at 3% of that value, and rises in the same way.
         halving_updates: With no `Budget` or `decay_epochs`, lower the rate as the inverse square
             root of the updates, to half after this many. That needs no end, so the run can always
             go on. `braking_kl` falls in step. A Keras schedule replaces this for the rate alone.
@@ -105,11 +101,6 @@ class PPO(PolicyGradient):
             )
         super().setup(sampler)
         self._renormalizer = Renormalizer(self.env_spec, sampler.probe().pipeline)
-
-    def after_warm_start(self) -> None:
-        """Start with the brake on, if there is one. It comes off while the updates are small."""
-        if self.braking_kl:
-            self.optimizer.brake = _WARM_BRAKE
 
     def train_once(self, itr: int, episodes: EpisodeBatch) -> dict[str, float]:
         """Log a batch and update on it. Then fit the next update's rate to `braking_kl`."""

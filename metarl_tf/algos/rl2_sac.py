@@ -61,9 +61,6 @@ _HALVING_UPDATES, _LEAST_ONLINE_SHARE = 1000, 1 / 5
 """With logs, a rate that has no schedule halves in so many updates. Online, it stays at a fifth,
 where the default `offline_updates` leave it."""
 
-_WARMING_UPDATES, _WARM_SHARE = 600, 1 / 5
-"""After a warm start with no logs, the rates rise in so many updates to this share, and stay."""
-
 _HALVING_STEPS = 2000
 """Online, `closeness` has fallen to half after this many env steps."""
 
@@ -124,15 +121,14 @@ class RL2SAC(Tempered, TaskReader):
         'task_predictors',
         'costs',
         'rare_rewards',
-        'started_warm',
         *TaskReader.saved,
     )
     task_predictors: list[Any] | None = None
     costs: CostLimit | None = None
     rare_rewards: RareRewards | None = None
-    started_warm: bool | None = None
     _guide: Guide | None = None
     worker_class = RL2Worker
+    warm_share = 1 / 5  # At the full rates, a warm start loses much of what it had learned.
     preset = Preset(
         epochs=40,
         rates_fall=True,
@@ -220,10 +216,6 @@ class RL2SAC(Tempered, TaskReader):
         self._unseen = replay_of_logs(self.replay, logs, logs.held_out, targets)
         self._measure = compile_function(self.losses, xla=False)
 
-    def after_warm_start(self) -> None:
-        """Learn at low rates, since the buffer is empty again."""
-        self.started_warm = True
-
     def check_plan(self, n_epochs: int, batch_size: int | None) -> None:
         """Refuse a `batch_size` that does not fit, and a run whose trials overflow memory."""
         trials.check_batch_size(self, batch_size)
@@ -278,22 +270,18 @@ class RL2SAC(Tempered, TaskReader):
 
     def _learn(self, rng: np.random.Generator, n_done: int) -> None:
         """Make a cycle's updates, after `n_done` others."""
-        if self.trials is not None or self.started_warm:
+        if self.trials is not None:
             self._lower_rates(n_done)
         step_bytes = self._n_sequences * self.replay.sequence_bytes
         self.updates.run(self.n_train_steps, step_bytes, lambda n: self._minibatches(n, rng))
 
     def _lower_rates(self, n_updates: int) -> None:
         """Take smaller steps. With few new data, a stray step can ruin a trained agent."""
-        share = brake = 1.0
-        if self.trials is None:
-            brake = _WARM_SHARE * min((n_updates + self.n_train_steps) / _WARMING_UPDATES, 1)
-        else:
-            least = _LEAST_ONLINE_SHARE if len(self.replay_buffer) else 0
-            share = max(1 / (1 + n_updates / _HALVING_UPDATES), least)
+        least = _LEAST_ONLINE_SHARE if len(self.replay_buffer) else 0
+        share = max(1 / (1 + n_updates / _HALVING_UPDATES), least)
         descents = self.policy_descent, self.qf_descent, self.memory_descent, self.alpha_descent
         for descent in filter(None, descents):
-            descent.slow_down(share, brake)
+            descent.slow_down(share)
 
     def _cycle(self, trainer: TrainerServices, number: int) -> EpisodeBatch:
         """Sample trials, make the updates if the buffer is full enough, and return the trials."""

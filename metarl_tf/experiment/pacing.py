@@ -64,6 +64,7 @@ def paced_epochs(run: Run) -> Iterator[int]:
         if isinstance(length, Budget):
             rates.follow_budget(1 - spent(run, length))
             check_length(run, length, progress.batch_size)  # Its epochs are known better by now.
+        warm_up(run)
         run.sampler.pace, steps_before = rates.pace(), progress.total_env_steps
         yield progress.epoch
         n_idle = 0 if progress.total_env_steps > steps_before else n_idle + 1
@@ -74,6 +75,15 @@ def paced_epochs(run: Run) -> Iterator[int]:
             )
     if isinstance(length, Budget) and run.declared.steps_before_update:
         raise ValueError(f'The budget was spent {_too_soon(run, 0)}')
+
+
+def warm_up(run: Run) -> None:
+    """Keep the rates of a warm start low at first, since full steps can undo what it has learned.
+
+    A run on logs is left alone: it has its data from the start, and may update before it samples.
+    """
+    if run.warm_start is not None and run.declared.logged_trials is None:
+        Rates(run.algo).warm_up(run.declared.warm_share)
 
 
 def spent(run: Run, budget: Budget) -> float:
@@ -130,6 +140,11 @@ class Rates:
         """Have the rates with no schedule of their own follow what is left of a budget, if any."""
         for optimizer in self._ours:
             optimizer.follow_budget(share)
+
+    def warm_up(self, share: float) -> None:
+        """Have each rate rise to this share of itself, by the steps that it has taken."""
+        for optimizer in self._ours:
+            optimizer.warm_up(share)
 
     def pace(self) -> float:
         """Return how fast the policy's slowest part learns now, from 0 to 1."""

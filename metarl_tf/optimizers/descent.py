@@ -22,6 +22,12 @@ from metarl_tf.saving import trainable_variables
 
 _MOST_STEPS = 2**30
 
+_FIRST_WARMTH = 0.03
+"""The share of its rate at which a warm-up begins."""
+
+_WARMING_STEPS, _WARMING_BATCHES = 500, 30
+"""A warm-up lasts for so many gradient steps, or so many on-policy batches if that is sooner."""
+
 
 class _Adjusted(keras.optimizers.schedules.LearningRateSchedule):
     """A schedule that takes `stretch` times as many steps, at `scale` times the rate.
@@ -81,7 +87,7 @@ class Descent:
             checks.number(f'{prefix}_weight_decay', weight_decay, low=0)
             if not (weight_decay or isinstance(optimizer, str | type)):
                 self._decay = None
-        self._budget_share = 1.0
+        self._budget_share = self._factor = self._brake = self._warmth = 1.0
         self._built: Any = None
         self._built_for: list[int] | None = None
 
@@ -146,16 +152,21 @@ class Descent:
         self._budget_share = 1.0 if share is None else share
         self.scale_rate(self._budget_share)
 
-    def slow_down(self, factor: float, brake: float = 1.0) -> None:
-        """Like `scale_rate`, from the rate that any budget leaves."""
-        self.scale_rate(self._budget_share * factor, brake)
+    def slow_down(self, factor: float) -> None:
+        """Go on at `factor` times the rate that any budget leaves. A schedule is left as it is."""
+        self.scale_rate(self._budget_share * factor)
 
     def scale_rate(self, factor: float, brake: float = 1.0) -> None:
         """Go on at `factor` times the first rate, or else by the schedule; and times `brake`."""
-        if self._schedule is None:
-            self.keras_optimizer.learning_rate = self.learning_rate * factor * brake
-        else:
-            self._schedule.scale.assign(brake)
+        self._factor, self._brake = factor, brake
+        self._set_rate()
+
+    def warm_up(self, share: float, n_batches: int = 0) -> None:
+        """Go on at a share of the rate, which rises to `share` as the first steps are taken."""
+        n_steps = int(self.keras_optimizer.iterations.numpy())
+        done = max(n_steps / _WARMING_STEPS, n_batches / _WARMING_BATCHES)
+        self._warmth = share * min(_FIRST_WARMTH + done, 1)
+        self._set_rate()
 
     def minimize(self, loss: Callable[[], tuple[tf.Tensor, dict[str, Any]]]) -> dict[str, Any]:
         """Take a step down a loss, and return the loss's own scalars with the `Loss`."""
@@ -167,6 +178,13 @@ class Descent:
         """Take a step, given a gradient for each variable."""
         optimizer = self.keras_optimizer  # One that scales losses divides its gradients again.
         optimizer.apply([optimizer.scale_loss(g) for g in gradients], self.variables)
+
+    def _set_rate(self) -> None:
+        scale = self._brake * self._warmth
+        if self._schedule is None:
+            self.keras_optimizer.learning_rate = self.learning_rate * self._factor * scale
+        else:
+            self._schedule.scale.assign(scale)
 
 
 def penalized_gradients(

@@ -150,6 +150,10 @@ class FirstOrderOptimizer(Saveable):
         self._budget_share = share
         self._descent.scale_rate(self.planned_share, self.brake or 1.0)
 
+    def warm_up(self, share: float) -> None:
+        """Go on at a share of the rate, which rises to `share` as the first steps are taken."""
+        self._descent.warm_up(share, self.updates)
+
     @classmethod
     def settings(
         cls, given: Mapping[str, Any] | None, defaults: Mapping[str, Any]

@@ -205,28 +205,20 @@ def test_a_warm_start_keeps_what_was_learned(monkeypatch):
 
     train_motors('old', Budget(steps=90_000))
     gentle = train_motors('gentle', 1, warm_start='old')
-    monkeypatch.setattr(RL2PPO, 'after_warm_start', lambda self: None)
+    monkeypatch.setattr('metarl_tf.experiment.pacing.warm_up', lambda run: None)
     abrupt = train_motors('abrupt', 1, warm_start='old')
     assert gentle['Policy/KL'] < 0.01 < abrupt['Policy/KL']
     assert gentle['Evaluation/AverageReturn'] > abrupt['Evaluation/AverageReturn']
 
 
-@pytest.mark.parametrize('reports_kl', [True, False])
 @pytest.mark.usefixtures('eager')
-def test_the_rate_of_a_warm_start_rises_to_its_own_value(reports_kl, monkeypatch):
-    def small():
-        steps = {'learning_rate': 1e-4, 'max_optimization_epochs': 1, 'n_minibatches': 1}
-        return small_algo('ppo', paying, optimizer_args=steps, braking_kl=1e6)
-
-    train(*small(), 1, folder='old')
-    if not reports_kl:
-        loss = PPO.loss
-        monkeypatch.setattr(PPO, 'loss', lambda self, rows: (loss(self, rows)[0], {}))
-    train(*small(), 34, folder='new', warm_start='old')
-    rows = [dict(row) for row in progress('new')]
-    assert ('Policy/KL' in rows[0]) == reports_kl
-    rates = [float(row['Policy/LearningRate']) for row in rows]
-    np.testing.assert_allclose(rates, np.minimum(3e-6 * 3 ** (np.arange(34) / 10), 1e-4), rtol=1e-4)
+def test_a_loss_that_reports_no_kl_keeps_its_rate(monkeypatch):
+    loss = PPO.loss
+    monkeypatch.setattr(PPO, 'loss', lambda self, rows: (loss(self, rows)[0], {}))
+    steps = {'learning_rate': 1e-4, 'max_optimization_epochs': 1, 'n_minibatches': 1}
+    train(*small_algo('ppo', paying, optimizer_args=steps, braking_kl=1e-9), 3, folder='run')
+    rates = [float(dict(row)['Policy/LearningRate']) for row in progress('run')]
+    assert rates == pytest.approx([1e-4] * 3)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import math
 import pickle
 from pathlib import Path
 
@@ -86,22 +87,37 @@ def test_the_new_run_has_its_own_history_and_settings_and_records_its_origin():
     assert files('old') == before
 
 
+@pytest.mark.parametrize('name', ['varibad', 'maml_ppo', 'pearl', 'sac', 'td3', 'rl2_sac'])
+def test_every_rate_of_a_method_begins_low(name, monkeypatch):
+    def rates(folder, **setup):
+        algo, env = small_algo(name, point)
+        train(algo, env, 1, folder=folder, **setup)
+        return np.array([float(x.learning_rate) for x in parts(algo, keras.Optimizer).values()])
+
+    monkeypatch.setattr('metarl_tf.optimizers.descent._WARMING_STEPS', math.inf)
+    cold = rates('old')
+    assert len(cold)
+    share = 0.03 / 5 if name == 'rl2_sac' else 0.03
+    np.testing.assert_allclose(rates('new', warm_start='old'), share * cold, rtol=1e-4)
+
+
 @pytest.mark.parametrize('rate', [1e-3, keras.optimizers.schedules.CosineDecay(1e-3, 10**6)])
-def test_the_rates_of_rl2_sac_rise_to_a_fifth_after_a_warm_start_and_a_resume(rate, monkeypatch):
-    def rl2_sac():
-        return small_algo('rl2_sac', point, steps_per_epoch=1, policy_lr=rate)
+@pytest.mark.parametrize(('n_passes', 'n_epochs'), [(1, 4), (3, 2)])
+def test_a_warm_up_ends_by_batches_or_steps_across_a_resume(rate, n_passes, n_epochs, monkeypatch):
+    def ppo():
+        steps = {'learning_rate': rate, 'max_optimization_epochs': n_passes, 'n_minibatches': 1}
+        return small_algo('ppo', point, optimizer_args=steps)
 
-    def note_rate(trainer, metrics):
-        rates.append(trainer.algo.policy_descent.rate)
-
-    monkeypatch.setattr('metarl_tf.algos.rl2_sac._WARMING_UPDATES', 9)
-    rates = []
-    train(*rl2_sac(), 1, folder='old', callbacks=[note_rate])
-    train(*rl2_sac(), 1, folder='new', callbacks=[note_rate], warm_start='old')
+    monkeypatch.setattr('metarl_tf.optimizers.descent._WARMING_STEPS', 6)
+    monkeypatch.setattr('metarl_tf.optimizers.descent._WARMING_BATCHES', 4)
+    train(*ppo(), 1, folder='old')
+    train(*ppo(), 2, folder='new', warm_start='old')
     with TFTrainer('new', show_progress=False) as trainer:
         trainer.restore('new')
-        trainer.resume(4, callbacks=[note_rate])
-    np.testing.assert_allclose(rates, 1e-3 / np.array([1, 15, 7.5, 5, 5]), rtol=1e-4)
+        trainer.resume(6)
+    rates = [float(dict(row)['Policy/LearningRate']) for row in progress('new')]
+    shares = np.minimum(0.03 + np.arange(6) / n_epochs, 1)
+    np.testing.assert_allclose(rates, 1e-3 * shares, rtol=1e-4)
 
 
 def test_a_difference_is_named_and_leaves_the_algorithm_as_it_was():
